@@ -1,0 +1,69 @@
+# Prometheus can load this file as it is. The chart makes a PrometheusRule of it.
+groups:
+  - name: hookherd
+    rules:
+      - alert: HookherdNoLeader
+        expr: absent(hookherd_leader == 1 unless hookherd_ready == 0)
+        for: 5m
+        labels:
+          severity: critical
+        annotations:
+          summary: No hookherd process is leading
+          description: Changes are not delivered and drift is not repaired. Webhooks in tenants stay as they are.
+          runbook_url: docs/runbook.md#hookherdnoleader
+      - alert: HookherdTenantUnreachable
+        expr: max by (tenant) (hookherd_tenant_reason{reason="Unreachable"})
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: A tenant cluster cannot be reached
+          description: The state of the webhooks in {{ $labels.tenant }} is unknown.
+          runbook_url: docs/runbook.md#hookherdtenantunreachable
+      - alert: HookherdTenantNotReady
+        expr: >-
+          max by (tenant) (hookherd_tenant_ready) == 0
+          unless on (tenant) hookherd_tenant_reason{reason=~"Unreachable|Contested|Suspended"}
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: A tenant cluster is not ready
+          description: The webhooks in {{ $labels.tenant }} are not what its sets ask for.
+          runbook_url: docs/runbook.md#hookherdtenantnotready
+      - alert: HookherdSetStalled
+        expr: max by (set) (hookherd_set_stalled) == 1
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: A WebhookSet cannot be delivered
+          description: WebhookSet {{ $labels.set }} needs a fix. Its tenants stay at their last good revision.
+          runbook_url: docs/runbook.md#hookherdsetstalled
+      - alert: HookherdObjectContested
+        expr: max by (set) (hookherd_set_contested_tenants) > 0
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: Another writer keeps changing a delivered object
+          description: An object of WebhookSet {{ $labels.set }} is contested in {{ $value }} tenants.
+          runbook_url: docs/runbook.md#hookherdobjectcontested
+      - alert: HookherdCAExpiring
+        expr: min by (set) (hookherd_ca_expiry_timestamp_seconds) - time() < 7 * 86400
+        for: 15m
+        labels:
+          severity: critical
+        annotations:
+          summary: A webhook's CA expires within a week
+          description: A webhook of WebhookSet {{ $labels.set }} fails every call once its CA has expired.
+          runbook_url: docs/runbook.md#hookherdcaexpiring
+      - alert: HookherdCARotationHeld
+        expr: max by (set) (hookherd_ca_rotation_pending) == 1
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: A CA rotation waits for a tenant
+          description: Some tenant of WebhookSet {{ $labels.set }} has not confirmed the new CA.
+          runbook_url: docs/runbook.md#hookherdcarotationheld

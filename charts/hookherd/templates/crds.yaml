@@ -1,0 +1,735 @@
+{{- /* Generated from the Rust types: HOOKHERD_BLESS=1 cargo test --workspace --test e2e chart:: */}}
+{{- if .Values.crds.install }}
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    helm.sh/resource-policy: keep
+  name: tenantclusters.hookherd.dev
+spec:
+  group: hookherd.dev
+  names:
+    categories:
+    - hookherd
+    kind: TenantCluster
+    plural: tenantclusters
+    shortNames:
+    - tc
+    singular: tenantcluster
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+      name: Ready
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].reason
+      name: Reason
+      type: string
+    - jsonPath: .status.kubernetesVersion
+      name: Version
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    - jsonPath: .status.conditions[?(@.type=="Ready")].message
+      name: Message
+      type: string
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: A cluster that receives the WebhookSets that select it.
+        properties:
+          spec:
+            description: How to reach one tenant cluster, and what is particular to it.
+            properties:
+              deletionPolicy:
+                default: Delete
+                description: Whether objects that are no longer wanted are deleted, or only lose hookherd's marks.
+                enum:
+                - Delete
+                - Orphan
+                type: string
+              delivery:
+                default: Direct
+                description: How configurations get to the cluster.
+                enum:
+                - Direct
+                type: string
+              endpointMode:
+                description: Replaces `endpoint.mode` in the sets that have an endpoint.
+                enum:
+                - Service
+                - URL
+                - ServiceURL
+                - null
+                nullable: true
+                type: string
+              secretRef:
+                description: The Secret, in this namespace, that holds the cluster's credentials.
+                nullable: true
+                properties:
+                  key:
+                    description: The key that holds the kubeconfig. Without it, the well-known layouts are tried.
+                    maxLength: 253
+                    nullable: true
+                    pattern: ^[-._a-zA-Z0-9]+$
+                    type: string
+                  name:
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                    type: string
+                required:
+                - name
+                type: object
+              server:
+                description: Replaces the Secret's server address.
+                maxLength: 2048
+                nullable: true
+                type: string
+                x-kubernetes-validations:
+                - message: server must be an https URL without user info, query or fragment
+                  rule: self.matches('^https://[^/?#@ ]+(/[^?# ]*)?$')
+              suspend:
+                default: false
+                description: Stops all writes to the cluster, except clean-up on deletion.
+                type: boolean
+              toleratedSelectorKeys:
+                description: NotIn and DoesNotExist selector terms that the cluster's provider adds on these keys are left in place.
+                items:
+                  pattern: ^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
+                  type: string
+                maxItems: 64
+                type: array
+              values:
+                additionalProperties:
+                  type: string
+                description: The values of `${values.KEY}` in this tenant.
+                type: object
+            type: object
+            x-kubernetes-validations:
+            - message: "Direct delivery needs secretRef: the Secret in this namespace that holds the cluster's credentials"
+              rule: self.delivery != 'Direct' || has(self.secretRef)
+          status:
+            nullable: true
+            properties:
+              conditions:
+                default: []
+                items:
+                  properties:
+                    lastTransitionTime:
+                      description: Time is a wrapper around time.Time which supports correct marshaling to YAML and JSON.  Wrappers are provided for many of the factory methods that the time package offers.
+                      format: date-time
+                      nullable: true
+                      type: string
+                    message:
+                      default: ""
+                      type: string
+                    observedGeneration:
+                      format: int64
+                      nullable: true
+                      type: integer
+                    reason:
+                      type: string
+                    status:
+                      enum:
+                      - "True"
+                      - "False"
+                      - Unknown
+                      type: string
+                    type:
+                      type: string
+                  required:
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              kubernetesVersion:
+                nullable: true
+                type: string
+              observedGeneration:
+                format: int64
+                nullable: true
+                type: integer
+              sets:
+                default: []
+                description: Each set that selects this tenant or still has objects in it.
+                items:
+                  properties:
+                    caHash:
+                      description: Identifies the current CA, while every webhook of the set is seen to have it.
+                      nullable: true
+                      type: string
+                    message:
+                      type: string
+                    name:
+                      type: string
+                    objects:
+                      description: The objects that the set holds in the tenant. Each stays listed until its removal is confirmed.
+                      items:
+                        properties:
+                          hashes:
+                            default: {}
+                            properties:
+                              altered:
+                                description: Of the changes that the tenant made to it while storing it, if it made any.
+                                nullable: true
+                                type: string
+                              desired:
+                                description: Of what was last applied.
+                                type: string
+                            type: object
+                          kind:
+                            type: string
+                          name:
+                            type: string
+                          uid:
+                            description: Tells this object, if it loses its marks, from another that takes its name.
+                            nullable: true
+                            type: string
+                        required:
+                        - kind
+                        - name
+                        type: object
+                      type: array
+                    readySince:
+                      description: Since when the tenant has been ready at this revision.
+                      format: date-time
+                      nullable: true
+                      type: string
+                    reason:
+                      type: string
+                    revision:
+                      description: The revision that the tenant is held at. After a bad edit it is the last good one.
+                      nullable: true
+                      type: string
+                    setGeneration:
+                      description: The generation of the set that this entry answers.
+                      format: int64
+                      nullable: true
+                      type: integer
+                  required:
+                  - name
+                  - reason
+                  type: object
+                type: array
+            type: object
+        required:
+        - spec
+        title: TenantCluster
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    helm.sh/resource-policy: keep
+  name: webhooksets.hookherd.dev
+spec:
+  group: hookherd.dev
+  names:
+    categories:
+    - hookherd
+    kind: WebhookSet
+    plural: webhooksets
+    shortNames:
+    - whs
+    singular: webhookset
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+      name: Ready
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].reason
+      name: Reason
+      type: string
+    - jsonPath: .status.tenants.matched
+      name: Tenants
+      type: integer
+    - jsonPath: .status.tenants.ready
+      name: Synced
+      type: integer
+    - jsonPath: .status.revision
+      name: Revision
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    - jsonPath: .status.conditions[?(@.type=="Ready")].message
+      name: Message
+      type: string
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: Webhook configurations that are delivered to the selected tenant clusters and kept right there.
+        properties:
+          spec:
+            description: Webhook configurations, and the tenants that receive them.
+            properties:
+              adopt:
+                default: false
+                description: Takes over, in place, an existing object of the same name that nobody owns.
+                type: boolean
+              ca:
+                description: With this, hookherd owns every caBundle of the set.
+                nullable: true
+                properties:
+                  certificateRef:
+                    description: The ca.crt of a cert-manager Certificate on the hub.
+                    nullable: true
+                    properties:
+                      name:
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                        type: string
+                      namespace:
+                        maxLength: 63
+                        pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                        type: string
+                    required:
+                    - name
+                    - namespace
+                    type: object
+                  configMapRef:
+                    description: PEM in a ConfigMap on the hub.
+                    nullable: true
+                    properties:
+                      key:
+                        default: ca.crt
+                        type: string
+                      name:
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                        type: string
+                      namespace:
+                        maxLength: 63
+                        pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                        type: string
+                    required:
+                    - name
+                    - namespace
+                    type: object
+                  keepPrevious:
+                    default: 24h
+                    description: How long a certificate stays in the bundle after it is replaced.
+                    maxLength: 24
+                    minLength: 2
+                    pattern: ^([0-9]{1,6}h)?([0-9]{1,6}m)?([0-9]{1,8}s)?$
+                    type: string
+                  managed:
+                    description: hookherd issues and rotates the CA and the serving certificate.
+                    nullable: true
+                    properties:
+                      location:
+                        default: Hub
+                        description: "Hub: one CA, and the Secret on the hub. Tenant: a CA and a Secret in each tenant."
+                        enum:
+                        - Hub
+                        - Tenant
+                        type: string
+                      servingSecret:
+                        description: The kubernetes.io/tls Secret to write, for the webhook's server to mount.
+                        properties:
+                          name:
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                            type: string
+                          namespace:
+                            maxLength: 63
+                            pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                            type: string
+                        required:
+                        - name
+                        - namespace
+                        type: object
+                      validity:
+                        default: 2160h
+                        description: Of the CA and its certificates alike. Rotation starts at two thirds of it.
+                        maxLength: 24
+                        minLength: 2
+                        pattern: ^([0-9]{1,6}h)?([0-9]{1,6}m)?([0-9]{1,8}s)?$
+                        type: string
+                        x-kubernetes-validations:
+                        - message: validity must be at least 10s
+                          rule: duration(self) >= duration('10s')
+                    required:
+                    - servingSecret
+                    type: object
+                  secretRef:
+                    description: PEM in a Secret on the hub.
+                    nullable: true
+                    properties:
+                      key:
+                        default: ca.crt
+                        type: string
+                      name:
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                        type: string
+                      namespace:
+                        maxLength: 63
+                        pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                        type: string
+                    required:
+                    - name
+                    - namespace
+                    type: object
+                type: object
+                x-kubernetes-validations:
+                - message: ca takes exactly one of secretRef, configMapRef, certificateRef and managed
+                  rule: "[has(self.secretRef), has(self.configMapRef), has(self.certificateRef), has(self.managed)].exists_one(x, x)"
+              configurations:
+                description: Whole Mutating- or ValidatingWebhookConfigurations. String values may hold variables.
+                items:
+                  properties:
+                    apiVersion:
+                      maxLength: 253
+                      type: string
+                    kind:
+                      enum:
+                      - MutatingWebhookConfiguration
+                      - ValidatingWebhookConfiguration
+                      type: string
+                    metadata:
+                      properties:
+                        annotations:
+                          additionalProperties:
+                            type: string
+                          type: object
+                        labels:
+                          additionalProperties:
+                            type: string
+                          type: object
+                        name:
+                          minLength: 1
+                          type: string
+                      required:
+                      - name
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    webhooks:
+                      items:
+                        properties:
+                          name:
+                            minLength: 1
+                            type: string
+                        required:
+                        - name
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                      type: array
+                  required:
+                  - apiVersion
+                  - kind
+                  - metadata
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                  x-kubernetes-validations:
+                  - message: apiVersion must be admissionregistration.k8s.io/v1; `hookherd import` converts v1beta1
+                    rule: self.apiVersion == 'admissionregistration.k8s.io/v1'
+                maxItems: 256
+                minItems: 1
+                type: array
+              deletionPolicy:
+                default: Delete
+                description: Whether objects that are no longer wanted are deleted, or only lose hookherd's marks.
+                enum:
+                - Delete
+                - Orphan
+                type: string
+              endpoint:
+                description: Re-points every clientConfig. Each webhook keeps its path.
+                nullable: true
+                properties:
+                  mode:
+                    enum:
+                    - Service
+                    - URL
+                    - ServiceURL
+                    type: string
+                  service:
+                    description: For modes Service and ServiceURL. Parts that are left out come from the manifest.
+                    nullable: true
+                    properties:
+                      name:
+                        minLength: 1
+                        nullable: true
+                        type: string
+                      namespace:
+                        minLength: 1
+                        nullable: true
+                        type: string
+                      port:
+                        format: int32
+                        maximum: 65535.0
+                        minimum: 1.0
+                        nullable: true
+                        type: integer
+                    type: object
+                  url:
+                    description: "For mode URL: the base that the webhook's path is appended to. It may hold variables."
+                    maxLength: 2048
+                    nullable: true
+                    type: string
+                    x-kubernetes-validations:
+                    - message: url must start with https://; `hookherd proxy` puts TLS in front of a plain-HTTP webhook
+                      rule: self.startsWith('https://')
+                    - message: "an API server takes no user info, query or fragment in a url: put what they say into the path"
+                      rule: self.matches('^[a-z]+://[^/?#@ ]+(/[^?# ]*)?$')
+                required:
+                - mode
+                type: object
+              suspend:
+                default: false
+                description: Stops all tenant writes for this set, except clean-up on deletion.
+                type: boolean
+              tenantOwned:
+                description: Fields that are set on creation, and then left to a writer inside the tenant.
+                items:
+                  properties:
+                    configuration:
+                      description: Narrows the entry to configurations of this name.
+                      nullable: true
+                      type: string
+                    fields:
+                      items:
+                        description: A field of a webhook, as a dotted path.
+                        enum:
+                        - admissionReviewVersions
+                        - clientConfig
+                        - clientConfig.caBundle
+                        - clientConfig.service
+                        - clientConfig.service.name
+                        - clientConfig.service.namespace
+                        - clientConfig.service.path
+                        - clientConfig.service.port
+                        - clientConfig.url
+                        - failurePolicy
+                        - matchConditions
+                        - matchPolicy
+                        - namespaceSelector
+                        - objectSelector
+                        - reinvocationPolicy
+                        - rules
+                        - sideEffects
+                        - timeoutSeconds
+                        type: string
+                      minItems: 1
+                      type: array
+                    kind:
+                      description: Narrows the entry to configurations of this kind.
+                      enum:
+                      - MutatingWebhookConfiguration
+                      - ValidatingWebhookConfiguration
+                      - null
+                      nullable: true
+                      type: string
+                    webhook:
+                      description: The name of the webhook.
+                      minLength: 1
+                      type: string
+                  required:
+                  - fields
+                  - webhook
+                  type: object
+                type: array
+              tenants:
+                description: Which tenants receive the set. Both selectors must match.
+                properties:
+                  clusterSelector:
+                    description: On the labels of TenantClusters. Left out, it selects all.
+                    properties:
+                      matchExpressions:
+                        items:
+                          properties:
+                            key:
+                              maxLength: 317
+                              pattern: ^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
+                              type: string
+                            operator:
+                              enum:
+                              - In
+                              - NotIn
+                              - Exists
+                              - DoesNotExist
+                              type: string
+                            values:
+                              items:
+                                maxLength: 63
+                                pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
+                                type: string
+                              type: array
+                          required:
+                          - key
+                          - operator
+                          type: object
+                          x-kubernetes-validations:
+                          - message: In and NotIn need values; Exists and DoesNotExist take none
+                            rule: (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) > 0)
+                        maxItems: 64
+                        type: array
+                      matchLabels:
+                        additionalProperties:
+                          maxLength: 63
+                          pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
+                          type: string
+                        maxProperties: 64
+                        type: object
+                    type: object
+                    x-kubernetes-map-type: atomic
+                  namespaceSelector:
+                    description: On the labels of hub namespaces. `{}` selects all.
+                    properties:
+                      matchExpressions:
+                        items:
+                          properties:
+                            key:
+                              maxLength: 317
+                              pattern: ^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
+                              type: string
+                            operator:
+                              enum:
+                              - In
+                              - NotIn
+                              - Exists
+                              - DoesNotExist
+                              type: string
+                            values:
+                              items:
+                                maxLength: 63
+                                pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
+                                type: string
+                              type: array
+                          required:
+                          - key
+                          - operator
+                          type: object
+                          x-kubernetes-validations:
+                          - message: In and NotIn need values; Exists and DoesNotExist take none
+                            rule: (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) > 0)
+                        maxItems: 64
+                        type: array
+                      matchLabels:
+                        additionalProperties:
+                          maxLength: 63
+                          pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
+                          type: string
+                        maxProperties: 64
+                        type: object
+                    type: object
+                    x-kubernetes-map-type: atomic
+                required:
+                - namespaceSelector
+                type: object
+            required:
+            - configurations
+            - tenants
+            type: object
+          status:
+            nullable: true
+            properties:
+              conditions:
+                default: []
+                items:
+                  properties:
+                    lastTransitionTime:
+                      description: Time is a wrapper around time.Time which supports correct marshaling to YAML and JSON.  Wrappers are provided for many of the factory methods that the time package offers.
+                      format: date-time
+                      nullable: true
+                      type: string
+                    message:
+                      default: ""
+                      type: string
+                    observedGeneration:
+                      format: int64
+                      nullable: true
+                      type: integer
+                    reason:
+                      type: string
+                    status:
+                      enum:
+                      - "True"
+                      - "False"
+                      - Unknown
+                      type: string
+                    type:
+                      type: string
+                  required:
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              observedGeneration:
+                format: int64
+                nullable: true
+                type: integer
+              problems:
+                default: []
+                description: At most ten of the tenants that are not ready, failures first.
+                items:
+                  properties:
+                    message:
+                      type: string
+                    reason:
+                      type: string
+                    tenant:
+                      description: The TenantCluster, as `namespace/name`.
+                      type: string
+                  required:
+                  - message
+                  - reason
+                  - tenant
+                  type: object
+                type: array
+              revision:
+                description: The revision that is being delivered. While the spec is unusable, it is the last good one.
+                nullable: true
+                type: string
+              tenants:
+                default:
+                  failed: 0
+                  matched: 0
+                  ready: 0
+                  unknown: 0
+                description: "`ready`, `failed` and `unknown` add up to `matched`."
+                properties:
+                  failed:
+                    default: 0
+                    format: int32
+                    type: integer
+                  matched:
+                    default: 0
+                    format: int32
+                    type: integer
+                  ready:
+                    default: 0
+                    format: int32
+                    type: integer
+                  unknown:
+                    default: 0
+                    description: Unreachable, suspended, or not there yet.
+                    format: int32
+                    type: integer
+                type: object
+            type: object
+        required:
+        - spec
+        title: WebhookSet
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+{{- end }}

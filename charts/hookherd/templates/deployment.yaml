@@ -1,0 +1,101 @@
+{{- $selector := include "hookherd.selectorLabels" . | fromYaml }}
+apiVersion: apps/v1
+kind: Deployment
+{{ include "hookherd.metadata" (dict "root" .) }}
+spec:
+  replicas: {{ .Values.replicaCount }}
+  selector:
+    matchLabels:
+      {{- toYaml $selector | nindent 6 }}
+  template:
+    metadata:
+      labels:
+        {{- merge (include "hookherd.labels" . | fromYaml) .Values.podLabels | toYaml | nindent 8 }}
+      {{- with .Values.podAnnotations }}
+      annotations:
+        {{- toYaml . | nindent 8 }}
+      {{- end }}
+    spec:
+      serviceAccountName: {{ include "hookherd.serviceAccountName" . | quote }}
+      enableServiceLinks: false
+      securityContext:
+        {{- toYaml .Values.podSecurityContext | nindent 8 }}
+      {{- with .Values.initContainers }}
+      initContainers:
+        {{- range . }}
+        - {{- set (deepCopy .) "securityContext" (.securityContext | default $.Values.securityContext) | toYaml | nindent 10 }}
+        {{- end }}
+      {{- end }}
+      containers:
+        - name: hookherd
+          {{- with .Values.image }}
+          image: {{ ternary (printf "%s@%s" .repository .digest) (printf "%s:%s" .repository (ternary (int64 .tag | toString) .tag (not (kindIs "string" .tag)) | default $.Chart.AppVersion)) (not (empty .digest)) | quote }}
+          imagePullPolicy: {{ .pullPolicy }}
+          {{- end }}
+          args:
+            - run
+            - --namespace={{ .Release.Namespace }}
+            - --listen=:{{ .Values.metrics.port }}
+            - --leader-elect=true
+            - --instance={{ .Values.instance }}
+            - --concurrency={{ int .Values.concurrency }}
+            - --cleanup-timeout={{ .Values.cleanupTimeout }}
+            - --log-format={{ .Values.logFormat }}
+            {{- with .Values.namespaceSelector }}
+            - {{ printf "--namespace-selector=%s" . | quote }}
+            {{- end }}
+            {{- with .Values.secretNamespaces }}
+            - --secret-namespaces={{ join "," . }}
+            {{- end }}
+            {{- with .Values.discover }}
+            - --discover={{ join "," . }}
+            {{- end }}
+            {{- range .Values.allowExec }}
+            - {{ printf "--allow-exec=%s" . | quote }}
+            {{- end }}
+            {{- range .Values.extraArgs }}
+            - {{ quote . }}
+            {{- end }}
+          {{- with .Values.extraEnv }}
+          env:
+            {{- toYaml . | nindent 12 }}
+          {{- end }}
+          ports:
+            - name: metrics
+              containerPort: {{ .Values.metrics.port }}
+          livenessProbe:
+            httpGet:
+              path: /healthz
+              port: metrics
+            periodSeconds: 10
+            timeoutSeconds: 5
+          readinessProbe:
+            httpGet:
+              path: /readyz
+              port: metrics
+            periodSeconds: 5
+            timeoutSeconds: 5
+          resources:
+            {{- toYaml .Values.resources | nindent 12 }}
+          securityContext:
+            {{- toYaml .Values.securityContext | nindent 12 }}
+          terminationMessagePolicy: FallbackToLogsOnError
+          {{- with .Values.extraVolumeMounts }}
+          volumeMounts:
+            {{- toYaml . | nindent 12 }}
+          {{- end }}
+      {{- with .Values.topologySpreadConstraints }}
+      topologySpreadConstraints:
+        {{- range . }}
+        - {{- set (deepCopy .) "labelSelector" (.labelSelector | default (dict "matchLabels" $selector)) | toYaml | nindent 10 }}
+        {{- end }}
+      {{- end }}
+      {{- with .Values.extraVolumes }}
+      volumes:
+        {{- toYaml . | nindent 8 }}
+      {{- end }}
+      {{- range $field := list "imagePullSecrets" "nodeSelector" "tolerations" "affinity" "priorityClassName" }}
+      {{- with index $.Values $field }}
+      {{- dict $field . | toYaml | nindent 6 }}
+      {{- end }}
+      {{- end }}

@@ -1,0 +1,123 @@
+# No image is published. Build one and push it to a registry that the hub can pull from: see docs/install.md.
+image:
+  repository: localhost/hookherd
+  # Empty is the chart's appVersion.
+  tag: ""
+  # Wins over the tag.
+  digest: ""
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+# One leads, and the others stand by.
+replicaCount: 2
+
+nameOverride: ""
+fullnameOverride: ""
+
+crds:
+  # The CRDs are upgraded with the release, and kept when it is uninstalled.
+  install: true
+
+# The hub namespaces whose TenantClusters are managed, as for `kubectl -l`. Empty is all.
+namespaceSelector: ""
+# The only namespaces in which Secrets and CA sources may be read, each through a Role. They must exist. Empty is all, through the
+# ClusterRole.
+secretNamespaces: []
+# Make TenantClusters from these tools' Secrets: cluster-api, argocd.
+discover: []
+# Whole command lines that a Secret may name as its exec plugin. {} stands for one plain value.
+allowExec: []
+# Tells this hub's objects from another hub's in a shared tenant. Changing it disowns all that was delivered.
+instance: default
+concurrency: 64
+cleanupTimeout: 5m
+# text or json.
+logFormat: json
+extraArgs: []
+
+serviceAccount:
+  create: true
+  # Empty is the release's full name.
+  name: ""
+  annotations: {}
+rbac:
+  create: true
+  # Lets managed CAs write their serving Secrets wherever Secrets may be read. Without it, only in the release's namespace.
+  servingSecrets: true
+
+resources:
+  requests:
+    cpu: 50m
+    memory: 64Mi
+  limits:
+    memory: 512Mi
+
+# Both meet the restricted Pod Security Standard. On OpenShift, set runAsUser and runAsGroup to null.
+podSecurityContext:
+  runAsNonRoot: true
+  runAsUser: 65532
+  runAsGroup: 65532
+  seccompProfile:
+    type: RuntimeDefault
+# Init containers that have none of their own get this one too.
+securityContext:
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities:
+    drop: [ALL]
+
+podAnnotations: {}
+podLabels: {}
+nodeSelector: {}
+tolerations: []
+affinity: {}
+priorityClassName: ""
+# One without a labelSelector gets the pods' own.
+topologySpreadConstraints:
+  - maxSkew: 1
+    topologyKey: kubernetes.io/hostname
+    whenUnsatisfiable: ScheduleAnyway
+  - maxSkew: 1
+    topologyKey: topology.kubernetes.io/zone
+    whenUnsatisfiable: ScheduleAnyway
+
+# For bringing an exec plugin: see examples/.
+initContainers: []
+extraVolumes: []
+extraVolumeMounts: []
+extraEnv: []
+
+podDisruptionBudget:
+  enabled: true
+  maxUnavailable: 1
+
+metrics:
+  port: 8080
+  serviceAnnotations: {}
+
+networkPolicy:
+  enabled: false
+  # The peers that may reach the metrics port. Empty is all. No other port is open.
+  metricsFrom: []
+  # Egress rules, which must allow DNS, the hub's API server and every tenant's. Empty leaves egress open.
+  egress: []
+
+# These two need the Prometheus Operator's CRDs.
+serviceMonitor:
+  enabled: false
+  labels: {}
+  interval: 30s
+prometheusRule:
+  enabled: false
+  labels: {}
+  # Where your copy of docs/runbook.md is served. Each alert links to its own heading there.
+  runbookUrl: docs/runbook.md
+  # By alert name: `for`, `labels` to add or replace, or `enabled: false`.
+  alerts: {}
+
+# A ConfigMap for Grafana's dashboard sidecar.
+grafanaDashboard:
+  enabled: false
+  labels:
+    grafana_dashboard: "1"
+  annotations: {}

@@ -1,0 +1,45 @@
+//! The `hookherd.dev/v1alpha1` API: the custom resources, their conditions, and the marks on delivered objects.
+
+// Each `printcolumn` of a CRD repeats `type_`, which clippy takes for a mistake.
+#![allow(clippy::duplicated_attributes)]
+
+mod ca;
+mod condition;
+mod endpoint;
+pub mod marks;
+mod schema;
+pub mod selector;
+mod tenant_cluster;
+mod webhook_set;
+
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use kube::CustomResourceExt;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+pub use ca::{Ca, KeyRef, Location, ManagedCa, ObjectRef, Span};
+pub use condition::{Condition, ConditionStatus, ConditionType, Conditions, Reason, State};
+pub use endpoint::{Endpoint, EndpointMode, EndpointService};
+pub use tenant_cluster::{
+    Delivery, Hashes, ObjectStatus, SecretRef, SetStatus, TenantCluster, TenantClusterSpec, TenantClusterStatus,
+};
+pub use webhook_set::{
+    Kind, OwnedField, TenantCounts, TenantOwned, TenantProblem, TenantSelectors, WebhookSet, WebhookSetSpec,
+    WebhookSetStatus,
+};
+
+/// In one WebhookSet.
+pub const MAX_CONFIGURATIONS: usize = 256;
+
+/// What happens to delivered objects that are no longer wanted. `Orphan` on either the set or the tenant wins.
+#[derive(Clone, Copy, Debug, Default, Deserialize, Eq, JsonSchema, PartialEq, Serialize)]
+pub enum DeletionPolicy {
+    #[default]
+    Delete,
+    Orphan,
+}
+
+/// The definition of every custom resource.
+pub fn crds() -> Vec<CustomResourceDefinition> {
+    vec![TenantCluster::crd(), WebhookSet::crd()]
+}

@@ -1,0 +1,60 @@
+//! The labels, annotations and finalizer that hookherd writes. They are stored formats: never change one.
+
+/// Every mark starts with this, and a manifest cannot set one.
+pub const PREFIX: &str = "hookherd.dev/";
+
+/// Label on a delivered object: a hash of the controller's instance and the tenant's namespace and name.
+pub const OWNER: &str = "hookherd.dev/owner";
+
+/// Annotation on a delivered object, and on a set's record: the name of the set.
+pub const SET: &str = "hookherd.dev/set";
+
+/// Annotation on a delivered object: the label keys that came from the manifest, so that they can leave with it.
+pub const MANAGED_LABELS: &str = "hookherd.dev/managed-labels";
+
+/// As [`MANAGED_LABELS`], for annotations.
+pub const MANAGED_ANNOTATIONS: &str = "hookherd.dev/managed-annotations";
+
+/// Label on the ConfigMaps that hold the sets' records.
+pub const RECORD: &str = "hookherd.dev/record";
+
+/// Finalizer on both hub kinds.
+pub const FINALIZER: &str = "hookherd.dev/cleanup";
+
+/// The field manager of every write.
+pub const MANAGER: &str = "hookherd";
+
+/// Annotation on a TenantCluster that discovery made, as `<tool>/<namespace>/<name>`.
+pub const DISCOVERED: &str = "hookherd.dev/discovered";
+
+/// Label on a Secret. With the value `false`, discovery passes it over.
+pub const DISCOVER: &str = "hookherd.dev/discover";
+
+/// Annotation on a WebhookSet. Each new value starts one rotation of its managed CA.
+pub const ROTATE_CA: &str = "hookherd.dev/rotate-ca";
+
+/// Label on a Secret that was made for a managed CA to write into.
+pub const SERVING_SECRET: &str = "hookherd.dev/serving-secret";
+
+/// Whether a label or annotation ties an object to the tool that made it, which could then prune or move a copy.
+/// `is_live` says that the object comes from a cluster, where Argo CD may have tracked it by its instance label.
+pub fn shows_ownership(key: &str, value: &str, is_live: bool) -> bool {
+    const DOMAINS: [&str; 6] = [
+        "hookherd.dev",
+        "helm.sh",
+        "argocd.argoproj.io",
+        "fluxcd.io",
+        "flux.weave.works",
+        "clusterctl.cluster.x-k8s.io",
+    ];
+    const TOOLS: [&str; 6] = ["helm", "tiller", "argocd", "argo-cd", "flux", "fluxcd"];
+    let domain: &str = key.split_once('/').map_or("", |(domain, _)| domain);
+    let is_under =
+        |tool: &&str| -> bool { domain.strip_suffix(tool).is_some_and(|rest| rest.is_empty() || rest.ends_with('.')) };
+    match key {
+        "app.kubernetes.io/managed-by" | "heritage" => TOOLS.contains(&value.to_ascii_lowercase().as_str()),
+        "app.kubernetes.io/instance" => is_live,
+        "applyset.kubernetes.io/part-of" => true,
+        _ => DOMAINS.iter().any(is_under),
+    }
+}

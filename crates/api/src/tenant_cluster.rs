@@ -1,0 +1,146 @@
+//! A cluster that receives webhook configurations.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use kube::{CustomResource, KubeSchema};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{Conditions, DeletionPolicy, EndpointMode, Kind, Reason, schema};
+
+/// How to reach one tenant cluster, and what is particular to it.
+#[derive(Clone, CustomResource, Debug, Default, Deserialize, KubeSchema, PartialEq, Serialize)]
+#[kube(
+    group = "hookherd.dev",
+    version = "v1alpha1",
+    kind = "TenantCluster",
+    doc = "A cluster that receives the WebhookSets that select it.",
+    namespaced,
+    status = "TenantClusterStatus",
+    shortname = "tc",
+    category = "hookherd",
+    derive = "PartialEq",
+    printcolumn(name = "Ready", type_ = "string", json_path = ".status.conditions[?(@.type==\"Ready\")].status"),
+    printcolumn(name = "Reason", type_ = "string", json_path = ".status.conditions[?(@.type==\"Ready\")].reason"),
+    printcolumn(name = "Version", type_ = "string", json_path = ".status.kubernetesVersion"),
+    printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp"),
+    printcolumn(name = "Message", type_ = "string", json_path = ".status.conditions[?(@.type==\"Ready\")].message")
+)]
+#[x_kube(validation = Rule::new("self.delivery != 'Direct' || has(self.secretRef)")
+    .message("Direct delivery needs secretRef: the Secret in this namespace that holds the cluster's credentials"))]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct TenantClusterSpec {
+    /// The Secret, in this namespace, that holds the cluster's credentials.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub secret_ref: Option<SecretRef>,
+    /// Replaces the Secret's server address.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 2048))]
+    #[x_kube(validation = Rule::new("self.matches('^https://[^/?#@ ]+(/[^?# ]*)?$')")
+        .message("server must be an https URL without user info, query or fragment"))]
+    pub server: Option<String>,
+    /// How configurations get to the cluster.
+    #[serde(default)]
+    pub delivery: Delivery,
+    /// The values of `${values.KEY}` in this tenant.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub values: BTreeMap<String, String>,
+    /// Replaces `endpoint.mode` in the sets that have an endpoint.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub endpoint_mode: Option<EndpointMode>,
+    /// NotIn and DoesNotExist selector terms that the cluster's provider adds on these keys are left in place.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(schema_with = "schema::label_keys")]
+    pub tolerated_selector_keys: Vec<String>,
+    /// Stops all writes to the cluster, except clean-up on deletion.
+    #[serde(default)]
+    pub suspend: bool,
+    /// Whether objects that are no longer wanted are deleted, or only lose hookherd's marks.
+    #[serde(default)]
+    pub deletion_policy: DeletionPolicy,
+}
+
+#[derive(Clone, Debug, Deserialize, Eq, JsonSchema, PartialEq, Serialize)]
+pub struct SecretRef {
+    #[schemars(length(max = 253), regex(pattern = r"^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$"))]
+    pub name: String,
+    /// The key that holds the kubeconfig. Without it, the well-known layouts are tried.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 253), regex(pattern = r"^[-._a-zA-Z0-9]+$"))]
+    pub key: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, Deserialize, Eq, JsonSchema, PartialEq, Serialize)]
+#[non_exhaustive]
+pub enum Delivery {
+    #[default]
+    Direct,
+}
+
+// Every field is always serialised: status is written as a merge patch, in which only a null clears a field.
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct TenantClusterStatus {
+    #[serde(default)]
+    pub conditions: Conditions,
+    pub observed_generation: Option<i64>,
+    pub kubernetes_version: Option<String>,
+    /// Each set that selects this tenant or still has objects in it.
+    #[serde(default)]
+    pub sets: Vec<SetStatus>,
+}
+
+impl TenantClusterStatus {
+    pub fn set(&self, name: &str) -> Option<&SetStatus> {
+        self.sets.iter().find(|set| set.name == name)
+    }
+}
+
+#[derive(Clone, Debug, Deserialize, JsonSchema, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct SetStatus {
+    pub name: String,
+    /// The generation of the set that this entry answers.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub set_generation: Option<i64>,
+    /// The revision that the tenant is held at. After a bad edit it is the last good one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub revision: Option<String>,
+    /// Identifies the current CA, while every webhook of the set is seen to have it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ca_hash: Option<String>,
+    /// Since when the tenant has been ready at this revision.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ready_since: Option<Time>,
+    #[schemars(with = "String")]
+    pub reason: Reason,
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub message: String,
+    /// The objects that the set holds in the tenant. Each stays listed until its removal is confirmed.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub objects: Vec<ObjectStatus>,
+}
+
+#[derive(Clone, Debug, Deserialize, JsonSchema, PartialEq, Serialize)]
+pub struct ObjectStatus {
+    #[schemars(with = "String")]
+    pub kind: Kind,
+    pub name: String,
+    /// Tells this object, if it loses its marks, from another that takes its name.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub uid: Option<String>,
+    #[serde(default)]
+    pub hashes: Hashes,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, Eq, JsonSchema, PartialEq, Serialize)]
+pub struct Hashes {
+    /// Of what was last applied.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub desired: String,
+    /// Of the changes that the tenant made to it while storing it, if it made any.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub altered: Option<String>,
+}

@@ -1,0 +1,186 @@
+//! What to deliver, and to whom.
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
+use kube::CustomResource;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use strum::{Display, EnumIter, EnumString, IntoStaticStr};
+
+use crate::{Ca, Conditions, DeletionPolicy, Endpoint, Reason, schema};
+
+/// Webhook configurations, and the tenants that receive them.
+#[derive(Clone, CustomResource, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
+#[kube(
+    group = "hookherd.dev",
+    version = "v1alpha1",
+    kind = "WebhookSet",
+    doc = "Webhook configurations that are delivered to the selected tenant clusters and kept right there.",
+    status = "WebhookSetStatus",
+    shortname = "whs",
+    category = "hookherd",
+    derive = "PartialEq",
+    printcolumn(name = "Ready", type_ = "string", json_path = ".status.conditions[?(@.type==\"Ready\")].status"),
+    printcolumn(name = "Reason", type_ = "string", json_path = ".status.conditions[?(@.type==\"Ready\")].reason"),
+    printcolumn(name = "Tenants", type_ = "integer", json_path = ".status.tenants.matched"),
+    printcolumn(name = "Synced", type_ = "integer", json_path = ".status.tenants.ready"),
+    printcolumn(name = "Revision", type_ = "string", json_path = ".status.revision"),
+    printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp"),
+    printcolumn(name = "Message", type_ = "string", json_path = ".status.conditions[?(@.type==\"Ready\")].message")
+)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct WebhookSetSpec {
+    /// Which tenants receive the set. Both selectors must match.
+    pub tenants: TenantSelectors,
+    /// Whole Mutating- or ValidatingWebhookConfigurations. String values may hold variables.
+    #[schemars(schema_with = "schema::configurations")]
+    pub configurations: Vec<Value>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub endpoint: Option<Endpoint>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ca: Option<Ca>,
+    /// Fields that are set on creation, and then left to a writer inside the tenant.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub tenant_owned: Vec<TenantOwned>,
+    /// Takes over, in place, an existing object of the same name that nobody owns.
+    #[serde(default)]
+    pub adopt: bool,
+    /// Stops all tenant writes for this set, except clean-up on deletion.
+    #[serde(default)]
+    pub suspend: bool,
+    /// Whether objects that are no longer wanted are deleted, or only lose hookherd's marks.
+    #[serde(default)]
+    pub deletion_policy: DeletionPolicy,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct TenantSelectors {
+    /// On the labels of hub namespaces. `{}` selects all.
+    #[schemars(schema_with = "schema::selector")]
+    pub namespace_selector: LabelSelector,
+    /// On the labels of TenantClusters. Left out, it selects all.
+    #[serde(default, skip_serializing_if = "is_everything")]
+    #[schemars(schema_with = "schema::selector")]
+    pub cluster_selector: LabelSelector,
+}
+
+fn is_everything(selector: &LabelSelector) -> bool {
+    *selector == LabelSelector::default()
+}
+
+/// The kinds that a set can deliver.
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Eq,
+    Ord,
+    PartialEq,
+    PartialOrd,
+    Deserialize,
+    Display,
+    EnumIter,
+    EnumString,
+    IntoStaticStr,
+    JsonSchema,
+    Serialize,
+)]
+pub enum Kind {
+    MutatingWebhookConfiguration,
+    ValidatingWebhookConfiguration,
+}
+
+#[derive(Clone, Debug, Deserialize, Eq, JsonSchema, PartialEq, Serialize)]
+pub struct TenantOwned {
+    /// The name of the webhook.
+    #[schemars(length(min = 1))]
+    pub webhook: String,
+    /// Narrows the entry to configurations of this kind.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub kind: Option<Kind>,
+    /// Narrows the entry to configurations of this name.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub configuration: Option<String>,
+    #[schemars(length(min = 1))]
+    pub fields: Vec<OwnedField>,
+}
+
+/// A field of a webhook, as a dotted path.
+#[derive(
+    Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd, Deserialize, EnumString, IntoStaticStr, JsonSchema, Serialize,
+)]
+#[serde(rename_all = "camelCase")]
+#[strum(serialize_all = "camelCase")]
+#[non_exhaustive]
+pub enum OwnedField {
+    AdmissionReviewVersions,
+    ClientConfig,
+    #[serde(rename = "clientConfig.caBundle")]
+    #[strum(serialize = "clientConfig.caBundle")]
+    CaBundle,
+    #[serde(rename = "clientConfig.service")]
+    #[strum(serialize = "clientConfig.service")]
+    Service,
+    #[serde(rename = "clientConfig.service.name")]
+    #[strum(serialize = "clientConfig.service.name")]
+    ServiceName,
+    #[serde(rename = "clientConfig.service.namespace")]
+    #[strum(serialize = "clientConfig.service.namespace")]
+    ServiceNamespace,
+    #[serde(rename = "clientConfig.service.path")]
+    #[strum(serialize = "clientConfig.service.path")]
+    ServicePath,
+    #[serde(rename = "clientConfig.service.port")]
+    #[strum(serialize = "clientConfig.service.port")]
+    ServicePort,
+    #[serde(rename = "clientConfig.url")]
+    #[strum(serialize = "clientConfig.url")]
+    Url,
+    FailurePolicy,
+    MatchConditions,
+    MatchPolicy,
+    NamespaceSelector,
+    ObjectSelector,
+    ReinvocationPolicy,
+    Rules,
+    SideEffects,
+    TimeoutSeconds,
+}
+
+// Every field is always serialised: status is written as a merge patch, in which only a null clears a field.
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct WebhookSetStatus {
+    #[serde(default)]
+    pub conditions: Conditions,
+    pub observed_generation: Option<i64>,
+    /// The revision that is being delivered. While the spec is unusable, it is the last good one.
+    pub revision: Option<String>,
+    #[serde(default)]
+    pub tenants: TenantCounts,
+    /// At most ten of the tenants that are not ready, failures first.
+    #[serde(default)]
+    pub problems: Vec<TenantProblem>,
+}
+
+/// `ready`, `failed` and `unknown` add up to `matched`.
+#[derive(Clone, Copy, Debug, Default, Deserialize, Eq, JsonSchema, PartialEq, Serialize)]
+#[serde(default)]
+pub struct TenantCounts {
+    pub matched: i32,
+    pub ready: i32,
+    pub failed: i32,
+    /// Unreachable, suspended, or not there yet.
+    pub unknown: i32,
+}
+
+#[derive(Clone, Debug, Deserialize, JsonSchema, PartialEq, Serialize)]
+pub struct TenantProblem {
+    /// The TenantCluster, as `namespace/name`.
+    pub tenant: String,
+    #[schemars(with = "String")]
+    pub reason: Reason,
+    pub message: String,
+}

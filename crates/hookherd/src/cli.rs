@@ -1,0 +1,64 @@
+//! The commands, and the argument types that they share.
+
+use clap::{Parser, Subcommand};
+use hookherd_api::selector::is_object_name;
+use tokio::runtime::{Builder, Runtime};
+
+use crate::commands::{crds, import, onboard, proxy, rotate_ca, run};
+
+/// Keeps Kubernetes webhook configurations right across many clusters.
+#[derive(Parser)]
+// A repeated flag takes its last value, so that the chart's extraArgs can replace the chart's own.
+#[command(version, args_override_self = true, after_help = "Exit status: 0 is fine, 2 is could not run.")]
+pub struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    Run(run::Args),
+    Crds(crds::Args),
+    Import(import::Args),
+    Onboard(onboard::Args),
+    RotateCa(rotate_ca::Args),
+    Proxy(Box<proxy::Args>),
+}
+
+impl Cli {
+    pub fn run(self) -> anyhow::Result<()> {
+        match self.command {
+            Command::Run(args) => block_on(few_threads(), run::run(args)),
+            Command::Crds(args) => crds::run(&args),
+            Command::Onboard(args) => block_on(few_threads(), onboard::run(args)),
+            Command::RotateCa(args) => block_on(few_threads(), rotate_ca::run(args)),
+            // Passing a request between threads costs more than forwarding it.
+            Command::Proxy(args) => block_on(Builder::new_current_thread(), proxy::run(*args)),
+            Command::Import(args) => import::run(&args),
+        }
+    }
+}
+
+/// The work is waiting on sockets. More threads than this only cost memory on a large node.
+fn few_threads() -> Builder {
+    let mut builder: Builder = Builder::new_multi_thread();
+    builder.worker_threads(std::thread::available_parallelism().map_or(2, |cores| cores.get().clamp(2, 4)));
+    builder
+}
+
+fn block_on(mut builder: Builder, command: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result<()> {
+    let runtime: Runtime = builder.enable_all().build()?;
+    let result: anyhow::Result<()> = runtime.block_on(command);
+    // A DNS lookup cannot be cancelled, and must not hold up the exit.
+    runtime.shutdown_background();
+    result
+}
+
+pub fn object_name(text: &str) -> Result<String, &'static str> {
+    is_object_name(text).then(|| text.to_owned()).ok_or("use at most 253 lower-case letters, digits, '-' and '.'")
+}
+
+pub fn namespace_name(text: &str) -> Result<String, &'static str> {
+    let is_label: bool = is_object_name(text) && text.len() <= 63 && !text.contains('.');
+    is_label.then(|| text.to_owned()).ok_or("a namespace has at most 63 lower-case letters, digits and '-'")
+}

@@ -1,0 +1,57 @@
+//! Finding the cluster that a command talks to.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, anyhow};
+use kube::Config;
+use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
+
+#[derive(clap::Args)]
+pub struct ClusterArgs {
+    /// The hub's kubeconfig [default: $KUBECONFIG, ~/.kube/config, or the pod's ServiceAccount]
+    #[arg(long, value_name = "FILE")]
+    kubeconfig: Option<PathBuf>,
+    /// The context to use in that kubeconfig
+    #[arg(long, value_name = "NAME")]
+    context: Option<String>,
+}
+
+impl ClusterArgs {
+    pub async fn load(&self) -> anyhow::Result<Config> {
+        // A kubeconfig that was asked for and is broken must not fall through to another cluster.
+        let is_asked_for: bool = self.kubeconfig.is_some()
+            || self.context.is_some()
+            || std::env::var_os("KUBECONFIG").is_some_and(|it| !it.is_empty());
+        let from_file: anyhow::Result<Config> = load(self.kubeconfig.as_ref(), self.context.clone()).await;
+        match from_file {
+            Err(error) if !is_asked_for => {
+                Config::incluster().map_err(|_| error.context("no cluster found: pass --kubeconfig"))
+            }
+            result => result,
+        }
+    }
+}
+
+pub async fn load(path: Option<&PathBuf>, context: Option<String>) -> anyhow::Result<Config> {
+    let config = async {
+        let path: Option<&Path> = path.map(|path| if path.as_os_str() == "-" { Path::new("/dev/stdin") } else { path });
+        let file: Kubeconfig = path.map_or_else(Kubeconfig::read, Kubeconfig::read_from)?;
+        Config::from_custom_kubeconfig(file, &KubeConfigOptions { context, ..KubeConfigOptions::default() }).await
+    };
+    let name: String = path.map_or("the kubeconfig".to_owned(), |path| format!("the kubeconfig {}", path.display()));
+    config.await.map_err(without_source_text).with_context(|| format!("cannot use {name}"))
+}
+
+/// A YAML error quotes the lines around it, and they may hold a credential.
+fn without_source_text(error: KubeconfigError) -> anyhow::Error {
+    match error {
+        KubeconfigError::Parse(error) => {
+            anyhow!(
+                "it is not valid{}",
+                error.location().map(|at| format!(" at line {}", at.line())).unwrap_or_default()
+            )
+        }
+        KubeconfigError::CurrentContextNotSet => anyhow!("it has no current-context: name a context"),
+        other => anyhow!("{other}"),
+    }
+}

@@ -1,0 +1,74 @@
+use std::fs::File;
+use std::path::PathBuf;
+
+use anyhow::{Context, bail};
+use hookherd_api::{WebhookSet, WebhookSetSpec, selector};
+use hookherd_lint::import::{self, Imported};
+use hookherd_lint::read::Contents;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
+use serde_json::Value;
+
+use crate::cli::object_name;
+use crate::output::{self, Format};
+
+/// Make a WebhookSet out of vendor YAML or JSON
+///
+/// Takes whole install bundles, Lists and exports from a live cluster. The set goes to standard output, and what was
+/// changed to standard error. Limits for each file: 64 MiB, 128 levels of nesting, 250,000 values from aliases.
+#[derive(clap::Args)]
+#[command(
+    after_help = "Example:\n  hookherd import gatekeeper.yaml --name gatekeeper --namespace-selector env=prod | kubectl apply -f -"
+)]
+pub struct Args {
+    /// The files to read; - is standard input
+    #[arg(required = true, value_name = "FILE")]
+    files: Vec<PathBuf>,
+    /// The name of the WebhookSet
+    #[arg(long, value_parser = object_name)]
+    name: String,
+    /// The hub namespaces whose tenants get the set, as for `kubectl -l`; '' is all
+    #[arg(long, value_name = "SELECTOR", value_parser = selector::parse)]
+    namespace_selector: LabelSelector,
+    /// Keep the caBundle of a live export, although it is one cluster's CA
+    #[arg(long)]
+    keep_ca: bool,
+    #[arg(short, long, value_enum, default_value_t)]
+    output: Format,
+}
+
+pub fn run(args: &Args) -> anyhow::Result<()> {
+    let mut contents: Contents = Contents::default();
+    let mut names: Vec<String> = Vec::new();
+    for path in &args.files {
+        let name: String = if path.as_os_str() == "-" { "<stdin>".to_owned() } else { path.display().to_string() };
+        if path.as_os_str() == "-" {
+            contents.read(&name, std::io::stdin().lock())?;
+        } else {
+            contents.read(&name, File::open(path).with_context(|| format!("{name}: cannot be read"))?)?;
+        }
+        names.push(name);
+    }
+    let others: Vec<String> = contents.others.iter().map(|(kind, count)| format!("{count} {kind}")).collect();
+    if contents.manifests.is_empty() {
+        let found: String = if others.is_empty() { "no documents".to_owned() } else { others.join(", ") };
+        bail!("{}: no Mutating- or ValidatingWebhookConfiguration to import; found {found}", names.join(", "));
+    }
+
+    let Imported { spec: content, notes } = import::import(&contents.manifests, args.keep_ca)?;
+    notes.iter().for_each(output::say);
+    if !others.is_empty() {
+        output::say(format_args!("skipped other documents: {}", others.join(", ")));
+    }
+    if args.namespace_selector == LabelSelector::default() {
+        output::say("warning: --namespace-selector is empty, so the set goes to every tenant");
+    }
+    let mut spec: WebhookSetSpec = WebhookSetSpec::default();
+    spec.tenants.namespace_selector = args.namespace_selector.clone();
+    (spec.configurations, spec.tenant_owned) = (content.configurations, content.tenant_owned);
+    let mut set: Value = serde_json::to_value(WebhookSet::new(&args.name, spec))?;
+    // Settings are left unsaid, so that importing a new release does not undo a person's choice.
+    if let Some(spec) = set["spec"].as_object_mut() {
+        spec.retain(|key, _| matches!(key.as_str(), "tenants" | "configurations" | "tenantOwned"));
+    }
+    output::objects(&[set], args.output)
+}

@@ -1,0 +1,8 @@
+//! One module for each command.
+
+pub mod crds;
+pub mod import;
+pub mod onboard;
+pub mod proxy;
+pub mod rotate_ca;
+pub mod run;

@@ -1,0 +1,72 @@
+//! The new account's token, and proof that it works.
+
+use std::time::Duration;
+
+use anyhow::{Context, bail};
+use hookherd_reconciler::client::{self, Fence, call};
+use k8s_openapi::ByteString;
+use k8s_openapi::api::authorization::v1::{ResourceAttributes, SelfSubjectAccessReview};
+use kube::api::PostParams;
+use kube::config::AuthInfo;
+use kube::{Api, Config};
+use tokio::time::{Instant, sleep};
+
+use super::objects::{self, RIGHTS};
+use super::site::Site;
+
+/// For a controller to fill in the token, and again for RBAC to take effect.
+const PATIENCE: Duration = Duration::from_secs(20);
+const POLL: Duration = Duration::from_millis(200);
+
+/// None only in a dry run, which does not wait for it.
+pub async fn token(tenant: &Site, dry_run: bool) -> anyhow::Result<Option<String>> {
+    let deadline: Instant = Instant::now() + PATIENCE;
+    loop {
+        let secret: serde_json::Value = tenant.find(&objects::token_secret()).await?.unwrap_or_default();
+        let bytes: Option<ByteString> = serde_json::from_value(secret["data"]["token"].clone()).ok();
+        let token: Option<String> = bytes.and_then(|bytes| String::from_utf8(bytes.0).ok());
+        match token.filter(|token| !token.is_empty() && token.bytes().all(|b| b.is_ascii_graphic())) {
+            None if !dry_run && Instant::now() < deadline => sleep(POLL).await,
+            None if !dry_run => bail!(
+                "tenant: the account's Secret got no token in {} s: check that kube-controller-manager runs its token \
+                 controller, and run this again",
+                PATIENCE.as_secs()
+            ),
+            token => return Ok(token),
+        }
+    }
+}
+
+/// Asks the tenant, as the new account, about each right.
+pub async fn check_rights(admin: &Config, token: &str) -> anyhow::Result<()> {
+    let mut config: Config = admin.clone();
+    config.auth_info = AuthInfo { token: Some(token.into()), ..AuthInfo::default() };
+    let reviews: Api<SelfSubjectAccessReview> = Api::all(client::build(&config, Fence::open())?);
+    let deadline: Instant = Instant::now() + PATIENCE;
+    for (group, resources, verbs) in RIGHTS {
+        for (resource, verb) in resources.iter().flat_map(|resource| verbs.iter().map(move |verb| (*resource, *verb))) {
+            let mut review: SelfSubjectAccessReview = SelfSubjectAccessReview::default();
+            review.spec.resource_attributes = Some(ResourceAttributes {
+                group: Some(group.to_owned()),
+                resource: Some(resource.to_owned()),
+                verb: Some(verb.to_owned()),
+                ..ResourceAttributes::default()
+            });
+            loop {
+                let answer = call(reviews.create(&PostParams::default(), &review)).await;
+                match answer.map(|answer| answer.status.is_some_and(|status| status.allowed)) {
+                    Ok(true) => break,
+                    _ if Instant::now() < deadline => sleep(POLL).await,
+                    Ok(false) => {
+                        bail!("tenant: the new account may not {verb} {resource}: check the cluster's authorizers")
+                    }
+                    Err(error) => {
+                        return Err(error)
+                            .context("tenant: the new account's token does not work; a gateway may refuse it");
+                    }
+                }
+            }
+        }
+    }
+    Ok(())
+}

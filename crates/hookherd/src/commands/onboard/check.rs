@@ -1,0 +1,69 @@
+//! Refuses, before anything is written, what would take something away from an existing tenant.
+
+use anyhow::{Context, bail, ensure};
+use hookherd_plan::Labels;
+use k8s_openapi::ByteString;
+use serde_json::{Value, json};
+
+use super::objects::{Endpoint, Target};
+use super::site::Site;
+
+/// Returns whether the namespace has other tenants.
+pub async fn hub(
+    hub: &Site,
+    target: &Target,
+    endpoint: &Endpoint,
+    labels: &Labels,
+    replace: bool,
+) -> anyhow::Result<bool> {
+    let Target { namespace, name } = target;
+    let clusters: Vec<Value> = hub.list(&target.tenant_cluster(&Labels::new())).await?;
+    let secret: Value = hub.find_ours(&target.secret("")).await?.unwrap_or_default();
+    let existing: Option<&Value> = clusters.iter().find(|cluster| cluster["metadata"]["name"] == *name);
+    let is_shared: bool = clusters.len() > usize::from(existing.is_some());
+    if let Some(cluster) = existing {
+        ensure!(
+            cluster["metadata"]["deletionTimestamp"].is_null(),
+            "hub: {namespace}/{name} is being deleted: wait until it is gone"
+        );
+        if let Some(difference) = difference(cluster, &secret, target, endpoint)?.filter(|_| !replace) {
+            bail!(
+                "hub: TenantCluster {namespace}/{name} exists, with {difference}: choose another name, or pass --replace"
+            );
+        }
+    }
+
+    // The namespace's labels decide which sets its tenants get.
+    let present: Value = hub.find(&target.namespace(None)).await?.unwrap_or_default();
+    for (key, value) in labels.iter().filter(|_| !replace) {
+        if let Some(old) = present["metadata"]["labels"][key].as_str().filter(|old| old != value) {
+            let or: &str = if is_shared { "label only the TenantCluster" } else { "change it" };
+            bail!(
+                "hub: namespace {namespace} has {key}={old}, not {value}: choose another namespace, or pass --replace to {or}"
+            );
+        }
+    }
+    Ok(is_shared)
+}
+
+/// How an existing TenantCluster leads somewhere else than `endpoint`.
+fn difference(cluster: &Value, secret: &Value, target: &Target, endpoint: &Endpoint) -> anyhow::Result<Option<String>> {
+    let spec: &Value = &cluster["spec"];
+    if spec["secretRef"] != json!({"name": target.secret_name()}) {
+        return Ok(Some(format!(
+            "the Secret {}",
+            spec["secretRef"]["name"].as_str().context("its delivery is not Direct")?
+        )));
+    }
+    let stored: Option<ByteString> = serde_json::from_value(secret["data"]["kubeconfig"].clone()).ok();
+    let stored: Value = stored.and_then(|bytes| serde_json::from_slice(&bytes.0).ok()).unwrap_or_default();
+    let stored: &Value = &stored["clusters"][0]["cluster"];
+    let servers = [&spec["server"], &stored["server"]].map(Value::as_str);
+    Ok(match servers.into_iter().flatten().next() {
+        Some(server) if !servers.contains(&Some(&endpoint.server)) => Some(format!("the server {server}")),
+        _ if !stored.is_null() && !endpoint.has_ca_of(stored) => {
+            Some("another CA, so it may be another cluster".to_owned())
+        }
+        _ => None,
+    })
+}

@@ -1,0 +1,144 @@
+//! Gives hookherd an account of its own in a tenant, and the hub a TenantCluster that uses it.
+
+mod account;
+mod check;
+mod objects;
+mod site;
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use anyhow::ensure;
+use hookherd_api::selector;
+use hookherd_plan::Labels;
+use hookherd_reconciler::credentials::Credentials;
+use k8s_openapi::ByteString;
+use kube::Config;
+use serde_json::Value;
+
+use self::objects::{Endpoint, Target};
+use self::site::Site;
+use crate::cli::{namespace_name, object_name};
+use crate::cluster::{self, ClusterArgs};
+use crate::output::{self, Format, say};
+
+/// Make a least-privilege account in a tenant, and register the tenant on the hub
+///
+/// The tenant's kubeconfig is used for this run only, and is never stored. Running it again changes only what differs.
+#[derive(clap::Args)]
+#[command(
+    after_help = "Example:\n  hookherd onboard tenant-acme/acme --tenant-kubeconfig acme.kubeconfig --label env=prod"
+)]
+pub struct Args {
+    /// The TenantCluster to make on the hub
+    #[arg(value_name = "NAMESPACE/NAME", value_parser = target)]
+    target: Target,
+    /// An administrator's kubeconfig for the tenant; - is standard input
+    #[arg(long, value_name = "FILE")]
+    tenant_kubeconfig: PathBuf,
+    /// The context to use in it
+    #[arg(long, value_name = "NAME")]
+    tenant_context: Option<String>,
+    /// The tenant's address as the controller reaches it [default: the kubeconfig's]
+    #[arg(long, value_name = "URL")]
+    server: Option<String>,
+    /// A label for the TenantCluster, and for its namespace unless other tenants share that. Repeatable
+    #[arg(long, value_name = "KEY=VALUE", value_parser = labels)]
+    label: Vec<Labels>,
+    /// Make this Secret in the tenant for a managed CA, and let the account write it. Repeatable
+    #[arg(long, value_name = "NAMESPACE/NAME", value_parser = target)]
+    serving_secret: Vec<Target>,
+    /// Go on although the TenantCluster has another Secret, server or CA, or its namespace contradicts a label
+    #[arg(long)]
+    replace: bool,
+    /// Say what would change and print the objects, without writing anything
+    #[arg(long)]
+    dry_run: bool,
+    #[command(flatten)]
+    hub: ClusterArgs,
+}
+
+fn target(text: &str) -> Result<Target, &'static str> {
+    let (namespace, name): (&str, &str) =
+        text.split_once('/').ok_or("write NAMESPACE/NAME, such as tenant-acme/acme")?;
+    let target: Target = Target { namespace: namespace_name(namespace)?, name: object_name(name)? };
+    object_name(&target.secret_name()).map_err(|_| "the name is too long for its Secret's")?;
+    Ok(target)
+}
+
+fn labels(text: &str) -> Result<Labels, &'static str> {
+    let plain = selector::parse(text).ok().filter(|selector| selector.match_expressions.is_none());
+    plain.and_then(|selector| selector.match_labels).ok_or("write a valid label as KEY=VALUE")
+}
+
+pub async fn run(args: Args) -> anyhow::Result<()> {
+    let admin: Config = cluster::load(Some(&args.tenant_kubeconfig), args.tenant_context.clone()).await?;
+    ensure!(
+        !admin.accept_invalid_certs,
+        "the tenant's kubeconfig has insecure-skip-tls-verify: give it the cluster's CA"
+    );
+    let endpoint: Endpoint = Endpoint::new(&admin, args.server.as_deref());
+    let placeholder: String = endpoint.kubeconfig("REDACTED");
+    // What the controller would refuse is refused before anything is written.
+    Credentials::read(
+        &BTreeMap::from([("kubeconfig".to_owned(), ByteString(placeholder.clone().into()))]),
+        None,
+        None,
+        &[],
+    )
+    .map_err(|_| {
+        anyhow::anyhow!("the tenant's server is not an https URL without user info: give one with --server")
+    })?;
+    let hub: Site = Site::new("hub", &args.hub.load().await?, args.dry_run)?;
+    let tenant: Site = Site::new("tenant", &admin, args.dry_run)?;
+
+    let labels: Labels = args.label.iter().flatten().map(|(key, value)| (key.clone(), value.clone())).collect();
+    let is_shared: bool = check::hub(&hub, &args.target, &endpoint, &labels, args.replace).await?;
+    let in_tenant: Vec<Value> =
+        objects::account().into_iter().chain(args.serving_secret.iter().flat_map(objects::serving_secret)).collect();
+    for object in in_tenant.iter().filter(|object| object["kind"] != "Namespace") {
+        tenant.find_ours(object).await?;
+    }
+    for object in &in_tenant {
+        // A Secret's content is for others to fill in.
+        tenant.ensure(object, object["kind"] == "Secret").await?;
+    }
+    let token: Option<String> = account::token(&tenant, args.dry_run).await?;
+    if let Some(token) = token.as_ref().filter(|_| !args.dry_run) {
+        account::check_rights(&admin, token).await?;
+        say("tenant: the account has every right that hookherd needs");
+        if args.server.is_some() {
+            say(format_args!("note: {} is stored as its address, and was not tried from here", endpoint.server));
+        }
+    }
+
+    if is_shared && !labels.is_empty() {
+        say(format_args!(
+            "hub: namespace {} has other tenants, so only the TenantCluster is labelled",
+            args.target.namespace
+        ));
+    }
+    let on_hub = |kubeconfig: &str| -> [Value; 3] {
+        let mut cluster: Value = args.target.tenant_cluster(&labels);
+        if args.replace {
+            (cluster["spec"]["server"], cluster["spec"]["secretRef"]["key"]) = (Value::Null, Value::Null);
+        }
+        [args.target.namespace(Some(&labels).filter(|_| !is_shared)), args.target.secret(kubeconfig), cluster]
+    };
+    for object in on_hub(&token.map_or(placeholder.clone(), |token| endpoint.kubeconfig(&token))) {
+        hub.ensure(&object, false).await?;
+    }
+    if admin.proxy_url.is_some() {
+        say(
+            "note: the proxy that was used to reach the tenant is not stored; give the controller HTTPS_PROXY if it needs one",
+        );
+    }
+    if args.dry_run {
+        return output::objects(&[in_tenant, on_hub(&placeholder).into()].concat(), Format::Yaml);
+    }
+    say(format_args!(
+        "Watch it with: kubectl --namespace {} get tenantcluster {}",
+        args.target.namespace, args.target.name
+    ));
+    Ok(())
+}

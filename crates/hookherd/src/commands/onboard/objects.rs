@@ -1,0 +1,165 @@
+//! The objects that onboarding makes.
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use hookherd_api::marks;
+use hookherd_plan::Labels;
+use kube::Config;
+use serde_json::{Value, json};
+
+/// On everything that a later run may overwrite.
+pub const MANAGED_BY: (&str, &str) = ("app.kubernetes.io/managed-by", "hookherd-onboard");
+
+/// The name of the namespace, the account, its role and its token in a tenant. It differs from the chart's names, so
+/// that a hub can be its own tenant.
+const NAME: &str = "hookherd-tenant";
+
+/// API group, resources and verbs.
+pub const RIGHTS: [(&str, &[&str], &[&str]); 3] = [
+    (
+        "admissionregistration.k8s.io",
+        &["mutatingwebhookconfigurations", "validatingwebhookconfigurations"],
+        &["get", "list", "watch", "create", "update", "delete"],
+    ),
+    ("", &["services"], &["get", "list", "watch"]),
+    ("discovery.k8s.io", &["endpointslices"], &["get", "list", "watch"]),
+];
+
+const RBAC: &str = "rbac.authorization.k8s.io";
+
+fn object(api_version: &str, kind: &str, namespace: Option<&str>, name: &str, mut fields: Value) -> Value {
+    (fields["apiVersion"], fields["kind"]) = (json!(api_version), json!(kind));
+    fields["metadata"]["name"] = json!(name);
+    if let Some(namespace) = namespace {
+        fields["metadata"]["namespace"] = json!(namespace);
+    }
+    fields
+}
+
+fn ours(api_version: &str, kind: &str, namespace: Option<&str>, name: &str, mut fields: Value) -> Value {
+    fields["metadata"]["labels"] = json!({MANAGED_BY.0: MANAGED_BY.1});
+    object(api_version, kind, namespace, name, fields)
+}
+
+fn binding(kind: &str, role: &str) -> Value {
+    json!({
+        "roleRef": {"apiGroup": RBAC, "kind": kind, "name": role},
+        "subjects": [{"kind": "ServiceAccount", "namespace": NAME, "name": NAME}],
+    })
+}
+
+/// An empty Secret for a managed CA, and the rights to it alone. The right to create Secrets cannot be limited to a name.
+pub fn serving_secret(Target { namespace, name }: &Target) -> [Value; 4] {
+    let (rbac, role, at): (String, String, Option<&str>) =
+        (format!("{RBAC}/v1"), format!("{NAME}:{name}"), Some(namespace));
+    let mut secret: Value =
+        ours("v1", "Secret", at, name, json!({"type": "kubernetes.io/tls", "data": {"tls.crt": "", "tls.key": ""}}));
+    secret["metadata"]["labels"][marks::SERVING_SECRET] = json!("true");
+    let rule: Value = json!({"apiGroups": [""], "resources": ["secrets"], "resourceNames": [name], "verbs": ["list", "watch", "update"]});
+    [
+        object("v1", "Namespace", None, namespace, json!({})),
+        secret,
+        ours(&rbac, "Role", at, &role, json!({"rules": [rule]})),
+        ours(&rbac, "RoleBinding", at, &role, binding("Role", &role)),
+    ]
+}
+
+/// Everything in the tenant, in the order in which it is made.
+pub fn account() -> Vec<Value> {
+    let rules: Vec<Value> = RIGHTS
+        .iter()
+        .map(|(group, resources, verbs)| json!({"apiGroups": [group], "resources": resources, "verbs": verbs}))
+        .collect();
+    let rbac: String = format!("{RBAC}/v1");
+    vec![
+        object("v1", "Namespace", None, NAME, json!({})),
+        ours("v1", "ServiceAccount", Some(NAME), NAME, json!({"automountServiceAccountToken": false})),
+        ours(&rbac, "ClusterRole", None, NAME, json!({"rules": rules})),
+        ours(&rbac, "ClusterRoleBinding", None, NAME, binding("ClusterRole", NAME)),
+        token_secret(),
+    ]
+}
+
+/// A token that does not expire, because a cluster that a webhook has locked cannot issue a new one.
+pub fn token_secret() -> Value {
+    let fields: Value = json!({
+        "metadata": {"annotations": {"kubernetes.io/service-account.name": NAME}},
+        "type": "kubernetes.io/service-account-token",
+    });
+    ours("v1", "Secret", Some(NAME), NAME, fields)
+}
+
+/// A TenantCluster's place on the hub, or a serving Secret's in a tenant.
+#[derive(Clone)]
+pub struct Target {
+    pub namespace: String,
+    pub name: String,
+}
+
+impl Target {
+    /// Not `-kubeconfig`, which is Cluster API's.
+    pub fn secret_name(&self) -> String {
+        format!("{}-hookherd", self.name)
+    }
+
+    pub fn namespace(&self, labels: Option<&Labels>) -> Value {
+        object(
+            "v1",
+            "Namespace",
+            None,
+            &self.namespace,
+            json!({"metadata": {"labels": labels.cloned().unwrap_or_default()}}),
+        )
+    }
+
+    pub fn secret(&self, kubeconfig: &str) -> Value {
+        let fields: Value = json!({"data": {"kubeconfig": BASE64_STANDARD.encode(kubeconfig)}});
+        ours("v1", "Secret", Some(&self.namespace), &self.secret_name(), fields)
+    }
+
+    pub fn tenant_cluster(&self, labels: &Labels) -> Value {
+        let fields: Value =
+            json!({"metadata": {"labels": labels}, "spec": {"secretRef": {"name": self.secret_name()}}});
+        object("hookherd.dev/v1alpha1", "TenantCluster", Some(&self.namespace), &self.name, fields)
+    }
+}
+
+/// The parts of an administrator's kubeconfig that are no credential.
+pub struct Endpoint {
+    pub server: String,
+    cluster: Value,
+}
+
+impl Endpoint {
+    pub fn new(admin: &Config, server: Option<&str>) -> Self {
+        let server: String =
+            server.map_or_else(|| admin.cluster_url.to_string(), str::to_owned).trim_end_matches('/').to_owned();
+        let mut cluster: Value = json!({"server": server});
+        if let Some(roots) = &admin.root_cert {
+            let blocks: Vec<pem::Pem> = roots.iter().map(|der| pem::Pem::new("CERTIFICATE", der.clone())).collect();
+            let unix: pem::EncodeConfig = pem::EncodeConfig::new().set_line_ending(pem::LineEnding::LF);
+            cluster["certificate-authority-data"] =
+                json!(BASE64_STANDARD.encode(pem::encode_many_config(&blocks, unix)));
+        }
+        if let Some(name) = &admin.tls_server_name {
+            cluster["tls-server-name"] = json!(name);
+        }
+        Self { server, cluster }
+    }
+
+    pub fn has_ca_of(&self, cluster: &Value) -> bool {
+        self.cluster["certificate-authority-data"] == cluster["certificate-authority-data"]
+    }
+
+    pub fn kubeconfig(&self, token: &str) -> String {
+        let kubeconfig: Value = json!({
+            "apiVersion": "v1",
+            "kind": "Config",
+            "clusters": [{"name": NAME, "cluster": self.cluster}],
+            "users": [{"name": NAME, "user": {"token": token}}],
+            "contexts": [{"name": NAME, "context": {"cluster": NAME, "user": NAME}}],
+            "current-context": NAME,
+        });
+        format!("{kubeconfig:#}\n")
+    }
+}

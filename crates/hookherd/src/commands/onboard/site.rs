@@ -1,0 +1,121 @@
+//! Makes objects in one cluster. It only ever adds to what is there, so a later run cannot take a label away.
+
+use anyhow::{Context, anyhow, ensure};
+use hookherd_reconciler::client::{self, CallError, Fence, call};
+use kube::api::{ApiResource, DynamicObject, GroupVersionKind, ListParams, Patch, PatchParams, PostParams, TypeMeta};
+use kube::{Api, Client, Config};
+use serde_json::Value;
+
+use super::objects::MANAGED_BY;
+use crate::output::say;
+
+pub struct Site {
+    /// What messages call it.
+    name: &'static str,
+    server: String,
+    client: Client,
+    dry_run: bool,
+}
+
+fn name(object: &Value) -> &str {
+    object["metadata"]["name"].as_str().unwrap_or_default()
+}
+
+fn title(object: &Value) -> String {
+    let namespace: String = object["metadata"]["namespace"].as_str().map(|name| format!("{name}/")).unwrap_or_default();
+    format!("{} {namespace}{}", object["kind"].as_str().unwrap_or_default(), name(object))
+}
+
+/// Whether merging `patch` into `object` would change nothing.
+fn holds(object: &Value, patch: &Value) -> bool {
+    match patch {
+        Value::Object(fields) => fields.iter().all(|(key, value)| holds(&object[key], value)),
+        _ => object == patch,
+    }
+}
+
+impl Site {
+    pub fn new(name: &'static str, config: &Config, dry_run: bool) -> anyhow::Result<Self> {
+        // The words of a credential plugin's failure can hold a credential.
+        let client: Client = client::build(config, Fence::open()).map_err(|_| {
+            anyhow!("{name}: the kubeconfig's certificates or credential plugin do not work: try it with kubectl")
+        })?;
+        let url = &config.cluster_url;
+        let server: String = format!("{}:{}", url.host().unwrap_or_default(), url.port_u16().unwrap_or(443));
+        say(format_args!("{name}: {server}"));
+        Ok(Self { name, server, client, dry_run })
+    }
+
+    fn api(&self, object: &Value) -> anyhow::Result<Api<DynamicObject>> {
+        let kind: GroupVersionKind = serde_json::from_value::<TypeMeta>(object.clone())?.try_into()?;
+        let (client, resource): (Client, ApiResource) = (self.client.clone(), ApiResource::from_gvk(&kind));
+        Ok(match object["metadata"]["namespace"].as_str() {
+            Some(namespace) => Api::namespaced_with(client, namespace, &resource),
+            None => Api::all_with(client, &resource),
+        })
+    }
+
+    fn cannot(&self, verb: &str, object: &Value) -> String {
+        format!("{} ({}): cannot {verb} {}", self.name, self.server, title(object))
+    }
+
+    pub async fn find(&self, object: &Value) -> anyhow::Result<Option<Value>> {
+        let found: Option<DynamicObject> =
+            call(self.api(object)?.get_opt(name(object))).await.with_context(|| self.cannot("read", object))?;
+        Ok(found.map(serde_json::to_value).transpose()?)
+    }
+
+    /// As [`Self::find`], and fails on an object that onboarding did not make.
+    pub async fn find_ours(&self, object: &Value) -> anyhow::Result<Option<Value>> {
+        let found: Option<Value> = self.find(object).await?;
+        let (key, value): (&str, &str) = MANAGED_BY;
+        ensure!(
+            found.as_ref().is_none_or(|found| found["metadata"]["labels"][key] == value),
+            "{}: {} exists and is somebody else's: remove it, or label it {key}={value} to have it overwritten",
+            self.name,
+            title(object)
+        );
+        Ok(found)
+    }
+
+    /// Everything of the object's kind in its namespace.
+    pub async fn list(&self, object: &Value) -> anyhow::Result<Vec<Value>> {
+        match call(self.api(object)?.list(&ListParams::default())).await {
+            Err(CallError::Api { code: 404, .. }) => Err(anyhow!(
+                "{} ({}) does not have hookherd's CRDs: install the chart, or check --kubeconfig and --context",
+                self.name,
+                self.server
+            )),
+            list => Ok(list
+                .with_context(|| self.cannot("read", object))?
+                .iter()
+                .map(serde_json::to_value)
+                .collect::<Result<_, _>>()?),
+        }
+    }
+
+    /// Creates the object, or completes it unless `only_create`, and says which.
+    pub async fn ensure(&self, object: &Value, only_create: bool) -> anyhow::Result<()> {
+        let (api, manager): (Api<DynamicObject>, Option<String>) = (self.api(object)?, Some(MANAGED_BY.1.to_owned()));
+        let outcome: &str = match self.find(object).await? {
+            Some(found) if only_create || holds(&found, object) => "unchanged",
+            Some(_) if self.dry_run => "would be updated",
+            None if self.dry_run => "would be created",
+            Some(_) => {
+                let params: PatchParams = PatchParams { field_manager: manager, ..PatchParams::default() };
+                call(api.patch(name(object), &params, &Patch::Merge(object)))
+                    .await
+                    .with_context(|| self.cannot("update", object))?;
+                "updated"
+            }
+            None => {
+                let (params, new) =
+                    (PostParams { dry_run: false, field_manager: manager }, serde_json::from_value(object.clone())?);
+                call(api.create(&params, &new)).await.with_context(|| self.cannot("create", object))?;
+                "created"
+            }
+        };
+        say(format_args!("{}: {} {outcome}", self.name, title(object)));
+        Ok(())
+    }
+}

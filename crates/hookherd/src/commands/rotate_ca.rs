@@ -1,0 +1,41 @@
+use anyhow::{Context, ensure};
+use hookherd_api::{WebhookSet, marks};
+use hookherd_reconciler::client::{self, Fence, call};
+use kube::Api;
+use kube::api::{Patch, PatchParams};
+use serde_json::{Value, json};
+
+use crate::cli::object_name;
+use crate::cluster::ClusterArgs;
+use crate::output::say;
+
+/// Start a rotation of a set's managed CA
+///
+/// The controller carries it out: the serving certificate switches only when every tenant trusts the new CA.
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  hookherd rotate-ca images")]
+pub struct Args {
+    /// The WebhookSet
+    #[arg(value_parser = object_name)]
+    set: String,
+    #[command(flatten)]
+    hub: ClusterArgs,
+}
+
+pub async fn run(Args { set: name, hub }: Args) -> anyhow::Result<()> {
+    let sets: Api<WebhookSet> = Api::all(client::build(&hub.load().await?, Fence::open())?);
+    let set: Option<WebhookSet> = call(sets.get_opt(&name)).await.context("cannot read the set")?;
+    let set: WebhookSet = set.with_context(|| format!("the hub has no WebhookSet {name}"))?;
+    ensure!(
+        set.spec.ca.is_some_and(|ca| ca.managed.is_some()),
+        "WebhookSet {name} has no ca.managed: rotate its CA where that is kept"
+    );
+    let request: Value = json!({"metadata": {"annotations": {marks::ROTATE_CA: jiff::Timestamp::now()}}});
+    call(sets.patch(&name, &PatchParams::default(), &Patch::Merge(request)))
+        .await
+        .context("cannot annotate the set")?;
+    say(format_args!(
+        "Asked for a rotation. Its condition CATrusted names who it waits for: kubectl describe webhookset {name}"
+    ));
+    Ok(())
+}

@@ -1,0 +1,22 @@
+//! The `hookherd` command: arguments, wiring and output.
+
+mod cli;
+mod cluster;
+mod commands;
+mod logging;
+mod output;
+mod server;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+fn main() -> ExitCode {
+    match cli::Cli::parse().run() {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            output::say(format_args!("error: {error:#}"));
+            ExitCode::from(2)
+        }
+    }
+}

@@ -1,0 +1,39 @@
+//! Data goes to standard output, and words for people to standard error.
+
+use std::fmt::Display;
+use std::io::{ErrorKind, Write};
+
+use anyhow::Context;
+use serde_json::{Value, json};
+
+#[derive(Clone, Copy, Default, clap::ValueEnum)]
+pub enum Format {
+    #[default]
+    Yaml,
+    Json,
+}
+
+/// Prints Kubernetes objects in a form that `kubectl apply -f -` takes.
+pub fn objects(objects: &[Value], format: Format) -> anyhow::Result<()> {
+    let text: String = match (format, objects) {
+        (Format::Json, [only]) => serde_json::to_string_pretty(only)? + "\n",
+        (Format::Json, _) => {
+            serde_json::to_string_pretty(&json!({"apiVersion": "v1", "kind": "List", "items": objects}))? + "\n"
+        }
+        (Format::Yaml, _) => objects.iter().map(yaml).collect::<Result<Vec<String>, _>>()?.join("---\n"),
+    };
+    match std::io::stdout().lock().write_all(text.as_bytes()) {
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
+        result => result.context("cannot write to standard output"),
+    }
+}
+
+fn yaml(object: &Value) -> Result<String, serde_saphyr::SerializeError> {
+    // Folded lines are harder to search and to compare.
+    serde_saphyr::to_string_with_options(object, serde_saphyr::ser_options! { folded_wrap_chars: usize::MAX })
+}
+
+/// Unlike `eprintln!`, this does not panic when nobody listens.
+pub fn say(line: impl Display) {
+    _ = writeln!(std::io::stderr(), "{line}");
+}

@@ -1,0 +1,47 @@
+//! Drops the metadata that ties a manifest to one cluster, or to the tool that put it there.
+
+use hookherd_api::marks;
+use serde_json::{Map, Value};
+
+use super::Draft;
+use crate::read::Step;
+
+const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
+
+/// Only an API server sets these.
+const SIGNS_OF_LIFE: [&str; 6] =
+    ["uid", "resourceVersion", "generation", "creationTimestamp", "managedFields", "selfLink"];
+
+/// Returns whether the manifest is an export from a live cluster.
+pub(super) fn clean(draft: &mut Draft<'_>) -> bool {
+    let mut dropped: Vec<String> = Vec::new();
+    if draft.object.as_object_mut().and_then(|object| object.remove("status")).is_some() {
+        dropped.push("status".to_owned());
+    }
+    let Some(metadata): Option<&mut Map<String, Value>> = draft.object["metadata"].as_object_mut() else {
+        return false;
+    };
+    metadata.retain(|_, value| !value.is_null());
+    let is_live: bool = SIGNS_OF_LIFE.iter().any(|key| metadata.contains_key(*key))
+        || metadata.get("annotations").is_some_and(|annotations| annotations.get(LAST_APPLIED).is_some());
+    metadata.retain(|field, value| {
+        let Some(map) = value.as_object_mut().filter(|_| field == "labels" || field == "annotations") else {
+            dropped.extend((field != "name").then(|| field.clone()));
+            return field == "name";
+        };
+        map.retain(|key, value| {
+            let is_mark: bool =
+                key == LAST_APPLIED || marks::shows_ownership(key, value.as_str().unwrap_or_default(), is_live);
+            dropped.extend(is_mark.then(|| key.clone()));
+            if value.is_null() {
+                *value = Value::from("");
+            }
+            !is_mark
+        });
+        !map.is_empty()
+    });
+    if !dropped.is_empty() {
+        draft.note(&[Step::Key("metadata")], format!("dropped {}", dropped.join(", ")));
+    }
+    is_live
+}

@@ -1,0 +1,234 @@
+//! Makes a WebhookSet's content out of vendor manifests, and says what it changed.
+
+mod metadata;
+mod v1beta1;
+mod validate;
+
+use std::fmt;
+
+use hookherd_api::{Kind, MAX_CONFIGURATIONS, OwnedField, TenantOwned};
+use hookherd_plan::bundle::{self, Bundle, BundleError};
+use hookherd_plan::render::{self, Variable};
+use hookherd_plan::{RevisionSpec, kinds};
+use serde_json::Value;
+
+use crate::read::{Error, Fault, Manifest, Position, Step};
+
+#[derive(Debug, PartialEq)]
+pub struct Note {
+    pub at: Position,
+    /// The result may not do what the reader expects.
+    pub is_warning: bool,
+    pub text: String,
+}
+
+impl fmt::Display for Note {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: {}{}", self.at, if self.is_warning { "warning: " } else { "" }, self.text)
+    }
+}
+
+#[derive(Debug)]
+pub struct Imported {
+    pub spec: RevisionSpec,
+    pub notes: Vec<Note>,
+}
+
+/// One manifest on its way into a set.
+struct Draft<'a> {
+    manifest: &'a Manifest,
+    object: Value,
+    notes: Vec<Note>,
+}
+
+/// With `keep_ca`, a live export keeps its bundle.
+pub fn import(manifests: &[Manifest], keep_ca: bool) -> Result<Imported, Error> {
+    let mut drafts: Vec<Draft<'_>> = Vec::new();
+    let mut notes: Vec<Note> = Vec::new();
+    for manifest in manifests {
+        let mut draft: Draft<'_> = Draft::convert(manifest, keep_ca).map_err(|fault| fault.in_file(&manifest.file))?;
+        match drafts.iter().find(|other| other.title() == draft.title()) {
+            Some(first) if first.object == draft.object => {
+                draft.notes.clear();
+                draft.note(&[], format!("skipped a second copy of {}", draft.title()));
+                notes.append(&mut draft.notes);
+            }
+            Some(first) => {
+                let cause: String =
+                    format!("{} differs from the one at {}: keep one", draft.title(), first.position(&[]));
+                return Err(Error { at: draft.position(&[]), cause });
+            }
+            None if drafts.len() == MAX_CONFIGURATIONS => {
+                let cause: String = format!("a set takes at most {MAX_CONFIGURATIONS} configurations: split the input");
+                return Err(Error { at: draft.position(&[]), cause });
+            }
+            None => {
+                notes.append(&mut draft.notes);
+                drafts.push(draft);
+            }
+        }
+    }
+
+    let mut tenant_owned: Vec<TenantOwned> = Vec::new();
+    for draft in &drafts {
+        for (index, webhook) in draft.webhooks().iter().enumerate().filter(|(_, webhook)| is_rule_less(webhook)) {
+            let namesakes = drafts.iter().flat_map(Draft::webhooks).filter(|other| other["name"] == webhook["name"]);
+            let entry: TenantOwned = draft.left_to_tenant(webhook, namesakes.count() > 1);
+            let fields: Vec<&str> = entry.fields.iter().map(Into::into).collect();
+            let text: String =
+                format!("webhook {} has no rules, so {} are left to the tenant", entry.webhook, fields.join(", "));
+            notes.push(Note { at: draft.position(&at_webhook(index, &[])), is_warning: false, text });
+            tenant_owned.push(entry);
+        }
+    }
+    let configurations: Vec<Value> = drafts.into_iter().map(|draft| draft.object).collect();
+    Ok(Imported { spec: RevisionSpec { configurations, tenant_owned, ..RevisionSpec::default() }, notes })
+}
+
+/// Such a webhook matches nothing until its own controller fills it in, as Knative's and Tekton's do.
+fn is_rule_less(webhook: &Value) -> bool {
+    webhook["rules"].as_array().is_none_or(Vec::is_empty)
+}
+
+fn at_webhook<'a>(index: usize, keys: &[&'a str]) -> Vec<Step<'a>> {
+    [Step::Key("webhooks"), Step::Index(index)].into_iter().chain(keys.iter().copied().map(Step::Key)).collect()
+}
+
+fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_default()
+}
+
+impl<'a> Draft<'a> {
+    fn convert(manifest: &'a Manifest, keep_ca: bool) -> Result<Self, Fault> {
+        let mut draft: Self = Self { manifest, object: manifest.node.to_json()?, notes: Vec::new() };
+        let current: String = kinds::resource(manifest.kind).api_version;
+        let is_old: bool = match manifest.api_version.as_deref() {
+            Some(version) if version == current => false,
+            Some(v1beta1::API_VERSION) => true,
+            _ => {
+                return Err(
+                    draft.fault(&[Step::Key("apiVersion")], format!("apiVersion must be {current}, or v1beta1 of it"))
+                );
+            }
+        };
+        draft.object["apiVersion"] = current.into();
+        draft.object["kind"] = manifest.kind.to_string().into();
+        validate::shape(&mut draft)?;
+        let is_live: bool = metadata::clean(&mut draft);
+        draft.settle_bundles(is_live && !keep_ca)?;
+        if is_old {
+            v1beta1::convert(&mut draft);
+        }
+        validate::completeness(&draft)?;
+        draft.escape_variables();
+        let alone: RevisionSpec =
+            RevisionSpec { configurations: vec![draft.object.clone()], ..RevisionSpec::default() };
+        render::check(&alone).map_err(|error| draft.fault(&[], error.to_string()))?;
+        let count: usize = draft.webhooks().len();
+        draft
+            .note(&[], format!("imported {} with {count} webhook{}", draft.title(), if count == 1 { "" } else { "s" }));
+        Ok(draft)
+    }
+
+    fn title(&self) -> String {
+        format!("{}/{}", self.manifest.kind, text(&self.object["metadata"]["name"]))
+    }
+
+    fn webhooks(&self) -> &[Value] {
+        self.object["webhooks"].as_array().map_or(&[], Vec::as_slice)
+    }
+
+    fn position(&self, path: &[Step<'_>]) -> Position {
+        Position { file: self.manifest.file.clone(), line: Some(self.manifest.node.line_of(path)) }
+    }
+
+    fn fault(&self, path: &[Step<'_>], cause: impl Into<String>) -> Fault {
+        Fault::at(self.manifest.node.line_of(path), cause)
+    }
+
+    fn note(&mut self, path: &[Step<'_>], text: impl Into<String>) {
+        self.notes.push(Note { at: self.position(path), is_warning: false, text: text.into() });
+    }
+
+    fn warn(&mut self, path: &[Step<'_>], text: impl Into<String>) {
+        self.notes.push(Note { at: self.position(path), is_warning: true, text: text.into() });
+    }
+
+    fn settle_bundles(&mut self, drop_real: bool) -> Result<(), Fault> {
+        for index in 0..self.webhooks().len() {
+            let path: Vec<Step<'_>> = at_webhook(index, &["clientConfig", "caBundle"]);
+            let pointer: String = format!("/webhooks/{index}/clientConfig");
+            let Some(client) = self.object.pointer_mut(&pointer).and_then(Value::as_object_mut) else { continue };
+            let Some(Value::String(old)) = client.remove("caBundle") else { continue };
+            match bundle::classify(&old) {
+                Ok(Bundle::Placeholder) if holds_variable(&old) => _ = client.insert("caBundle".to_owned(), old.into()),
+                Ok(Bundle::Placeholder) => {
+                    self.note(&path, "dropped a placeholder caBundle: each tenant's own is kept")
+                }
+                Ok(_) | Err(BundleError::Damaged) if drop_real => {
+                    self.note(
+                        &path,
+                        "dropped the caBundle of a live export, as it is one cluster's CA; --keep-ca keeps it",
+                    );
+                }
+                Ok(Bundle::Certificates(bundle)) => _ = client.insert("caBundle".to_owned(), bundle.into()),
+                Err(error) => return Err(self.fault(&path, format!("this caBundle {error}"))),
+            }
+        }
+        Ok(())
+    }
+
+    /// Keeps hookherd's own variables, and makes literal text of any other `${`.
+    fn escape_variables(&mut self) {
+        let mut foreign: Vec<String> = Vec::new();
+        let mut pending: Vec<&mut Value> = vec![&mut self.object];
+        while let Some(value) = pending.pop() {
+            match value {
+                Value::Object(map) => pending.extend(map.values_mut()),
+                Value::Array(items) => pending.extend(items),
+                Value::String(text) if text.contains("${") => {
+                    let mut parts = text.split("${");
+                    let mut escaped: String = parts.next().unwrap_or_default().to_owned();
+                    for part in parts {
+                        let name: &str = part.split_once('}').map_or("", |(name, _)| name);
+                        if escaped.ends_with('$') || Variable::parse(name).is_none() {
+                            escaped.push('$');
+                            foreign.push(format!("${{{name}}}"));
+                        }
+                        escaped.extend(["${", part]);
+                    }
+                    *text = escaped;
+                }
+                _ => {}
+            }
+        }
+        foreign.sort();
+        foreign.dedup();
+        if !foreign.is_empty() {
+            let names: String = foreign.join(", ");
+            self.warn(
+                &[],
+                format!("kept {names} as literal text: if it is a placeholder, fill it in or use ${{values.KEY}}"),
+            );
+        }
+    }
+
+    fn left_to_tenant(&self, webhook: &Value, is_ambiguous: bool) -> TenantOwned {
+        let path: Option<OwnedField> =
+            webhook["clientConfig"]["service"].is_object().then_some(OwnedField::ServicePath);
+        let kind: Option<Kind> = is_ambiguous.then_some(self.manifest.kind);
+        TenantOwned {
+            webhook: text(&webhook["name"]).to_owned(),
+            kind,
+            configuration: is_ambiguous.then(|| text(&self.object["metadata"]["name"]).to_owned()),
+            fields: [Some(OwnedField::Rules), path, Some(OwnedField::NamespaceSelector)]
+                .into_iter()
+                .flatten()
+                .collect(),
+        }
+    }
+}
+
+fn holds_variable(text: &str) -> bool {
+    text.strip_prefix("${").and_then(|rest| rest.strip_suffix('}')).and_then(Variable::parse).is_some()
+}

@@ -1,0 +1,145 @@
+//! A parsed value that remembers its line.
+
+use std::fmt;
+
+use serde::de::{Error, MapAccess, SeqAccess, Visitor};
+use serde::{Deserialize, Deserializer};
+use serde_json::{Map, Value};
+use serde_saphyr::Spanned;
+
+use super::Fault;
+
+#[derive(Debug)]
+pub struct Node {
+    pub line: u64,
+    pub(super) shape: Shape,
+}
+
+#[derive(Debug)]
+pub(super) enum Shape {
+    Scalar(Value),
+    List(Vec<Node>),
+    /// As written: keys may repeat, and need not be text.
+    Map(Vec<(Node, Node)>),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Step<'a> {
+    Key(&'a str),
+    Index(usize),
+}
+
+impl Node {
+    pub(super) fn is(&self, text: &str) -> bool {
+        matches!(&self.shape, Shape::Scalar(value) if value == text)
+    }
+
+    fn entries<'a>(&'a self, key: &str) -> impl Iterator<Item = &'a (Self, Self)> {
+        let entries: &[(Self, Self)] = if let Shape::Map(entries) = &self.shape { entries } else { &[] };
+        entries.iter().filter(move |(name, _)| name.is(key))
+    }
+
+    pub(super) fn get(&self, key: &str) -> Option<&Self> {
+        self.entries(key).next().map(|(_, value)| value)
+    }
+
+    /// The text under `key`. A second `kind` is how two documents look without the `---` between them.
+    pub(super) fn text(&self, key: &str) -> Result<Option<&str>, Fault> {
+        if let Some((again, _)) = self.entries(key).nth(1) {
+            return Err(Fault::at(again.line, format!("`{key}` appears twice: is a `---` missing above?")));
+        }
+        Ok(self.get(key).and_then(|node| if let Shape::Scalar(value) = &node.shape { value.as_str() } else { None }))
+    }
+
+    /// The line of what `path` leads to, or of as much of it as exists.
+    pub fn line_of(&self, path: &[Step<'_>]) -> u64 {
+        let (mut node, mut line): (&Self, u64) = (self, self.line);
+        for step in path {
+            let next: Option<(&Self, u64)> = match (step, &node.shape) {
+                (Step::Index(index), Shape::List(items)) => items.get(*index).map(|item| (item, item.line)),
+                (Step::Key(key), _) => node.entries(key).next().map(|(key, value)| (value, key.line)),
+                _ => None,
+            };
+            let Some(next) = next else { break };
+            (node, line) = next;
+        }
+        line
+    }
+
+    pub(crate) fn to_json(&self) -> Result<Value, Fault> {
+        match &self.shape {
+            Shape::Scalar(value) => Ok(value.clone()),
+            Shape::List(items) => items.iter().map(Self::to_json).collect(),
+            Shape::Map(entries) => {
+                let mut map: Map<String, Value> = Map::new();
+                for (key, value) in entries {
+                    let name: String = match &key.shape {
+                        Shape::Scalar(Value::String(text)) => text.clone(),
+                        Shape::Scalar(other) => other.to_string(),
+                        // `{{name}}` is, to YAML, a map whose key is a map.
+                        _ => {
+                            return Err(Fault::at(
+                                self.line,
+                                "a {{placeholder}} was never filled in: render the template, or remove it",
+                            ));
+                        }
+                    };
+                    if map.contains_key(&name) {
+                        return Err(Fault::at(key.line, format!("`{name}` appears twice: remove one")));
+                    }
+                    map.insert(name, value.to_json()?);
+                }
+                Ok(Value::Object(map))
+            }
+        }
+    }
+}
+
+impl<'de> Deserialize<'de> for Node {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let spanned: Spanned<Shape> = Spanned::deserialize(deserializer)?;
+        Ok(Self { line: spanned.referenced.line(), shape: spanned.value })
+    }
+}
+
+impl<'de> Deserialize<'de> for Shape {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(ShapeVisitor)
+    }
+}
+
+struct ShapeVisitor;
+
+macro_rules! scalars {
+    ($($method:ident: $type:ty),*) => {$(
+        fn $method<E: Error>(self, value: $type) -> Result<Shape, E> {
+            Ok(Shape::Scalar(value.into()))
+        }
+    )*};
+}
+
+impl<'de> Visitor<'de> for ShapeVisitor {
+    type Value = Shape;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a value that JSON can hold")
+    }
+
+    scalars!(visit_bool: bool, visit_i64: i64, visit_u64: u64, visit_f64: f64, visit_str: &str, visit_string: String);
+
+    fn visit_unit<E: Error>(self) -> Result<Shape, E> {
+        Ok(Shape::Scalar(Value::Null))
+    }
+
+    fn visit_none<E: Error>(self) -> Result<Shape, E> {
+        self.visit_unit()
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Shape, A::Error> {
+        std::iter::from_fn(|| items.next_element().transpose()).collect::<Result<_, _>>().map(Shape::List)
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut entries: A) -> Result<Shape, A::Error> {
+        std::iter::from_fn(|| entries.next_entry().transpose()).collect::<Result<_, _>>().map(Shape::Map)
+    }
+}

@@ -1,0 +1,96 @@
+//! Text to documents, within limits.
+
+use serde::de::IgnoredAny;
+use serde_saphyr::budget::BudgetBreach;
+use serde_saphyr::{DuplicateKeyPolicy, NonFiniteFloatPolicy, Options, UserMessageFormatter};
+
+use super::{Fault, MAX_ALIAS_EXPANSION, MAX_BYTES, MAX_DEPTH, Node};
+
+pub(super) fn documents(text: &str) -> Result<Vec<Node>, Fault> {
+    let text: std::borrow::Cow<'_, str> = separate_json(text);
+    serde_saphyr::from_multiple_with_options(&text, options()).map_err(|error| explain(&error, &text))
+}
+
+fn options() -> Options {
+    serde_saphyr::options! {
+        // The size of the file already bounds everything that does not come from an alias.
+        budget: serde_saphyr::budget! {
+            max_depth: MAX_DEPTH,
+            max_documents: usize::MAX,
+            max_events: usize::MAX,
+            max_nodes: usize::MAX,
+            max_merge_keys: usize::MAX,
+            max_aliases: MAX_ALIAS_EXPANSION,
+            max_anchors: MAX_ALIAS_EXPANSION,
+            max_total_scalar_bytes: 2 * MAX_BYTES,
+            enforce_alias_anchor_ratio: false,
+        },
+        alias_limits: serde_saphyr::alias_limits! { max_total_replayed_events: MAX_ALIAS_EXPANSION },
+        // A slip in a document that is skipped anyway must not spoil the bundle. `Node::to_json` is strict.
+        duplicate_keys: DuplicateKeyPolicy::PassThrough,
+        non_finite_float_policy: NonFiniteFloatPolicy::AsString,
+        // No field of a webhook is a boolean, so `yes` and `off` can only be meant as words.
+        strict_booleans: true,
+        emit_comments: false,
+        with_snippet: false,
+    }
+}
+
+/// Makes YAML documents of a run of JSON values, as jq prints them. Values that start a line stay on it.
+fn separate_json(text: &str) -> std::borrow::Cow<'_, str> {
+    let mut values = serde_json::Deserializer::from_str(text).into_iter::<IgnoredAny>();
+    let mut ends: Vec<usize> = Vec::new();
+    while let Some(value) = text.trim_start().starts_with(['{', '[']).then(|| values.next()).flatten() {
+        if value.is_err() {
+            return text.into();
+        }
+        ends.push(values.byte_offset());
+    }
+    if ends.len() < 2 {
+        return text.into();
+    }
+    let mut joined: String = String::with_capacity(text.len() + 5 * ends.len());
+    for (start, end) in [0].into_iter().chain(ends.iter().copied()).zip(&ends) {
+        let value: &str = text[start..*end].trim_start();
+        let lines: usize = text[start..*end - value.len()].matches('\n').count();
+        joined.extend([&"\n".repeat(lines.max((start > 0).into())), "--- ", value]);
+    }
+    joined.into()
+}
+
+fn explain(error: &serde_saphyr::Error, text: &str) -> Fault {
+    use serde_saphyr::Error::{AliasError, AliasReplayLimitExceeded, AliasReplayStackDepthExceeded, Budget};
+    let line: u64 = error.location().map_or(1, |at| at.line().max(1));
+    let mut lines = (1_u64..).zip(text.lines()).take_while(|(number, _)| *number <= line);
+    let source: &str = lines.clone().last().map_or("", |(_, source)| source);
+    let too_many_aliases =
+        || format!("aliases expand past the limit of {MAX_ALIAS_EXPANSION} values or {} MiB", MAX_BYTES >> 20);
+    let too_deep = || format!("nested deeper than the limit of {MAX_DEPTH} levels");
+    let words: String = error.render_with_formatter(&UserMessageFormatter);
+    let mut root: &serde_saphyr::Error = error;
+    while let AliasError { error, .. } = root {
+        root = error;
+    }
+    let cause: String = match root {
+        Budget { breach: BudgetBreach::Depth { .. }, .. } => too_deep(),
+        // The scanner looks ahead through brackets, and meets its own limit first.
+        _ if words.starts_with("recursion limit") => too_deep(),
+        Budget { .. } | AliasReplayLimitExceeded { .. } | AliasReplayStackDepthExceeded { .. } => too_many_aliases(),
+        _ if source.contains("{{") => {
+            "this is a template, not YAML: render it first, for example with `helm template`".to_owned()
+        }
+        _ => {
+            let is_indented_separator = |source: &str| source.starts_with([' ', '\t']) && source.trim() == "---";
+            if let Some((number, _)) =
+                lines.find(|(number, source)| *number + 1 >= line && is_indented_separator(source))
+            {
+                return Fault::at(
+                    number,
+                    "this `---` is indented, so it does not end the document: start the line with it",
+                );
+            }
+            format!("not valid YAML or JSON: {}", words.lines().next().unwrap_or_default())
+        }
+    };
+    Fault::at(line, cause)
+}

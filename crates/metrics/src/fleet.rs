@@ -1,0 +1,80 @@
+//! The gauges that mirror the status of tenants and sets.
+
+use hookherd_api::{Reason, State, TenantCounts};
+use prometheus::proto::MetricFamily;
+use prometheus::{Error, IntGaugeVec, Opts, Registry};
+use strum::IntoEnumIterator;
+
+use crate::register;
+
+#[derive(Debug, Default)]
+pub struct Fleet {
+    pub tenants: Vec<TenantSample>,
+    pub sets: Vec<SetSample>,
+}
+
+#[derive(Debug)]
+pub struct TenantSample {
+    /// As `namespace/name`.
+    pub name: String,
+    pub reason: Reason,
+}
+
+#[derive(Debug)]
+pub struct SetSample {
+    pub name: String,
+    pub tenants: TenantCounts,
+    pub stalled: bool,
+    /// The tenants in which an object of the set is contested.
+    pub contested: i64,
+    /// In seconds since 1970, if any of its webhooks has a certificate.
+    pub ca_expiry: Option<i64>,
+    pub awaits_ca_switch: bool,
+}
+
+impl Fleet {
+    pub(crate) fn gather(&self) -> Result<Vec<MetricFamily>, Error> {
+        let registry: Registry = Registry::new();
+        let gauge = |name: &str, help: &str, labels: &[&str]| -> Result<IntGaugeVec, Error> {
+            register(&registry, IntGaugeVec::new(Opts::new(name, help), labels))
+        };
+
+        let by_state: IntGaugeVec = gauge("hookherd_tenants", "Managed tenants.", &["state"])?;
+        let ready: IntGaugeVec = gauge("hookherd_tenant_ready", "1 if the tenant is Ready, else 0.", &["tenant"])?;
+        let reason: IntGaugeVec =
+            gauge("hookherd_tenant_reason", "Always 1, with the reason of the tenant's Ready.", &["tenant", "reason"])?;
+        State::iter().for_each(|state| by_state.with_label_values(&[<&str>::from(state)]).set(0));
+        for tenant in &self.tenants {
+            let state: State = tenant.reason.state();
+            by_state.with_label_values(&[<&str>::from(state)]).inc();
+            ready.with_label_values(&[&tenant.name]).set((state == State::Ready).into());
+            reason.with_label_values(&[tenant.name.as_str(), tenant.reason.into()]).set(1);
+        }
+
+        let counts: IntGaugeVec = gauge("hookherd_set_tenants", "Tenants that the set selects.", &["set", "state"])?;
+        let stalled: IntGaugeVec = gauge("hookherd_set_stalled", "1 if the set is Stalled, else 0.", &["set"])?;
+        let contested: IntGaugeVec =
+            gauge("hookherd_set_contested_tenants", "Tenants in which an object of the set is contested.", &["set"])?;
+        let expiry: IntGaugeVec = gauge(
+            "hookherd_ca_expiry_timestamp_seconds",
+            "When the first of the set's webhooks has no valid CA left.",
+            &["set"],
+        )?;
+        let pending: IntGaugeVec = gauge(
+            "hookherd_ca_rotation_pending",
+            "1 while a rotation waits for tenants to confirm, else 0.",
+            &["set"],
+        )?;
+        for set in &self.sets {
+            set.ca_expiry.into_iter().for_each(|time| expiry.with_label_values(&[&set.name]).set(time));
+            pending.with_label_values(&[&set.name]).set(set.awaits_ca_switch.into());
+            let TenantCounts { ready, failed, unknown, .. } = set.tenants;
+            for (state, count) in [(State::Ready, ready), (State::Failed, failed), (State::Unknown, unknown)] {
+                counts.with_label_values(&[set.name.as_str(), state.into()]).set(count.into());
+            }
+            stalled.with_label_values(&[&set.name]).set(set.stalled.into());
+            contested.with_label_values(&[&set.name]).set(set.contested);
+        }
+        Ok(registry.gather())
+    }
+}

@@ -1,0 +1,140 @@
+//! hookherd's Prometheus metrics.
+//!
+//! Label values come from closed sets or object names. Gauges about the fleet are built anew for each scrape, so a
+//! series goes when its object does.
+
+mod fleet;
+mod proxy;
+
+use std::time::Duration;
+
+use hookherd_api::{Reason, State};
+use prometheus::core::Collector;
+use prometheus::proto::MetricFamily;
+pub use prometheus::{Error, TEXT_FORMAT};
+use prometheus::{Histogram, HistogramOpts, IntCounterVec, IntGauge, Opts, Registry, TextEncoder};
+use strum::{IntoEnumIterator, IntoStaticStr};
+
+pub use crate::fleet::{Fleet, SetSample, TenantSample};
+pub use crate::proxy::{ProxyMetrics, ProxyResult};
+
+const BUCKETS: [f64; 13] = [0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0];
+
+#[derive(Clone, Copy, Debug, IntoStaticStr)]
+#[strum(serialize_all = "lowercase")]
+pub enum WriteResult {
+    Success,
+    /// The object had changed since it was read.
+    Conflict,
+    Error,
+}
+
+#[derive(Clone)]
+pub struct Metrics {
+    registry: Registry,
+    reconcile_duration: Histogram,
+    reconcile_errors: IntCounterVec,
+    writes: IntCounterVec,
+    drift_repairs: IntCounterVec,
+    leader: IntGauge,
+    ready: IntGauge,
+}
+
+fn register<C: Collector + Clone + 'static>(registry: &Registry, collector: Result<C, Error>) -> Result<C, Error> {
+    let collector: C = collector?;
+    registry.register(Box::new(collector.clone()))?;
+    Ok(collector)
+}
+
+/// With what every hookherd process exports.
+fn process_registry(version: &str) -> Result<Registry, Error> {
+    let registry: Registry = Registry::new();
+    #[cfg(target_os = "linux")]
+    registry.register(Box::new(prometheus::process_collector::ProcessCollector::for_self()))?;
+    let build: Opts = Opts::new("hookherd_build_info", "Always 1, with the version of hookherd as a label.");
+    register(&registry, IntGauge::with_opts(build.const_label("version", version)))?.set(1);
+    Ok(registry)
+}
+
+impl Metrics {
+    pub fn new(version: &str) -> Result<Self, Error> {
+        let registry: Registry = process_registry(version)?;
+        let counter = |name: &str, help: &str, labels: &[&str]| -> Result<IntCounterVec, Error> {
+            register(&registry, IntCounterVec::new(Opts::new(name, help), labels))
+        };
+        let duration: HistogramOpts =
+            HistogramOpts::new("hookherd_reconcile_duration_seconds", "Time to bring one tenant up to date.")
+                .buckets(BUCKETS.to_vec());
+        let metrics: Self = Self {
+            reconcile_duration: register(&registry, Histogram::with_opts(duration))?,
+            reconcile_errors: counter("hookherd_reconcile_errors_total", "Reconciliations that failed.", &["reason"])?,
+            writes: counter(
+                "hookherd_writes_total",
+                "Writes to tenants and to the hub, without dry runs and the Lease.",
+                &["kind", "verb", "result"],
+            )?,
+            drift_repairs: counter("hookherd_drift_repairs_total", "Writes that undid drift in a tenant.", &["set"])?,
+            leader: register(&registry, IntGauge::new("hookherd_leader", "1 while this process runs the loops."))?,
+            ready: register(&registry, IntGauge::new("hookherd_ready", "1 while /readyz passes."))?,
+            registry,
+        };
+        // A counter that starts at its first increment hides that increment from rate().
+        for reason in Reason::iter().filter(|reason| is_error(*reason)) {
+            metrics.reconcile_errors.with_label_values(&[<&str>::from(reason)]);
+        }
+        Ok(metrics)
+    }
+
+    pub fn reconciled(&self, took: Duration) {
+        self.reconcile_duration.observe(took.as_secs_f64());
+    }
+
+    /// Counts `reason` if it is an error.
+    pub fn concluded(&self, reason: Reason) {
+        if is_error(reason) {
+            self.reconcile_errors.with_label_values(&[<&str>::from(reason)]).inc();
+        }
+    }
+
+    pub fn wrote(&self, kind: &str, verb: &'static str, result: WriteResult) {
+        self.writes.with_label_values(&[kind, verb, result.into()]).inc();
+    }
+
+    pub fn repaired_drift(&self, set: &str) {
+        self.drift_repairs.with_label_values(&[set]).inc();
+    }
+
+    /// A set's counters exist for as long as the returned value does.
+    pub fn track_set(&self, set: &str) -> SetSeries {
+        self.drift_repairs.with_label_values(&[set]);
+        SetSeries { drift_repairs: self.drift_repairs.clone(), set: set.to_owned() }
+    }
+
+    pub fn set_leader(&self, leads: bool) {
+        self.leader.set(leads.into());
+    }
+
+    /// The text of a scrape. Only a process that runs the loops has a `fleet`.
+    pub fn encode(&self, ready: bool, fleet: Option<&Fleet>) -> Result<String, Error> {
+        self.ready.set(ready.into());
+        let mut families: Vec<MetricFamily> = self.registry.gather();
+        families.extend(fleet.map(Fleet::gather).transpose()?.into_iter().flatten());
+        TextEncoder::new().encode_to_string(&families)
+    }
+}
+
+fn is_error(reason: Reason) -> bool {
+    reason == Reason::Unreachable || (reason.state() == State::Failed && reason != Reason::TenantsNotReady)
+}
+
+#[must_use]
+pub struct SetSeries {
+    drift_repairs: IntCounterVec,
+    set: String,
+}
+
+impl Drop for SetSeries {
+    fn drop(&mut self) {
+        _ = self.drift_repairs.remove_label_values(&[&self.set]);
+    }
+}

@@ -1,0 +1,130 @@
+use std::collections::BTreeSet;
+use std::fmt;
+
+use jiff::{SignedDuration, Timestamp};
+use rcgen::{
+    BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair,
+    KeyUsagePurpose,
+};
+use serde::{Deserialize, Serialize};
+use time::OffsetDateTime;
+
+use crate::{Certificate, Damaged};
+
+/// An API server whose clock is behind must still take a new certificate.
+const BACKDATE: SignedDuration = SignedDuration::from_mins(5);
+
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    #[error(transparent)]
+    Issue(#[from] rcgen::Error),
+    #[error(transparent)]
+    Damaged(#[from] Damaged),
+    #[error("the validity is out of range")]
+    Validity,
+}
+
+/// A certificate and its P-256 key.
+#[derive(Clone, Deserialize, PartialEq, Serialize)]
+pub struct Pair {
+    pub certificate: Certificate,
+    key: String,
+}
+
+impl fmt::Debug for Pair {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Pair").field("certificate", &self.certificate).finish_non_exhaustive()
+    }
+}
+
+fn params(name: &str, names: Vec<String>, now: Timestamp, end: Timestamp) -> Result<CertificateParams, Error> {
+    let time = |seconds: i64| OffsetDateTime::from_unix_timestamp(seconds).map_err(|_| Error::Validity);
+    let mut params: CertificateParams = CertificateParams::new(names)?;
+    (params.not_before, params.not_after) = (time(now.as_second() - BACKDATE.as_secs())?, time(end.as_second())?);
+    params.distinguished_name = DistinguishedName::new();
+    params.distinguished_name.push(DnType::CommonName, name);
+    Ok(params)
+}
+
+impl Pair {
+    /// None unless both are PEM, and belong together.
+    pub fn read(certificate: &[u8], key: &[u8]) -> Option<Self> {
+        let pair: Self = Self {
+            certificate: Certificate::all_in(certificate).ok()?.into_iter().next()?,
+            key: String::from_utf8(key.to_vec()).ok()?,
+        };
+        pair.is_whole().then_some(pair)
+    }
+
+    pub fn is_whole(&self) -> bool {
+        KeyPair::from_pem(&self.key).is_ok_and(|key| self.certificate.has_public_key(key.public_key_raw()))
+    }
+
+    pub fn key_pem(&self) -> &str {
+        &self.key
+    }
+
+    /// A new CA, which can sign servers' certificates and no other CA.
+    pub fn authority(now: Timestamp, validity: SignedDuration) -> Result<Self, Error> {
+        let key: KeyPair = KeyPair::generate()?;
+        // Verifiers look an issuer up by name, and two of ours stand side by side in a bundle.
+        let name: String = format!("hookherd CA {:.16}", hex::encode(key.public_key_raw()));
+        let mut params: CertificateParams =
+            params(&name, Vec::new(), now, now.checked_add(validity).map_err(|_| Error::Validity)?)?;
+        params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
+        params.key_usages = vec![KeyUsagePurpose::KeyCertSign];
+        Ok(Self {
+            certificate: Certificate::from_der(params.self_signed(&key)?.der().to_vec())?,
+            key: key.serialize_pem(),
+        })
+    }
+
+    /// A certificate of this CA for a server. It ends when the CA does.
+    pub fn serve(&self, names: &BTreeSet<String>, now: Timestamp) -> Result<Self, Error> {
+        let issuer: Issuer<'_, KeyPair> =
+            Issuer::from_ca_cert_pem(&self.certificate.pem(), KeyPair::from_pem(&self.key)?)?;
+        let mut params: CertificateParams =
+            params("hookherd webhook", names.iter().cloned().collect(), now, self.certificate.not_after)?;
+        params.is_ca = IsCa::ExplicitNoCa;
+        params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
+        params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
+        params.use_authority_key_identifier_extension = true;
+        let key: KeyPair = KeyPair::generate()?;
+        Ok(Self {
+            certificate: Certificate::from_der(params.signed_by(&key, &issuer)?.der().to_vec())?,
+            key: key.serialize_pem(),
+        })
+    }
+}
+
+impl Certificate {
+    /// The moment at which this share of the life of a certificate from [`Pair`] has passed.
+    pub fn after(&self, share: f64) -> Timestamp {
+        let issued: Timestamp = self.not_before.saturating_add(BACKDATE).unwrap_or(self.not_before);
+        issued.saturating_add(self.not_after.duration_since(issued).mul_f64(share)).unwrap_or(self.not_after)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn what_is_issued_reads_back() {
+        let at = |seconds: i64| Timestamp::from_second(1_000_000 + seconds).unwrap();
+        let [ca, other] = [(); 2].map(|()| Pair::authority(at(0), SignedDuration::from_secs(100)).unwrap());
+        let names = BTreeSet::from(["a.example", "127.0.0.1", "::1"].map(str::to_owned));
+        let leaf = ca.serve(&names, at(10)).unwrap();
+        assert_eq!(
+            (leaf.certificate.names(), leaf.certificate.not_after, ca.certificate.after(0.5)),
+            (names, at(100), at(50))
+        );
+        assert!(leaf.certificate.is_signed_by(&ca.certificate) && !leaf.certificate.is_signed_by(&other.certificate));
+        let pem = leaf.certificate.pem();
+        assert_eq!(Pair::read(pem.as_bytes(), leaf.key.as_bytes()).as_ref(), Some(&leaf));
+        assert_eq!(Pair::read(pem.as_bytes(), ca.key.as_bytes()), None);
+        assert!(!format!("{leaf:?}").contains("PRIVATE"));
+        assert_eq!(Certificate::all_in((leaf.key.clone() + &pem).as_bytes()), Ok(vec![leaf.certificate]));
+    }
+}

@@ -1,0 +1,67 @@
+//! Tells a real `caBundle` from the placeholders that vendors ship in its place.
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use hookherd_pki::Certificate;
+
+#[derive(Debug, PartialEq)]
+pub enum Bundle {
+    /// Empty, or anything without PEM in it.
+    Placeholder,
+    /// The bundle in the base64 that the API server returns for it.
+    Certificates(String),
+}
+
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum BundleError {
+    #[error("holds a private key, which is never published: keep only the CA certificate")]
+    PrivateKey,
+    #[error(
+        "is not a whole PEM certificate, in base64 once: paste the CA again, or remove it to keep each tenant's own"
+    )]
+    Damaged,
+}
+
+/// Reads the text of a `caBundle` field. PEM whose base64 layer was forgotten is accepted.
+pub fn classify(text: &str) -> Result<Bundle, BundleError> {
+    let packed: String = text.split_ascii_whitespace().collect();
+    let pem: Vec<u8> = BASE64_STANDARD.decode(&packed).unwrap_or_else(|_| text.as_bytes().to_vec());
+    let contains = |needle: &[u8]| -> bool { pem.windows(needle.len()).any(|window| window == needle) };
+    if contains(b"PRIVATE KEY-----") {
+        return Err(BundleError::PrivateKey);
+    }
+    if Certificate::all_in(&pem).is_ok_and(|certificates| !certificates.is_empty()) {
+        return Ok(Bundle::Certificates(BASE64_STANDARD.encode(&pem)));
+    }
+    // The second is the first in base64, as it is left by a paste that was cut short or encoded twice.
+    if contains(b"-----BEGIN") || contains(b"LS0tLS1CRUdJT") || Certificate::from_der(pem.clone()).is_ok() {
+        return Err(BundleError::Damaged);
+    }
+    Ok(Bundle::Placeholder)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn tells_certificates_from_everything_else() {
+        let issued = rcgen::generate_simple_self_signed(["a".to_owned()]).unwrap();
+        let pem = issued.cert.pem();
+        let encoded = BASE64_STANDARD.encode(&pem);
+        let wrapped = format!("{}\n{}\n", &encoded[..76], &encoded[76..]);
+        for text in [&encoded, &wrapped, &pem] {
+            assert_eq!(classify(text), Ok(Bundle::Certificates(encoded.clone())));
+        }
+        for text in ["", "Cg==", "KUBE_CA", "${CA}", "PGNhYnVuZGxlPgo="] {
+            assert_eq!(classify(text), Ok(Bundle::Placeholder));
+        }
+        assert_eq!(classify(&encoded[..200]), Err(BundleError::Damaged));
+        assert_eq!(classify(&encoded[..201]), Err(BundleError::Damaged));
+        for wrong in [BASE64_STANDARD.encode(&encoded), BASE64_STANDARD.encode(issued.cert.der())] {
+            assert_eq!(classify(&wrong), Err(BundleError::Damaged));
+        }
+        let with_key = BASE64_STANDARD.encode(pem + &issued.signing_key.serialize_pem());
+        assert_eq!(classify(&with_key), Err(BundleError::PrivateKey));
+    }
+}

@@ -1,0 +1,75 @@
+//! A managed CA on the hub. Its key is kept, so that a new host name needs no rotation.
+
+use hookherd_pki::{Certificate, Pair};
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::{Demand, Error, Serving, Trust, last_chance, rotation_time};
+
+#[derive(Clone, Debug, Default, Deserialize, PartialEq, Serialize)]
+#[serde(default)]
+pub struct Keyring {
+    /// The newest is last. An older one is kept until the switch.
+    authorities: Vec<Pair>,
+    /// The last request that a rotation was started for.
+    answered: Option<String>,
+}
+
+#[derive(Debug)]
+pub enum Step {
+    /// Store this, and ask again.
+    Keyring(Keyring),
+    Serving(Box<Serving>),
+    /// The trust is up to date. Ask again when anything changes, and at this time.
+    Done(Timestamp),
+}
+
+pub fn advance(
+    trust: &mut Trust,
+    keyring: &Keyring,
+    serving: Option<&Serving>,
+    demand: &Demand<'_>,
+) -> Result<Step, Error> {
+    let now: Timestamp = demand.now;
+    let authorities: Vec<&Pair> =
+        keyring.authorities.iter().filter(|pair| pair.is_whole() && pair.certificate.not_after > now).collect();
+    // What the server has, or had before its Secret went.
+    let in_use: Option<&Certificate> =
+        serving.map(|serving| &serving.ca).or(authorities.first().map(|pair| &pair.certificate));
+    let signer_of =
+        |ca: &Certificate| -> Option<&Pair> { authorities.iter().copied().find(|pair| pair.certificate == *ca) };
+    let is_due = |newest: &&&Pair| {
+        in_use == Some(&newest.certificate) && demand.wants_rotation(&newest.certificate, keyring.answered.as_ref())
+    };
+    let (Some(newest), Some(in_use)) = (authorities.last().filter(|newest| !is_due(newest)), in_use) else {
+        let new: Pair = Pair::authority(now, demand.settings.validity)?;
+        let authorities: Vec<Pair> = in_use.and_then(signer_of).cloned().into_iter().chain([new]).collect();
+        return Ok(Step::Keyring(Keyring { authorities, answered: demand.settings.request.clone() }));
+    };
+
+    trust.problem = None;
+    trust.replace(vec![newest.certificate.clone()]);
+    // After a reinstall this is all that is known of the bundle that tenants have.
+    trust.hold(in_use.clone());
+    let has_switched: bool = *in_use == newest.certificate;
+    let may_switch: bool = has_switched || demand.allows_switch(trust, in_use, &newest.certificate);
+    let is_right =
+        |signer: &Pair| serving.is_some_and(|serving| serving.ca == signer.certificate && serving.covers(demand.names));
+    match if may_switch { Some(*newest) } else { signer_of(in_use) } {
+        Some(signer) if !is_right(signer) => return Ok(Step::Serving(Box::new(Serving::issue(signer, demand)?))),
+        None if serving.is_none_or(|serving| !serving.covers(demand.names)) => {
+            trust.problem =
+                Some("the CA's key was lost, so new host names wait for the rotation: see CATrusted".to_owned());
+        }
+        _ => {}
+    }
+    if has_switched && keyring.authorities.len() > 1 {
+        return Ok(Step::Keyring(Keyring { authorities: vec![(*newest).clone()], ..keyring.clone() }));
+    }
+    if has_switched {
+        trust.release(now, demand.settings.keep_previous);
+    }
+    trust.expire(now);
+    trust.names = serving.map(|serving| serving.pair.certificate.names()).unwrap_or_default();
+    Ok(Step::Done(if has_switched { rotation_time(in_use) } else { last_chance(in_use, &newest.certificate) }))
+}

@@ -1,0 +1,138 @@
+//! What tenants should trust, and the phases of a rotation.
+//!
+//! A rotation publishes the new CA beside the old, switches the serving certificate once that is confirmed, and drops
+//! the old CA later. No phase is stored as such: each follows from the certificates that exist, so a crash loses none.
+//! New keys are drawn at random here; like every other write, they leave as data.
+
+pub mod hub;
+pub mod local;
+pub mod source;
+mod trust;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use hookherd_api::{Ca, KeyRef, Location, ObjectRef, Span};
+use hookherd_pki::{Certificate, Pair};
+use jiff::{SignedDuration, Timestamp};
+use serde::{Deserialize, Serialize};
+
+pub use self::trust::Trust;
+pub use hookherd_pki::Error;
+
+use crate::hash;
+
+/// The content of a Secret.
+pub type Data = BTreeMap<String, Vec<u8>>;
+
+/// Which CA a revision names. Its content and its durations are outside the revision.
+#[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Source {
+    Secret(KeyRef),
+    ConfigMap(KeyRef),
+    Certificate(ObjectRef),
+    Managed { secret: ObjectRef, location: Location },
+}
+
+impl Source {
+    pub(crate) fn of(ca: &Ca) -> Option<Self> {
+        (ca.secret_ref.clone().map(Self::Secret))
+            .or_else(|| ca.config_map_ref.clone().map(Self::ConfigMap))
+            .or_else(|| ca.certificate_ref.clone().map(Self::Certificate))
+            .or_else(|| ca.managed.clone().map(|it| Self::Managed { secret: it.serving_secret, location: it.location }))
+    }
+
+    /// History is kept under this, so that an old source cannot mask a wrong new one.
+    pub fn id(&self) -> String {
+        hash(self, 8)
+    }
+
+    /// The serving Secret, if each tenant has its own.
+    pub fn in_tenant(&self) -> Option<&ObjectRef> {
+        if let Self::Managed { secret, location: Location::Tenant } = self { Some(secret) } else { None }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Settings {
+    pub keep_previous: SignedDuration,
+    pub validity: SignedDuration,
+    /// The mark of the latest `hookherd rotate-ca`.
+    pub request: Option<String>,
+}
+
+impl Settings {
+    pub(crate) fn of(ca: Option<&Ca>, request: Option<&String>) -> Self {
+        let validity: Option<&Span> = ca.and_then(|ca| Some(&ca.managed.as_ref()?.validity));
+        Self {
+            keep_previous: ca.map_or(&Span::keep_previous(), |ca| &ca.keep_previous).duration(),
+            validity: validity.unwrap_or(&Span::validity()).duration(),
+            request: request.cloned(),
+        }
+    }
+}
+
+/// What a managed CA has to answer to.
+pub struct Demand<'a> {
+    pub settings: &'a Settings,
+    /// The host names of every revision in use.
+    pub names: &'a BTreeSet<String>,
+    /// The [`Trust::hash`] that everyone who matters has confirmed.
+    pub confirmed: Option<&'a str>,
+    pub now: Timestamp,
+}
+
+impl Demand<'_> {
+    /// `answered` is the last request that a rotation was started for.
+    fn wants_rotation(&self, ca: &Certificate, answered: Option<&String>) -> bool {
+        self.now >= rotation_time(ca) || self.settings.request.as_ref().is_some_and(|request| Some(request) != answered)
+    }
+
+    fn allows_switch(&self, trust: &Trust, from: &Certificate, to: &Certificate) -> bool {
+        self.confirmed == Some(&trust.hash()) || self.now >= last_chance(from, to)
+    }
+}
+
+fn rotation_time(ca: &Certificate) -> Timestamp {
+    ca.after(2.0 / 3.0)
+}
+
+/// When laggards are no longer waited for: with a tenth of the old CA's life left. A rotation that began late, as after
+/// an outage of the controller, still gets half of the time that there was.
+fn last_chance(old: &Certificate, new: &Certificate) -> Timestamp {
+    let began: Timestamp = new.after(0.0);
+    let halfway: Timestamp = began.saturating_add(old.not_after.duration_since(began) / 2).unwrap_or(began);
+    old.after(0.9).max(halfway)
+}
+
+/// A server's certificate and key, and the CA that signed them.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Serving {
+    pub pair: Pair,
+    pub ca: Certificate,
+}
+
+impl Serving {
+    /// The keys of a `kubernetes.io/tls` Secret.
+    pub const KEYS: [&str; 3] = ["tls.crt", "tls.key", "ca.crt"];
+
+    /// None unless the three belong together.
+    pub fn read(data: &Data, keys: [&str; 3]) -> Option<Self> {
+        let [certificate, key, ca] = keys.map(|key| data.get(key));
+        let (pair, ca) = (Pair::read(certificate?, key?)?, Certificate::all_in(ca?).ok()?.into_iter().next()?);
+        pair.certificate.is_signed_by(&ca).then_some(Self { pair, ca })
+    }
+
+    pub fn data(&self, keys: [&str; 3]) -> Data {
+        let values: [String; 3] = [self.pair.certificate.pem(), self.pair.key_pem().to_owned(), self.ca.pem()];
+        keys.map(str::to_owned).into_iter().zip(values.map(String::into_bytes)).collect()
+    }
+
+    fn issue(authority: &Pair, demand: &Demand<'_>) -> Result<Self, Error> {
+        Ok(Self { pair: authority.serve(demand.names, demand.now)?, ca: authority.certificate.clone() })
+    }
+
+    fn covers(&self, names: &BTreeSet<String>) -> bool {
+        self.pair.certificate.names().is_superset(names)
+    }
+}

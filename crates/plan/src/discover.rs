@@ -1,0 +1,134 @@
+//! Which TenantClusters other tools' Secrets call for.
+
+use std::collections::BTreeMap;
+
+use hookherd_api::{DeletionPolicy, SecretRef, TenantCluster, TenantClusterSpec, marks};
+use kube::ResourceExt;
+use kube::core::ObjectMeta;
+use strum::{Display, EnumString};
+
+use crate::Labels;
+use crate::merge::{key_list, overlay};
+
+#[derive(Clone, Copy, Debug, Display, EnumString, Eq, Ord, PartialEq, PartialOrd)]
+#[non_exhaustive]
+pub enum Tool {
+    #[strum(serialize = "cluster-api")]
+    ClusterApi,
+    #[strum(serialize = "argocd")]
+    ArgoCd,
+}
+
+const CLUSTER_NAME: &str = "cluster.x-k8s.io/cluster-name";
+
+impl Tool {
+    /// The label selector and the field selector of the tool's Secrets.
+    pub fn selectors(self) -> (&'static str, Option<&'static str>) {
+        match self {
+            Self::ClusterApi => (CLUSTER_NAME, Some("type=cluster.x-k8s.io/secret")),
+            Self::ArgoCd => ("argocd.argoproj.io/secret-type=cluster", None),
+        }
+    }
+
+    fn secret_of(self, cluster: &str) -> String {
+        if self == Self::ClusterApi { format!("{cluster}-kubeconfig") } else { cluster.to_owned() }
+    }
+
+    /// What one of those Secrets calls for, if anything.
+    pub fn candidate(self, secret: ObjectMeta) -> Option<Candidate> {
+        let (namespace, secret, mut labels): (String, String, Labels) =
+            (secret.namespace?, secret.name?, secret.labels?);
+        let name: String = match self {
+            // A cluster's CA and etcd Secrets have the same type and label.
+            Self::ClusterApi => labels.get(CLUSTER_NAME).filter(|name| secret == self.secret_of(name))?.clone(),
+            Self::ArgoCd => secret.clone(),
+        };
+        let is_wanted: bool = labels.get(marks::DISCOVER).is_none_or(|value| value != "false");
+        labels.retain(|key, value| !marks::shows_ownership(key, value, true));
+        is_wanted.then_some(Candidate { tool: self, namespace, name, secret, labels })
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Candidate {
+    pub tool: Tool,
+    pub namespace: String,
+    /// Of the TenantCluster.
+    pub name: String,
+    pub secret: String,
+    pub labels: Labels,
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Action<'a> {
+    Create(Box<TenantCluster>),
+    /// Gives it these labels and this value of [`marks::MANAGED_LABELS`]. Its spec is a person's from creation on.
+    Relabel(&'a TenantCluster, Labels, String),
+    /// Its Secret, of this tool, is gone.
+    Remove(&'a TenantCluster, Tool),
+}
+
+/// The mark names its own object, so a copy that a person makes under another name is theirs.
+fn mark(tool: Tool, namespace: &str, name: &str) -> String {
+    format!("{tool}/{namespace}/{name}")
+}
+
+fn is_discovered_by(cluster: &TenantCluster, tool: Tool) -> bool {
+    let own: String = mark(tool, &cluster.namespace().unwrap_or_default(), &cluster.name_any());
+    // One that a person has given other credentials no longer depends on the tool's.
+    cluster.annotations().get(marks::DISCOVERED) == Some(&own)
+        && cluster.spec.secret_ref.as_ref().is_some_and(|to| to.name == tool.secret_of(&cluster.name_any()))
+}
+
+/// `candidates` must be complete for each of `tools` in every namespace of `clusters`.
+pub fn plan<'a>(tools: &[Tool], candidates: &[Candidate], clusters: &[&'a TenantCluster]) -> Vec<Action<'a>> {
+    let namespace =
+        |cluster: &'a TenantCluster| -> &'a str { cluster.metadata.namespace.as_deref().unwrap_or_default() };
+    let index = |key: fn(&'a TenantCluster) -> Option<&'a str>| -> BTreeMap<(&str, &str), &'a TenantCluster> {
+        clusters.iter().filter_map(|cluster| Some(((namespace(cluster), key(cluster)?), *cluster))).collect()
+    };
+    let mut unclaimed = index(|cluster| cluster.metadata.name.as_deref());
+    let (by_name, by_secret) = (unclaimed.clone(), index(|cluster| Some(&cluster.spec.secret_ref.as_ref()?.name)));
+
+    let mut actions: Vec<Action<'a>> = Vec::new();
+    for candidate in candidates {
+        let key: (&str, &str) = (&candidate.namespace, &candidate.name);
+        match by_name.get(&key) {
+            Some(cluster) if is_discovered_by(cluster, candidate.tool) => {
+                unclaimed.remove(&key);
+                let managed: Option<&String> = cluster.annotations().get(marks::MANAGED_LABELS);
+                let (labels, keys): (Labels, String) =
+                    (overlay(cluster.labels(), managed, &candidate.labels), key_list(&candidate.labels));
+                if labels != *cluster.labels() || managed != Some(&keys) {
+                    actions.push(Action::Relabel(cluster, labels, keys));
+                }
+            }
+            // A second TenantCluster for one cluster would only conflict with the first.
+            None if !by_secret.contains_key(&(key.0, &candidate.secret)) => {
+                actions.push(Action::Create(Box::new(create(candidate))))
+            }
+            _ => {}
+        }
+    }
+    for cluster in unclaimed.into_values().filter(|cluster| cluster.metadata.deletion_timestamp.is_none()) {
+        actions.extend(
+            tools.iter().find(|tool| is_discovered_by(cluster, **tool)).map(|tool| Action::Remove(cluster, *tool)),
+        );
+    }
+    actions
+}
+
+fn create(candidate: &Candidate) -> TenantCluster {
+    let mut spec: TenantClusterSpec = TenantClusterSpec::default();
+    spec.secret_ref = Some(SecretRef { name: candidate.secret.clone(), key: None });
+    // A Secret that vanishes is not a decision to take the cluster's policy away.
+    spec.deletion_policy = DeletionPolicy::Orphan;
+    let mut cluster: TenantCluster = TenantCluster::new(&candidate.name, spec);
+    cluster.metadata.namespace = Some(candidate.namespace.clone());
+    cluster.metadata.labels = Some(candidate.labels.clone());
+    cluster.annotations_mut().extend([
+        (marks::DISCOVERED.to_owned(), mark(candidate.tool, &candidate.namespace, &candidate.name)),
+        (marks::MANAGED_LABELS.to_owned(), key_list(&candidate.labels)),
+    ]);
+    cluster
+}

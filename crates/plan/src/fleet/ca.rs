@@ -1,0 +1,131 @@
+//! A set's CAs across the fleet: which are in use, for which hosts, and who has them.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use hookherd_api::{DeletionPolicy, Location, Reason, SetStatus};
+
+use super::{FleetView, Member, status};
+use crate::ca::{Source, Trust};
+use crate::hub::{SetView, tenant_name};
+use crate::render::{self, Facts};
+use crate::{Problem, Revision};
+
+const MAX_NAMED: usize = 10;
+
+/// A CA that the hub keeps for a set.
+pub struct Wanted<'a> {
+    pub source: &'a Source,
+    /// The hosts that its serving certificate must cover, if it is managed.
+    pub names: BTreeSet<String>,
+}
+
+/// By id, the sources of the set's own revision, the stable one, and those that tenants are at.
+pub fn wanted<'a>(set: &'a SetView, view: &FleetView<'a>) -> BTreeMap<String, Wanted<'a>> {
+    let reported = view.members.iter().filter_map(|member| member.entry(&set.name)?.revision.as_ref());
+    let ids: BTreeSet<&String> = reported.chain(view.record.and_then(|record| record.stable.as_ref())).collect();
+    let stored = ids.into_iter().filter(|id| **id != set.target.id).filter_map(|id| view.record?.revision(id));
+    let mut wanted: BTreeMap<String, Wanted<'a>> = BTreeMap::new();
+    for Revision { spec, .. } in stored.chain(set.invalid.is_none().then_some(&set.target)).map(AsRef::as_ref) {
+        let Some(source) = spec.ca.as_ref().filter(|source| source.in_tenant().is_none()) else { continue };
+        let names: &mut BTreeSet<String> =
+            &mut wanted.entry(source.id()).or_insert(Wanted { source, names: BTreeSet::new() }).names;
+        if matches!(source, Source::Managed { .. }) {
+            names.extend(render::hosts(spec, None));
+            // A tenant that is not up to date may still call a host that its present settings no longer give.
+            if view
+                .members
+                .iter()
+                .any(|member| member.is_concerned_by(set) && !(member.is_managed() && status::is_synced(member, set)))
+            {
+                names.extend(
+                    view.record
+                        .and_then(|record| record.cas.get(&source.id()))
+                        .into_iter()
+                        .flat_map(|trust| trust.names.clone()),
+                );
+            }
+            for member in view.members.iter().filter(|member| member.is_concerned_by(set)) {
+                let facts: Facts = Facts::new(&member.cluster, &member.namespace_labels.clone().unwrap_or_default());
+                names.extend(render::hosts(spec, Some(&facts)));
+            }
+        }
+    }
+    wanted
+}
+
+/// The managed CAs on the hub that go with a deleted set, now that no tenant has it.
+pub fn obsolete<'a>(set: &SetView, view: &FleetView<'a>) -> Vec<&'a Source> {
+    let sources =
+        view.record.iter().flat_map(|record| &record.revisions).filter_map(|revision| revision.spec.ca.as_ref());
+    let on_hub = sources.filter(|source| matches!(source, Source::Managed { location: Location::Hub, .. }));
+    let orphans =
+        |member: &Member| member.is_selected_by(set) && member.cluster.spec.deletion_policy == DeletionPolicy::Orphan;
+    let is_unused: bool = set.terminating && set.policy == DeletionPolicy::Delete && !view.members.iter().any(orphans);
+    on_hub.filter(|_| is_unused).collect()
+}
+
+impl Member {
+    fn is_concerned_by(&self, set: &SetView) -> bool {
+        self.is_selected_by(set) || self.entry(&set.name).is_some_and(|entry| !entry.objects.is_empty())
+    }
+
+    /// What a running tenant loop has seen in the cluster.
+    fn sighting(&self, set: &SetView) -> Option<&SetStatus> {
+        self.entry(&set.name).filter(|entry| self.is_managed() && !entry.reason.is_of_connection())
+    }
+}
+
+/// Whether no tenant would be cut off if the server switched to the current CA of `trust`.
+pub fn is_confirmed(set: &SetView, view: &FleetView<'_>, source: &Source, trust: &Trust) -> bool {
+    let hash: String = trust.hash();
+    let mut concerned = view.members.iter().filter(|member| member.is_concerned_by(set)).peekable();
+    // A hub that is being restored has its tenants still to come.
+    concerned.peek().is_some()
+        && concerned.all(|member| {
+            member.sighting(set).is_some_and(|entry| {
+                let revision = entry.revision.as_ref().and_then(|id| view.record?.revision(id));
+                let uses_another: bool = revision.is_some_and(|revision| revision.spec.ca.as_ref() != Some(source));
+                entry.objects.is_empty() || uses_another || entry.ca_hash.as_ref() == Some(&hash)
+            })
+        })
+}
+
+fn trust<'a>(set: &SetView, view: &FleetView<'a>) -> Option<&'a Trust> {
+    view.record?.cas.get(&set.target.spec.ca.as_ref()?.id())
+}
+
+pub(super) fn problem(set: &SetView, view: &FleetView<'_>) -> Option<Problem> {
+    let trust: &Trust = trust(set, view)?;
+    let effect: &str =
+        if trust.current.is_empty() { "Nothing is created until then" } else { "Tenants keep the last good bundle" };
+    Some(Problem::new(Reason::CAUnavailable, format!("{}. {effect}", trust.problem.as_ref()?)))
+}
+
+/// The verdict of `CATrusted`, which only a set with a CA has.
+pub(super) fn trusted(set: &SetView, view: &FleetView<'_>) -> Option<Problem> {
+    let source: &Source = set.target.spec.ca.as_ref()?;
+    let trust: Option<&Trust> = trust(set, view).filter(|trust| !trust.current.is_empty());
+    if trust.is_none() && source.in_tenant().is_none() {
+        return Some(problem(set, view).unwrap_or_else(|| Problem::new(Reason::Progressing, "there is no CA yet")));
+    }
+    let hash: Option<String> = trust.map(Trust::hash);
+    let has_it = |entry: &SetStatus| match &hash {
+        Some(_) => entry.ca_hash == hash,
+        None => entry.ca_hash.is_some() && entry.revision.as_ref() == Some(&set.target.id),
+    };
+    let laggards =
+        view.members.iter().filter(|member| member.is_concerned_by(set) && !member.sighting(set).is_some_and(has_it));
+    let names: Vec<String> = laggards.map(|member| tenant_name(&member.cluster)).collect();
+    if names.is_empty() {
+        return Some(Problem::new(Reason::Synced, "every tenant has the current CA"));
+    }
+    let more: String =
+        if names.len() > MAX_NAMED { format!(" and {} more", names.len() - MAX_NAMED) } else { String::new() };
+    let held: &str = if trust.is_some_and(Trust::awaits_switch) {
+        ". The serving certificate switches once they have it"
+    } else {
+        ""
+    };
+    let named: String = names[..names.len().min(MAX_NAMED)].join(", ");
+    Some(Problem::new(Reason::TenantsNotReady, format!("the current CA is not confirmed by {named}{more}{held}")))
+}

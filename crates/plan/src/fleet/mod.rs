@@ -1,0 +1,147 @@
+//! The planner for one set across the fleet: its finalizer, its record and its status.
+
+pub mod ca;
+mod status;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use hookherd_api::{Reason, SetStatus, TenantCluster, marks};
+use kube::core::FinalizerExt;
+
+pub use self::status::status;
+use crate::ca::Trust;
+use crate::hub::{SetView, tenant_name};
+use crate::{Labels, Record, Revision, Tombstone};
+
+/// This many of the newest revisions are kept even if no status names them, since status lags behind the tenants.
+const RECENT: usize = 3;
+
+/// A TenantCluster, with the labels of its namespace if the controller's own selector covers it.
+#[derive(Clone, Debug)]
+pub struct Member {
+    pub cluster: Arc<TenantCluster>,
+    pub namespace_labels: Option<Arc<Labels>>,
+}
+
+impl Member {
+    /// Whether a tenant loop runs for it.
+    pub fn is_managed(&self) -> bool {
+        self.namespace_labels.is_some() && (!self.is_terminating() || self.cluster.has_finalizer(marks::FINALIZER))
+    }
+
+    fn is_terminating(&self) -> bool {
+        self.cluster.metadata.deletion_timestamp.is_some()
+    }
+
+    fn is_selected_by(&self, set: &SetView) -> bool {
+        !self.is_terminating()
+            && self.namespace_labels.as_ref().is_some_and(|labels| set.selects(&self.cluster, labels))
+    }
+
+    fn has_connected(&self) -> bool {
+        self.cluster.status.as_ref().is_some_and(|status| status.kubernetes_version.is_some())
+    }
+
+    fn entry(&self, set: &str) -> Option<&SetStatus> {
+        self.cluster.status.as_ref()?.set(set)
+    }
+
+    /// Whether it has yet to confirm the deletion of `set`.
+    fn owes_cleanup(&self, set: &SetView) -> bool {
+        match self.entry(&set.name) {
+            Some(entry) => entry.reason != Reason::Removed || entry.set_generation != set.generation,
+            None => self.is_selected_by(set),
+        }
+    }
+}
+
+/// One write to the hub.
+#[derive(Debug, PartialEq)]
+pub enum Action {
+    AddFinalizer,
+    Store(Record),
+    DeleteRecord,
+    /// Remove the finalizer. `left` are the tenants that did not confirm their clean-up.
+    Release {
+        left: Vec<String>,
+    },
+}
+
+/// Everything on the hub that bears on one set name.
+pub struct FleetView<'a> {
+    pub name: &'a str,
+    pub set: Option<&'a SetView>,
+    pub record: Option<&'a Record>,
+    pub members: &'a [Member],
+    /// What the record should now say of the set's CAs.
+    pub cas: BTreeMap<String, Trust>,
+    /// The tenants that the hub has had since the set was gone, as `namespace/name`.
+    pub seen: &'a BTreeSet<String>,
+    /// The set has been terminating for longer than the clean-up timeout.
+    pub overdue: bool,
+    /// False while the record cannot be written, which must not keep a deletion from ending.
+    pub can_store: bool,
+}
+
+/// The next write that the set needs, apart from its status.
+pub fn next_action(view: &FleetView<'_>) -> Option<Action> {
+    match view.set {
+        Some(set) if set.terminating => set.has_finalizer.then(|| finish(set, view)).flatten(),
+        Some(set) if !set.has_finalizer => Some(Action::AddFinalizer),
+        Some(set) => {
+            let next: Record = record(set, view);
+            (view.can_store && next != view.record.cloned().unwrap_or_default()).then_some(Action::Store(next))
+        }
+        // A record without a tombstone stays: its set may yet be restored.
+        None => {
+            // A tenant that the hub does not have may yet be restored too, unless it was seen to go.
+            let is_clean = |tenant: &String| -> bool {
+                let member: Option<&Member> =
+                    view.members.iter().find(|member| tenant_name(&member.cluster) == *tenant);
+                member.map_or(view.seen.contains(tenant), Member::has_connected)
+            };
+            let is_obeyed: bool = view.record?.tombstone.as_ref()?.left.iter().all(is_clean)
+                && view.members.iter().all(|member| member.entry(view.name).is_none());
+            (view.can_store && is_obeyed).then_some(Action::DeleteRecord)
+        }
+    }
+}
+
+fn record(set: &SetView, view: &FleetView<'_>) -> Record {
+    let mut record: Record =
+        Record { tombstone: None, cas: view.cas.clone(), ..view.record.cloned().unwrap_or_default() };
+    if set.invalid.is_some() {
+        return record;
+    }
+    if record.revision(&set.target.id).is_some() {
+        if record.stable.as_ref() != Some(&set.target.id) && status::is_accepted(set, view.members) {
+            record.stable = Some(set.target.id.clone());
+        }
+        return record;
+    }
+    // Old revisions are dropped here, where a write is due anyway.
+    record.revisions.push(set.target.clone());
+    let reported = view.members.iter().filter_map(|member| member.entry(&set.name)?.revision.clone());
+    let recent = record.revisions.iter().rev().take(RECENT).map(|revision: &Arc<Revision>| revision.id.clone());
+    let keep: BTreeSet<String> = reported.chain(recent).chain(record.stable.clone()).collect();
+    record.revisions.retain(|revision| keep.contains(&revision.id));
+    record
+}
+
+fn finish(set: &SetView, view: &FleetView<'_>) -> Option<Action> {
+    let owing: Vec<&Member> = view.members.iter().filter(|member| member.owes_cleanup(set)).collect();
+    if !view.overdue && owing.iter().any(|member| member.is_managed()) {
+        return None;
+    }
+    let left: Vec<String> = owing.iter().map(|member| tenant_name(&member.cluster)).collect();
+    let wanted: Option<Record> = (!left.is_empty())
+        .then(|| Record { tombstone: Some(Tombstone { policy: set.policy, left: left.clone() }), ..Record::default() });
+    Some(match wanted {
+        _ if !view.can_store && (view.overdue || left.is_empty()) => Action::Release { left },
+        _ if !view.can_store => return None,
+        wanted if wanted.as_ref() == view.record => Action::Release { left },
+        Some(tombstone) => Action::Store(tombstone),
+        None => Action::DeleteRecord,
+    })
+}

@@ -1,0 +1,127 @@
+//! A set's status, from what its tenants report.
+
+use std::cmp::Reverse;
+
+use hookherd_api::{
+    ConditionType, Conditions, Reason, SetStatus, State, TenantCounts, TenantProblem, WebhookSetStatus,
+};
+use jiff::Timestamp;
+
+use super::{FleetView, Member, ca};
+use crate::Problem;
+use crate::hub::{SetView, tenant_name};
+
+const MAX_PROBLEMS: usize = 10;
+
+/// What a tenant says about the set as it is now. An answer to an older generation is no answer.
+fn answer<'a>(member: &'a Member, set: &SetView) -> (Reason, &'a str) {
+    let is_current = |entry: &&SetStatus| -> bool {
+        let observed: Option<i64> = member.cluster.status.as_ref().and_then(|status| status.observed_generation);
+        observed == member.cluster.metadata.generation
+            && match entry.reason {
+                reason if reason.is_of_connection() => true,
+                Reason::Synced => {
+                    entry.set_generation == set.generation && entry.revision.as_ref() == Some(&set.target.id)
+                }
+                Reason::Removed | Reason::SetMissing => false,
+                _ => entry.set_generation == set.generation,
+            }
+    };
+    member.entry(&set.name).filter(is_current).map_or((Reason::Progressing, ""), |entry| (entry.reason, &entry.message))
+}
+
+pub(super) fn is_synced(member: &Member, set: &SetView) -> bool {
+    answer(member, set).0 == Reason::Synced
+}
+
+/// Whether some tenant has taken the set's revision, and every other that can answer has not turned it down.
+pub(super) fn is_accepted(set: &SetView, members: &[Member]) -> bool {
+    let answers = || members.iter().filter(|member| member.is_selected_by(set)).map(|member| answer(member, set).0);
+    answers().all(|reason| {
+        !matches!(reason, Reason::Progressing | Reason::RenderFailed | Reason::Rejected | Reason::CAUnavailable)
+    }) && answers().any(|reason| reason == Reason::Synced)
+}
+
+/// `unstorable` is why the set's record or finalizer cannot be written, if so.
+pub fn status(
+    set: &SetView,
+    view: &FleetView<'_>,
+    old: &WebhookSetStatus,
+    unstorable: Option<&Problem>,
+    now: Timestamp,
+) -> WebhookSetStatus {
+    let mut counts: TenantCounts = TenantCounts::default();
+    let mut unready: Vec<(&Member, Reason, &str)> = Vec::new();
+    for member in view.members.iter().filter(|member| member.is_selected_by(set)) {
+        let (reason, message): (Reason, &str) = answer(member, set);
+        counts.matched += 1;
+        match reason.state() {
+            State::Ready => counts.ready += 1,
+            State::Unknown => counts.unknown += 1,
+            State::Failed => counts.failed += 1,
+        }
+        if reason.state() != State::Ready {
+            unready.push((member, reason, message));
+        }
+    }
+    unready.sort_by_key(|(_, reason, _)| Reverse(reason.state()));
+    let problems: Vec<TenantProblem> = (unready.iter().filter(|(_, reason, _)| *reason != Reason::Progressing))
+        .take(MAX_PROBLEMS)
+        .map(|(member, reason, message)| TenantProblem {
+            tenant: tenant_name(&member.cluster),
+            reason: *reason,
+            message: (*message).to_owned(),
+        })
+        .collect();
+
+    let (state, Problem { reason, message }): (State, Problem) = match of_the_set(set, view, unstorable) {
+        Some(problem) => (problem.reason.state(), problem),
+        None => {
+            of_its_tenants(counts, &unready.iter().map(|(_, reason, _)| *reason).collect::<Vec<Reason>>(), &problems)
+        }
+    };
+    let revision: Option<String> = view.record.and_then(|record| {
+        record.revision(&set.target.id).map(|target| target.id.clone()).or_else(|| record.stable.clone())
+    });
+    let mut conditions: Conditions = old.conditions.next(state, reason, &message, set.generation, now);
+    if let Some(Problem { reason, message }) = ca::trusted(set, view) {
+        conditions.add(&old.conditions, ConditionType::CATrusted, (reason, &message), set.generation, now);
+    }
+    WebhookSetStatus { conditions, observed_generation: set.generation, revision, tenants: counts, problems }
+}
+
+fn of_the_set(set: &SetView, view: &FleetView<'_>, unstorable: Option<&Problem>) -> Option<Problem> {
+    if set.terminating {
+        let owing = view.members.iter().filter(|member| member.is_managed() && member.owes_cleanup(set));
+        let names: Vec<String> = owing.take(MAX_PROBLEMS).map(|member| tenant_name(&member.cluster)).collect();
+        let message: String = format!("being deleted: waiting, up to --cleanup-timeout, for {}", names.join(", "));
+        return Some(Problem::new(Reason::Progressing, message));
+    }
+    let suspended = || -> Option<Problem> {
+        set.suspend.then(|| Problem::new(Reason::Suspended, "nothing is delivered or repaired until suspend is false"))
+    };
+    set.invalid.as_ref().or(unstorable).cloned().or_else(|| ca::problem(set, view)).or_else(suspended)
+}
+
+fn of_its_tenants(counts: TenantCounts, unready: &[Reason], problems: &[TenantProblem]) -> (State, Problem) {
+    let TenantCounts { matched, ready, failed, .. } = counts;
+    let tally: String = format!("{ready} of {matched} tenants ready");
+    let is_moving: bool = unready.contains(&Reason::Progressing);
+    match problems.first() {
+        Some(first) if failed > 0 || !is_moving => {
+            // When every tenant has the same objection to the content, the fault is the set's.
+            let is_unanimous: bool = failed == matched
+                && matches!(
+                    first.reason,
+                    Reason::RenderFailed | Reason::Rejected | Reason::Conflict | Reason::CAUnavailable
+                )
+                && unready.iter().all(|reason| *reason == first.reason);
+            let reason: Reason = if is_unanimous { first.reason } else { Reason::TenantsNotReady };
+            let message: String = format!("{tally}; {} is {}: {}", first.tenant, first.reason, first.message);
+            (first.reason.state(), Problem::new(reason, message))
+        }
+        _ if is_moving => (State::Unknown, Problem::new(Reason::Progressing, tally)),
+        _ if matched == 0 => (State::Ready, Problem::new(Reason::Synced, "no TenantCluster matches spec.tenants")),
+        _ => (State::Ready, Problem::new(Reason::Synced, format!("{tally}: applied, not probed"))),
+    }
+}

@@ -1,0 +1,128 @@
+//! The hub as the planners see it.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use hookherd_api::{DeletionPolicy, Reason, TenantCluster, WebhookSet, marks};
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
+use kube::ResourceExt;
+use kube::core::{FinalizerExt, Selector, SelectorExt};
+
+use crate::ca::{Settings, Source, Trust};
+use crate::{Labels, Problem, Record, Revision, render};
+
+/// A set without its status, so that two views are equal unless a tenant could care.
+#[derive(Clone, Debug, PartialEq)]
+pub struct SetView {
+    pub name: String,
+    pub(crate) generation: Option<i64>,
+    pub(crate) created: Option<Timestamp>,
+    namespace_selector: Selector,
+    cluster_selector: Selector,
+    /// The revision that the spec asks for.
+    pub(crate) target: Arc<Revision>,
+    /// Why the target cannot be rendered for any tenant.
+    pub(crate) invalid: Option<Problem>,
+    pub(crate) adopt: bool,
+    pub(crate) suspend: bool,
+    pub(crate) policy: DeletionPolicy,
+    pub terminating: bool,
+    pub has_finalizer: bool,
+    pub ca: Settings,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("its selector is not valid: {0}")]
+pub struct InvalidSelector(String);
+
+impl SetView {
+    /// With `uninstalling`, the set is being deleted along with hookherd's CRDs, which orphans everything.
+    pub fn new(set: &WebhookSet, uninstalling: bool) -> Result<Self, InvalidSelector> {
+        let selector = |selector: &LabelSelector| -> Result<Selector, InvalidSelector> {
+            Selector::try_from(selector.clone()).map_err(|error| InvalidSelector(error.0))
+        };
+        let target: Revision = Revision::of(&set.spec);
+        Ok(Self {
+            name: set.name_any(),
+            generation: set.metadata.generation,
+            created: set.creation_timestamp().map(|time| time.0),
+            namespace_selector: selector(&set.spec.tenants.namespace_selector)?,
+            cluster_selector: selector(&set.spec.tenants.cluster_selector)?,
+            invalid: render::check(&target.spec)
+                .err()
+                .map(|error| Problem::new(Reason::RenderFailed, error.to_string())),
+            target: Arc::new(target),
+            ca: Settings::of(set.spec.ca.as_ref(), set.annotations().get(marks::ROTATE_CA)),
+            adopt: set.spec.adopt,
+            suspend: set.spec.suspend,
+            policy: if uninstalling { DeletionPolicy::Orphan } else { set.spec.deletion_policy },
+            terminating: set.metadata.deletion_timestamp.is_some(),
+            has_finalizer: set.has_finalizer(marks::FINALIZER),
+        })
+    }
+
+    pub(crate) fn selects(&self, cluster: &TenantCluster, namespace_labels: &Labels) -> bool {
+        self.namespace_selector.matches(namespace_labels) && self.cluster_selector.matches(cluster.labels())
+    }
+}
+
+/// Every set and every record, by set name. Either may exist without the other.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Sets {
+    pub views: BTreeMap<String, Arc<SetView>>,
+    pub records: BTreeMap<String, Arc<Record>>,
+}
+
+impl Sets {
+    pub(crate) fn tombstone(&self, set: &str) -> Option<DeletionPolicy> {
+        Some(self.records.get(set)?.tombstone.as_ref()?.policy)
+    }
+}
+
+/// Everything on the hub that bears on one tenant.
+#[derive(Clone, Debug)]
+pub struct TenantView {
+    pub cluster: Arc<TenantCluster>,
+    pub namespace_labels: Arc<Labels>,
+    pub sets: Arc<Sets>,
+    /// The TenantCluster is being deleted along with hookherd's CRDs, which orphans everything.
+    pub uninstalling: bool,
+    /// By set and [`Source::id`], the CAs that are kept in the tenant itself.
+    pub local_cas: BTreeMap<(String, String), Trust>,
+}
+
+impl TenantView {
+    pub fn terminating(&self) -> bool {
+        self.cluster.metadata.deletion_timestamp.is_some()
+    }
+
+    pub(crate) fn revision(&self, set: &str, id: &str) -> Option<&Revision> {
+        self.sets.records.get(set)?.revision(id).map(AsRef::as_ref)
+    }
+
+    pub(crate) fn trust(&self, set: &str, source: &Source) -> Option<&Trust> {
+        match source.in_tenant() {
+            Some(_) => self.local_cas.get(&(set.to_owned(), source.id())),
+            None => self.sets.records.get(set)?.cas.get(&source.id()),
+        }
+    }
+
+    pub(crate) fn selected_by(&self, set: &SetView) -> bool {
+        set.selects(&self.cluster, &self.namespace_labels)
+    }
+
+    /// `Orphan` on either side wins.
+    pub(crate) fn policy(&self, of_set: DeletionPolicy) -> DeletionPolicy {
+        if self.uninstalling || self.cluster.spec.deletion_policy == DeletionPolicy::Orphan {
+            DeletionPolicy::Orphan
+        } else {
+            of_set
+        }
+    }
+}
+
+/// A TenantCluster as `namespace/name`.
+pub fn tenant_name(cluster: &TenantCluster) -> String {
+    format!("{}/{}", cluster.namespace().unwrap_or_default(), cluster.name_any())
+}

@@ -1,0 +1,44 @@
+//! Everything that hookherd decides, with no I/O and no clock: state goes in, and writes come out as data.
+//!
+//! - [`render`] turns a [`Revision`] into one tenant's objects.
+//! - [`tenant`] decides what to write to one tenant, and what its status is.
+//! - [`fleet`] decides what to store for one set, and what its status is.
+//! - [`ca`] decides what tenants trust, and rotates managed CAs.
+//! - [`discover`] decides which TenantClusters other tools' Secrets call for.
+
+pub mod bundle;
+pub mod ca;
+pub mod diff;
+pub mod discover;
+pub mod fleet;
+mod hash;
+pub mod hub;
+pub mod kinds;
+mod merge;
+mod normalise;
+mod object;
+mod problem;
+mod record;
+pub mod render;
+pub mod tenant;
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+pub use hash::hash;
+pub use object::{Content, LiveObject, ObjectKey, Owner};
+pub use problem::Problem;
+pub use record::{Record, Revision, RevisionSpec, Tombstone};
+
+pub type Labels = BTreeMap<String, String>;
+
+/// The present, on both clocks.
+#[derive(Clone, Copy, Debug)]
+pub struct Now {
+    /// Only ever shown to people.
+    pub wall: Timestamp,
+    /// Monotonic, from any fixed origin. Every timer uses this.
+    pub tick: Duration,
+}

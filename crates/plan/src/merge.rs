@@ -1,0 +1,131 @@
+//! Combines what a set wants with what belongs to the tenant. Everything else in the live object is drift.
+
+use hookherd_api::{OwnedField, marks};
+use serde_json::{Map, Value};
+
+use crate::object::webhook_name;
+use crate::render::Desired;
+use crate::{Content, Labels, Owner, normalise};
+
+/// With any of these, cert-manager's injector would fight over the bundle.
+const INJECT_ANNOTATIONS: [&str; 6] = [
+    "cert-manager.io/inject-ca-from",
+    "cert-manager.io/inject-ca-from-secret",
+    "cert-manager.io/inject-apiserver-ca",
+    "certmanager.k8s.io/inject-ca-from",
+    "certmanager.k8s.io/inject-ca-from-secret",
+    "certmanager.k8s.io/inject-apiserver-ca",
+];
+
+/// What the tenant should store. `departed` are webhooks that were last seen on the object and are now gone.
+pub(crate) fn merge(desired: &Desired, owner: &Owner, live: Option<&Content>, departed: &[Value]) -> Content {
+    let blank: Content = Content::default();
+    let live: &Content = live.unwrap_or(&blank);
+    let mut labels: Labels =
+        overlay(&live.labels, live.annotations.get(marks::MANAGED_LABELS), &desired.content.labels);
+    let mut annotations: Labels =
+        overlay(&live.annotations, live.annotations.get(marks::MANAGED_ANNOTATIONS), &desired.content.annotations);
+    annotations.retain(|key, _| !desired.owns_bundle || !INJECT_ANNOTATIONS.contains(&key.as_str()));
+    labels.insert(marks::OWNER.to_owned(), owner.as_str().to_owned());
+    annotations.insert(marks::SET.to_owned(), desired.set.clone());
+    for (mark, map) in
+        [(marks::MANAGED_LABELS, &desired.content.labels), (marks::MANAGED_ANNOTATIONS, &desired.content.annotations)]
+    {
+        annotations.remove(mark);
+        if !map.is_empty() {
+            annotations.insert(mark.to_owned(), key_list(map));
+        }
+    }
+
+    let known = || live.webhooks().iter().chain(departed);
+    let mut body: Map<String, Value> = desired.content.body.clone();
+    for webhook in normalise::items(body.get_mut("webhooks")) {
+        let name: String = webhook_name(webhook).to_owned();
+        let seen: Option<&Value> = known().find(|other| webhook_name(other) == name);
+        // Some injectors run only once, so a new or renamed webhook starts with the bundle of its backend.
+        if let Some(source) = seen.or_else(|| known().find(|other| backend(other) == backend(webhook)))
+            && webhook.pointer("/clientConfig/caBundle").is_none()
+        {
+            take_field(webhook, source, OwnedField::CaBundle);
+        }
+        let Some(seen) = seen else { continue };
+        for selector in SELECTORS {
+            keep_tolerated(webhook.get_mut(selector), &seen[selector], &desired.tolerated_selector_keys);
+        }
+        desired.tenant_owned.get(&name).into_iter().flatten().for_each(|field| take_field(webhook, seen, *field));
+    }
+    Content { labels, annotations, body }
+}
+
+/// The live object without hookherd's marks.
+pub(crate) fn unmark(live: &Content) -> Content {
+    let mut content: Content = live.clone();
+    content.labels.retain(|key, _| !key.starts_with(marks::PREFIX));
+    content.annotations.retain(|key, _| !key.starts_with(marks::PREFIX));
+    content
+}
+
+/// The value of a mark that lists managed keys.
+pub(crate) fn key_list(map: &Labels) -> String {
+    map.keys().map(String::as_str).collect::<Vec<&str>>().join(",")
+}
+
+/// The live entries, less those that an earlier manifest brought, plus the present manifest's.
+pub(crate) fn overlay(live: &Labels, managed: Option<&String>, wanted: &Labels) -> Labels {
+    let mut map: Labels = live.clone();
+    managed.into_iter().flat_map(|keys| keys.split(',')).for_each(|key| _ = map.remove(key));
+    map.extend(wanted.clone());
+    map
+}
+
+/// What identifies the server behind a webhook, whatever the path.
+fn backend(webhook: &Value) -> (Option<&str>, &Value, &Value) {
+    let client: &Value = &webhook["clientConfig"];
+    let authority: Option<&str> = client["url"].as_str().and_then(|url| url.split('/').nth(2));
+    (authority, &client["service"]["namespace"], &client["service"]["name"])
+}
+
+/// Gives `webhook` the value, or the absence, that `field` has in `source`.
+fn take_field(webhook: &mut Value, source: &Value, field: OwnedField) {
+    let path: &str = field.into();
+    let (parent, key): (String, &str) = path
+        .rsplit_once('.')
+        .map_or((String::new(), path), |(parent, key)| (format!("/{}", parent.replace('.', "/")), key));
+    let Some(target) = webhook.pointer_mut(&parent).and_then(Value::as_object_mut) else { return };
+    let Some(source) = source.pointer(&parent) else { return };
+    // A webhook has exactly one of `url` and `service`. Swapping them takes ownership of all of `clientConfig`.
+    let is_address: bool = matches!(field, OwnedField::Url | OwnedField::Service);
+    if is_address && !(target.contains_key(key) && source.get(key).is_some()) {
+        return;
+    }
+    match source.get(key) {
+        Some(value) => target.insert(key.to_owned(), value.clone()),
+        None => target.remove(key),
+    };
+}
+
+pub(crate) const SELECTORS: [&str; 2] = ["namespaceSelector", "objectSelector"];
+
+pub(crate) fn terms(selector: &Value) -> &[Value] {
+    selector["matchExpressions"].as_array().map_or(&[], Vec::as_slice)
+}
+
+/// The key of a term that only excludes labelled things, which is the sort that providers add.
+pub(crate) fn exclusion_key(term: &Value) -> Option<&str> {
+    term["key"].as_str().filter(|_| term["operator"] == "NotIn" || term["operator"] == "DoesNotExist")
+}
+
+fn keep_tolerated(selector: Option<&mut Value>, live: &Value, keys: &[String]) {
+    let Some(selector) = selector.filter(|selector| selector.is_object()) else { return };
+    let wanted: &[Value] = terms(selector);
+    let (added, rest): (Vec<&Value>, Vec<&Value>) = terms(live).iter().partition(|term| {
+        !wanted.contains(term) && exclusion_key(term).is_some_and(|key| keys.iter().any(|tolerated| tolerated == key))
+    });
+    if added.is_empty() {
+        return;
+    }
+    // Where nothing else differs, the provider's order stands too.
+    let merged: Vec<Value> =
+        if rest.into_iter().eq(wanted) { terms(live).to_vec() } else { wanted.iter().chain(added).cloned().collect() };
+    selector["matchExpressions"] = Value::Array(merged);
+}

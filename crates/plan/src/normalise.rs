@@ -1,0 +1,54 @@
+//! Brings a configuration into the form in which the API server stores it, so that equal meaning is equal JSON.
+
+use hookherd_api::Kind;
+use serde_json::{Map, Value};
+
+use crate::kinds::{self, Defaults};
+
+/// Normalises an object's fields other than `apiVersion`, `kind` and `metadata`.
+pub(crate) fn body(kind: Kind, body: &mut Map<String, Value>) {
+    drop_empty(body);
+    let defaults: Defaults = (kinds::row(kind).defaults)();
+    for webhook in items(body.get_mut("webhooks")) {
+        fill(webhook, &defaults.webhook);
+        items(webhook.get_mut("rules")).for_each(|rule| fill(rule, &defaults.rule));
+        if let Some(service) = webhook.pointer_mut("/clientConfig/service") {
+            fill(service, &defaults.service);
+        }
+    }
+}
+
+/// The elements of an array, and nothing for anything else.
+pub(crate) fn items(array: Option<&mut Value>) -> impl Iterator<Item = &mut Value> {
+    array.and_then(Value::as_array_mut).into_iter().flatten()
+}
+
+fn fill(target: &mut Value, defaults: &Value) {
+    let (Some(target), Some(defaults)) = (target.as_object_mut(), defaults.as_object()) else { return };
+    for (key, value) in defaults {
+        if !target.contains_key(key) {
+            target.insert(key.clone(), value.clone());
+        }
+    }
+}
+
+/// Removes what Go's `omitempty` does.
+fn drop_empty(map: &mut Map<String, Value>) {
+    map.retain(|key, value| match value {
+        Value::Null => false,
+        Value::Array(items) => {
+            items.iter_mut().filter_map(Value::as_object_mut).for_each(drop_empty);
+            !items.is_empty()
+        }
+        Value::Object(labels) if key == "matchLabels" => {
+            // Dropping a null here would widen the selector; the API server reads it as the empty value.
+            labels.values_mut().filter(|value| value.is_null()).for_each(|value| *value = Value::from(""));
+            !labels.is_empty()
+        }
+        Value::Object(inner) => {
+            drop_empty(inner);
+            true
+        }
+        _ => true,
+    });
+}

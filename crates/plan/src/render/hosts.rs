@@ -1,0 +1,53 @@
+//! The host names that a managed certificate must cover.
+
+use std::collections::BTreeSet;
+
+use hookherd_api::{EndpointMode, Location};
+use serde_json::Value;
+
+use super::escape::Syntax;
+use super::{Facts, Fault, Variable, endpoint, expand, variables};
+use crate::RevisionSpec;
+use crate::ca::Source;
+
+fn origins(spec: &RevisionSpec, mode: Option<EndpointMode>) -> BTreeSet<String> {
+    let webhooks = spec.configurations.iter().filter_map(|manifest| manifest["webhooks"].as_array()).flatten();
+    let origin = |webhook: &Value| -> Option<String> {
+        match &spec.endpoint {
+            Some(to) => endpoint::origin(&endpoint::repoint(&webhook["clientConfig"], to, mode).ok()?),
+            None => endpoint::origin(&webhook["clientConfig"]),
+        }
+    };
+    webhooks.filter_map(origin).collect()
+}
+
+/// For one tenant, or without `facts` those that are the same for all. What cannot be rendered is left out.
+pub fn hosts(spec: &RevisionSpec, facts: Option<&Facts>) -> BTreeSet<String> {
+    let host =
+        |origin: String| endpoint::host(&expand(&origin, Syntax::Url, &|variable, _| facts?.get(variable)).ok()?);
+    origins(spec, facts.and_then(|facts| facts.endpoint_mode)).into_iter().filter_map(host).collect()
+}
+
+/// The host that a rendered webhook calls.
+pub fn host_of(webhook: &Value) -> Option<String> {
+    endpoint::host(&endpoint::origin(&webhook["clientConfig"])?)
+}
+
+/// Every tenant trusts a CA on the hub, so no tenant's labels or values may choose a name that it signs for.
+pub(super) fn check(spec: &RevisionSpec) -> Result<(), Fault> {
+    if !matches!(spec.ca, Some(Source::Managed { location: Location::Hub, .. })) {
+        return Ok(());
+    }
+    let modes: [EndpointMode; 2] = [EndpointMode::Url, EndpointMode::Service];
+    modes.into_iter().flat_map(|mode| origins(spec, Some(mode))).try_for_each(|origin| {
+        let only_identity = |variable: Variable<'_>, _: &str| match variable {
+            Variable::TenantName | Variable::TenantNamespace => Ok(String::new()),
+            _ => Err(Fault::Misplaced {
+                variable: variable.to_string(),
+                why: "may not stand in a host name that a CA on the hub signs: use tenant.name or tenant.namespace, or \
+                      location: Tenant",
+            }),
+        };
+        variables::expand(&origin, only_identity).map(drop)
+    })
+}

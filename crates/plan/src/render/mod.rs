@@ -1,0 +1,341 @@
+//! Turns a revision into the objects that one tenant should have: endpoint, variables, CA, tenant-owned fields.
+
+mod endpoint;
+mod escape;
+mod hosts;
+mod variables;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use hookherd_api::selector::is_object_name;
+use hookherd_api::{EndpointMode, Kind, OwnedField, TenantOwned, marks};
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use self::escape::Syntax;
+pub use self::hosts::{host_of, hosts};
+pub use self::variables::{Facts, Variable};
+use crate::bundle::{self, Bundle, BundleError};
+use crate::ca::Source;
+use crate::object::webhook_name;
+use crate::{Content, Labels, ObjectKey, Revision, RevisionSpec, hash, normalise};
+
+/// One object as a set wants it in one tenant, before the tenant's own parts are merged in.
+#[derive(Clone, Debug, Serialize)]
+pub struct Desired {
+    pub key: ObjectKey,
+    pub set: String,
+    /// Without hookherd's marks. A webhook without a `caBundle` leaves the bundle to the tenant.
+    pub content: Content,
+    /// By webhook name.
+    pub(crate) tenant_owned: BTreeMap<String, BTreeSet<OwnedField>>,
+    pub(crate) tolerated_selector_keys: Vec<String>,
+    /// The set has a CA, so nobody else may inject one.
+    pub(crate) owns_bundle: bool,
+    /// Of all the above.
+    #[serde(skip)]
+    pub(crate) hash: String,
+}
+
+/// A whole set for one tenant.
+#[derive(Debug)]
+pub struct Rendering {
+    pub revision: String,
+    pub objects: Vec<Arc<Desired>>,
+    pub(crate) facts: Arc<Facts>,
+    pub(crate) bundle: Option<String>,
+    /// The hosts that a managed certificate must cover before this is delivered.
+    pub(crate) hosts: BTreeSet<String>,
+}
+
+#[derive(Debug, PartialEq, thiserror::Error)]
+#[error("{place}: {fault}")]
+pub struct RenderError {
+    pub place: String,
+    pub fault: Fault,
+}
+
+#[derive(Debug, PartialEq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Fault {
+    #[error(
+        "${{{0}}} is not a variable: use tenant.name, tenant.namespace, tenant.labels.KEY, namespace.labels.KEY or \
+         values.KEY, or write $${{ for a literal ${{"
+    )]
+    UnknownVariable(String),
+    #[error("a ${{ is never closed: add the }}, or write $${{ for a literal ${{")]
+    Unterminated,
+    #[error("{variable} has no value in this tenant: {remedy}")]
+    NoValue { variable: String, remedy: String },
+    #[error("{variable} {why}")]
+    Misplaced { variable: String, why: &'static str },
+    #[error("{0}")]
+    Malformed(String),
+    #[error("the name {0:?} is not valid: use at most 253 lower-case letters, digits, '-' and '.'")]
+    InvalidName(String),
+    #[error("{0} appears twice: rename or remove one")]
+    Duplicate(String),
+    #[error("the caBundle of webhook {0} {1}")]
+    Bundle(String, BundleError),
+    #[error("no webhook of this set fits {0}: correct the entry, or remove it")]
+    NoSuchWebhook(String),
+    #[error("webhook {0} {1}")]
+    Endpoint(String, String),
+    #[error("the caBundle cannot be both the tenant's and spec.ca's: list narrower fields, or remove spec.ca")]
+    TwoBundleOwners,
+}
+
+type Lookup<'a> = &'a dyn Fn(Variable<'_>, Syntax) -> Option<String>;
+
+/// `bundle` is that of the revision's CA, if it has one.
+pub fn render(
+    set: &str,
+    revision: &Revision,
+    facts: &Arc<Facts>,
+    bundle: Option<String>,
+) -> Result<Rendering, RenderError> {
+    let finish = |mut desired: Desired| -> Arc<Desired> {
+        desired.set = set.to_owned();
+        desired.tolerated_selector_keys = facts.tolerated_selector_keys.clone();
+        desired.owns_bundle = revision.spec.ca.is_some();
+        bundle.iter().for_each(|bundle| desired.content.set_bundle(bundle));
+        desired.hash = hash(&desired, 16);
+        Arc::new(desired)
+    };
+    let objects: Vec<Desired> = objects(&revision.spec, facts.endpoint_mode, &|variable, _| facts.get(variable))?;
+    Ok(Rendering {
+        revision: revision.id.clone(),
+        objects: objects.into_iter().map(finish).collect(),
+        facts: facts.clone(),
+        hosts: if is_managed(&revision.spec) { hosts(&revision.spec, Some(facts)) } else { BTreeSet::new() },
+        bundle,
+    })
+}
+
+/// Finds the faults that no tenant's values could cure.
+pub fn check(spec: &RevisionSpec) -> Result<(), RenderError> {
+    // Digits fit every place but a bundle, and each variable gets its own.
+    let seen: std::cell::RefCell<Vec<String>> = Default::default();
+    let stand_in = |variable: Variable<'_>, syntax: Syntax| -> Option<String> {
+        if syntax == Syntax::Bundle {
+            return Some(String::new());
+        }
+        let (mut seen, name) = (seen.borrow_mut(), variable.to_string());
+        if !seen.contains(&name) {
+            seen.push(name.clone());
+        }
+        seen.iter().position(|known| *known == name).map(|index| (index + 1000).to_string())
+    };
+    hosts::check(spec).map_err(|fault| RenderError { place: "ca.managed".to_owned(), fault })?;
+    match objects(spec, None, &stand_in) {
+        // Whether an entry fits a name with a variable in it depends on the tenant.
+        Err(RenderError { fault: Fault::NoSuchWebhook(_), .. }) if names_vary(spec) => Ok(()),
+        result => result.map(drop),
+    }
+}
+
+fn names_vary(spec: &RevisionSpec) -> bool {
+    let of_objects = spec.configurations.iter().flat_map(|manifest| {
+        let webhooks = manifest["webhooks"].as_array().into_iter().flatten();
+        webhooks.map(webhook_name).chain(manifest["metadata"]["name"].as_str())
+    });
+    let of_entries = spec.tenant_owned.iter().flat_map(|entry| entry.configuration.iter().chain([&entry.webhook]));
+    of_objects.chain(of_entries.map(String::as_str)).any(|name| name.contains("${"))
+}
+
+fn is_managed(spec: &RevisionSpec) -> bool {
+    matches!(spec.ca, Some(Source::Managed { .. }))
+}
+
+/// Applies the endpoint, and takes away the manifest's own bundle where the set has a CA.
+fn repoint(webhook: &mut Value, spec: &RevisionSpec, mode: Option<EndpointMode>) -> Result<(), Fault> {
+    let name: String = webhook_name(webhook).to_owned();
+    let Some(webhook) = webhook.as_object_mut() else { return Ok(()) };
+    if let Some(to) = &spec.endpoint {
+        let client = endpoint::repoint(webhook.get("clientConfig").unwrap_or(&Value::Null), to, mode);
+        webhook.insert("clientConfig".to_owned(), client.map_err(|fix| Fault::Endpoint(name, fix.to_owned()))?);
+    }
+    if let Some(Value::Object(client)) = webhook.get_mut("clientConfig").filter(|_| spec.ca.is_some()) {
+        client.remove("caBundle");
+    }
+    Ok(())
+}
+
+fn verify(webhook: &Value, spec: &RevisionSpec) -> Result<(), Fault> {
+    let (client, refuse) =
+        (&webhook["clientConfig"], |fix: String| Fault::Endpoint(webhook_name(webhook).to_owned(), fix));
+    if spec.endpoint.is_some() {
+        endpoint::verify(client).map_err(refuse)?;
+    }
+    match endpoint::origin(client) {
+        Some(origin) if is_managed(spec) && endpoint::host(&origin).is_none() => {
+            Err(refuse(format!("calls {origin}, whose host no certificate can name: use a DNS name or an address")))
+        }
+        _ => Ok(()),
+    }
+}
+
+fn objects(spec: &RevisionSpec, mode: Option<EndpointMode>, lookup: Lookup<'_>) -> Result<Vec<Desired>, RenderError> {
+    let mut objects: Vec<Desired> = Vec::new();
+    for manifest in &spec.configurations {
+        let text = |value: &Value| -> String { value.as_str().unwrap_or_default().to_owned() };
+        let at = |field: &str, fault: Fault| -> RenderError {
+            let object: String = format!("{}/{}", text(&manifest["kind"]), text(&manifest["metadata"]["name"]));
+            RenderError { place: format!("{object} {}", field.trim_start_matches('.')).trim_end().to_owned(), fault }
+        };
+        let mut rendered: Value = manifest.clone();
+        normalise::items(rendered.get_mut("webhooks"))
+            .try_for_each(|webhook| repoint(webhook, spec, mode))
+            .map_err(|fault| at("", fault))?;
+        let mut field: String = String::new();
+        substitute(&mut rendered, &mut field, lookup).map_err(|fault| at(&field, fault))?;
+        let desired: Desired = object(rendered).map_err(|fault| at("", fault))?;
+        desired
+            .content
+            .webhooks()
+            .iter()
+            .try_for_each(|webhook| verify(webhook, spec))
+            .map_err(|fault| at("", fault))?;
+        if objects.iter().any(|other| other.key == desired.key) {
+            return Err(at("", Fault::Duplicate("this configuration".to_owned())));
+        }
+        objects.push(desired);
+    }
+    for (index, entry) in spec.tenant_owned.iter().enumerate() {
+        let takes_bundle: bool =
+            entry.fields.iter().any(|field| matches!(field, OwnedField::CaBundle | OwnedField::ClientConfig));
+        (if takes_bundle && spec.ca.is_some() {
+            Err(Fault::TwoBundleOwners)
+        } else {
+            hand_over(&mut objects, entry, lookup)
+        })
+        .map_err(|fault| RenderError { place: format!("tenantOwned[{index}]"), fault })?;
+    }
+    Ok(objects)
+}
+
+/// Expands every string under `value`. On failure, `field` is left at the offending one.
+fn substitute(value: &mut Value, field: &mut String, lookup: Lookup<'_>) -> Result<(), Fault> {
+    let mut descend = |step: &[&str], child: &mut Value| -> Result<(), Fault> {
+        let length: usize = field.len();
+        field.extend(step.iter().copied());
+        substitute(child, field, lookup)?;
+        field.truncate(length);
+        Ok(())
+    };
+    match value {
+        Value::Object(map) => map.iter_mut().try_for_each(|(key, child)| descend(&[".", key], child)),
+        Value::Array(items) => {
+            items.iter_mut().enumerate().try_for_each(|(index, child)| descend(&["[", &index.to_string(), "]"], child))
+        }
+        Value::String(text) if text.contains("${") => {
+            *text = expand(text, Syntax::of(field), lookup)?;
+            Ok(())
+        }
+        _ => Ok(()),
+    }
+}
+
+fn expand(template: &str, syntax: Syntax, lookup: Lookup<'_>) -> Result<String, Fault> {
+    variables::expand(template, |variable, before| {
+        let value: String = lookup(variable, syntax)
+            .ok_or_else(|| Fault::NoValue { variable: variable.to_string(), remedy: variable.remedy() })?;
+        syntax.escape(&value, before).map_err(|why| Fault::Misplaced { variable: variable.to_string(), why })
+    })
+}
+
+/// Of a manifest's metadata only the name, labels and annotations mean anything in another cluster.
+#[derive(Deserialize)]
+struct Manifest {
+    #[serde(rename = "apiVersion")]
+    _api_version: String,
+    kind: Kind,
+    metadata: Metadata,
+    #[serde(flatten)]
+    body: Map<String, Value>,
+}
+
+#[derive(Deserialize)]
+struct Metadata {
+    name: String,
+    labels: Option<Labels>,
+    annotations: Option<Labels>,
+    #[serde(flatten)]
+    rest: Map<String, Value>,
+}
+
+const IGNORED_METADATA: [&str; 12] = [
+    "creationTimestamp",
+    "deletionGracePeriodSeconds",
+    "deletionTimestamp",
+    "finalizers",
+    "generateName",
+    "generation",
+    "managedFields",
+    "namespace",
+    "ownerReferences",
+    "resourceVersion",
+    "selfLink",
+    "uid",
+];
+
+fn object(manifest: Value) -> Result<Desired, Fault> {
+    let Manifest { kind, metadata, mut body, .. } =
+        serde_path_to_error::deserialize(manifest).map_err(|error| Fault::Malformed(error.to_string()))?;
+    if let Some(field) = metadata.rest.keys().find(|field| !IGNORED_METADATA.contains(&field.as_str())) {
+        return Err(Fault::Malformed(format!("metadata has no field {field}: correct it, or remove it")));
+    }
+    if !is_object_name(&metadata.name) {
+        return Err(Fault::InvalidName(metadata.name));
+    }
+    normalise::body(kind, &mut body);
+    let mut names: BTreeSet<String> = BTreeSet::new();
+    for webhook in normalise::items(body.get_mut("webhooks")) {
+        let name: String = webhook_name(webhook).to_owned();
+        settle_bundle(webhook).map_err(|error| Fault::Bundle(name.clone(), error))?;
+        if let Some(name) = names.replace(name) {
+            return Err(Fault::Duplicate(format!("webhook {name}")));
+        }
+    }
+    let unmarked = |map: Option<Labels>| -> Labels {
+        map.into_iter().flatten().filter(|(key, _)| !key.starts_with(marks::PREFIX)).collect()
+    };
+    Ok(Desired {
+        key: ObjectKey { kind, name: metadata.name },
+        set: String::new(),
+        content: Content { labels: unmarked(metadata.labels), annotations: unmarked(metadata.annotations), body },
+        tenant_owned: BTreeMap::new(),
+        tolerated_selector_keys: Vec::new(),
+        owns_bundle: false,
+        hash: String::new(),
+    })
+}
+
+/// Keeps a real certificate, and removes a placeholder.
+fn settle_bundle(webhook: &mut Value) -> Result<(), BundleError> {
+    let Some(client) = webhook.get_mut("clientConfig").and_then(Value::as_object_mut) else { return Ok(()) };
+    if let Some(Value::String(text)) = client.remove("caBundle")
+        && let Bundle::Certificates(bundle) = bundle::classify(&text)?
+    {
+        client.insert("caBundle".to_owned(), Value::String(bundle));
+    }
+    Ok(())
+}
+
+fn hand_over(objects: &mut [Desired], entry: &TenantOwned, lookup: Lookup<'_>) -> Result<(), Fault> {
+    let webhook: String = expand(&entry.webhook, Syntax::Plain, lookup)?;
+    let configuration: Option<String> =
+        entry.configuration.as_deref().map(|name| expand(name, Syntax::Plain, lookup)).transpose()?;
+    let mut found: bool = false;
+    for object in objects {
+        if entry.kind.is_none_or(|kind| kind == object.key.kind)
+            && configuration.as_ref().is_none_or(|name| *name == object.key.name)
+            && object.content.webhook(&webhook).is_some()
+        {
+            object.tenant_owned.entry(webhook.clone()).or_default().extend(&entry.fields);
+            found = true;
+        }
+    }
+    found.then_some(()).ok_or_else(|| Fault::NoSuchWebhook(entry.webhook.clone()))
+}

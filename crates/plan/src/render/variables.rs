@@ -1,0 +1,115 @@
+//! The `${...}` syntax, and the variables that exist.
+
+use std::fmt;
+
+use hookherd_api::{EndpointMode, TenantCluster};
+use kube::ResourceExt;
+
+use super::Fault;
+use crate::Labels;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Variable<'a> {
+    TenantName,
+    TenantNamespace,
+    TenantLabel(&'a str),
+    NamespaceLabel(&'a str),
+    Value(&'a str),
+}
+
+impl<'a> Variable<'a> {
+    /// Reads what stands between `${` and `}`.
+    pub fn parse(name: &'a str) -> Option<Self> {
+        let keyed = |prefix: &str| -> Option<&'a str> { name.strip_prefix(prefix).filter(|key| !key.is_empty()) };
+        match name {
+            "tenant.name" => Some(Self::TenantName),
+            "tenant.namespace" => Some(Self::TenantNamespace),
+            _ => (keyed("tenant.labels.").map(Self::TenantLabel))
+                .or_else(|| keyed("namespace.labels.").map(Self::NamespaceLabel))
+                .or_else(|| keyed("values.").map(Self::Value)),
+        }
+    }
+
+    /// What to do about a tenant that has no value for it.
+    pub(super) fn remedy(self) -> String {
+        match self {
+            Self::TenantLabel(key) => format!("add the label {key} to the TenantCluster"),
+            Self::NamespaceLabel(key) => format!("add the label {key} to the tenant's hub namespace"),
+            Self::Value(key) => format!("add {key} to the TenantCluster's spec.values"),
+            Self::TenantName | Self::TenantNamespace => "name the TenantCluster".to_owned(),
+        }
+    }
+}
+
+impl fmt::Display for Variable<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::TenantName => write!(f, "${{tenant.name}}"),
+            Self::TenantNamespace => write!(f, "${{tenant.namespace}}"),
+            Self::TenantLabel(key) => write!(f, "${{tenant.labels.{key}}}"),
+            Self::NamespaceLabel(key) => write!(f, "${{namespace.labels.{key}}}"),
+            Self::Value(key) => write!(f, "${{values.{key}}}"),
+        }
+    }
+}
+
+/// Everything about a tenant that a rendering depends on.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Facts {
+    name: String,
+    namespace: String,
+    labels: Labels,
+    namespace_labels: Labels,
+    values: Labels,
+    pub(super) endpoint_mode: Option<EndpointMode>,
+    pub(super) tolerated_selector_keys: Vec<String>,
+}
+
+impl Facts {
+    pub fn new(cluster: &TenantCluster, namespace_labels: &Labels) -> Self {
+        Self {
+            name: cluster.name_any(),
+            namespace: cluster.namespace().unwrap_or_default(),
+            labels: cluster.labels().clone(),
+            namespace_labels: namespace_labels.clone(),
+            endpoint_mode: cluster.spec.endpoint_mode,
+            values: cluster.spec.values.clone(),
+            tolerated_selector_keys: cluster.spec.tolerated_selector_keys.clone(),
+        }
+    }
+
+    pub(super) fn get(&self, variable: Variable<'_>) -> Option<String> {
+        match variable {
+            Variable::TenantName => Some(&self.name),
+            Variable::TenantNamespace => Some(&self.namespace),
+            Variable::TenantLabel(key) => self.labels.get(key),
+            Variable::NamespaceLabel(key) => self.namespace_labels.get(key),
+            Variable::Value(key) => self.values.get(key),
+        }
+        .cloned()
+    }
+}
+
+/// Replaces each variable with what `value` makes of it and of the text so far. Values are never scanned again.
+pub(super) fn expand(
+    template: &str,
+    mut value: impl FnMut(Variable<'_>, &str) -> Result<String, Fault>,
+) -> Result<String, Fault> {
+    let mut text: String = String::with_capacity(template.len());
+    let mut rest: &str = template;
+    while let Some((before, after)) = rest.split_once("${") {
+        text.push_str(before);
+        if before.ends_with('$') {
+            text.push('{');
+            rest = after;
+            continue;
+        }
+        let (name, after): (&str, &str) = after.split_once('}').ok_or(Fault::Unterminated)?;
+        let variable: Variable<'_> = Variable::parse(name).ok_or_else(|| Fault::UnknownVariable(name.to_owned()))?;
+        let replacement: String = value(variable, &text)?;
+        text.push_str(&replacement);
+        rest = after;
+    }
+    text.push_str(rest);
+    Ok(text)
+}

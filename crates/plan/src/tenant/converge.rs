@@ -1,0 +1,202 @@
+//! The writes that bring one set's objects to what its intent asks for.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use hookherd_api::{DeletionPolicy, Hashes, Reason};
+use kube::core::params::Preconditions;
+
+use super::intent::{Delivery, Intent};
+use super::ownership::{Intents, Writers};
+use super::{Action, Batch, Cause, Held, Tenant, Write, blame};
+use crate::diff::{Change, diff};
+use crate::merge::{merge, unmark};
+use crate::render::{Desired, Rendering};
+use crate::{Content, LiveObject, ObjectKey, Problem, hash};
+
+/// One set's share of a plan.
+#[derive(Default)]
+pub(super) struct Work {
+    writes: Vec<Write>,
+    pub(super) problems: Vec<Problem>,
+    /// A write that is needed has to wait after a refusal or a failure.
+    stuck: bool,
+    /// So does part of a change.
+    change_stuck: bool,
+    /// Some wanted object is not ours to write.
+    incomplete: bool,
+}
+
+impl Tenant {
+    pub(super) fn converge(&mut self, set: &str, intents: &Intents, writers: &Writers, now: Duration) -> Work {
+        let mut work: Work = Work::default();
+        match intents.get(set) {
+            Some(Intent::Deliver(delivery)) => self.deliver(delivery, intents, writers, &mut work, now),
+            Some(Intent::Remove(policy)) => self.remove(set, *policy, writers, &mut work, now),
+            Some(Intent::Suspended) => {}
+            Some(Intent::Missing) | None => {
+                self.inventory.retain(|key, held| held.set != set || self.live.get(key).is_some());
+            }
+        }
+        work
+    }
+
+    fn deliver(&mut self, delivery: &Delivery, intents: &Intents, writers: &Writers, work: &mut Work, now: Duration) {
+        let set: &str = &delivery.set.name;
+        let Some(rendering): Option<&Arc<Rendering>> = delivery.rendering.as_ref() else {
+            return delivery.bundle.iter().for_each(|bundle| self.renew_bundles(set, bundle, work, now));
+        };
+        for desired in &rendering.objects {
+            match self.conflict(delivery, &desired.key, intents, writers) {
+                Some(conflict) => {
+                    work.problems.push(conflict);
+                    work.incomplete = true;
+                }
+                None => self.apply(desired, work, now),
+            }
+        }
+        if work.stuck || !work.writes.is_empty() {
+            return;
+        }
+        if rendering.objects.iter().any(|desired| self.inventory.get(&desired.key).is_some_and(|held| held.set == set))
+        {
+            self.revisions.insert(set.to_owned(), rendering.revision.clone());
+            self.last_good.insert(set.to_owned(), rendering.clone());
+        }
+        // What a revision drops may be what it replaces, so that goes last, and not at all after an error.
+        if delivery.setback.is_none() && !work.incomplete {
+            self.remove(set, delivery.policy, writers, work, now);
+        }
+    }
+
+    fn apply(&mut self, desired: &Arc<Desired>, work: &mut Work, now: Duration) {
+        let key: &ObjectKey = &desired.key;
+        let live: Option<Arc<LiveObject>> = self.live.get(key).cloned();
+        let (content, changes): (Content, Vec<Change>) = self.compare(desired);
+        if changes.is_empty() {
+            self.hold(desired, &changes);
+            work.problems.extend(self.fights.truce(key, &desired.hash, now).cloned());
+            return;
+        }
+        let applied: Option<&Hashes> =
+            self.inventory.get(key).map(|held| &held.hashes).filter(|hashes| hashes.desired == desired.hash);
+        if applied.is_some_and(|hashes| hashes.altered.is_some() && hashes.altered == alteration(&changes)) {
+            work.problems.push(blame::altered(key, &changes));
+            return;
+        }
+        let object = content.into_object(key, live.as_deref());
+        let write: Write = Write {
+            key: key.clone(),
+            set: desired.set.clone(),
+            action: if live.is_some() { Action::Update(object) } else { Action::Create(object) },
+            cause: if applied.is_some() { Cause::Drift } else { Cause::Change },
+            changes,
+            desired: Some(desired.clone()),
+            replaces: live,
+        };
+        self.attempt(write, work, now);
+    }
+
+    /// Keeps the CA current in objects that cannot be rendered, since their server will move on to it regardless.
+    fn renew_bundles(&self, set: &str, bundle: &str, work: &mut Work, now: Duration) {
+        for live in self.held_by(set).filter_map(|key| self.live.get(key)) {
+            let mut content: Content = live.content.clone();
+            content.set_bundle(bundle);
+            let changes: Vec<Change> = diff(&live.content, &content);
+            if !changes.is_empty() {
+                let (key, action) = (live.key.clone(), Action::Update(content.into_object(&live.key, Some(live))));
+                let replaces: Option<Arc<LiveObject>> = Some(live.clone());
+                self.attempt(
+                    Write { key, set: set.to_owned(), action, cause: Cause::Drift, changes, desired: None, replaces },
+                    work,
+                    now,
+                );
+            }
+        }
+    }
+
+    /// Takes away what the set holds and does not want.
+    fn remove(&mut self, set: &str, policy: DeletionPolicy, writers: &Writers, work: &mut Work, now: Duration) {
+        for key in self.held_by(set).cloned().collect::<Vec<ObjectKey>>() {
+            let waiting = |why: String| -> Problem { Problem::new(Reason::Progressing, format!("{key} {why}")) };
+            if let Some(writer) = writers.get(&key) {
+                work.problems
+                    .extend((writer != set).then(|| waiting(format!("waits for WebhookSet {writer} to take it over"))));
+                continue;
+            }
+            let Some(live): Option<Arc<LiveObject>> = self.live.get(&key).cloned() else {
+                self.inventory.remove(&key);
+                continue;
+            };
+            let rest: Content =
+                if policy == DeletionPolicy::Orphan { unmark(&live.content) } else { Content::default() };
+            let changes: Vec<Change> = diff(&live.content, &rest);
+            let action: Action = match policy {
+                DeletionPolicy::Orphan if changes.is_empty() => {
+                    self.inventory.remove(&key);
+                    continue;
+                }
+                DeletionPolicy::Orphan => Action::Update(rest.into_object(&key, Some(&live))),
+                DeletionPolicy::Delete if live.metadata.deletion_timestamp.is_some() => {
+                    let finalizers: String = live.metadata.finalizers.clone().unwrap_or_default().join(", ");
+                    work.problems.push(waiting(format!("is deleted, and waits for the finalizers {finalizers}")));
+                    continue;
+                }
+                DeletionPolicy::Delete => Action::Delete(Preconditions {
+                    uid: live.metadata.uid.clone(),
+                    resource_version: live.metadata.resource_version.clone(),
+                }),
+            };
+            let set: String = set.to_owned();
+            let write: Write =
+                Write { key, set, action, cause: Cause::Removal, changes, desired: None, replaces: Some(live) };
+            self.attempt(write, work, now);
+        }
+    }
+
+    fn attempt(&self, write: Write, work: &mut Work, now: Duration) {
+        if let Some(refusal) = self.refusals.in_force(&write.key, write.goal(), now) {
+            work.stuck = true;
+            work.change_stuck |= write.cause == Cause::Change;
+            work.problems.push(refusal.problem.clone());
+        } else if let Some(truce) = self.fights.truce(&write.key, write.goal(), now) {
+            work.problems.push(truce.clone());
+        } else {
+            work.writes.push(write);
+        }
+    }
+
+    /// Takes the writes out of `work`.
+    pub(super) fn batch(&self, set: &str, work: &mut Work) -> Option<Batch> {
+        let mut writes: Vec<Write> = std::mem::take(&mut work.writes);
+        // Half of a change could be weaker than either whole.
+        writes.retain(|write| write.cause != Cause::Change || !work.change_stuck || !self.revisions.contains_key(set));
+        let changes: Vec<&Write> = writes.iter().filter(|write| write.cause == Cause::Change).collect();
+        let could_tear: bool = changes.len() > 1
+            && (self.revisions.contains_key(set) || changes.iter().any(|write| write.replaces.is_some()));
+        // A refused write is not repeated, not even by a restart, until a dry run says that it would now pass.
+        let refused_before: bool = self.refused_at_start.contains(set)
+            || writes.iter().any(|write| self.refusals.get(&write.key, write.goal()).is_some_and(|last| last.definite));
+        (!writes.is_empty()).then_some(Batch { writes, dry_run_first: could_tear || refused_before })
+    }
+
+    /// What the tenant should store for `desired`, and how that differs from what it does.
+    pub(super) fn compare(&self, desired: &Desired) -> (Content, Vec<Change>) {
+        let live: Option<&Content> = self.live.get(&desired.key).map(|object| &object.content);
+        let content: Content = merge(desired, &self.live.owner, live, self.live.departed(&desired.key));
+        let changes: Vec<Change> = diff(live.unwrap_or(&Content::default()), &content);
+        (content, changes)
+    }
+
+    /// Notes that `desired` is applied, but for the `remaining` changes that the tenant made while storing it.
+    pub(super) fn hold(&mut self, desired: &Desired, remaining: &[Change]) {
+        let hashes: Hashes = Hashes { desired: desired.hash.clone(), altered: alteration(remaining) };
+        let uid: Option<String> = self.live.get(&desired.key).and_then(|object| object.metadata.uid.clone());
+        self.inventory.insert(desired.key.clone(), Held { set: desired.set.clone(), uid, hashes });
+        self.refusals.clear(&desired.key, &desired.hash);
+    }
+}
+
+fn alteration(changes: &[Change]) -> Option<String> {
+    (!changes.is_empty()).then(|| hash(changes, 16))
+}

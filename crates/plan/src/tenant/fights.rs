@@ -1,0 +1,58 @@
+//! Keeps a fight with another writer from becoming a write storm.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::time::Duration;
+
+use super::{Cause, Write, blame};
+use crate::{ObjectKey, Problem};
+
+/// This many repairs of one object within [`WINDOW`] slow further ones to one per window.
+pub(super) const LIMIT: usize = 10;
+const WINDOW: Duration = Duration::from_secs(60);
+
+#[derive(Debug, Default)]
+struct Fight {
+    goal: String,
+    repairs: VecDeque<Duration>,
+    verdict: Option<Problem>,
+}
+
+impl Fight {
+    fn ends_at(&self) -> Duration {
+        self.repairs.back().map_or(Duration::ZERO, |last| *last + WINDOW)
+    }
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Fights(BTreeMap<ObjectKey, Fight>);
+
+impl Fights {
+    /// Counts a write that went through.
+    pub(super) fn note(&mut self, write: &Write, now: Duration) {
+        if write.cause == Cause::Change {
+            self.0.remove(&write.key);
+            return;
+        }
+        let fight: &mut Fight = self.0.entry(write.key.clone()).or_default();
+        if fight.goal != write.goal() {
+            *fight = Fight { goal: write.goal().to_owned(), ..Fight::default() };
+        }
+        fight.repairs.retain(|at| *at + WINDOW > now);
+        fight.repairs.push_back(now);
+        if fight.repairs.len() >= LIMIT {
+            fight.verdict.get_or_insert_with(|| blame::fight(write));
+        }
+    }
+
+    /// Why the object may not be written towards `goal` just now.
+    pub(super) fn truce(&self, key: &ObjectKey, goal: &str, now: Duration) -> Option<&Problem> {
+        self.0.get(key).filter(|fight| fight.goal == goal && fight.ends_at() > now)?.verdict.as_ref()
+    }
+
+    /// Call only with nothing left to write: an object that needs no repair a whole window after its last one is no
+    /// longer fought over.
+    pub(super) fn next_end(&mut self, now: Duration) -> Option<Duration> {
+        self.0.retain(|_, fight| fight.ends_at() > now);
+        self.0.values().filter(|fight| fight.verdict.is_some()).map(Fight::ends_at).min()
+    }
+}

@@ -1,0 +1,174 @@
+//! What each set should do in this tenant, and at which revision.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use hookherd_api::{DeletionPolicy, Reason};
+
+use super::Tenant;
+use crate::ca::Trust;
+use crate::hub::{SetView, TenantView};
+use crate::render::{self, Facts, Rendering};
+use crate::{ObjectKey, Problem, Record, Revision};
+
+pub(super) enum Intent {
+    Deliver(Delivery),
+    Remove(DeletionPolicy),
+    Suspended,
+    /// The hub has neither the set nor its tombstone. It may be half restored, so nothing is touched.
+    Missing,
+}
+
+pub(super) struct Delivery {
+    pub(super) set: Arc<SetView>,
+    /// What to enforce. None if nothing can be rendered, which leaves the objects as they are but for their CA.
+    pub(super) rendering: Option<Arc<Rendering>>,
+    /// Why that is not what the set asks for.
+    pub(super) setback: Option<Problem>,
+    /// The objects that the set wants now, or will once its revision is stored.
+    pub(super) claims: BTreeSet<ObjectKey>,
+    pub(super) policy: DeletionPolicy,
+    /// Of the CA that is in force, for when nothing can be rendered.
+    pub(super) bundle: Option<String>,
+}
+
+/// What one plan renders from.
+pub(super) struct Inputs<'a> {
+    pub(super) view: &'a TenantView,
+    pub(super) facts: Arc<Facts>,
+}
+
+impl Tenant {
+    pub(super) fn intent(&self, name: &str, inputs: &Inputs<'_>, now: Duration) -> Intent {
+        let view: &TenantView = inputs.view;
+        let Some(set) = view.sets.views.get(name) else {
+            let tombstone: Option<DeletionPolicy> = view.sets.tombstone(name).map(|policy| view.policy(policy));
+            let abandoned: bool = view.terminating() && view.policy(DeletionPolicy::Delete) == DeletionPolicy::Orphan;
+            return tombstone.or(abandoned.then_some(DeletionPolicy::Orphan)).map_or(Intent::Missing, Intent::Remove);
+        };
+        let policy: DeletionPolicy = view.policy(set.policy);
+        if set.terminating || view.terminating() {
+            Intent::Remove(policy)
+        } else if set.suspend || view.cluster.spec.suspend {
+            Intent::Suspended
+        } else if view.selected_by(set) {
+            Intent::Deliver(self.delivery(set, inputs, policy, now))
+        } else {
+            Intent::Remove(policy)
+        }
+    }
+
+    /// The set's own revision if it is stored, renders and is not refused, and otherwise the last good one.
+    fn delivery(&self, set: &Arc<SetView>, inputs: &Inputs<'_>, policy: DeletionPolicy, now: Duration) -> Delivery {
+        let record: Option<&Arc<Record>> = inputs.view.sets.records.get(&set.name);
+        let target: Result<Arc<Rendering>, Problem> = self.render(&set.name, &set.target, inputs);
+        let admitted: bool =
+            set.has_finalizer && record.is_some_and(|record| record.revision(&set.target.id).is_some());
+        let (candidate, setback): (Option<Arc<Rendering>>, Option<Problem>) = match &target {
+            Err(problem) => (None, Some(problem.clone())),
+            Ok(_) if !admitted => {
+                let message: String =
+                    format!("revision {} is not stored on the hub yet: see the WebhookSet", set.target.id);
+                (None, Some(Problem::new(Reason::Progressing, message)))
+            }
+            Ok(rendering) => (Some(rendering.clone()), self.refusal(rendering, now)),
+        };
+
+        let mut rendering: Option<Arc<Rendering>> = candidate.clone();
+        if setback.is_some() && set.has_finalizer {
+            // A newcomer gets the stable revision, unless the wanted one is only a moment away.
+            let waiting: bool = setback.as_ref().is_some_and(|problem| problem.reason == Reason::Progressing);
+            let stable: Option<&String> = record.and_then(|record| record.stable.as_ref()).filter(|_| !waiting);
+            let fallbacks: Vec<Arc<Rendering>> = self.fallbacks(&set.name, stable, inputs);
+            let unrefused: Option<&Arc<Rendering>> = fallbacks.iter().find(|other| self.refusal(other, now).is_none());
+            rendering = unrefused.or(fallbacks.last()).cloned().or(candidate);
+        }
+        let objects = target.iter().chain(&rendering).flat_map(|rendering| &rendering.objects);
+        let claims: BTreeSet<ObjectKey> = objects.map(|object| object.key.clone()).collect();
+        Delivery {
+            set: set.clone(),
+            rendering,
+            setback,
+            claims,
+            policy,
+            bundle: self.bundle_in_force(inputs.view, &set.name),
+        }
+    }
+
+    /// Holds a change back if it brings a conflict, since the rest of it alone could be weaker than what is in force.
+    /// Returns whether it did.
+    pub(super) fn retreat(
+        &self,
+        delivery: &mut Delivery,
+        conflicts: &[(ObjectKey, Problem)],
+        inputs: &Inputs<'_>,
+    ) -> bool {
+        let avoids_one = |fallback: &Arc<Rendering>| -> bool {
+            conflicts.iter().any(|(key, _)| fallback.objects.iter().all(|object| object.key != *key))
+        };
+        let fallbacks: Vec<Arc<Rendering>> = self.fallbacks(&delivery.set.name, None, inputs);
+        let fallback: Option<Arc<Rendering>> = fallbacks.iter().find(|fallback| avoids_one(fallback)).cloned();
+        // What is in force and can no longer be rendered is left as it is.
+        let is_frozen: bool = fallbacks.is_empty() && self.revisions.contains_key(&delivery.set.name);
+        if fallback.is_none() && !is_frozen {
+            return false;
+        }
+        delivery.claims.extend(fallback.iter().flat_map(|fallback| &fallback.objects).map(|object| object.key.clone()));
+        delivery.setback =
+            Problem::worst(&conflicts.iter().map(|(_, problem)| problem.clone()).collect::<Vec<Problem>>());
+        delivery.rendering = fallback;
+        true
+    }
+
+    /// The revision in force, or else `stable`, with the tenant's present values; then the rendering in force.
+    fn fallbacks(&self, set: &str, stable: Option<&String>, inputs: &Inputs<'_>) -> Vec<Arc<Rendering>> {
+        let revision: Option<&Revision> =
+            self.revisions.get(set).or(stable).and_then(|id| inputs.view.revision(set, id));
+        let held: Option<Arc<Rendering>> = revision.and_then(|revision| self.render(set, revision, inputs).ok());
+        // The old values, but today's CA.
+        let last_good: Option<Arc<Rendering>> = self.last_good.get(set).and_then(|known| {
+            if self.bundle_in_force(inputs.view, set).is_none() {
+                return Some(known.clone());
+            }
+            let inputs: Inputs<'_> = Inputs { view: inputs.view, facts: known.facts.clone() };
+            self.render(set, inputs.view.revision(set, &known.revision)?, &inputs).ok()
+        });
+        held.into_iter().chain(last_good).collect()
+    }
+
+    /// A revision with a CA has no rendering until the CA, and a serving certificate for its hosts, exist.
+    fn render(
+        &self,
+        set: &str,
+        revision: &Revision,
+        Inputs { view, facts }: &Inputs<'_>,
+    ) -> Result<Arc<Rendering>, Problem> {
+        let trust: Option<&Trust> = revision.spec.ca.as_ref().and_then(|source| view.trust(set, source));
+        let bundle: Option<String> = trust.filter(|trust| !trust.current.is_empty()).map(Trust::bundle);
+        let is_same =
+            |known: &&Arc<Rendering>| known.revision == revision.id && known.facts == *facts && known.bundle == bundle;
+        let rendering: Arc<Rendering> = match self.last_good.get(set).filter(is_same) {
+            Some(known) => known.clone(),
+            None => Arc::new(
+                render::render(set, revision, facts, bundle)
+                    .map_err(|error| Problem::new(Reason::RenderFailed, error.to_string()))?,
+            ),
+        };
+        let is_served = |trust: &Trust| rendering.bundle.is_some() && trust.names.is_superset(&rendering.hosts);
+        if revision.spec.ca.is_none() || trust.is_some_and(is_served) {
+            return Ok(rendering);
+        }
+        Err(match trust.and_then(|trust| trust.problem.as_ref()) {
+            Some(problem) => Problem::new(Reason::CAUnavailable, problem),
+            None => Problem::new(Reason::Progressing, "waiting for the set's CA and serving certificate"),
+        })
+    }
+
+    /// The tenant's standing refusal of any object of a rendering.
+    fn refusal(&self, rendering: &Rendering, now: Duration) -> Option<Problem> {
+        let refusals =
+            rendering.objects.iter().filter_map(|object| self.refusals.in_force(&object.key, &object.hash, now));
+        refusals.filter(|refusal| refusal.definite).map(|refusal| refusal.problem.clone()).next()
+    }
+}

@@ -1,0 +1,133 @@
+//! A tenant's status, from a settled plan or from a failure to connect.
+
+use hookherd_api::{ObjectStatus, Reason, SetStatus, TenantClusterStatus};
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+
+use super::Tenant;
+use super::intent::Intent;
+use crate::hub::{SetView, TenantView};
+use crate::{Now, Problem};
+
+impl Tenant {
+    /// Records that nothing can be said about the tenant's objects. Generations and revisions stay as they were.
+    pub fn disconnected(&mut self, view: &TenantView, problem: &Problem, now: Now) {
+        let entry = |name: String| -> Option<SetStatus> {
+            let (set, old): (Option<&SetView>, Option<&SetStatus>) =
+                (view.sets.views.get(&name).map(AsRef::as_ref), self.status.set(&name));
+            if let Some(done) = old.filter(|old| old.reason == Reason::Removed) {
+                match set {
+                    Some(set) if set.terminating => return Some(done.clone()),
+                    Some(_) => {}
+                    None => return None,
+                }
+            }
+            let matters: bool = set.is_some_and(|set| view.selected_by(set) || set.terminating)
+                || view.sets.tombstone(&name).is_some()
+                || self.held_by(&name).next().is_some();
+            matters.then(|| self.entry(&name, old.and_then(|old| old.set_generation), problem.clone(), now))
+        };
+        let sets: Vec<SetStatus> = self.set_names(view).into_iter().filter_map(entry).collect();
+        self.conclude(view, sets, problem, now);
+    }
+
+    /// Records the verdicts of a plan with nothing left to read or write.
+    pub(super) fn settle(&mut self, view: &TenantView, verdicts: Vec<(&String, &Intent, Vec<Problem>)>, now: Now) {
+        let sets: Vec<SetStatus> = verdicts
+            .into_iter()
+            .filter_map(|(name, intent, problems)| {
+                let set: Option<&SetView> = view.sets.views.get(name).map(AsRef::as_ref);
+                let verdict: Problem = self.verdict(name, set, intent, &problems, view)?;
+                let entry: SetStatus = self.entry(name, set.and_then(|set| set.generation), verdict, now);
+                Some(SetStatus { ca_hash: self.confirmed_ca(view, name), ..entry })
+            })
+            .collect();
+        let unready: Vec<Problem> = (sets.iter().filter(|set| !matches!(set.reason, Reason::Synced | Reason::Removed)))
+            .map(|set| Problem::new(set.reason, format!("WebhookSet {}: {}", set.name, set.message)))
+            .collect();
+        let overall: Problem = if view.cluster.spec.suspend && !view.terminating() {
+            suspended("TenantCluster")
+        } else {
+            Problem::worst(&unready).unwrap_or_else(|| {
+                match sets.iter().filter(|set| set.reason == Reason::Synced).count() {
+                    0 => Problem::new(Reason::Synced, "connected; no WebhookSet selects this tenant"),
+                    1 => Problem::new(Reason::Synced, "1 set applied, not probed"),
+                    count => Problem::new(Reason::Synced, format!("{count} sets applied, not probed")),
+                }
+            })
+        };
+        self.conclude(view, sets, &overall, now);
+    }
+
+    /// None if the set has nothing more to do with this tenant.
+    fn verdict(
+        &self,
+        name: &str,
+        set: Option<&SetView>,
+        intent: &Intent,
+        problems: &[Problem],
+        view: &TenantView,
+    ) -> Option<Problem> {
+        let held: Vec<String> = self.held_by(name).map(ToString::to_string).collect();
+        match intent {
+            Intent::Deliver(delivery) => Some(match (delivery.setback.clone().or_else(|| Problem::worst(problems)).or_else(|| self.local_ca_problem(view, name)), self.revisions.get(name)) {
+                (None, _) => Problem::new(Reason::Synced, "applied, not probed"),
+                (Some(problem), Some(revision)) if *revision != delivery.set.target.id => {
+                    Problem::new(problem.reason, format!("{}. The tenant stays at revision {revision}", problem.message))
+                }
+                (Some(problem), _) => problem,
+            }),
+            Intent::Remove(_) => Problem::worst(problems)
+                .or_else(|| set.filter(|set| set.terminating).map(|_| Problem::new(Reason::Removed, "cleaned up"))),
+            Intent::Suspended => (!held.is_empty() || set.is_some_and(|set| view.selected_by(set)))
+                .then(|| suspended(if view.cluster.spec.suspend { "TenantCluster" } else { "WebhookSet" })),
+            Intent::Missing => (!held.is_empty()).then(|| {
+                let message: String = format!(
+                    "the hub does not have this set, so {} is left alone: restore the set, or delete that in the tenant",
+                    held.join(", ")
+                );
+                Problem::new(Reason::SetMissing, message)
+            }),
+        }
+    }
+
+    fn entry(&self, name: &str, set_generation: Option<i64>, verdict: Problem, now: Now) -> SetStatus {
+        let revision: Option<String> = self.revisions.get(name).cloned();
+        let since: Option<Time> =
+            self.status.set(name).filter(|old| old.revision == revision).and_then(|old| old.ready_since.clone());
+        let second: Option<Time> = Timestamp::from_second(now.wall.as_second()).ok().map(Time);
+        let objects = self.inventory.iter().filter(|(_, held)| held.set == name);
+        SetStatus {
+            name: name.to_owned(),
+            set_generation,
+            revision,
+            ca_hash: None,
+            ready_since: since.or(second).filter(|_| verdict.reason == Reason::Synced),
+            reason: verdict.reason,
+            message: verdict.message,
+            objects: objects
+                .map(|(key, held)| ObjectStatus {
+                    kind: key.kind,
+                    name: key.name.clone(),
+                    uid: held.uid.clone(),
+                    hashes: held.hashes.clone(),
+                })
+                .collect(),
+        }
+    }
+
+    fn conclude(&mut self, view: &TenantView, sets: Vec<SetStatus>, overall: &Problem, now: Now) {
+        let generation: Option<i64> = view.cluster.metadata.generation;
+        let Problem { reason, message } = overall;
+        self.status = TenantClusterStatus {
+            conditions: self.status.conditions.next(reason.state(), *reason, message, generation, now.wall),
+            observed_generation: generation,
+            kubernetes_version: self.status.kubernetes_version.take(),
+            sets,
+        };
+    }
+}
+
+fn suspended(kind: &str) -> Problem {
+    Problem::new(Reason::Suspended, format!("nothing is delivered or repaired until suspend is false on the {kind}"))
+}

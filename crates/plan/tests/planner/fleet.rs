@@ -1,0 +1,140 @@
+//! The planner of a set across the fleet.
+
+use std::sync::Arc;
+
+use hookherd_api::{Reason, WebhookSet, WebhookSetStatus};
+use hookherd_plan::fleet::{Action, FleetView, Member, next_action, status};
+use hookherd_plan::hub::SetView;
+use hookherd_plan::{Record, Revision, kinds};
+use serde_json::{Value, json};
+
+use crate::model::{at, cluster, configuration, set};
+
+fn version(number: u32) -> WebhookSet {
+    set("s", json!({"configurations": [configuration(kinds::ALL[0], &format!("x{number}"), vec![])]}))
+}
+
+fn id(number: u32) -> String {
+    Revision::of(&version(number).spec).id
+}
+
+fn member(name: &str, mut entry: Value) -> Member {
+    let mut cluster = cluster(name, json!({}));
+    entry["name"] = json!("s");
+    cluster.status = serde_json::from_value(json!({"observedGeneration": 1, "sets": [entry]})).unwrap();
+    Member { cluster: Arc::new(cluster), namespace_labels: Some(Arc::default()) }
+}
+
+fn with_view<T>(
+    set: &WebhookSet,
+    record: &Record,
+    members: &[Member],
+    then: impl Fn(&SetView, FleetView<'_>) -> T,
+) -> T {
+    let set = SetView::new(set, false).unwrap();
+    then(
+        &set,
+        FleetView {
+            name: "s",
+            set: Some(&set),
+            record: Some(record),
+            cas: Default::default(),
+            members,
+            seen: &Default::default(),
+            overdue: false,
+            can_store: true,
+        },
+    )
+}
+
+fn stored(set: &WebhookSet, mut record: Record, members: &[Member]) -> Record {
+    while let Some(Action::Store(next)) = with_view(set, &record, members, |_, view| next_action(&view)) {
+        record = next;
+    }
+    record
+}
+
+#[test]
+fn revisions_stay_while_they_are_recent_stable_or_held_by_a_tenant() {
+    let at_revision = |number| json!({"reason": "Synced", "setGeneration": 1, "revision": id(number)});
+    let mut record = stored(&version(1), Record::default(), &[]);
+    assert_eq!(record.stable, None, "nobody has accepted it");
+    let away = member("away", json!({"reason": "Unreachable", "revision": id(1)}));
+    record = stored(&version(2), record, &[away.clone(), member("a", at_revision(2))]);
+    for number in 3..=9 {
+        let refusing = member("b", json!({"reason": "Rejected", "setGeneration": 1}));
+        record = stored(&version(number), record, &[away.clone(), member("a", at_revision(number)), refusing]);
+    }
+    assert_eq!(record.stable, Some(id(2)));
+    assert_eq!(
+        record.revisions.iter().map(|revision| revision.id.clone()).collect::<Vec<_>>(),
+        [1, 2, 7, 8, 9].map(id)
+    );
+}
+
+#[test]
+fn status_stays_small_puts_failures_first_and_trusts_no_stale_answer() {
+    let mut members: Vec<Member> =
+        (0..50).map(|n| member(&format!("a{n}"), json!({"reason": "Unreachable"}))).collect();
+    members.push(member("old-generation", json!({"reason": "Synced", "setGeneration": 0, "revision": id(1)})));
+    members.push(member("old-revision", json!({"reason": "Synced", "setGeneration": 1, "revision": id(2)})));
+    members.push(member("ready", json!({"reason": "Synced", "setGeneration": 1, "revision": id(1)})));
+    members.push(member("z", json!({"reason": "Conflict", "setGeneration": 1})));
+    let status = with_view(&version(1), &Record::default(), &members, |set, view| {
+        status(set, &view, &WebhookSetStatus::default(), None, at(0).wall)
+    });
+    assert_eq!(json!(status.tenants), json!({"matched": 54, "ready": 1, "failed": 1, "unknown": 52}));
+    assert_eq!((status.problems.len(), status.problems[0].tenant.as_str()), (10, "n/z"));
+    assert_eq!(status.conditions.ready().unwrap().reason, Reason::TenantsNotReady);
+}
+
+#[test]
+fn a_deletion_waits_for_its_own_generation_and_leaves_a_tombstone_only_for_the_unconfirmed() {
+    let mut set = version(1);
+    set.metadata.generation = Some(2);
+    set.metadata.deletion_timestamp = serde_json::from_value(json!("2020-01-01T00:00:00Z")).unwrap();
+    let next = |record: &Record, generation: i64, overdue: bool, can_store: bool| {
+        let members = [member("a", json!({"reason": "Removed", "setGeneration": generation}))];
+        with_view(&set, record, &members, |_, view| next_action(&FleetView { overdue, can_store, ..view }))
+    };
+    let (record, left) = (Record::default(), vec!["n/a".to_owned()]);
+    assert_eq!(next(&record, 1, false, true), None);
+    assert_eq!(next(&record, 2, false, true), Some(Action::DeleteRecord));
+    let Some(Action::Store(tombstone)) = next(&record, 1, true, true) else { panic!("no tombstone") };
+    assert_eq!(tombstone.tombstone.as_ref().unwrap().left, left);
+    assert_eq!(next(&tombstone, 1, true, true), Some(Action::Release { left: left.clone() }));
+    assert_eq!(next(&record, 1, true, false), Some(Action::Release { left }), "an unwritable record must not hold it");
+    assert_eq!(stored(&version(1), tombstone, &[]).tombstone, None, "a set made anew ends its tombstone");
+}
+
+#[test]
+fn a_tombstone_stays_until_each_of_its_tenants_has_connected_or_was_seen_to_go() {
+    let record: Record = serde_json::from_value(json!({"tombstone": {"policy": "Delete", "left": ["n/a"]}})).unwrap();
+    let goes = |status: Option<Value>, seen: &[&str]| {
+        let members = Vec::from_iter(status.map(|status| {
+            let mut cluster = cluster("a", json!({}));
+            cluster.status = serde_json::from_value(status).unwrap();
+            Member { cluster: Arc::new(cluster), namespace_labels: Some(Arc::default()) }
+        }));
+        let seen = &seen.iter().map(ToString::to_string).collect();
+        let view = FleetView {
+            name: "s",
+            set: None,
+            record: Some(&record),
+            cas: Default::default(),
+            members: &members,
+            seen,
+            overdue: false,
+            can_store: true,
+        };
+        next_action(&view) == Some(Action::DeleteRecord)
+    };
+    assert!(!goes(None, &[]), "restored before its tenant");
+    assert!(!goes(Some(Value::Null), &["n/a"]), "restored without its status");
+    assert!(!goes(
+        Some(json!({"kubernetesVersion": "v1", "sets": [{"name": "s", "reason": "Unreachable"}]})),
+        &["n/a"]
+    ));
+    assert!(goes(Some(json!({"kubernetesVersion": "v1"})), &["n/a"]));
+    assert!(goes(None, &["n/a"]));
+}

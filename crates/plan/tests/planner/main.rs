@@ -1,0 +1,8 @@
+//! The planners, driven over plain data.
+#![allow(clippy::unwrap_used, clippy::panic)]
+
+mod fleet;
+mod model;
+mod properties;
+mod rotation;
+mod situations;

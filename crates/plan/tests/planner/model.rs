@@ -1,0 +1,148 @@
+//! A hub and a tenant as plain values, and a loop that applies plans to them.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use hookherd_api::{Kind, TenantCluster, WebhookSet};
+use hookherd_plan::hub::{SetView, Sets, TenantView};
+use hookherd_plan::tenant::{Action, Outcome, Step, Tenant, Write};
+use hookherd_plan::{LiveObject, Now, ObjectKey, Record, Revision, kinds};
+use serde_json::{Value, json};
+
+pub fn at(seconds: u64) -> Now {
+    Now { wall: jiff::Timestamp::from_second(seconds as i64).unwrap(), tick: Duration::from_secs(seconds) }
+}
+
+pub fn configuration(kind: Kind, name: &str, webhooks: Vec<Value>) -> Value {
+    json!({"apiVersion": "admissionregistration.k8s.io/v1", "kind": kind, "metadata": {"name": name}, "webhooks": webhooks})
+}
+
+pub fn set(name: &str, mut spec: Value) -> WebhookSet {
+    if spec["tenants"].is_null() {
+        spec["tenants"] = json!({"namespaceSelector": {}});
+    }
+    let metadata = json!({"name": name, "generation": 1, "finalizers": ["hookherd.dev/cleanup"]});
+    serde_json::from_value(json!({"metadata": metadata, "spec": spec})).unwrap()
+}
+
+pub fn cluster(name: &str, spec: Value) -> TenantCluster {
+    let metadata = json!({"namespace": "n", "name": name, "generation": 1, "finalizers": ["hookherd.dev/cleanup"]});
+    serde_json::from_value(json!({"metadata": metadata, "spec": spec})).unwrap()
+}
+
+pub struct Model {
+    pub cluster: TenantCluster,
+    pub sets: Sets,
+    pub objects: BTreeMap<ObjectKey, Value>,
+    pub tenant: Tenant,
+    pub wake_at: Option<Duration>,
+    version: u64,
+}
+
+impl Model {
+    pub fn new(cluster: TenantCluster) -> Self {
+        let tenant = Tenant::new("default", &cluster);
+        Self { cluster, sets: Sets::default(), objects: BTreeMap::new(), tenant, wake_at: None, version: 0 }
+    }
+
+    /// Puts the set on the hub, with its revision stored.
+    pub fn put_set(&mut self, set: &WebhookSet) {
+        let view = SetView::new(set, false).unwrap();
+        let record: &mut Record = Arc::make_mut(self.sets.records.entry(view.name.clone()).or_default());
+        record.revisions.push(Arc::new(Revision::of(&set.spec)));
+        self.sets.views.insert(view.name.clone(), Arc::new(view));
+    }
+
+    fn live(&self, key: &ObjectKey) -> Option<LiveObject> {
+        self.objects.get(key).map(|object| LiveObject::new(key.kind, serde_json::from_value(object.clone()).unwrap()))
+    }
+
+    fn watched(&self, key: &ObjectKey) -> Option<LiveObject> {
+        let owner = self.tenant.owner().as_str();
+        self.live(key)
+            .filter(|object| object.content.labels.get("hookherd.dev/owner").is_some_and(|label| label == owner))
+    }
+
+    /// Stores or removes an object, and tells the planner what a watch on its label would.
+    pub fn store(&mut self, key: &ObjectKey, object: Option<Value>) {
+        let before = self.watched(key).map(|_| self.objects[key].clone());
+        self.version += 1;
+        let version = json!(self.version.to_string());
+        match object {
+            Some(mut object) => {
+                object["metadata"]["resourceVersion"] = version.clone();
+                object["metadata"]["uid"] =
+                    self.objects.get(key).map_or(&version, |old| &old["metadata"]["uid"]).clone();
+                self.objects.insert(key.clone(), object)
+            }
+            None => self.objects.remove(key),
+        };
+        match (self.watched(key), before) {
+            (Some(object), _) => self.tenant.live.changed(object),
+            (None, Some(mut last)) => {
+                last["metadata"]["resourceVersion"] = version;
+                self.tenant.live.vanished(&LiveObject::new(key.kind, serde_json::from_value(last).unwrap()));
+            }
+            (None, None) => {}
+        }
+    }
+
+    /// A new planner that knows only the stored status.
+    pub fn restart(&mut self) {
+        self.cluster.status = serde_json::from_value(json!(self.tenant.status())).unwrap();
+        self.tenant = Tenant::new("default", &self.cluster);
+        for kind in kinds::ALL {
+            let objects: Vec<_> =
+                self.objects.keys().filter(|key| key.kind == kind).filter_map(|key| self.watched(key)).collect();
+            self.tenant.live.listed(kind, objects);
+        }
+    }
+
+    pub fn view(&self) -> TenantView {
+        TenantView {
+            cluster: Arc::new(self.cluster.clone()),
+            namespace_labels: Arc::default(),
+            sets: Arc::new(self.sets.clone()),
+            uninstalling: false,
+            local_cas: BTreeMap::new(),
+        }
+    }
+
+    /// Applies plans until one is settled, and returns each write that took effect, with what it replaced.
+    pub fn settle(&mut self, now: Now) -> Vec<(Write, Option<Value>)> {
+        let view = self.view();
+        let mut done = Vec::new();
+        for _ in 0..12 {
+            match self.tenant.plan(&view, now) {
+                Step::Read(keys) => {
+                    keys.iter().for_each(|key| self.tenant.live.answered(key, self.live(key), now.tick))
+                }
+                Step::Write(batches) => {
+                    for write in batches.into_iter().flat_map(|batch| batch.writes) {
+                        let before = self.objects.get(&write.key).cloned();
+                        let (expected, object) = match &write.action {
+                            Action::Create(object) => (None, Some(json!(object))),
+                            Action::Update(object) => (object.metadata.resource_version.clone(), Some(json!(object))),
+                            Action::Delete(preconditions) => (preconditions.resource_version.clone(), None),
+                        };
+                        if json!(expected)
+                            != before.as_ref().map_or(Value::Null, |it| it["metadata"]["resourceVersion"].clone())
+                        {
+                            self.tenant.record(&write, Outcome::Stale, now);
+                            continue;
+                        }
+                        self.store(&write.key, object);
+                        self.tenant.record(&write, Outcome::Done(self.live(&write.key).map(Box::new)), now);
+                        done.push((write, before));
+                    }
+                }
+                Step::Settled { wake_at } => {
+                    self.wake_at = wake_at;
+                    return done;
+                }
+            }
+        }
+        panic!("the plan does not settle: {done:#?}");
+    }
+}

@@ -1,0 +1,102 @@
+//! One request. Both bodies are read whole, so that an upstream that dies midway gives an error and not half an answer.
+
+use std::error::Error;
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use hookherd_metrics::ProxyResult;
+use http::header::{self, HeaderName};
+use http::{HeaderMap, Request, Response, StatusCode, Version};
+use http_body_util::{BodyExt, Full, LengthLimitError, Limited};
+use hyper::body::{Body, Incoming};
+use tracing::warn;
+
+use crate::Proxy;
+use crate::upstream::BoxError;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Limits {
+    /// In bytes, for a request and for an answer.
+    pub body: usize,
+    /// For a whole exchange.
+    pub deadline: Duration,
+}
+
+type Failure = (ProxyResult, String);
+
+pub(crate) async fn answer(proxy: &Proxy, request: Request<Incoming>) -> Response<Full<Bytes>> {
+    let started: Instant = Instant::now();
+    let outcome: Result<Response<Full<Bytes>>, Failure> =
+        (tokio::time::timeout(proxy.limits.deadline, exchange(proxy, request)).await)
+            .unwrap_or_else(|_| Err((ProxyResult::Timeout, format!("no answer within {:?}", proxy.limits.deadline))));
+    proxy
+        .metrics
+        .answered(outcome.as_ref().map_or_else(|(result, _)| *result, |_| ProxyResult::Answered), started.elapsed());
+    outcome.unwrap_or_else(|(result, why)| {
+        warn!("{why}");
+        let mut response: Response<Full<Bytes>> = Response::new(format!("hookherd proxy: {why}\n").into());
+        *response.status_mut() = match result {
+            ProxyResult::Timeout => StatusCode::GATEWAY_TIMEOUT,
+            ProxyResult::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
+            ProxyResult::BadRequest => StatusCode::BAD_REQUEST,
+            ProxyResult::UpstreamError | ProxyResult::Answered => StatusCode::BAD_GATEWAY,
+        };
+        response
+    })
+}
+
+async fn exchange(proxy: &Proxy, request: Request<Incoming>) -> Result<Response<Full<Bytes>>, Failure> {
+    let (limit, (mut head, body)) = (proxy.limits.body, request.into_parts());
+    head.uri = proxy
+        .pool
+        .upstream
+        .target(&head.uri)
+        .ok_or_else(|| (ProxyResult::BadRequest, "the request has no path".to_owned()))?;
+    head.version = Version::HTTP_11;
+    drop_hop_headers(&mut head.headers);
+    let too_large =
+        |result: ProxyResult, what: &str| (result, format!("{what} is larger than the limit of {limit} bytes"));
+    let body: Bytes = (read(body, limit)
+        .await
+        .map_err(|error| (ProxyResult::BadRequest, format!("the request broke off: {error}")))?)
+    .ok_or_else(|| too_large(ProxyResult::TooLarge, "the request"))?;
+
+    let failed = |error: &dyn Error| -> Failure {
+        let root: &dyn Error = std::iter::successors(Some(error), |error| (*error).source().map(|it| it as &dyn Error))
+            .last()
+            .unwrap_or(error);
+        (ProxyResult::UpstreamError, format!("the upstream failed: {root}"))
+    };
+    let (response, connection) =
+        proxy.pool.send(Request::from_parts(head, body.into())).await.map_err(|error| failed(&*error))?;
+    let (mut head, body) = response.into_parts();
+    drop_hop_headers(&mut head.headers);
+    // The upstream's HTTP/1.0 must not close the caller's connection.
+    head.version = Version::HTTP_11;
+    let body: Option<Bytes> = read(body, limit).await.map_err(|error| failed(&*error))?;
+    let body: Bytes = body.ok_or_else(|| too_large(ProxyResult::UpstreamError, "the upstream's answer"))?;
+    proxy.pool.keep(connection);
+    Ok(Response::from_parts(head, body.into()))
+}
+
+/// None if it is longer than `limit`.
+async fn read(body: Incoming, limit: usize) -> Result<Option<Bytes>, BoxError> {
+    if body.size_hint().lower() > limit as u64 {
+        return Ok(None);
+    }
+    match Limited::new(body, limit).collect().await {
+        Err(error) if error.is::<LengthLimitError>() => Ok(None),
+        result => result.map(|body| Some(body.to_bytes())),
+    }
+}
+
+fn drop_hop_headers(headers: &mut HeaderMap) {
+    const HOP: [HeaderName; 5] =
+        [header::EXPECT, header::TE, header::TRANSFER_ENCODING, header::UPGRADE, HeaderName::from_static("keep-alive")];
+    if let Some(named) = headers.remove(header::CONNECTION).filter(|named| named != "keep-alive") {
+        named.to_str().unwrap_or_default().split(',').for_each(|name| _ = headers.remove(name.trim()));
+    }
+    for name in HOP {
+        headers.remove(name);
+    }
+}

@@ -1,0 +1,115 @@
+//! TLS in front of a plain-HTTP webhook. It never answers for the webhook: without the upstream's answer there is an
+//! error, and the API server applies the failure policy.
+
+mod certificate;
+mod forward;
+mod upstream;
+
+use std::convert::Infallible;
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use hookherd_metrics::ProxyMetrics;
+use hyper::service::service_fn;
+use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use hyper_util::server::conn::auto;
+use hyper_util::server::graceful::{GracefulShutdown, Watcher};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::time::{sleep, timeout};
+use tokio_rustls::TlsAcceptor;
+use tracing::{info, warn};
+
+use crate::certificate::Reloading;
+pub use crate::certificate::{CertificateError, Files};
+pub use crate::forward::Limits;
+use crate::upstream::Pool;
+pub use crate::upstream::Upstream;
+
+const HANDSHAKE: Duration = Duration::from_secs(10);
+
+/// Longer than the 90 s for which an API server keeps an idle connection, so that it is always the one to close.
+const IDLE: Duration = Duration::from_secs(120);
+
+pub struct Proxy {
+    certificate: Arc<Reloading>,
+    tls: TlsAcceptor,
+    http: auto::Builder<TokioExecutor>,
+    pool: Pool,
+    limits: Limits,
+    metrics: ProxyMetrics,
+}
+
+impl Proxy {
+    pub fn new(
+        files: Files,
+        upstream: Upstream,
+        limits: Limits,
+        metrics: ProxyMetrics,
+    ) -> Result<Arc<Self>, CertificateError> {
+        let certificate: Arc<Reloading> = Reloading::open(files, &metrics)?;
+        let mut http: auto::Builder<TokioExecutor> = auto::Builder::new(TokioExecutor::new());
+        http.http1().timer(TokioTimer::new()).header_read_timeout(IDLE);
+        http.http2().timer(TokioTimer::new()).keep_alive_interval(IDLE);
+        Ok(Arc::new(Self {
+            tls: certificate.acceptor()?,
+            certificate,
+            http,
+            pool: Pool::new(upstream),
+            limits,
+            metrics,
+        }))
+    }
+
+    pub fn metrics(&self) -> &ProxyMetrics {
+        &self.metrics
+    }
+
+    /// Fails, with the reason, unless the upstream takes connections.
+    pub async fn ready(&self) -> Result<(), String> {
+        self.pool.upstream.dial().await.map(drop).map_err(|error| format!("the upstream takes no connection: {error}"))
+    }
+
+    /// Serves until `shutdown` resolves, and then until the requests under way are answered.
+    pub async fn serve(self: &Arc<Self>, listener: TcpListener, shutdown: impl Future<Output = ()>) {
+        let connections: GracefulShutdown = GracefulShutdown::new();
+        let upkeep = async { tokio::join!(self.certificate.follow(&self.metrics), self.pool.reap()) };
+        let (mut shutdown, mut upkeep) = (pin!(shutdown), pin!(upkeep));
+        loop {
+            tokio::select! {
+                accepted = listener.accept() => match accepted {
+                    Ok((stream, _)) => _ = tokio::spawn(self.clone().connection(stream, connections.watcher())),
+                    Err(error) => {
+                        warn!(%error, "cannot accept a connection");
+                        sleep(Duration::from_millis(100)).await;
+                    }
+                },
+                _ = &mut upkeep => {}
+                () = &mut shutdown => break,
+            }
+        }
+        drop(listener);
+        info!("draining");
+        _ = timeout(self.limits.deadline + Duration::from_secs(1), connections.shutdown()).await;
+    }
+
+    async fn connection(self: Arc<Self>, stream: TcpStream, drain: Watcher) {
+        _ = stream.set_nodelay(true);
+        let stream = match timeout(HANDSHAKE, self.tls.accept(stream)).await {
+            Ok(Ok(stream)) => stream,
+            // A TCP probe ends like this.
+            Ok(Err(error)) if error.kind() == std::io::ErrorKind::UnexpectedEof => return,
+            Ok(Err(error)) => return warn!(%error, "a TLS handshake failed: does the caBundle fit the certificate?"),
+            Err(_) => return,
+        };
+        // The handshake has settled the protocol, so a silent client meets that protocol's own deadline.
+        let is_h2: bool = stream.get_ref().1.alpn_protocol() == Some(b"h2");
+        let http: auto::Builder<TokioExecutor> =
+            if is_h2 { self.http.clone().http2_only() } else { self.http.clone().http1_only() };
+        let service = service_fn(|request| {
+            let proxy: Arc<Self> = self.clone();
+            async move { Ok::<_, Infallible>(forward::answer(&proxy, request).await) }
+        });
+        _ = drain.watch(http.serve_connection(TokioIo::new(stream), service)).await;
+    }
+}

@@ -1,0 +1,226 @@
+//! The CAs that the hub keeps for one set.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use hookherd_api::{KeyRef, ObjectRef};
+use hookherd_plan::ca::hub::{self, Keyring, Step};
+use hookherd_plan::ca::{Data, Demand, Serving, Source, Trust, source};
+use hookherd_plan::fleet::FleetView;
+use hookherd_plan::fleet::ca::{self as fleet, Wanted};
+use hookherd_plan::hub::SetView;
+use hookherd_plan::{Now, Owner};
+use kube::ResourceExt;
+use kube::api::DynamicObject;
+use tracing::warn;
+
+use super::Timers;
+use super::follow::{Followed, Kind};
+use super::secret::{Failure, OwnSecret, TLS, decode};
+use crate::backoff::Backoff;
+use crate::clock;
+use crate::controller::Context;
+
+const KEYRING_KEY: &str = "keyring.v1.json";
+
+/// More writes than any one pass needs. The rest waits, in case somebody keeps undoing them.
+const MAX_WRITES: usize = 5;
+
+pub(crate) struct HubCas<'a> {
+    context: &'a Context,
+    owner: Owner,
+    followed: Followed,
+    timers: Timers,
+    backoff: Backoff,
+    /// Until when nothing is written, after a failure.
+    pause: Duration,
+}
+
+impl<'a> HubCas<'a> {
+    pub(crate) fn new(context: &'a Context, set: &str) -> Self {
+        let (owner, followed) =
+            (Owner::new(&context.settings.instance, "", set), Followed::new(context.client.clone()));
+        Self { context, owner, followed, timers: Timers::default(), backoff: Backoff::default(), pause: Duration::ZERO }
+    }
+
+    pub(crate) async fn changed(&self) {
+        tokio::select! { () = self.followed.changed() => {}, () = clock::until(self.timers.wake_at) => {} }
+    }
+
+    /// Brings the Secrets up to date, and returns what the record should say of each source.
+    pub(crate) async fn advance(&mut self, view: &FleetView<'_>) -> BTreeMap<String, Trust> {
+        self.timers.start_pass();
+        let mut cas: BTreeMap<String, Trust> = BTreeMap::new();
+        let Some(set) = view.set.filter(|set| set.has_finalizer && !set.terminating && view.can_store) else {
+            self.followed.sweep();
+            return cas;
+        };
+        for (id, wanted) in fleet::wanted(set, view) {
+            let stored: Trust = view.record.and_then(|record| record.cas.get(&id)).cloned().unwrap_or_default();
+            let mut trust: Trust = stored.clone();
+            match self.refresh(&mut trust, set, view, &wanted).await {
+                Ok(()) => {}
+                Err(Failure::Lasting(problem)) => {
+                    trust = stored;
+                    trust.problem = Some(problem);
+                }
+                Err(Failure::Passing(_)) => trust = stored,
+            }
+            self.timers.wake_on_wall(trust.next_change(clock::now().wall), clock::now());
+            cas.insert(id, trust);
+        }
+        self.followed.sweep();
+        cas
+    }
+
+    /// Best effort: what is left is a key that nobody trusts.
+    pub(crate) async fn clean_up(&mut self, set: &SetView, view: &FleetView<'_>) {
+        for source in fleet::obsolete(set, view) {
+            let Source::Managed { secret, .. } = source else { continue };
+            let (keyring, owner): (ObjectRef, Owner) = (self.keyring(set, source), self.owner.clone());
+            for (place, type_) in [(secret, TLS), (&keyring, "Opaque")] {
+                let secret: OwnSecret<'_> = OwnSecret {
+                    place,
+                    type_,
+                    owner: &owner,
+                    set: &set.name,
+                    site: "hub",
+                    metrics: &self.context.metrics,
+                };
+                if secret.delete(&mut self.followed).await.is_err() {
+                    warn!(set = set.name, "Secret {place} is left on the hub");
+                }
+            }
+        }
+    }
+
+    async fn refresh(
+        &mut self,
+        trust: &mut Trust,
+        set: &SetView,
+        view: &FleetView<'_>,
+        wanted: &Wanted<'_>,
+    ) -> Result<(), Failure> {
+        let (kind, reference): (Kind, KeyRef) = match wanted.source {
+            Source::Secret(reference) => (Kind::Secret, reference.clone()),
+            Source::ConfigMap(reference) => (Kind::ConfigMap, reference.clone()),
+            Source::Certificate(certificate) => (Kind::Secret, self.secret_of(certificate).await?),
+            Source::Managed { secret, .. } => return self.manage(trust, set, view, wanted, secret).await,
+        };
+        let (object, KeyRef { object: place, key }) = (self.read(kind, &reference.object).await?, &reference);
+        let content: Option<Vec<u8>> = match kind {
+            Kind::Secret => decode(&object.data["data"]).remove(key),
+            _ => object.data["data"][key]
+                .as_str()
+                .map(Vec::from)
+                .or_else(|| decode(&object.data["binaryData"]).remove(key)),
+        };
+        let content = content.ok_or_else(|| format!("{kind:?} {place} has no key {key}: add it, or name another"));
+        source::follow(trust, &format!("key {key} of {kind:?} {place}"), content, &set.ca, clock::now().wall);
+        Ok(())
+    }
+
+    fn check_readable(&self, place: &ObjectRef) -> Result<(), Failure> {
+        let is_readable: bool = self.context.settings.reads_secrets_in(&place.namespace)
+            || place.namespace == self.context.settings.namespace;
+        is_readable.then_some(()).ok_or_else(|| {
+            Failure::Lasting(format!("Secret {place} is out of reach: add {} to --secret-namespaces", place.namespace))
+        })
+    }
+
+    async fn read(&mut self, kind: Kind, place: &ObjectRef) -> Result<Arc<DynamicObject>, Failure> {
+        if kind == Kind::Secret {
+            self.check_readable(place)?;
+        }
+        let found = self
+            .followed
+            .get(kind, place)
+            .await
+            .map_err(|error| Failure::of(error, &format!("list and watch {kind:?} {place}")))?;
+        found.ok_or_else(|| {
+            Failure::Lasting(format!("{kind:?} {place} does not exist on the hub: create it, or correct spec.ca"))
+        })
+    }
+
+    /// As cert-manager's injector does, this takes only a Secret that names the Certificate back.
+    async fn secret_of(&mut self, certificate: &ObjectRef) -> Result<KeyRef, Failure> {
+        const NAMED_BACK: &str = "cert-manager.io/certificate-name";
+        let name: Option<String> =
+            self.read(Kind::Certificate, certificate).await?.data["spec"]["secretName"].as_str().map(str::to_owned);
+        let name: String =
+            name.ok_or_else(|| Failure::Lasting(format!("Certificate {certificate} has no spec.secretName: set it")))?;
+        let object: ObjectRef = ObjectRef { namespace: certificate.namespace.clone(), name };
+        if self.read(Kind::Secret, &object).await?.annotations().get(NAMED_BACK) != Some(&certificate.name) {
+            return Err(Failure::Lasting(format!(
+                "Secret {object} lacks the annotation {NAMED_BACK}: {}: let cert-manager issue it",
+                certificate.name
+            )));
+        }
+        Ok(KeyRef { object, key: "ca.crt".to_owned() })
+    }
+
+    fn keyring(&self, set: &SetView, source: &Source) -> ObjectRef {
+        let name: String = format!("hookherd-ca-{}", hookherd_plan::hash(&(&set.name, source), 16));
+        ObjectRef { namespace: self.context.settings.namespace.clone(), name }
+    }
+
+    async fn manage(
+        &mut self,
+        trust: &mut Trust,
+        set: &SetView,
+        view: &FleetView<'_>,
+        wanted: &Wanted<'_>,
+        place: &ObjectRef,
+    ) -> Result<(), Failure> {
+        self.check_readable(place)?;
+        let (ring_place, owner): (ObjectRef, Owner) = (self.keyring(set, wanted.source), self.owner.clone());
+        let serving: OwnSecret<'_> =
+            OwnSecret { place, type_: TLS, owner: &owner, set: &set.name, site: "hub", metrics: &self.context.metrics };
+        let ring: OwnSecret<'_> = OwnSecret { place: &ring_place, type_: "Opaque", ..serving };
+        let is_confirmed: bool = trust.awaits_switch() && fleet::is_confirmed(set, view, wanted.source, trust);
+        let confirmed: Option<String> = is_confirmed.then(|| self.timers.settle(trust.hash(), clock::now())).flatten();
+        let stored: Trust = trust.clone();
+        let mut failure: Failure =
+            Failure::Lasting(format!("Secret {place} keeps being changed: stop its other writer"));
+        for _ in 0..MAX_WRITES {
+            let (served, keys): (Data, Data) =
+                (serving.read(&mut self.followed).await?, ring.read(&mut self.followed).await?);
+            let keyring: Keyring =
+                keys.get(KEYRING_KEY).and_then(|json| serde_json::from_slice(json).ok()).unwrap_or_default();
+            let now: Now = clock::now();
+            let demand: Demand<'_> =
+                Demand { settings: &set.ca, names: &wanted.names, confirmed: confirmed.as_deref(), now: now.wall };
+            let written: Result<(), Failure> =
+                match hub::advance(trust, &keyring, Serving::read(&served, Serving::KEYS).as_ref(), &demand)? {
+                    Step::Done(again) => {
+                        self.timers.wake_on_wall([again], now);
+                        self.backoff.reset();
+                        return Ok(());
+                    }
+                    _ if now.tick < self.pause => {
+                        self.timers.wake(self.pause);
+                        *trust = stored;
+                        return Ok(());
+                    }
+                    Step::Keyring(keyring) => {
+                        let data: Data =
+                            Data::from([(KEYRING_KEY.to_owned(), serde_json::to_vec(&keyring).unwrap_or_default())]);
+                        ring.write(&mut self.followed, &keys, &data, "the CA's keys change").await
+                    }
+                    Step::Serving(new) => {
+                        serving
+                            .write(&mut self.followed, &served, &new.data(Serving::KEYS), "a new serving certificate")
+                            .await
+                    }
+                };
+            if let Err(error) = written {
+                failure = error;
+                break;
+            }
+        }
+        self.pause = clock::tick() + self.backoff.next();
+        self.timers.wake(self.pause);
+        Err(failure)
+    }
+}

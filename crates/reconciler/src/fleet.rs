@@ -1,0 +1,205 @@
+//! The loop of one set: its finalizer and record at once, because tenants wait for them, and its status at leisure.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use hookherd_api::{Reason, WebhookSet, WebhookSetStatus};
+use hookherd_metrics::SetSeries;
+use hookherd_plan::Problem;
+use hookherd_plan::fleet::{self, Action, FleetView, Member};
+use hookherd_plan::hub::{SetView, tenant_name};
+use kube_runtime::events::EventType;
+use tracing::{error, warn};
+
+use crate::backoff::Backoff;
+use crate::ca::HubCas;
+use crate::client::CallError;
+use crate::clock;
+use crate::controller::Context;
+use crate::health::Handle;
+use crate::hub::records::{self, OtherFormat, Stored};
+use crate::hub::{Entry, Key, Signal, Transitions, Writer};
+
+/// How long tenants' reports are gathered into one status write.
+const GATHER: Duration = Duration::from_millis(300);
+
+/// The least time between two looks at the whole fleet.
+const FLEET_PAUSE: Duration = Duration::from_millis(25);
+
+struct SetLoop<'a> {
+    context: &'a Context,
+    key: Key,
+    /// Why the last write of the record or finalizer failed, and when to try again.
+    failure: Option<(Problem, Duration)>,
+    backoff: Backoff,
+    status_due: Option<Duration>,
+    transitions: Option<Transitions>,
+    seen: BTreeSet<String>,
+    cas: HubCas<'a>,
+}
+
+pub(crate) async fn run(context: &Context, name: &str) {
+    let (mut sets, mut fleet): (Signal, Signal) = (context.hub.on_sets(), context.hub.on_fleet());
+    let key: Key = Key::global(name);
+    let mut this: SetLoop<'_> = SetLoop {
+        context,
+        key,
+        failure: None,
+        backoff: Backoff::default(),
+        status_due: None,
+        transitions: None,
+        seen: BTreeSet::new(),
+        cas: HubCas::new(context, name),
+    };
+    let mut series: Option<SetSeries> = None;
+    loop {
+        let exists: bool = context.hub.state().sets.contains_key(&this.key);
+        series = series.filter(|_| exists).or_else(|| exists.then(|| context.metrics.track_set(name)));
+        let wake_at: Option<Duration> = this.pass().await;
+        let reports = async {
+            tokio::time::sleep(FLEET_PAUSE).await;
+            fleet.changed().await;
+        };
+        tokio::select! {
+            () = sets.changed() => {}
+            () = reports => {}
+            () = this.cas.changed() => {}
+            () = clock::until(wake_at) => {}
+        }
+    }
+}
+
+impl SetLoop<'_> {
+    /// Makes at most one write, and returns when to look again.
+    async fn pass(&mut self) -> Option<Duration> {
+        let Context { hub, health, settings, .. } = self.context;
+        let _busy: Handle = health.busy(format!("WebhookSet {}", self.key));
+        let (entry, stored, set): (Option<Entry<WebhookSet>>, Option<Stored>, Option<Arc<SetView>>) = {
+            let state = hub.state();
+            let set: Option<Arc<SetView>> = hub.deliveries().borrow().views.get(&self.key.name).cloned();
+            (state.sets.get(&self.key).cloned(), state.records.get(&self.key).cloned(), set)
+        };
+        let (members, name, now): (Vec<Member>, String, Duration) =
+            (hub.members(), self.key.name.clone(), clock::tick());
+        let deadline: Option<Duration> = entry.as_ref().and_then(|entry| entry.deadline(settings.cleanup_timeout));
+        let retry_at: Option<Duration> = self.failure.as_ref().map(|(_, at)| *at).filter(|at| *at > now);
+        let other_format: Option<Problem> =
+            stored.as_ref().and_then(|stored| stored.record.as_ref().err()).map(|OtherFormat(format)| {
+                self.unstorable(&format!(
+                    "it has format {format}, which this version cannot read: run the version that wrote it"
+                ))
+            });
+        match set {
+            Some(_) => self.seen.clear(),
+            None => self.seen.extend(members.iter().map(|member| tenant_name(&member.cluster))),
+        }
+        let seen: BTreeSet<String> = self.seen.clone();
+        let mut view: FleetView<'_> = FleetView {
+            cas: BTreeMap::new(),
+            name: &name,
+            set: set.as_deref(),
+            record: stored.as_ref().and_then(|stored| stored.record.as_deref().ok()),
+            members: &members,
+            seen: &seen,
+            overdue: deadline.is_some_and(|at| at <= now),
+            can_store: other_format.is_none() && retry_at.is_none(),
+        };
+
+        view.cas = self.cas.advance(&view).await;
+        let object: Option<&WebhookSet> = entry.as_ref().map(|entry| &*entry.object);
+        match fleet::next_action(&view) {
+            Some(action) if retry_at.is_none() || matches!(action, Action::Release { .. }) => {
+                if let (Action::DeleteRecord, Some(set)) = (&action, &set) {
+                    self.cas.clean_up(set, &view).await;
+                }
+                self.act(action, object, stored.as_ref().and_then(|stored| stored.version.clone())).await;
+                return Some(now);
+            }
+            _ if retry_at.is_none() => self.failure = None,
+            _ => {}
+        }
+        match (object, &set) {
+            (Some(object), Some(set)) => self.report(object, set, &view, other_format).await,
+            _ => (self.status_due, self.transitions) = (None, None),
+        }
+        [self.status_due, retry_at, deadline.filter(|at| *at > now)].into_iter().flatten().min()
+    }
+
+    async fn act(&mut self, action: Action, object: Option<&WebhookSet>, record_version: Option<String>) {
+        let (writer, name): (Writer<'_>, &str) = (Writer(self.context), &self.key.name);
+        let result: Result<bool, CallError> = match (&action, object) {
+            (Action::Store(record), _) => writer.record(name, Some(record), record_version).await,
+            (Action::DeleteRecord, _) => writer.record(name, None, record_version).await,
+            (Action::AddFinalizer | Action::Release { .. }, Some(object)) => {
+                writer.finalizer(object, action == Action::AddFinalizer).await
+            }
+            (_, None) => return,
+        };
+        match (result, action, object) {
+            (Ok(true), Action::Release { left }, Some(object)) if !left.is_empty() => {
+                let note: String =
+                    format!("not cleaned up in {}, which will be once they can be reached", left.join(", "));
+                writer.event(object, EventType::Warning, "CleanupIncomplete", &note).await;
+            }
+            (Ok(_), ..) => self.backoff.reset(),
+            (Err(error), Action::Release { .. }, _) => {
+                warn!(set = name, %error, "cannot remove the finalizer");
+                self.backoff.pause().await;
+            }
+            (Err(error), action, _) => {
+                let cause: String = match &error {
+                    CallError::Api { code: 400..=499, message } => message.clone(),
+                    _ => "the hub does not answer".to_owned(),
+                };
+                let problem: Problem = match action {
+                    Action::AddFinalizer => {
+                        Problem::new(Reason::StoreFailed, format!("cannot add the finalizer: {cause}"))
+                    }
+                    _ => self.unstorable(&format!("{cause}: check --namespace and the controller's RBAC")),
+                };
+                error!(set = name, %error, "{}", problem.message);
+                self.context.metrics.concluded(problem.reason);
+                self.failure = Some((problem, clock::tick() + self.backoff.next()));
+            }
+        }
+    }
+
+    async fn report(
+        &mut self,
+        object: &WebhookSet,
+        set: &SetView,
+        view: &FleetView<'_>,
+        other_format: Option<Problem>,
+    ) {
+        let old: WebhookSetStatus = object.status.clone().unwrap_or_default();
+        let unstorable: Option<&Problem> = other_format.as_ref().or(self.failure.as_ref().map(|(problem, _)| problem));
+        let now = clock::now();
+        let status: WebhookSetStatus = fleet::status(set, view, &old, unstorable, now.wall);
+        if status == old {
+            self.status_due = None;
+        } else if *self.status_due.get_or_insert(now.tick + GATHER) <= now.tick {
+            let writer: Writer<'_> = Writer(self.context);
+            self.status_due = None;
+            match writer.status(object, &status).await {
+                Ok(true) => {
+                    let transitions = self.transitions.get_or_insert_with(|| Transitions::since(Some(&old.conditions)));
+                    transitions.tell(writer, object, &status.conditions).await;
+                }
+                Ok(false) => {}
+                Err(error) => {
+                    warn!(set = self.key.name, %error, "cannot write the status");
+                    self.status_due = Some(clock::tick() + self.backoff.next());
+                }
+            }
+        }
+    }
+
+    fn unstorable(&self, why: &str) -> Problem {
+        let (namespace, name): (&str, String) = (&self.context.settings.namespace, records::name(&self.key.name));
+        Problem::new(
+            Reason::StoreFailed,
+            format!("cannot store the set's revision in ConfigMap {namespace}/{name}: {why}"),
+        )
+    }
+}

@@ -1,0 +1,54 @@
+//! The fleet's gauges, read off the stored status wherever that has them, so that the two cannot disagree.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use hookherd_api::{ConditionType, Reason, TenantClusterStatus, WebhookSetStatus};
+use hookherd_metrics::{Fleet, SetSample, TenantSample};
+use hookherd_plan::ca::Trust;
+use hookherd_plan::hub::{Sets, tenant_name};
+use jiff::Timestamp;
+
+use crate::controller::Context;
+use crate::hub::Hub;
+
+/// What was last seen of one tenant's CAs, by set.
+#[derive(Clone)]
+pub(crate) struct TenantCas {
+    pub(crate) expiries: BTreeMap<String, Timestamp>,
+    pub(crate) behind: BTreeSet<String>,
+}
+
+pub(crate) fn sample(context: &Context) -> Fleet {
+    let (hub, sets): (&Hub, Arc<Sets>) = (&context.hub, context.hub.deliveries().borrow().clone());
+    let in_tenants = context.tenant_cas.lock().clone();
+    let mut fleet: Fleet = Fleet::default();
+    let mut contested: BTreeMap<String, i64> = BTreeMap::new();
+    for member in hub.members().iter().filter(|member| member.is_managed()) {
+        let status: Option<&TenantClusterStatus> = member.cluster.status.as_ref();
+        let reason: Reason =
+            status.and_then(|status| status.conditions.ready()).map_or(Reason::Progressing, |ready| ready.reason);
+        fleet.tenants.push(TenantSample { name: tenant_name(&member.cluster), reason });
+        for set in status.iter().flat_map(|status| &status.sets).filter(|set| set.reason == Reason::Contested) {
+            *contested.entry(set.name.clone()).or_default() += 1;
+        }
+    }
+    for (key, entry) in &hub.state().sets {
+        let status: Option<&WebhookSetStatus> = entry.object.status.as_ref();
+        let cas = || sets.records.get(&key.name).into_iter().flat_map(|record| record.cas.values());
+        let expiries = in_tenants
+            .values()
+            .filter_map(|cas| cas.expiries.get(&key.name).copied())
+            .chain(cas().filter_map(Trust::expiry));
+        fleet.sets.push(SetSample {
+            ca_expiry: expiries.min().map(|time| time.as_second()),
+            awaits_ca_switch: cas().any(Trust::awaits_switch)
+                || in_tenants.values().any(|cas| cas.behind.contains(&key.name)),
+            name: key.name.clone(),
+            tenants: status.map(|status| status.tenants).unwrap_or_default(),
+            stalled: status.is_some_and(|status| status.conditions.get(ConditionType::Stalled).is_some()),
+            contested: contested.get(&key.name).copied().unwrap_or(0),
+        });
+    }
+    fleet
+}

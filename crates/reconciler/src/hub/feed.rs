@@ -1,0 +1,164 @@
+//! The watches that keep the [`Hub`] current.
+
+use std::collections::BTreeMap;
+
+use futures::future::{BoxFuture, join_all};
+use futures::{FutureExt, StreamExt};
+use hookherd_api::{TenantCluster, WebhookSet, marks};
+use k8s_openapi::api::core::v1::ConfigMap;
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use kube::core::PartialObjectMeta;
+use kube::{Api, Client, CustomResourceExt, Resource};
+use kube_runtime::watcher;
+use tracing::{error, info};
+
+use super::sources::{Clusters, Namespaces, Records, Secrets, Source, WebhookSets};
+use super::{Deletion, Hub, Key};
+use crate::backoff::Backoff;
+use crate::client::{CallError, call};
+use crate::clock;
+use crate::controller::Context;
+use crate::health::Handle;
+use crate::watch::{Sighting, Watch, watch};
+
+/// A Secret's metadata can hold its whole body, in the last-applied annotation.
+const SECRET_PAGE: u32 = 50;
+
+/// Runs all hub watches, for ever. `synced` is dropped once each has listed.
+pub(crate) async fn feed(context: &Context, synced: impl Clone + Send + Sync) {
+    let (client, all): (&Client, watcher::Config) = (&context.client, watcher::Config::default());
+    let records: Api<ConfigMap> = Api::namespaced(client.clone(), &context.settings.namespace);
+    let mut feeds: Vec<BoxFuture<'_, ()>> = vec![
+        follow(context, Namespaces, Api::all(client.clone()), all.clone(), synced.clone()).boxed(),
+        follow(context, Clusters, Api::all(client.clone()), all.clone(), synced.clone()).boxed(),
+        follow(context, WebhookSets, Api::all(client.clone()), all.clone(), synced.clone()).boxed(),
+        follow(context, Records, records, all.clone().labels(marks::RECORD), synced.clone()).boxed(),
+    ];
+    for api in context.apis_of_secrets() {
+        let config: watcher::Config = all.clone().page_size(SECRET_PAGE);
+        for tool in &context.settings.discover {
+            let (labels, fields): (&str, Option<&str>) = tool.selectors();
+            let config: watcher::Config =
+                watcher::Config { field_selector: fields.map(str::to_owned), ..config.clone().labels(labels) };
+            feeds.push(follow(context, *tool, api.clone(), config, synced.clone()).boxed());
+        }
+        feeds.push(follow(context, Secrets, api, config, synced.clone()).boxed());
+    }
+    drop(synced);
+    join_all(feeds).await;
+}
+
+async fn follow<S: Source>(
+    context: &Context,
+    source: S,
+    api: Api<S::Object>,
+    config: watcher::Config,
+    synced: impl Send,
+) {
+    let what: String =
+        S::Object::plural(&()).into_owned() + &api.namespace().map(|name| format!(" in {name}")).unwrap_or_default();
+    let unready = || -> Option<Handle> { Some(context.health.unready(format!("not watching the hub's {what}"))) };
+    let (mut outage, mut synced): (Option<Handle>, Option<_>) = (unready(), Some(synced));
+    let mut backoff: Backoff = Backoff::default();
+    let mut last_error: Option<CallError> = None;
+    loop {
+        let mut sightings: Watch<(Key, Option<S::Kept>)> =
+            watch(api.clone(), config.clone(), move |object| source.keep(object));
+        while let Some(sighting) = sightings.next().await {
+            let _busy: Handle = context.health.busy(format!("the hub's {what}"));
+            let is_sighted: bool = sighting.is_ok();
+            let result: Result<(), CallError> =
+                async { apply(context, source, api.namespace(), sighting?).await }.await;
+            // A namespace that is deleted takes our Role along. That concerns its own tenants, and nobody else.
+            let is_local: bool = S::IS_PER_TENANT
+                && api.namespace().is_some()
+                && result.as_ref().is_err_and(|error| error.code() == Some(403));
+            synced.take_if(|_| is_sighted || is_local);
+            if let Err(error) = result {
+                if last_error.as_ref() != Some(&error) {
+                    error!(%error, "cannot watch the hub's {what}: {}", advice(&error));
+                }
+                (last_error, outage) = (Some(error), outage.or_else(unready).filter(|_| !is_local));
+                break;
+            }
+            // A list alone does not show that the watch after it works.
+            if outage.take().is_none() && last_error.is_none() {
+                backoff.reset();
+            }
+            if last_error.take().is_some() {
+                info!("watching the hub's {what} again");
+            }
+        }
+        backoff.pause().await;
+    }
+}
+
+fn advice(error: &CallError) -> &'static str {
+    match error.code() {
+        Some(404) => "install the CRDs with `hookherd crds | kubectl apply --server-side -f -`",
+        Some(401 | 403) => "check the controller's credentials and RBAC",
+        _ => "tenants are held as they are until it works again",
+    }
+}
+
+/// Fails if a deletion could not be looked into. The rest is applied, and the next list brings that one again.
+async fn apply<S: Source>(
+    context: &Context,
+    source: S,
+    namespace: Option<&str>,
+    sighting: Sighting<(Key, Option<S::Kept>)>,
+) -> Result<(), CallError> {
+    let hub: &Hub = &context.hub;
+    let mut updates: BTreeMap<Key, Option<S::Kept>> = BTreeMap::new();
+    match sighting {
+        Sighting::Changed((key, kept)) => _ = updates.insert(key, kept),
+        Sighting::Deleted((key, _)) => _ = updates.insert(key, None),
+        Sighting::Listed(objects) => {
+            let mut state = hub.state();
+            // Records are keyed by their set, and have only the one watch.
+            let known = source.cache(&mut state).keys();
+            let listed =
+                |key: &&Key| -> bool { key.namespace.is_empty() || namespace.is_none_or(|name| name == key.namespace) };
+            updates.extend(known.filter(listed).map(|key| (key.clone(), None)).chain(objects));
+        }
+    }
+
+    let mut uninstalling: Option<Result<bool, CallError>> = None;
+    let mut postponed: Vec<Key> = Vec::new();
+    for (key, kept) in &mut updates {
+        let Some((uid, deletion)) = kept.as_mut().and_then(S::terminating) else { continue };
+        *deletion = (source.cache(&mut hub.state()).get_mut(key).and_then(S::terminating))
+            .and_then(|(known, deletion)| deletion.filter(|_| known == uid));
+        if deletion.is_none() {
+            if uninstalling.is_none() {
+                uninstalling = Some(is_uninstalling(&context.client).await);
+            }
+            match uninstalling {
+                Some(Ok(uninstalling)) => *deletion = Some(Deletion { since: clock::tick(), uninstalling }),
+                _ => postponed.push(key.clone()),
+            }
+        }
+    }
+    postponed.iter().for_each(|key| _ = updates.remove(key));
+
+    let mut state = hub.state();
+    for (key, kept) in updates {
+        let old: Option<S::Kept> = match kept {
+            Some(kept) => source.cache(&mut state).insert(key.clone(), kept),
+            None => source.cache(&mut state).remove(&key),
+        };
+        S::announce(hub, &mut state, &key, old);
+    }
+    uninstalling.transpose().map(drop)
+}
+
+/// Asked of the server before a deletion is acted on, because a watch on CRDs could lag behind the one that shows it.
+async fn is_uninstalling(client: &Client) -> Result<bool, CallError> {
+    let crds: Api<PartialObjectMeta<CustomResourceDefinition>> = Api::all(client.clone());
+    for name in [TenantCluster::crd_name(), WebhookSet::crd_name()] {
+        if call(crds.get_opt(name)).await?.is_none_or(|crd| crd.metadata.deletion_timestamp.is_some()) {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}

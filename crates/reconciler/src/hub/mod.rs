@@ -1,0 +1,213 @@
+//! The hub as last seen. Only the watches write here, so it never goes back in time; a failed watch leaves it as it is.
+
+mod feed;
+pub(crate) mod records;
+mod sources;
+mod writer;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use hookherd_api::{TenantCluster, WebhookSet};
+use hookherd_plan::Labels;
+use hookherd_plan::discover::{Candidate, Tool};
+use hookherd_plan::fleet::Member;
+use hookherd_plan::hub::{Sets, TenantView};
+use kube::core::{Selector, SelectorExt};
+use kube::{Resource, ResourceExt};
+use parking_lot::{Mutex, MutexGuard};
+use tokio::sync::watch;
+
+pub(crate) use self::feed::feed;
+use self::records::Stored;
+pub(crate) use self::writer::{Transitions, Writer, only_at, outcome};
+
+/// The namespace is empty for a cluster-scoped object.
+#[derive(Clone, Debug, Eq, Ord, PartialEq, PartialOrd)]
+pub(crate) struct Key {
+    pub(crate) namespace: String,
+    pub(crate) name: String,
+}
+
+impl Key {
+    pub(crate) fn of(object: &impl Resource) -> Self {
+        Self { namespace: object.namespace().unwrap_or_default(), name: object.name_any() }
+    }
+
+    pub(crate) fn global(name: &str) -> Self {
+        Self { namespace: String::new(), name: name.to_owned() }
+    }
+}
+
+impl fmt::Display for Key {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.namespace.is_empty() {
+            write!(f, "{}", self.name)
+        } else {
+            write!(f, "{}/{}", self.namespace, self.name)
+        }
+    }
+}
+
+/// What was found out when an object was first seen terminating.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Deletion {
+    /// On our own clock: the hub's may be off, and a controller that was down still owes the clean-up a try.
+    pub(crate) since: Duration,
+    /// hookherd's CRDs are being deleted too.
+    pub(crate) uninstalling: bool,
+}
+
+/// One of our own two kinds.
+pub(crate) struct Entry<K> {
+    pub(crate) object: Arc<K>,
+    pub(crate) deletion: Option<Deletion>,
+}
+
+impl<K> Clone for Entry<K> {
+    fn clone(&self) -> Self {
+        Self { object: self.object.clone(), deletion: self.deletion }
+    }
+}
+
+impl<K> Entry<K> {
+    fn uninstalling(&self) -> bool {
+        self.deletion.is_some_and(|deletion| deletion.uninstalling)
+    }
+
+    /// When its clean-up is given up.
+    pub(crate) fn deadline(&self, timeout: Duration) -> Option<Duration> {
+        self.deletion.map(|deletion| deletion.since.saturating_add(timeout))
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct State {
+    pub(crate) namespaces: BTreeMap<Key, Arc<Labels>>,
+    /// Only the resourceVersion. A body is fetched by the tenant that refers to it.
+    pub(crate) secrets: BTreeMap<Key, String>,
+    pub(crate) clusters: BTreeMap<Key, Entry<TenantCluster>>,
+    pub(crate) sets: BTreeMap<Key, Entry<WebhookSet>>,
+    /// By the name of the set.
+    pub(crate) records: BTreeMap<Key, Stored>,
+    /// By the key of the Secret.
+    candidates: BTreeMap<Tool, BTreeMap<Key, Candidate>>,
+    tenant_signals: BTreeMap<Key, watch::Sender<()>>,
+}
+
+impl State {
+    fn wake_tenants(&self, namespace: &str, concerned: impl Fn(&TenantCluster) -> bool) {
+        let from: Key = Key { namespace: namespace.to_owned(), name: String::new() };
+        for (key, signal) in self.tenant_signals.range(from..).take_while(|(key, _)| key.namespace == namespace) {
+            if self.clusters.get(key).is_some_and(|entry| concerned(&entry.object)) {
+                signal.send_replace(());
+            }
+        }
+    }
+}
+
+/// Each signal wakes only those that a change concerns, or a fleet's status writes would cost its size squared.
+pub(crate) struct Hub {
+    state: Mutex<State>,
+    /// The controller's own `--namespace-selector`.
+    scope: Selector,
+    /// What tenants need of sets and records.
+    deliveries: watch::Sender<Arc<Sets>>,
+    /// Any set or record changed.
+    sets: watch::Sender<()>,
+    /// Any TenantCluster, namespace or discovered Secret changed.
+    fleet: watch::Sender<()>,
+    /// The tasks that should run may have changed.
+    roster: watch::Sender<()>,
+}
+
+impl Hub {
+    pub(crate) fn new(scope: Selector) -> Self {
+        Self {
+            state: Mutex::default(),
+            scope,
+            deliveries: watch::Sender::default(),
+            sets: watch::Sender::default(),
+            fleet: watch::Sender::default(),
+            roster: watch::Sender::default(),
+        }
+    }
+
+    pub(crate) fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock()
+    }
+
+    pub(crate) fn deliveries(&self) -> watch::Receiver<Arc<Sets>> {
+        self.deliveries.subscribe()
+    }
+
+    pub(crate) fn on_sets(&self) -> Signal {
+        Signal(self.sets.subscribe())
+    }
+
+    pub(crate) fn on_fleet(&self) -> Signal {
+        Signal(self.fleet.subscribe())
+    }
+
+    pub(crate) fn on_roster(&self) -> Signal {
+        Signal(self.roster.subscribe())
+    }
+
+    /// Fires for the TenantCluster, its namespace and its Secret.
+    pub(crate) fn on_tenant(&self, key: &Key) -> Signal {
+        Signal(self.state().tenant_signals.entry(key.clone()).or_default().subscribe())
+    }
+
+    /// None unless the tenant exists, in a namespace that the controller covers.
+    pub(crate) fn tenant(&self, key: &Key) -> Option<TenantView> {
+        let state: MutexGuard<'_, State> = self.state();
+        let entry: &Entry<TenantCluster> = state.clusters.get(key)?;
+        Some(TenantView {
+            cluster: entry.object.clone(),
+            namespace_labels: self.covered(&state, &key.namespace)?,
+            sets: self.deliveries.borrow().clone(),
+            uninstalling: entry.uninstalling(),
+            local_cas: BTreeMap::new(),
+        })
+    }
+
+    pub(crate) fn members(&self) -> Vec<Member> {
+        let state: MutexGuard<'_, State> = self.state();
+        let member = |(key, entry): (&Key, &Entry<TenantCluster>)| -> Member {
+            Member { cluster: entry.object.clone(), namespace_labels: self.covered(&state, &key.namespace) }
+        };
+        state.clusters.iter().map(member).collect()
+    }
+
+    /// What discovery has found in the namespaces that the controller covers.
+    pub(crate) fn candidates(&self) -> Vec<Candidate> {
+        let state: MutexGuard<'_, State> = self.state();
+        let all = state.candidates.values().flat_map(BTreeMap::values);
+        all.filter(|candidate| self.covered(&state, &candidate.namespace).is_some()).cloned().collect()
+    }
+
+    /// The names that have a set or a record.
+    pub(crate) fn set_names(&self) -> BTreeSet<String> {
+        let state: MutexGuard<'_, State> = self.state();
+        state.sets.keys().chain(state.records.keys()).map(|key| key.name.clone()).collect()
+    }
+
+    fn covered(&self, state: &State, namespace: &str) -> Option<Arc<Labels>> {
+        state.namespaces.get(&Key::global(namespace)).filter(|labels| self.scope.matches(labels)).cloned()
+    }
+}
+
+/// Tells of changes since it was made or last waited for.
+#[derive(Clone)]
+pub(crate) struct Signal(watch::Receiver<()>);
+
+impl Signal {
+    /// Never returns once the object is gone for good, and the supervisor then ends the task.
+    pub(crate) async fn changed(&mut self) {
+        if self.0.changed().await.is_err() {
+            std::future::pending::<()>().await;
+        }
+    }
+}

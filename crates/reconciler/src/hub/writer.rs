@@ -1,0 +1,213 @@
+//! Writes to the hub. Each is conditional on the resourceVersion that it was decided on, and returns only when the
+//! watch has moved past that version, so the next decision never repeats it.
+
+use std::fmt::Debug;
+
+use hookherd_api::{Condition, ConditionStatus, Conditions, Reason, TenantCluster, WebhookSet, marks};
+use hookherd_metrics::WriteResult;
+use hookherd_plan::{Problem, Record};
+use k8s_openapi::api::core::v1::ConfigMap;
+use kube::api::{DeleteParams, Patch, PatchParams, Preconditions};
+use kube::{Api, Client, Resource, ResourceExt};
+use kube_runtime::events::{Event, EventType, Recorder, Reporter};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+use tracing::{info, warn};
+
+use super::{Hub, Key, Signal, State, records};
+use crate::client::{CallError, DEADLINE, call, post_params};
+use crate::controller::Context;
+
+/// One of our own two kinds.
+pub(crate) trait Own: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + Sync {
+    fn api(&self, client: Client) -> Api<Self>;
+    fn signal(hub: &Hub, key: &Key) -> Signal;
+    fn seen_version(state: &State, key: &Key) -> Option<String>;
+}
+
+impl Own for TenantCluster {
+    fn api(&self, client: Client) -> Api<Self> {
+        Api::namespaced(client, &self.namespace().unwrap_or_default())
+    }
+
+    fn signal(hub: &Hub, key: &Key) -> Signal {
+        hub.on_tenant(key)
+    }
+
+    fn seen_version(state: &State, key: &Key) -> Option<String> {
+        state.clusters.get(key)?.object.resource_version()
+    }
+}
+
+impl Own for WebhookSet {
+    fn api(&self, client: Client) -> Api<Self> {
+        Api::all(client)
+    }
+
+    fn signal(hub: &Hub, _: &Key) -> Signal {
+        hub.on_sets()
+    }
+
+    fn seen_version(state: &State, key: &Key) -> Option<String> {
+        state.sets.get(key)?.object.resource_version()
+    }
+}
+
+/// Each method returns whether the write happened. If not, the object had changed, and the caller decides again.
+#[derive(Clone, Copy)]
+pub(crate) struct Writer<'a>(pub(crate) &'a Context);
+
+impl Writer<'_> {
+    pub(crate) async fn finalizer<K: Own>(self, object: &K, present: bool) -> Result<bool, CallError> {
+        let others = object.finalizers().iter().map(String::as_str).filter(|name| *name != marks::FINALIZER);
+        let finalizers: Vec<&str> = others.chain(present.then_some(marks::FINALIZER)).collect();
+        self.metadata(object, json!({"finalizers": finalizers})).await
+    }
+
+    /// Merges an object of fields into the metadata.
+    pub(crate) async fn metadata<K: Own>(self, object: &K, mut metadata: Value) -> Result<bool, CallError> {
+        metadata["resourceVersion"] = json!(object.resource_version());
+        let patch: Patch<Value> = Patch::Merge(json!({"metadata": metadata}));
+        self.own(object, "patch", self.api(object).patch(&object.name_any(), &patch_params(), &patch)).await
+    }
+
+    pub(crate) async fn status<K: Own>(self, object: &K, status: &(impl Serialize + Sync)) -> Result<bool, CallError> {
+        let patch: Patch<Value> =
+            Patch::Merge(json!({"metadata": {"resourceVersion": object.resource_version()}, "status": status}));
+        self.own(object, "patch", self.api(object).patch_status(&object.name_any(), &patch_params(), &patch)).await
+    }
+
+    pub(crate) async fn create<K: Own + Serialize>(self, object: &K) -> Result<bool, CallError> {
+        self.own(object, "create", self.api(object).create(&post_params(), object)).await
+    }
+
+    pub(crate) async fn delete<K: Own>(self, object: &K) -> Result<bool, CallError> {
+        self.own(object, "delete", self.api(object).delete(&object.name_any(), &only_at(object.resource_version())))
+            .await
+    }
+
+    /// Replaces the record that was seen at `version`, or deletes it.
+    pub(crate) async fn record(
+        self,
+        set: &str,
+        record: Option<&Record>,
+        version: Option<String>,
+    ) -> Result<bool, CallError> {
+        let api: Api<ConfigMap> = Api::namespaced(self.0.client.clone(), &self.0.settings.namespace);
+        let (name, signal): (String, Signal) = (records::name(set), self.0.hub.on_sets());
+        let map: Option<ConfigMap> = (record.map(|record| records::pack(set, record, version.clone())).transpose())
+            .map_err(|error| CallError::Transport(error.to_string()))?;
+        let (verb, result): (&'static str, Result<(), CallError>) = match (&map, &version) {
+            (Some(map), Some(_)) => ("update", call(api.replace(&name, &post_params(), map)).await.map(drop)),
+            (Some(map), None) => ("create", call(api.create(&post_params(), map)).await.map(drop)),
+            (None, _) => ("delete", call(api.delete(&name, &only_at(version.clone()))).await.map(drop)),
+        };
+        let key: Key = Key::global(set);
+        let moved_on =
+            |state: &State| -> bool { state.records.get(&key).and_then(|stored| stored.version.clone()) != version };
+        self.conclude("ConfigMap", verb, result, signal, moved_on).await
+    }
+
+    /// Best effort: a namespace that is terminating takes no Events, and the log has the same words.
+    pub(crate) async fn event<K: Own>(self, object: &K, type_: EventType, reason: &str, note: &str) {
+        let (kind, object_name): (_, Key) = (K::kind(&()), Key::of(object));
+        match type_ {
+            EventType::Normal => info!(%kind, object = %object_name, reason, "{note}"),
+            EventType::Warning => warn!(%kind, object = %object_name, reason, "{note}"),
+        }
+        let note: String = Problem::new(Reason::Synced, note).message;
+        let event: Event = Event {
+            type_,
+            reason: reason.to_owned(),
+            note: Some(note),
+            action: "Reconcile".to_owned(),
+            secondary: None,
+        };
+        // A recorder that is kept folds Events of one reason into the first, and so shows its outdated note.
+        let reporter: Reporter =
+            Reporter { controller: marks::MANAGER.to_owned(), instance: self.0.settings.candidate.clone() };
+        let recorder: Recorder = Recorder::new(self.0.client.clone(), reporter);
+        let result: Result<(), CallError> = call(recorder.publish(&event, &object.object_ref(&()))).await;
+        self.0.metrics.wrote("Event", "create", outcome(&result));
+    }
+
+    fn api<K: Own>(self, object: &K) -> Api<K> {
+        object.api(self.0.client.clone())
+    }
+
+    async fn own<K: Own, T>(
+        self,
+        object: &K,
+        verb: &'static str,
+        request: impl Future<Output = kube::Result<T>>,
+    ) -> Result<bool, CallError> {
+        let key: Key = Key::of(object);
+        // An object that is not there yet has no signal of its own.
+        let signal: Signal = if verb == "create" { self.0.hub.on_roster() } else { K::signal(&self.0.hub, &key) };
+        let result: Result<(), CallError> = call(request).await.map(drop);
+        let moved_on = |state: &State| -> bool { K::seen_version(state, &key) != object.resource_version() };
+        self.conclude(&K::kind(&()), verb, result, signal, moved_on).await
+    }
+
+    async fn conclude(
+        self,
+        kind: &str,
+        verb: &'static str,
+        result: Result<(), CallError>,
+        mut signal: Signal,
+        moved_on: impl Fn(&State) -> bool,
+    ) -> Result<bool, CallError> {
+        self.0.metrics.wrote(kind, verb, outcome(&result));
+        // A create that finds no namespace is not cured by waiting for the watch.
+        if let Err(error) = &result
+            && (!error.is_stale() || (verb == "create" && error.code() == Some(404)))
+        {
+            return Err(error.clone());
+        }
+        let seen = async {
+            while !moved_on(&self.0.hub.state()) {
+                signal.changed().await;
+            }
+        };
+        match tokio::time::timeout(DEADLINE, seen).await {
+            Ok(()) => Ok(result.is_ok()),
+            Err(_) => result.map(|()| true),
+        }
+    }
+}
+
+pub(crate) fn only_at(resource_version: Option<String>) -> DeleteParams {
+    DeleteParams::default().preconditions(Preconditions { resource_version, uid: None })
+}
+
+fn patch_params() -> PatchParams {
+    PatchParams { field_manager: Some(marks::MANAGER.to_owned()), ..PatchParams::default() }
+}
+
+pub(crate) fn outcome<T>(result: &Result<T, CallError>) -> WriteResult {
+    match result {
+        Ok(_) => WriteResult::Success,
+        Err(error) if error.is_stale() => WriteResult::Conflict,
+        Err(_) => WriteResult::Error,
+    }
+}
+
+/// Turns changes of an object's Ready into Events. `Progressing` is passed over, or every change would cost two.
+pub(crate) struct Transitions(Option<(ConditionStatus, Reason)>);
+
+impl Transitions {
+    pub(crate) fn since(conditions: Option<&Conditions>) -> Self {
+        Self(conditions.and_then(Conditions::ready).map(|ready| (ready.status, ready.reason)))
+    }
+
+    pub(crate) async fn tell<K: Own>(&mut self, writer: Writer<'_>, object: &K, conditions: &Conditions) {
+        let Some(Condition { status, reason, message, .. }) = conditions.ready() else { return };
+        if *reason != Reason::Progressing && self.0.replace((*status, *reason)) != Some((*status, *reason)) {
+            let is_normal: bool = matches!(reason, Reason::Synced | Reason::Suspended);
+            writer
+                .event(object, if is_normal { EventType::Normal } else { EventType::Warning }, reason.into(), message)
+                .await;
+        }
+    }
+}

@@ -1,0 +1,43 @@
+//! Bounds how many tenants are worked on at once, without letting hung ones use up the bound.
+
+use std::pin::pin;
+use std::time::Duration;
+
+use tokio::sync::Semaphore;
+
+/// Work that takes longer than this is waiting on its tenant and costs us nothing, so it gives up its slot.
+const PATIENCE: Duration = Duration::from_millis(250);
+
+pub(crate) struct Slots(Semaphore);
+
+impl Slots {
+    pub(crate) fn new(count: usize) -> Self {
+        Self(Semaphore::new(count.clamp(1, Semaphore::MAX_PERMITS)))
+    }
+
+    pub(crate) async fn run<T>(&self, work: impl Future<Output = T>) -> T {
+        let slot = self.0.acquire().await;
+        let mut work = pin!(work);
+        if let Ok(output) = tokio::time::timeout(PATIENCE, &mut work).await {
+            return output;
+        }
+        drop(slot);
+        work.await
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures::FutureExt;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn hung_work_holds_a_slot_and_then_gives_it_up() {
+        let slots = Slots::new(1);
+        let mut hung = pin!(slots.run(std::future::pending::<u8>()));
+        assert_eq!((&mut hung).now_or_never(), None);
+        assert_eq!(slots.run(async { 1 }).now_or_never(), None);
+        assert_eq!(tokio::select! { n = hung => n, n = slots.run(async { 2 }) => n }, 2);
+    }
+}

@@ -1,0 +1,81 @@
+//! Keeps one task for each tenant and each set. It never waits for any of them.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::FutureExt;
+use hookherd_api::marks;
+use kube::ResourceExt;
+use kube::core::FinalizerExt;
+use tokio_util::task::AbortOnDropHandle;
+use tracing::error;
+
+use crate::controller::Context;
+use crate::hub::{Hub, Key, Signal};
+use crate::{discovery, fleet, tenant};
+
+const AFTER_PANIC: Duration = Duration::from_secs(5);
+
+#[derive(Clone, Debug, Eq, Ord, PartialEq, PartialOrd)]
+enum Job {
+    /// With its UID, so that a TenantCluster made anew starts afresh.
+    Tenant(Key, Option<String>),
+    /// A TenantCluster that has our finalizer and is outside `--namespace-selector`.
+    Release(Key),
+    Set(String),
+    Discovery,
+}
+
+/// Runs for ever. Dropping it cancels every task.
+pub(crate) async fn run(context: &Arc<Context>) {
+    let mut roster: Signal = context.hub.on_roster();
+    let mut tasks: BTreeMap<Job, AbortOnDropHandle<()>> = BTreeMap::new();
+    loop {
+        let mut wanted: BTreeSet<Job> = jobs(&context.hub);
+        wanted.extend((!context.settings.discover.is_empty()).then_some(Job::Discovery));
+        tasks.retain(|job, _| wanted.contains(job));
+        for job in wanted {
+            tasks
+                .entry(job.clone())
+                .or_insert_with(|| AbortOnDropHandle::new(tokio::spawn(work(context.clone(), job))));
+        }
+        roster.changed().await;
+    }
+}
+
+fn jobs(hub: &Hub) -> BTreeSet<Job> {
+    let tenants = hub.members().into_iter().filter_map(|member| {
+        let key: Key = Key::of(&*member.cluster);
+        if member.is_managed() {
+            return Some(Job::Tenant(key, member.cluster.uid()));
+        }
+        // A namespace that the watch has not shown yet is not outside the selector.
+        let is_outside: bool = hub.state().namespaces.contains_key(&Key::global(&key.namespace));
+        (is_outside && member.cluster.has_finalizer(marks::FINALIZER)).then_some(Job::Release(key))
+    });
+    tenants.chain(hub.set_names().into_iter().map(Job::Set)).collect()
+}
+
+/// A bug that one object sets off must not take the rest of the fleet with it.
+async fn work(context: Arc<Context>, job: Job) {
+    loop {
+        let run = async {
+            match &job {
+                Job::Tenant(key, _) => tenant::run(&context, key).await,
+                Job::Release(key) => tenant::let_go(&context, key).await,
+                Job::Discovery => discovery::run(&context).await,
+                Job::Set(name) => fleet::run(&context, name).await,
+            }
+        };
+        match AssertUnwindSafe(run).catch_unwind().await {
+            // Its object is gone or has left. If it is back before the supervisor has looked, so is the job.
+            Ok(()) => tokio::time::sleep(Duration::from_millis(100)).await,
+            Err(_) => {
+                error!(?job, "the task panicked, which is a bug in hookherd; it starts again");
+                tokio::time::sleep(AFTER_PANIC).await;
+            }
+        }
+    }
+}

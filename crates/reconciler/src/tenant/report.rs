@@ -1,0 +1,72 @@
+//! The hub half of a tenant's task: its finalizer, its status and its Events.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use hookherd_api::{Reason, TenantCluster, TenantClusterStatus, marks};
+use kube::core::FinalizerExt;
+use tokio::sync::watch;
+use tracing::warn;
+
+use super::entry;
+use crate::backoff::Backoff;
+use crate::client::CallError;
+use crate::clock;
+use crate::controller::Context;
+use crate::health::Handle;
+use crate::hub::{Key, Signal, Transitions, Writer};
+
+/// Lets the other tenants' writes go first, and folds a burst of verdicts into one.
+const VERDICT_DELAY: Duration = Duration::from_millis(100);
+
+/// `Progressing` is worth a write only if it lasts.
+const PROGRESS_DELAY: Duration = Duration::from_secs(2);
+
+/// Returns when the TenantCluster is gone. Until `latest` has a first verdict, the stored status stands.
+pub(super) async fn run(context: &Context, key: &Key, mut latest: watch::Receiver<Option<TenantClusterStatus>>) {
+    let (writer, mut signal): (Writer<'_>, Signal) = (Writer(context), context.hub.on_tenant(key));
+    let mut transitions: Option<Transitions> = None;
+    let mut differs_since: Option<Duration> = None;
+    let mut backoff: Backoff = Backoff::default();
+    while let Some(entry) = entry(context, key) {
+        let cluster: Arc<TenantCluster> = entry.object;
+        let stored: Option<&TenantClusterStatus> = cluster.status.as_ref();
+        let status: Option<TenantClusterStatus> =
+            latest.borrow_and_update().as_ref().filter(|new| Some(*new) != stored).cloned();
+        differs_since = status.as_ref().map(|_| differs_since.unwrap_or_else(clock::tick));
+        let due: Option<Duration> = differs_since.zip(status.as_ref()).map(|(since, status)| since + delay(status));
+        let needs_finalizer: bool = entry.deletion.is_none() && !cluster.has_finalizer(marks::FINALIZER);
+        if !needs_finalizer && due.is_none_or(|due| due > clock::tick()) {
+            tokio::select! { _ = latest.changed() => {}, () = signal.changed() => {}, () = clock::until(due) => {} }
+            continue;
+        }
+
+        let result: Result<bool, CallError> = async {
+            let _slot = context.status_slots.acquire().await;
+            let _busy: Handle = context.health.busy(format!("the status of {key}"));
+            let Some(status) = status.filter(|_| !needs_finalizer) else {
+                return writer.finalizer(&*cluster, true).await;
+            };
+            let written: bool = writer.status(&*cluster, &status).await?;
+            if written {
+                differs_since = None;
+                let transitions =
+                    transitions.get_or_insert_with(|| Transitions::since(stored.map(|old| &old.conditions)));
+                transitions.tell(writer, &*cluster, &status.conditions).await;
+            }
+            Ok(written)
+        }
+        .await;
+        match result {
+            Ok(_) => backoff.reset(),
+            Err(error) => {
+                warn!(tenant = %key, %error, "cannot write the TenantCluster");
+                backoff.pause().await;
+            }
+        }
+    }
+}
+
+fn delay(status: &TenantClusterStatus) -> Duration {
+    if status.sets.iter().any(|set| set.reason == Reason::Progressing) { PROGRESS_DELAY } else { VERDICT_DELAY }
+}

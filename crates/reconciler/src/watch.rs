@@ -1,0 +1,64 @@
+//! A watch that can be trusted: a list arrives whole or not at all, has a deadline, and any failure is told.
+
+use std::fmt::Debug;
+
+use futures::stream::BoxStream;
+use futures::{StreamExt, stream};
+use kube::{Api, Resource};
+use kube_runtime::watcher::{self, Event, watcher};
+use serde::de::DeserializeOwned;
+
+use crate::client::{CallError, DEADLINE};
+
+pub(crate) enum Sighting<T> {
+    /// Everything that there is. What is not in it is gone.
+    Listed(Vec<T>),
+    Changed(T),
+    Deleted(T),
+}
+
+pub(crate) type Watch<T> = BoxStream<'static, Result<Sighting<T>, CallError>>;
+
+/// Starts with [`Sighting::Listed`], and ends after its first error. kube's watcher would resume in silence, and then
+/// nobody could say when it is sound again. `shrink` runs as objects arrive, so that a list is never held in full.
+pub(crate) fn watch<K, T>(api: Api<K>, config: watcher::Config, shrink: impl Fn(K) -> T + Send + 'static) -> Watch<T>
+where
+    K: Resource + Clone + Debug + DeserializeOwned + Send + 'static,
+    T: Send + 'static,
+{
+    let events = watcher(api, config).map(move |event| -> watcher::Result<Event<T>> {
+        Ok(match event? {
+            Event::Init => Event::Init,
+            Event::InitApply(object) => Event::InitApply(shrink(object)),
+            Event::InitDone => Event::InitDone,
+            Event::Apply(object) => Event::Apply(shrink(object)),
+            Event::Delete(object) => Event::Delete(shrink(object)),
+        })
+    });
+    stream::try_unfold(events.boxed(), |mut events| async move { Ok(Some((next(&mut events).await?, events))) }).boxed()
+}
+
+async fn next<T>(events: &mut BoxStream<'static, watcher::Result<Event<T>>>) -> Result<Sighting<T>, CallError> {
+    use watcher::Error::{InitialListFailed, NoResourceVersion, WatchError, WatchFailed, WatchStartFailed};
+    let mut list: Option<Vec<T>> = None;
+    loop {
+        let event: Option<watcher::Result<Event<T>>> = match list {
+            Some(_) => tokio::time::timeout(DEADLINE, events.next()).await.map_err(|_| CallError::Timeout)?,
+            None => events.next().await,
+        };
+        match event {
+            Some(Ok(Event::Init)) => list = Some(Vec::new()),
+            Some(Ok(Event::InitApply(object))) => list.get_or_insert_default().push(object),
+            Some(Ok(Event::InitDone)) => return Ok(Sighting::Listed(list.unwrap_or_default())),
+            Some(Ok(Event::Apply(object))) => return Ok(Sighting::Changed(object)),
+            Some(Ok(Event::Delete(object))) => return Ok(Sighting::Deleted(object)),
+            // The server has forgotten where we were, which is routine. The watcher lists again.
+            Some(Err(WatchError(status))) if status.code == 410 => {}
+            Some(Err(WatchError(status))) => return Err((*status).into()),
+            Some(Err(InitialListFailed(error) | WatchStartFailed(error) | WatchFailed(error))) => {
+                return Err(error.into());
+            }
+            Some(Err(NoResourceVersion)) | None => return Err(CallError::Garbled),
+        }
+    }
+}

@@ -1,0 +1,86 @@
+//! The real `hookherd` binary.
+
+use std::path::{Path, PathBuf};
+use std::process::{Command, ExitStatus, Output, Stdio};
+
+use anyhow::{Context, Result, ensure};
+use serde_json::Value;
+
+use crate::{Api, Process, Signal, free_port, http, wait};
+
+/// Builds the binary in the profile of the running program, and returns its path.
+pub fn build_hookherd() -> Result<PathBuf> {
+    let mut cargo: Command = Command::new(std::env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
+    // `cargo run` sets these for us. Build scripts watch them, so passing them on would rebuild half of the tree.
+    for (name, _) in std::env::vars_os() {
+        if ["CARGO_PKG_", "CARGO_MANIFEST_"].iter().any(|prefix| name.to_string_lossy().starts_with(prefix)) {
+            cargo.env_remove(name);
+        }
+    }
+    let output: Output = cargo
+        .current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../.."))
+        .args(["build", "--bin", "hookherd", "--message-format=json-render-diagnostics"])
+        .args((!cfg!(debug_assertions)).then_some("--release"))
+        .stderr(Stdio::inherit())
+        .output()?;
+    ensure!(output.status.success(), "hookherd does not build");
+    let messages =
+        output.stdout.split(|byte| *byte == b'\n').filter_map(|line| serde_json::from_slice::<Value>(line).ok());
+    messages
+        .filter_map(|message| message["executable"].as_str().map(PathBuf::from))
+        .next_back()
+        .context("cargo built no binary")
+}
+
+/// Applies what `hookherd crds` prints, and waits until it is served.
+pub async fn install_crds(binary: &Path, hub: &Api) -> Result<()> {
+    let printed: Vec<u8> = Command::new(binary).arg("crds").output()?.stdout;
+    let crds: Vec<Value> = serde_saphyr::from_multiple(std::str::from_utf8(&printed)?)?;
+    ensure!(!crds.is_empty(), "`hookherd crds` printed nothing");
+    for crd in &crds {
+        hub.apply(crd).await?;
+    }
+    for crd in &crds {
+        let path: String =
+            format!("/apis/hookherd.dev/v1alpha1/{}", crd["spec"]["names"]["plural"].as_str().unwrap_or_default());
+        wait::until("the CRDs to be served", async || hub.get(&path).await).await?;
+    }
+    Ok(())
+}
+
+pub struct Controller {
+    pub process: Process,
+    pub port: u16,
+}
+
+impl Controller {
+    /// Spawns `command`, which is `hookherd run` with all arguments but `--listen`.
+    pub fn spawn(command: &mut Command, log: PathBuf) -> Result<Self> {
+        let port: u16 = free_port()?;
+        Ok(Self { process: Process::spawn(command.arg(format!("--listen=127.0.0.1:{port}")), log)?, port })
+    }
+
+    pub async fn ready(&self) -> Result<()> {
+        let ready = async || -> Result<()> {
+            let (code, why): (u16, String) = http::get(self.port, "/readyz").await?;
+            ensure!(code == 200, "{why}");
+            Ok(())
+        };
+        wait::until("the controller to be ready", ready).await.with_context(|| self.process.log_tail())
+    }
+
+    pub async fn metrics(&self) -> Result<String> {
+        Ok(http::get(self.port, "/metrics").await?.1)
+    }
+
+    /// The value of one series, written as in a scrape.
+    pub async fn metric(&self, series: &str) -> Result<Option<f64>> {
+        Ok(self.metrics().await?.lines().find_map(|line| line.strip_prefix(series)?.strip_prefix(' ')?.parse().ok()))
+    }
+
+    /// Sends SIGTERM, and waits for the end.
+    pub async fn stop(&mut self) -> Result<ExitStatus> {
+        self.process.signal(Signal::TERM)?;
+        wait::until("the controller to stop", async || self.process.exited()?.context("still running")).await
+    }
+}

@@ -1,0 +1,31 @@
+//! Real servers on loopback, for the tests, the demo and the benchmark.
+//!
+//! Whatever is started here ends when its handle is dropped, and at the latest when this process does, however it does.
+
+mod api;
+mod audit;
+mod backend;
+mod cluster;
+mod controller;
+pub mod fixtures;
+mod gateway;
+pub mod http;
+mod listen;
+mod pki;
+mod port;
+mod process;
+mod relay;
+pub mod tools;
+pub mod wait;
+
+pub use api::{Api, ApiError, path};
+pub use audit::Request;
+pub use backend::{Backend, routes as webhook_routes};
+pub use cluster::{Cluster, Etcd};
+pub use controller::{Controller, build_hookherd, install_crds};
+pub use gateway::Gateway;
+pub use pki::{Authority, Issued};
+pub use port::free_port;
+pub use process::{Process, Scratch};
+pub use relay::{Mode, Relay};
+pub use rustix::process::Signal;

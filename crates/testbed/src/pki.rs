@@ -1,0 +1,74 @@
+//! A throwaway certificate authority.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::{ClientConfig, RootCertStore, ServerConfig};
+
+pub struct Authority(CertifiedIssuer<'static, KeyPair>);
+
+/// Both in PEM.
+#[derive(Clone, PartialEq)]
+pub struct Issued {
+    pub certificate: String,
+    pub key: String,
+}
+
+impl Authority {
+    pub fn new(name: &str) -> Result<Self> {
+        let mut params: CertificateParams = CertificateParams::default();
+        params.distinguished_name.push(DnType::CommonName, format!("{name} CA"));
+        params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+        Ok(Self(CertifiedIssuer::self_signed(params, KeyPair::generate()?)?))
+    }
+
+    /// A client's TLS settings that trust this CA alone.
+    pub fn client_config(&self) -> Result<ClientConfig> {
+        let mut roots: RootCertStore = RootCertStore::empty();
+        roots.add(self.0.der().clone())?;
+        let builder = ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions()?;
+        Ok(builder.with_root_certificates(roots).with_no_client_auth())
+    }
+
+    pub fn pem(&self) -> String {
+        self.0.pem()
+    }
+
+    /// As `caBundle` and `certificate-authority-data` take it.
+    pub fn base64(&self) -> String {
+        BASE64_STANDARD.encode(self.pem())
+    }
+
+    /// A certificate that serves `hosts`, and that an API server takes as the user `name`.
+    pub fn issue(&self, name: &str, hosts: &[&str]) -> Result<Issued> {
+        let mut params: CertificateParams =
+            CertificateParams::new(hosts.iter().map(ToString::to_string).collect::<Vec<String>>())?;
+        params.distinguished_name.push(DnType::CommonName, name);
+        let key: KeyPair = KeyPair::generate()?;
+        Ok(Issued { certificate: params.signed_by(&key, &self.0)?.pem(), key: key.serialize_pem() })
+    }
+}
+
+#[expect(deprecated, reason = "ring lacks post-quantum key exchange, but needs no C toolchain beyond cc")]
+fn provider() -> Arc<rustls::crypto::CryptoProvider> {
+    rustls::crypto::ring::default_provider().into()
+}
+
+impl Issued {
+    pub fn server_config(&self) -> Result<Arc<ServerConfig>> {
+        let certificate: CertificateDer<'static> = CertificateDer::from_pem_slice(self.certificate.as_bytes())?;
+        let key: PrivateKeyDer<'static> = PrivateKeyDer::from_pem_slice(self.key.as_bytes())?;
+        let builder = ServerConfig::builder_with_provider(provider());
+        Ok(Arc::new(
+            builder
+                .with_safe_default_protocol_versions()?
+                .with_no_client_auth()
+                .with_single_cert(vec![certificate], key)?,
+        ))
+    }
+}

@@ -1,0 +1,113 @@
+# Unit tests of the alerts: promtool test rules tests/alerts.yaml
+rule_files: [../charts/hookherd/files/alerts.yaml]
+evaluation_interval: 1m
+tests:
+  - name: a takeover is silent, and standbys alone or no process at all are not
+    interval: 1m
+    input_series:
+      - {series: 'hookherd_leader{pod="a"}', values: 1x10 0x20 stale}
+      - {series: 'hookherd_leader{pod="b"}', values: 0x12 1x7 0x10 stale}
+      - {series: 'hookherd_leader{pod="c"}', values: _x61 1x39}
+      - {series: 'hookherd_ready{pod="c"}', values: _x61 1x19 0x19}
+    alert_rule_test:
+      - {eval_time: 17m, alertname: HookherdNoLeader, exp_alerts: []}
+      - &no-leader
+        eval_time: 27m
+        alertname: HookherdNoLeader
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations:
+              summary: No hookherd process is leading
+              description: Changes are not delivered and drift is not repaired. Webhooks in tenants stay as they are.
+              runbook_url: docs/runbook.md#hookherdnoleader
+      - {<<: *no-leader, eval_time: 60m}
+      - {eval_time: 75m, alertname: HookherdNoLeader, exp_alerts: []}
+      # A leader that cannot see the hub leads nothing.
+      - {<<: *no-leader, eval_time: 95m}
+
+  - name: each tenant fires the one alert that fits it
+    interval: 1m
+    input_series:
+      - {series: 'hookherd_tenant_ready{tenant="n/fine"}', values: 1x30}
+      - {series: 'hookherd_tenant_reason{tenant="n/fine",reason="Synced"}', values: 1x30}
+      - {series: 'hookherd_tenant_ready{tenant="n/away"}', values: 0x30}
+      - {series: 'hookherd_tenant_reason{tenant="n/away",reason="Unreachable"}', values: 1x30}
+      - {series: 'hookherd_tenant_ready{tenant="n/paused"}', values: 0x30}
+      - {series: 'hookherd_tenant_reason{tenant="n/paused",reason="Suspended"}', values: 1x30}
+      - {series: 'hookherd_tenant_ready{tenant="n/fought"}', values: 0x30}
+      - {series: 'hookherd_tenant_reason{tenant="n/fought",reason="Contested"}', values: 1x30}
+      # A change of reason does not start the wait again.
+      - {series: 'hookherd_tenant_ready{tenant="n/broken"}', values: 0x30}
+      - {series: 'hookherd_tenant_reason{tenant="n/broken",reason="Unauthorized"}', values: 1x9 stale}
+      - {series: 'hookherd_tenant_reason{tenant="n/broken",reason="Forbidden"}', values: _x10 1x20}
+    alert_rule_test:
+      - {eval_time: 4m, alertname: HookherdTenantUnreachable, exp_alerts: []}
+      - eval_time: 5m
+        alertname: HookherdTenantUnreachable
+        exp_alerts:
+          - exp_labels: {severity: warning, tenant: n/away}
+            exp_annotations:
+              summary: A tenant cluster cannot be reached
+              description: The state of the webhooks in n/away is unknown.
+              runbook_url: docs/runbook.md#hookherdtenantunreachable
+      - {eval_time: 14m, alertname: HookherdTenantNotReady, exp_alerts: []}
+      - eval_time: 15m
+        alertname: HookherdTenantNotReady
+        exp_alerts:
+          - exp_labels: {severity: warning, tenant: n/broken}
+            exp_annotations:
+              summary: A tenant cluster is not ready
+              description: The webhooks in n/broken are not what its sets ask for.
+              runbook_url: docs/runbook.md#hookherdtenantnotready
+
+  - name: a stalled set and a contested one fire until they are mended
+    interval: 1m
+    input_series:
+      - {series: 'hookherd_set_stalled{set="bad"}', values: 1x10 0x10}
+      - {series: 'hookherd_set_stalled{set="fought"}', values: 0x20}
+      - {series: 'hookherd_set_contested_tenants{set="bad"}', values: 0x20}
+      - {series: 'hookherd_set_contested_tenants{set="fought"}', values: 3x10 0x10}
+    alert_rule_test:
+      - eval_time: 5m
+        alertname: HookherdSetStalled
+        exp_alerts:
+          - exp_labels: {severity: warning, set: bad}
+            exp_annotations:
+              summary: A WebhookSet cannot be delivered
+              description: WebhookSet bad needs a fix. Its tenants stay at their last good revision.
+              runbook_url: docs/runbook.md#hookherdsetstalled
+      - eval_time: 5m
+        alertname: HookherdObjectContested
+        exp_alerts:
+          - exp_labels: {severity: warning, set: fought}
+            exp_annotations:
+              summary: Another writer keeps changing a delivered object
+              description: An object of WebhookSet fought is contested in 3 tenants.
+              runbook_url: docs/runbook.md#hookherdobjectcontested
+      - {eval_time: 12m, alertname: HookherdSetStalled, exp_alerts: []}
+      - {eval_time: 12m, alertname: HookherdObjectContested, exp_alerts: []}
+
+  - name: a CA with less than a week left fires, and so does a rotation that lasts
+    interval: 1m
+    input_series:
+      - {series: 'hookherd_ca_expiry_timestamp_seconds{set="soon"}', values: 518400x30}
+      - {series: 'hookherd_ca_expiry_timestamp_seconds{set="later"}', values: 691200x30}
+      - {series: 'hookherd_ca_rotation_pending{set="held"}', values: 1x30}
+      - {series: 'hookherd_ca_rotation_pending{set="quick"}', values: 0x10 1 0x19}
+    alert_rule_test:
+      - eval_time: 20m
+        alertname: HookherdCAExpiring
+        exp_alerts:
+          - exp_labels: {severity: critical, set: soon}
+            exp_annotations:
+              summary: A webhook's CA expires within a week
+              description: A webhook of WebhookSet soon fails every call once its CA has expired.
+              runbook_url: docs/runbook.md#hookherdcaexpiring
+      - eval_time: 20m
+        alertname: HookherdCARotationHeld
+        exp_alerts:
+          - exp_labels: {severity: warning, set: held}
+            exp_annotations:
+              summary: A CA rotation waits for a tenant
+              description: Some tenant of WebhookSet held has not confirmed the new CA.
+              runbook_url: docs/runbook.md#hookherdcarotationheld

@@ -1,0 +1,82 @@
+//! One tenant never slows another, and an unreachable one is never called ready.
+
+use std::time::Duration;
+
+use hookherd_testbed::{Mode, check, wait};
+use serde_json::json;
+
+use crate::world::*;
+
+#[tokio::test]
+async fn a_hung_and_a_refusing_tenant_hold_up_nobody_and_catch_up() {
+    // With one slot, a hung tenant that kept it would stop all others.
+    let world = World::with(&["--concurrency=1"]).await;
+    let (hung, refusing, sound) = (world.tenant("a", 0).await, world.tenant("b", 0).await, world.tenant("c", 1).await);
+    let mut configuration = world.validating();
+    let set = world.set("policy", &[&configuration], json!({})).await;
+    world.ready(&set, 3).await;
+    hung.relay.set(Mode::Hang);
+    refusing.relay.set(Mode::Fail);
+
+    for timeout in 1..=3 {
+        configuration["webhooks"][0]["timeoutSeconds"] = json!(timeout);
+        world.set("policy", &[&configuration], json!({})).await;
+        sound.has(&configuration, "/webhooks/0/timeoutSeconds", json!(timeout)).await;
+    }
+    // The order of events, not a stopwatch: all three changes arrived before the first hung call ran out of time.
+    assert!(!world.log().contains("no answer in time"), "{}", world.log());
+
+    for tenant in [&hung, &refusing] {
+        assert_says(&world.verdict(&tenant.path(), "Unknown", "Unreachable").await, &[&tenant.relay.url()]);
+        tenant.edit(&configuration, |object| object["webhooks"][0]["failurePolicy"] = json!("Ignore")).await;
+    }
+    reaches(&world.hub, &set, "/status/tenants", json!({"matched": 3, "ready": 1, "failed": 0, "unknown": 2})).await;
+    world.verdict(&set, "Unknown", "TenantsNotReady").await;
+    // The cause may change from one attempt to the next. The status may not.
+    let writes = world.rest(&[&sound]).await;
+    hung.relay.set(Mode::Fail);
+    world.no_writes(&writes, &[&sound], A_WHILE * 2).await.unwrap();
+
+    for tenant in [&hung, &refusing] {
+        tenant.relay.set(Mode::Pass);
+        let object = tenant.has(&configuration, "/webhooks/0/failurePolicy", json!("Fail")).await;
+        assert_eq!(object["webhooks"][0]["timeoutSeconds"], 3);
+    }
+    world.ready(&set, 3).await;
+    world.rest(&[&hung, &refusing, &sound]).await;
+}
+
+#[tokio::test]
+async fn a_tenant_that_hangs_at_rest_is_unknown_within_30_seconds() {
+    let (world, a, configuration, set) = World::delivered().await;
+    a.relay.set(Mode::Hang);
+    let unknown = async || {
+        let tenant = world.hub.get(&a.path()).await?;
+        check!(condition(&tenant, "Ready")["status"] == "Unknown", "{}", tenant["status"])
+    };
+    wait::within(Duration::from_secs(30), "Unknown", unknown).await.unwrap();
+    a.api.delete(&a.object_path(&configuration)).await.unwrap();
+    a.relay.set(Mode::Pass);
+    world.ready(&set, 1).await;
+    a.has(&configuration, "/webhooks/0/failurePolicy", json!("Fail")).await;
+}
+
+#[tokio::test]
+async fn a_cut_connection_is_made_again_without_a_write() {
+    let (world, a, configuration, _) = World::delivered().await;
+    let writes = world.rest(&[&a]).await;
+    a.relay.cut();
+    world.hub_relay.cut();
+    world.no_writes(&writes, &[&a], A_WHILE * 2).await.unwrap();
+    a.edit(&configuration, |object| object["webhooks"][0]["failurePolicy"] = json!("Ignore")).await;
+    a.has(&configuration, "/webhooks/0/failurePolicy", json!("Fail")).await;
+}
+
+#[tokio::test]
+async fn a_cut_into_a_hang_is_reported_before_a_whole_deadline_has_passed() {
+    let (world, a, ..) = World::delivered().await;
+    a.relay.set(Mode::Hang);
+    a.relay.cut();
+    world.verdict(&a.path(), "Unknown", "Unreachable").await;
+    assert!(!world.log().contains("no answer in time"), "{}", world.log());
+}
