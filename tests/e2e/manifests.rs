@@ -16,7 +16,7 @@ use crate::world::*;
 const CAUSES: [(&str, &str); 6] = [
     ("aws-load-balancer-controller-patch.yaml", ":6: webhook mpod.elbv2.k8s.aws has no clientConfig"),
     ("cel-playground-matchconditions.yaml", ":1: this ValidatingWebhookConfiguration has no metadata.name"),
-    ("karmada-resource-interpreter.yaml", "found 1 ResourceInterpreterWebhookConfiguration"),
+    ("karmada-resource-interpreter.yaml", ":15: a {{placeholder}} was never filled in"),
     ("karmada-url-placeholders.yaml", ":17: a {{placeholder}} was never filled in"),
     (
         "kubeflow-pipelines-kustomize-vars.yaml",

@@ -76,8 +76,11 @@ pub(crate) fn configurations(_: &mut SchemaGenerator) -> Schema {
                 },
             },
             "x-kubernetes-validations": [{
-                "rule": "self.apiVersion == 'admissionregistration.k8s.io/v1'",
+                "rule": "self.kind.startsWith('Resource') || self.apiVersion == 'admissionregistration.k8s.io/v1'",
                 "message": "apiVersion must be admissionregistration.k8s.io/v1; `hookherd import` converts v1beta1",
+            }, {
+                "rule": "!self.kind.startsWith('Resource') || self.apiVersion == 'config.karmada.io/v1alpha1'",
+                "message": "apiVersion must be config.karmada.io/v1alpha1",
             }],
         },
     })

@@ -33,7 +33,7 @@ use crate::{Ca, Conditions, DeletionPolicy, Endpoint, Reason, schema};
 pub struct WebhookSetSpec {
     /// Which tenants receive the set. Both selectors must match.
     pub tenants: TenantSelectors,
-    /// Whole Mutating- or ValidatingWebhookConfigurations. String values may hold variables.
+    /// Whole Mutating-, Validating- or ResourceInterpreterWebhookConfigurations. String values may hold variables.
     #[schemars(schema_with = "schema::configurations")]
     pub configurations: Vec<Value>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -90,6 +90,7 @@ fn is_everything(selector: &LabelSelector) -> bool {
 pub enum Kind {
     MutatingWebhookConfiguration,
     ValidatingWebhookConfiguration,
+    ResourceInterpreterWebhookConfiguration,
 }
 
 #[derive(Clone, Debug, Deserialize, Eq, JsonSchema, PartialEq, Serialize)]

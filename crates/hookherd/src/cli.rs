@@ -1,5 +1,7 @@
 //! The commands, and the argument types that they share.
 
+use std::process::ExitCode;
+
 use clap::{Parser, Subcommand};
 use hookherd_api::selector::is_object_name;
 use tokio::runtime::{Builder, Runtime};
@@ -26,7 +28,7 @@ enum Command {
 }
 
 impl Cli {
-    pub fn run(self) -> anyhow::Result<()> {
+    pub fn run(self) -> anyhow::Result<ExitCode> {
         match self.command {
             Command::Run(args) => block_on(few_threads(), run::run(args)),
             Command::Crds(args) => crds::run(&args),
@@ -35,7 +37,8 @@ impl Cli {
             // Passing a request between threads costs more than forwarding it.
             Command::Proxy(args) => block_on(Builder::new_current_thread(), proxy::run(*args)),
             Command::Import(args) => import::run(&args),
-        }
+        }?;
+        Ok(ExitCode::SUCCESS)
     }
 }
 
@@ -46,9 +49,9 @@ fn few_threads() -> Builder {
     builder
 }
 
-fn block_on(mut builder: Builder, command: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result<()> {
+fn block_on<T>(mut builder: Builder, command: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
     let runtime: Runtime = builder.enable_all().build()?;
-    let result: anyhow::Result<()> = runtime.block_on(command);
+    let result: anyhow::Result<T> = runtime.block_on(command);
     // A DNS lookup cannot be cancelled, and must not hold up the exit.
     runtime.shutdown_background();
     result

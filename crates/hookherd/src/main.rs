@@ -3,6 +3,7 @@
 mod cli;
 mod cluster;
 mod commands;
+mod input;
 mod logging;
 mod output;
 mod server;
@@ -13,7 +14,7 @@ use clap::Parser;
 
 fn main() -> ExitCode {
     match cli::Cli::parse().run() {
-        Ok(()) => ExitCode::SUCCESS,
+        Ok(code) => code,
         Err(error) => {
             output::say(format_args!("error: {error:#}"));
             ExitCode::from(2)

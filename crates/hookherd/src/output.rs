@@ -22,6 +22,11 @@ pub fn objects(objects: &[Value], format: Format) -> anyhow::Result<()> {
         }
         (Format::Yaml, _) => objects.iter().map(yaml).collect::<Result<Vec<String>, _>>()?.join("---\n"),
     };
+    data(&text)
+}
+
+/// Prints `text` as it is. A reader that has gone away is no error.
+pub fn data(text: &str) -> anyhow::Result<()> {
     match std::io::stdout().lock().write_all(text.as_bytes()) {
         Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
         result => result.context("cannot write to standard output"),

@@ -2,9 +2,12 @@
 
 use hookherd_api::Kind;
 use kube::core::ApiResource;
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
-pub const ALL: [Kind; 2] = [Kind::MutatingWebhookConfiguration, Kind::ValidatingWebhookConfiguration];
+use crate::karmada::{self, Violation};
+
+/// The kinds that every API server has. Any other is a custom resource, which may come and go.
+pub const BUILT_IN: [Kind; 2] = [Kind::MutatingWebhookConfiguration, Kind::ValidatingWebhookConfiguration];
 
 pub struct Row {
     pub group: &'static str,
@@ -12,8 +15,11 @@ pub struct Row {
     pub plural: &'static str,
     /// What the API server fills in on a webhook, on each of its rules, and on its service reference.
     pub(crate) defaults: fn() -> Defaults,
+    /// The rules that the tenant's API server cannot be relied on to enforce.
+    pub(crate) validate: fn(&Map<String, Value>) -> Vec<Violation>,
 }
 
+#[derive(Default)]
 pub(crate) struct Defaults {
     pub(crate) webhook: Value,
     pub(crate) rule: Value,
@@ -48,12 +54,21 @@ pub fn row(kind: Kind) -> Row {
             version: "v1",
             plural: "mutatingwebhookconfigurations",
             defaults: mutating_defaults,
+            validate: |_| Vec::new(),
         },
         Kind::ValidatingWebhookConfiguration => Row {
             group: ADMISSION,
             version: "v1",
             plural: "validatingwebhookconfigurations",
             defaults: admission_defaults,
+            validate: |_| Vec::new(),
+        },
+        Kind::ResourceInterpreterWebhookConfiguration => Row {
+            group: "config.karmada.io",
+            version: "v1alpha1",
+            plural: "resourceinterpreterwebhookconfigurations",
+            defaults: Defaults::default,
+            validate: karmada::validate,
         },
     }
 }

@@ -13,6 +13,7 @@ pub mod discover;
 pub mod fleet;
 mod hash;
 pub mod hub;
+pub mod karmada;
 pub mod kinds;
 mod merge;
 mod normalise;

@@ -1,7 +1,6 @@
-use std::fs::File;
 use std::path::PathBuf;
 
-use anyhow::{Context, bail};
+use anyhow::bail;
 use hookherd_api::{WebhookSet, WebhookSetSpec, selector};
 use hookherd_lint::import::{self, Imported};
 use hookherd_lint::read::Contents;
@@ -9,6 +8,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use serde_json::Value;
 
 use crate::cli::object_name;
+use crate::input;
 use crate::output::{self, Format};
 
 /// Make a WebhookSet out of vendor YAML or JSON
@@ -40,12 +40,8 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
     let mut contents: Contents = Contents::default();
     let mut names: Vec<String> = Vec::new();
     for path in &args.files {
-        let name: String = if path.as_os_str() == "-" { "<stdin>".to_owned() } else { path.display().to_string() };
-        if path.as_os_str() == "-" {
-            contents.read(&name, std::io::stdin().lock())?;
-        } else {
-            contents.read(&name, File::open(path).with_context(|| format!("{name}: cannot be read"))?)?;
-        }
+        let (name, content) = input::open(path)?;
+        contents.read(&name, content)?;
         names.push(name);
     }
     let others: Vec<String> = contents.others.iter().map(|(kind, count)| format!("{count} {kind}")).collect();

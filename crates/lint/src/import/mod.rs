@@ -70,7 +70,7 @@ pub fn import(manifests: &[Manifest], keep_ca: bool) -> Result<Imported, Error> 
     }
 
     let mut tenant_owned: Vec<TenantOwned> = Vec::new();
-    for draft in &drafts {
+    for draft in drafts.iter().filter(|draft| kinds::BUILT_IN.contains(&draft.manifest.kind)) {
         for (index, webhook) in draft.webhooks().iter().enumerate().filter(|(_, webhook)| is_rule_less(webhook)) {
             let namesakes = drafts.iter().flat_map(Draft::webhooks).filter(|other| other["name"] == webhook["name"]);
             let entry: TenantOwned = draft.left_to_tenant(webhook, namesakes.count() > 1);
@@ -104,11 +104,9 @@ impl<'a> Draft<'a> {
         let current: String = kinds::resource(manifest.kind).api_version;
         let is_old: bool = match manifest.api_version.as_deref() {
             Some(version) if version == current => false,
-            Some(v1beta1::API_VERSION) => true,
+            Some(v1beta1::API_VERSION) if kinds::BUILT_IN.contains(&manifest.kind) => true,
             _ => {
-                return Err(
-                    draft.fault(&[Step::Key("apiVersion")], format!("apiVersion must be {current}, or v1beta1 of it"))
-                );
+                return Err(draft.fault(&[Step::Key("apiVersion")], format!("apiVersion must be {current}")));
             }
         };
         draft.object["apiVersion"] = current.into();

@@ -4,10 +4,12 @@ use std::collections::BTreeSet;
 
 use hookherd_api::Kind;
 use hookherd_api::selector::is_object_name;
+use hookherd_plan::kinds;
 use k8s_openapi::api::admissionregistration::v1::{MutatingWebhookConfiguration, ValidatingWebhookConfiguration};
-use serde::Serialize;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde::de::DeserializeOwned;
-use serde_json::Value;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
 use serde_path_to_error::Segment;
 
 use super::{Draft, at_webhook, text};
@@ -28,9 +30,17 @@ pub(super) fn shape(draft: &mut Draft<'_>) -> Result<(), Fault> {
     let known: Value = match draft.manifest.kind {
         Kind::MutatingWebhookConfiguration => through::<MutatingWebhookConfiguration>(draft, &checked)?,
         Kind::ValidatingWebhookConfiguration => through::<ValidatingWebhookConfiguration>(draft, &checked)?,
+        Kind::ResourceInterpreterWebhookConfiguration => return through::<Skeleton>(draft, &checked).map(drop),
     };
     warn_of_unknown(draft, &checked, &known, &mut Vec::new());
     Ok(())
+}
+
+/// As much of a custom resource as the other steps rely on. Rendering checks the rest.
+#[derive(Deserialize, Serialize)]
+struct Skeleton {
+    metadata: Option<ObjectMeta>,
+    webhooks: Option<Vec<Map<String, Value>>>,
 }
 
 /// What is left of `object` after a trip through its Kubernetes type.
@@ -87,6 +97,9 @@ pub(super) fn completeness(draft: &Draft<'_>) -> Result<(), Fault> {
     if text(&draft.object["metadata"]["name"]).is_empty() {
         return Err(draft
             .fault(&[Step::Key("metadata")], format!("this {} has no metadata.name: add one", draft.manifest.kind)));
+    }
+    if !kinds::BUILT_IN.contains(&draft.manifest.kind) {
+        return Ok(());
     }
     let mut names: BTreeSet<&str> = BTreeSet::new();
     for (index, webhook) in draft.webhooks().iter().enumerate() {

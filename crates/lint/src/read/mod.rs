@@ -71,6 +71,18 @@ pub struct Contents {
     pub others: BTreeMap<String, usize>,
 }
 
+/// Every document that `input` holds, of any kind, without the empty ones. `file` is its name in messages.
+pub fn documents(file: &str, input: impl Read) -> Result<Vec<serde_json::Value>, Error> {
+    let read = || -> Result<Vec<serde_json::Value>, Fault> {
+        parse::documents(&text::read(input)?)?
+            .iter()
+            .map(Node::to_json)
+            .filter(|it| !matches!(it, Ok(serde_json::Value::Null)))
+            .collect()
+    };
+    read().map_err(|fault| fault.in_file(file))
+}
+
 impl Contents {
     /// Adds what `input` holds. `file` is its name in messages.
     pub fn read(&mut self, file: &str, input: impl Read) -> Result<(), Error> {

@@ -49,7 +49,7 @@ pub(super) fn repoint(client: &Value, endpoint: &Endpoint, mode: Option<Endpoint
 }
 
 /// Refuses a rendered `clientConfig` that no API server would call. The error is the fix.
-pub(super) fn verify(client: &Value) -> Result<(), String> {
+pub(crate) fn verify(client: &Value) -> Result<(), String> {
     if let Some(url) = client["url"].as_str() {
         if !url.starts_with("https://") {
             return Err(

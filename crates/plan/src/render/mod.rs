@@ -13,13 +13,15 @@ use hookherd_api::{EndpointMode, Kind, OwnedField, TenantOwned, marks};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
+pub(crate) use self::endpoint::verify as verify_client;
 use self::escape::Syntax;
 pub use self::hosts::{host_of, hosts};
 pub use self::variables::{Facts, Variable};
 use crate::bundle::{self, Bundle, BundleError};
 use crate::ca::Source;
+use crate::karmada::Violation;
 use crate::object::webhook_name;
-use crate::{Content, Labels, ObjectKey, Revision, RevisionSpec, hash, normalise};
+use crate::{Content, Labels, ObjectKey, Revision, RevisionSpec, hash, kinds, normalise};
 
 /// One object as a set wants it in one tenant, before the tenant's own parts are merged in.
 #[derive(Clone, Debug, Serialize)]
@@ -197,6 +199,11 @@ fn objects(spec: &RevisionSpec, mode: Option<EndpointMode>, lookup: Lookup<'_>) 
             .iter()
             .try_for_each(|webhook| verify(webhook, spec))
             .map_err(|fault| at("", fault))?;
+        if let Some(Violation { path, message }) =
+            (kinds::row(desired.key.kind).validate)(&desired.content.body).into_iter().next()
+        {
+            return Err(at(&path, Fault::Malformed(message)));
+        }
         if objects.iter().any(|other| other.key == desired.key) {
             return Err(at("", Fault::Duplicate("this configuration".to_owned())));
         }

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use crate::model::{at, cluster, configuration, set};
 
 fn version(number: u32) -> WebhookSet {
-    set("s", json!({"configurations": [configuration(kinds::ALL[0], &format!("x{number}"), vec![])]}))
+    set("s", json!({"configurations": [configuration(kinds::BUILT_IN[0], &format!("x{number}"), vec![])]}))
 }
 
 fn id(number: u32) -> String {

@@ -92,7 +92,7 @@ impl Model {
     pub fn restart(&mut self) {
         self.cluster.status = serde_json::from_value(json!(self.tenant.status())).unwrap();
         self.tenant = Tenant::new("default", &self.cluster);
-        for kind in kinds::ALL {
+        for kind in kinds::BUILT_IN {
             let objects: Vec<_> =
                 self.objects.keys().filter(|key| key.kind == kind).filter_map(|key| self.watched(key)).collect();
             self.tenant.live.listed(kind, objects);

@@ -20,7 +20,7 @@ fn one_of(values: Value) -> impl Strategy<Value = Value> {
 }
 
 fn key() -> impl Strategy<Value = ObjectKey> {
-    (select(kinds::ALL.to_vec()), select(vec!["x", "y"]))
+    (select(kinds::BUILT_IN.to_vec()), select(vec!["x", "y"]))
         .prop_map(|(kind, name): (Kind, &str)| ObjectKey { kind, name: name.into() })
 }
 
@@ -199,7 +199,7 @@ proptest! {
             "name": "a", "clientConfig": {"url": text, "caBundle": text}, "matchConditions": [{"expression": text}],
         });
         let mut model = Model::new(cluster("t", json!({"values": {"v": value}})));
-        model.put_set(&set("s", json!({"configurations": [configuration(kinds::ALL[0], "x", vec![webhook])]})));
+        model.put_set(&set("s", json!({"configurations": [configuration(kinds::BUILT_IN[0], "x", vec![webhook])]})));
         let writes = model.settle(at(0)).len();
         let reason = model.tenant.status().sets[0].reason;
         prop_assert!(matches!((reason, writes), (Reason::Synced, 1) | (Reason::RenderFailed, 0)));

@@ -10,7 +10,7 @@ use serde_json::json;
 use crate::model::{Model, at, cluster, configuration, set};
 
 fn key() -> ObjectKey {
-    ObjectKey { kind: kinds::ALL[0], name: "x".into() }
+    ObjectKey { kind: kinds::BUILT_IN[0], name: "x".into() }
 }
 
 fn with_set() -> Model {

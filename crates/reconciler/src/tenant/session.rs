@@ -70,7 +70,7 @@ impl Session {
         config.timeout = (protocol != Version::HTTP_2).then_some(HTTP1_WATCH_SECONDS);
         let mut session: Self =
             Self { watches: SelectAll::new(), renew_at: renew_in.map(|time| clock::tick() + time), link };
-        let lists = kinds::ALL.map(|kind| {
+        let lists = kinds::BUILT_IN.map(|kind| {
             let api: Api<DynamicObject> = session.link.api(kind);
             let config: watcher::Config = config.clone();
             async move {

@@ -1,0 +1,17 @@
+//! The files that commands read.
+
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
+
+use anyhow::Context;
+
+/// A file's name in messages, and its content. `-` is standard input.
+pub fn open(path: &Path) -> anyhow::Result<(String, Box<dyn Read>)> {
+    if path.as_os_str() == "-" {
+        return Ok(("<stdin>".to_owned(), Box::new(std::io::stdin().lock())));
+    }
+    let name: String = path.display().to_string();
+    let file: File = File::open(path).with_context(|| format!("{name}: cannot be read"))?;
+    Ok((name, Box::new(file)))
+}

@@ -1,0 +1,139 @@
+//! Karmada's rules for its interpreter webhooks. Its CRD has none: they are in a webhook that a tenant may not run.
+
+use hookherd_api::selector::is_object_name;
+use serde_json::{Map, Value};
+
+use crate::render::verify_client;
+
+const OPERATIONS: [&str; 9] = [
+    "*",
+    "InterpretReplica",
+    "InterpretComponent",
+    "ReviseReplica",
+    "Retain",
+    "AggregateStatus",
+    "InterpretStatus",
+    "InterpretHealth",
+    "InterpretDependency",
+];
+
+#[derive(Debug, PartialEq)]
+pub struct Violation {
+    /// As in `webhooks[0].rules[1].kinds`.
+    pub path: String,
+    pub message: String,
+}
+
+/// `body` is a normalised configuration's fields other than `apiVersion`, `kind` and `metadata`.
+pub fn validate(body: &Map<String, Value>) -> Vec<Violation> {
+    let webhooks: &[Value] = body.get("webhooks").map_or(&[], list);
+    if webhooks.is_empty() {
+        return vec![Violation { path: "webhooks".to_owned(), message: "needs at least one webhook".to_owned() }];
+    }
+    let mut violations: Vec<Violation> = Vec::new();
+    for (index, webhook) in webhooks.iter().enumerate() {
+        let mut refuse = |field: &str, message: &str| {
+            violations.push(Violation { path: format!("webhooks[{index}].{field}"), message: message.to_owned() });
+        };
+        let name: &str = webhook["name"].as_str().unwrap_or_default();
+        if !is_object_name(name) || !name.contains('.') {
+            refuse("name", "needs a lower-case domain name of at least two parts, like workloads.example.com");
+        } else if webhooks[..index].iter().any(|other| other["name"] == name) {
+            refuse("name", "appears twice: rename one");
+        }
+        if webhook
+            .get("timeoutSeconds")
+            .is_some_and(|it| !it.as_i64().is_some_and(|seconds| (1..=30).contains(&seconds)))
+        {
+            refuse("timeoutSeconds", "must be from 1 to 30");
+        }
+        if !list(&webhook["interpreterContextVersions"]).iter().any(|version| version == "v1alpha1") {
+            refuse("interpreterContextVersions", "must include v1alpha1");
+        }
+        if let Err(message) = client(&webhook["clientConfig"]) {
+            refuse("clientConfig", &message);
+        }
+        for (index, rule) in list(&webhook["rules"]).iter().enumerate() {
+            for field in ["operations", "apiGroups", "apiVersions", "kinds"] {
+                if let Err(message) = choices(field, list(&rule[field])) {
+                    refuse(&format!("rules[{index}].{field}"), &message);
+                }
+            }
+        }
+    }
+    violations
+}
+
+fn list(value: &Value) -> &[Value] {
+    value.as_array().map_or(&[], Vec::as_slice)
+}
+
+fn client(client: &Value) -> Result<(), String> {
+    let is_named = |part: &str| -> bool { client["service"][part].as_str().is_some_and(|name| !name.is_empty()) };
+    if client["url"].is_string() == client["service"].is_object() {
+        Err("needs exactly one of url and service".to_owned())
+    } else if client["service"].is_object() && !(is_named("namespace") && is_named("name")) {
+        Err("needs service.namespace and service.name".to_owned())
+    } else if client["service"]["port"].as_i64().is_some_and(|port| !(1..=65535).contains(&port)) {
+        Err("needs a service.port from 1 to 65535".to_owned())
+    } else {
+        verify_client(client)
+    }
+}
+
+fn choices(field: &str, values: &[Value]) -> Result<(), String> {
+    let is_operation = |value: &&Value| -> bool { OPERATIONS.iter().any(|operation| *value == operation) };
+    if values.is_empty() {
+        Err("needs at least one entry".to_owned())
+    } else if values.len() > 1 && values.iter().any(|value| value == "*") {
+        Err("has * among other entries: let it stand alone".to_owned())
+    } else if field != "apiGroups" && values.iter().any(|value| value == "") {
+        Err("has an empty entry: remove it".to_owned())
+    } else if let Some(unknown) = values.iter().find(|value| field == "operations" && !is_operation(value)) {
+        Err(format!("has {unknown}: write one of {}", OPERATIONS.join(", ")))
+    } else {
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn each_rule_names_its_field() {
+        let good = json!({
+            "name": "a.b",
+            "clientConfig": {"url": "https://h/p"},
+            "interpreterContextVersions": ["v2", "v1alpha1"],
+            "timeoutSeconds": 30,
+            "rules": [{"operations": ["Retain"], "apiGroups": [""], "apiVersions": ["*"], "kinds": ["Pod"]}],
+        });
+        let paths = |webhooks: Value| {
+            let violations = validate(json!({"webhooks": webhooks}).as_object().unwrap());
+            violations.into_iter().map(|violation| violation.path).collect::<Vec<_>>()
+        };
+        assert_eq!(paths(json!([good])), [""; 0]);
+        assert_eq!(paths(json!([])), ["webhooks"]);
+        assert_eq!(paths(json!([good, good])), ["webhooks[1].name"]);
+        for (pointer, value, field) in [
+            ("/name", json!("single"), "name"),
+            ("/timeoutSeconds", json!(0), "timeoutSeconds"),
+            ("/timeoutSeconds", json!(31), "timeoutSeconds"),
+            ("/interpreterContextVersions", json!(["v1"]), "interpreterContextVersions"),
+            ("/clientConfig", json!({}), "clientConfig"),
+            ("/clientConfig", json!({"url": "https://h", "service": {"namespace": "n", "name": "s"}}), "clientConfig"),
+            ("/clientConfig", json!({"service": {"name": "s"}}), "clientConfig"),
+            ("/clientConfig/url", json!("http://h"), "clientConfig"),
+            ("/rules/0/operations", json!(["Prune"]), "rules[0].operations"),
+            ("/rules/0/kinds", json!([]), "rules[0].kinds"),
+            ("/rules/0/apiGroups", json!(["*", "apps"]), "rules[0].apiGroups"),
+        ] {
+            let mut bad = good.clone();
+            *bad.pointer_mut(pointer).unwrap() = value;
+            assert_eq!(paths(json!([bad])), [format!("webhooks[0].{field}")]);
+        }
+    }
+}
