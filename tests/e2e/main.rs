@@ -12,6 +12,7 @@ mod drift;
 mod endpoints;
 mod fights;
 mod import;
+mod interpret;
 mod isolation;
 mod leadership;
 mod managed_ca;

@@ -6,7 +6,7 @@ use clap::{Parser, Subcommand};
 use hookherd_api::selector::is_object_name;
 use tokio::runtime::{Builder, Runtime};
 
-use crate::commands::{crds, import, onboard, proxy, rotate_ca, run};
+use crate::commands::{crds, import, interpret, onboard, proxy, rotate_ca, run};
 
 /// Keeps Kubernetes webhook configurations right across many clusters.
 #[derive(Parser)]
@@ -25,6 +25,7 @@ enum Command {
     Onboard(onboard::Args),
     RotateCa(rotate_ca::Args),
     Proxy(Box<proxy::Args>),
+    Interpret(Box<interpret::Args>),
 }
 
 impl Cli {
@@ -36,6 +37,7 @@ impl Cli {
             Command::RotateCa(args) => block_on(few_threads(), rotate_ca::run(args)),
             // Passing a request between threads costs more than forwarding it.
             Command::Proxy(args) => block_on(Builder::new_current_thread(), proxy::run(*args)),
+            Command::Interpret(args) => block_on(few_threads(), interpret::run(*args)),
             Command::Import(args) => import::run(&args),
         }?;
         Ok(ExitCode::SUCCESS)

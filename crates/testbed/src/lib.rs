@@ -10,6 +10,7 @@ mod controller;
 pub mod fixtures;
 mod gateway;
 pub mod http;
+pub mod karmada;
 mod listen;
 mod pki;
 mod port;

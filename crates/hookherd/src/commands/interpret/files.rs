@@ -1,0 +1,88 @@
+//! The three kinds of file that `interpret` reads.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, bail, ensure};
+use hookherd_api::Kind;
+use hookherd_lint::read::documents;
+use hookherd_plan::karmada::{self, Violation};
+use serde_json::Value;
+
+use super::KIND;
+use crate::input;
+use crate::output::say;
+
+/// The file's name in messages, and its documents, with lists replaced by their items.
+fn read(path: &Path) -> anyhow::Result<(String, Vec<Value>)> {
+    fn items(mut document: Value) -> Vec<Value> {
+        if document["kind"].as_str().is_some_and(|kind| kind.ends_with("List")) && document["items"].is_array() {
+            document = document["items"].take();
+        }
+        match document {
+            Value::Array(list) => list.into_iter().flat_map(items).collect(),
+            other => vec![other],
+        }
+    }
+    let (name, content) = input::open(path)?;
+    let found: Vec<Value> = documents(&name, content)?.into_iter().flat_map(items).collect();
+    Ok((name, found))
+}
+
+fn text(value: &Value) -> Option<&str> {
+    value.as_str().filter(|text| !text.is_empty())
+}
+
+pub fn object(path: &Path) -> anyhow::Result<Value> {
+    let (file, found) = read(path)?;
+    let object: Value = match <[Value; 1]>::try_from(found) {
+        Ok([object]) => object,
+        Err(found) => bail!("{file}: needs exactly one object, and holds {}", found.len()),
+    };
+    for field in ["apiVersion", "kind"] {
+        text(&object[field]).with_context(|| format!("{file}: the object has no {field}"))?;
+    }
+    for field in ["name", "namespace"] {
+        let value: &Value = &object["metadata"][field];
+        ensure!(value.is_null() || value.is_string(), "{file}: metadata.{field} must be a string: quote it");
+    }
+    Ok(object)
+}
+
+pub fn statuses(path: &Path) -> anyhow::Result<Vec<Value>> {
+    let (file, found) = read(path)?;
+    if let Some(index) = found.iter().position(|item| text(&item["clusterName"]).is_none()) {
+        bail!("{file}: item {} has no clusterName: write {{clusterName: NAME, status: {{...}}}}", index + 1);
+    }
+    Ok(found)
+}
+
+pub fn configurations(paths: &[PathBuf]) -> anyhow::Result<Vec<Value>> {
+    let (mut by_name, mut files): (BTreeMap<String, Value>, Vec<String>) = Default::default();
+    for path in paths {
+        let (file, found) = read(path)?;
+        for document in found {
+            match text(&document["kind"]).and_then(|kind| kind.parse::<Kind>().ok()) {
+                Some(KIND) => {}
+                // Skipping it might let another webhook win.
+                None if document.get("webhooks").is_some() => {
+                    bail!("{file}: a document with webhooks needs kind: {KIND}")
+                }
+                _ => continue,
+            }
+            let name: &str = text(&document["metadata"]["name"])
+                .with_context(|| format!("{file}: a {KIND} has no metadata.name"))?;
+            for Violation { path, message } in document.as_object().map(karmada::validate).unwrap_or_default() {
+                say(format_args!("warning: {file}: Karmada would refuse {name}: {path} {message}"));
+            }
+            let earlier: Option<Value> = by_name.insert(name.to_owned(), document.clone());
+            ensure!(
+                earlier.is_none_or(|earlier| earlier["webhooks"] == document["webhooks"]),
+                "{file}: {name} is given twice, with different webhooks: keep one"
+            );
+        }
+        files.push(file);
+    }
+    ensure!(!by_name.is_empty(), "{}: no {KIND} found", files.join(", "));
+    Ok(by_name.into_values().collect())
+}

@@ -1,0 +1,115 @@
+//! The known configurations, and which hook of them answers. It does no I/O: whoever lists or watches feeds it.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use crate::{Hook, Operation};
+
+/// The hooks of each configuration, by its name. It is unsynced until [`Self::listed`].
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Cache(Option<BTreeMap<String, Vec<Arc<Hook>>>>);
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Selection {
+    /// The only one to call, even if it fails.
+    pub winner: Arc<Hook>,
+    /// The others that match, next in line first.
+    pub shadowed: Vec<Arc<Hook>>,
+}
+
+/// Not knowing the hooks is different from knowing that none matches.
+#[derive(Clone, Copy, Debug, PartialEq, thiserror::Error)]
+#[error("the ResourceInterpreterWebhookConfigurations have not been listed yet")]
+pub struct Unsynced;
+
+impl Cache {
+    /// Replaces all that was known.
+    pub fn listed(&mut self, configurations: impl IntoIterator<Item = Value>) {
+        self.0 = Some(configurations.into_iter().map(|configuration| read(&configuration)).collect());
+    }
+
+    pub fn changed(&mut self, configuration: &Value) {
+        if let Some(known) = &mut self.0 {
+            known.extend([read(configuration)]);
+        }
+    }
+
+    pub fn deleted(&mut self, name: &str) {
+        if let Some(known) = &mut self.0 {
+            known.remove(name);
+        }
+    }
+
+    /// Of the hooks that match, the one with the bytewise smallest id wins.
+    pub fn select(&self, operation: Operation, api_version: &str, kind: &str) -> Result<Option<Selection>, Unsynced> {
+        let hooks = self.0.as_ref().ok_or(Unsynced)?.values().flatten();
+        let mut matching: Vec<Arc<Hook>> =
+            hooks.filter(|hook| hook.matches(operation, api_version, kind)).cloned().collect();
+        matching.sort_by(|a, b| a.id().cmp(b.id()));
+        let mut matching = matching.into_iter();
+        Ok(matching.next().map(|winner| Selection { winner, shadowed: matching.collect() }))
+    }
+}
+
+fn read(configuration: &Value) -> (String, Vec<Arc<Hook>>) {
+    let name: &str = configuration["metadata"]["name"].as_str().unwrap_or_default();
+    let webhooks: &[Value] = match &configuration["webhooks"] {
+        Value::Array(webhooks) => webhooks,
+        Value::Null => &[],
+        other => std::slice::from_ref(other),
+    };
+    (name.to_owned(), webhooks.iter().map(|webhook| Arc::new(Hook::read(name, webhook))).collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn configuration(name: &str, hooks: &[&str]) -> Value {
+        let rules = json!([{"operations": ["Retain"], "apiGroups": [""], "apiVersions": ["v1"], "kinds": ["Pod"]}]);
+        let webhook = |name| json!({"name": name, "rules": rules, "clientConfig": {"url": "https://h"}, "interpreterContextVersions": ["v1alpha1"]});
+        json!({"metadata": {"name": name}, "webhooks": hooks.iter().map(webhook).collect::<Vec<_>>()})
+    }
+
+    fn order(cache: &Cache) -> Vec<String> {
+        let Selection { winner, shadowed } = cache.select(Operation::Retain, "v1", "Pod").unwrap().unwrap();
+        [winner].iter().chain(&shadowed).map(|hook| hook.id().to_owned()).collect()
+    }
+
+    #[test]
+    fn only_a_list_syncs_it() {
+        let mut cache = Cache::default();
+        cache.changed(&configuration("a", &["x"]));
+        assert_eq!(cache.select(Operation::Retain, "v1", "Pod"), Err(Unsynced));
+        cache.listed([]);
+        assert_eq!(cache.select(Operation::Retain, "v1", "Pod"), Ok(None));
+    }
+
+    #[test]
+    fn the_smallest_id_wins_as_configurations_come_and_go() {
+        let mut cache = Cache::default();
+        cache.listed([configuration("a", &["y", "x"]), configuration("a-b", &["z"])]);
+        assert_eq!(order(&cache), ["a-b/z", "a/x", "a/y"]);
+        cache.changed(&configuration("a", &["w"]));
+        assert_eq!(order(&cache), ["a-b/z", "a/w"]);
+        cache.deleted("a-b");
+        assert_eq!(order(&cache), ["a/w"]);
+        cache.listed([configuration("b", &["x"])]);
+        assert_eq!(order(&cache), ["b/x"]);
+    }
+
+    #[test]
+    fn a_malformed_hook_keeps_its_place_and_hides_no_other() {
+        let (mut cache, mut broken) = (Cache::default(), configuration("a", &["x", "y"]));
+        broken["webhooks"][0]["clientConfig"] = json!(7);
+        cache.listed([broken.clone()]);
+        assert_eq!(order(&cache), ["a/x", "a/y"]);
+        broken["webhooks"][0]["rules"][0]["kinds"] = json!(["Node"]);
+        cache.changed(&broken);
+        assert!(cache.select(Operation::Retain, "v1", "Pod").unwrap().unwrap().winner.endpoint().is_ok());
+    }
+}
