@@ -23,8 +23,10 @@ namespaceSelector: ""
 # The only namespaces in which Secrets and CA sources may be read, each through a Role. They must exist. Empty is all, through the
 # ClusterRole.
 secretNamespaces: []
-# Make TenantClusters from these tools' Secrets: cluster-api, argocd.
+# Make TenantClusters for these tools' clusters: cluster-api, argocd, gardener.
 discover: []
+# Consult the hub's Karmada interpreter webhooks about delivered objects.
+interpreters: false
 # Whole command lines that a Secret may name as its exec plugin. {} stands for one plain value.
 allowExec: []
 # Tells this hub's objects from another hub's in a shared tenant. Changing it disowns all that was delivered.
@@ -44,6 +46,8 @@ rbac:
   create: true
   # Lets managed CAs write their serving Secrets wherever Secrets may be read. Without it, only in the release's namespace.
   servingSecrets: true
+  # For TenantClusters with delivery: ManagedResource. Discovering gardener implies it. On a seed it amounts to cluster-admin.
+  managedResources: false
 
 resources:
   requests:

@@ -120,6 +120,24 @@ async fn helm_4_installs_upgrades_and_uninstalls() {
     install_upgrade_and_uninstall(Tool::Helm4).await;
 }
 
+#[tokio::test]
+async fn the_charts_rights_suffice_for_gardener_and_interpreters() {
+    let (mut world, helm) = empty_hub(Tool::Helm4).await;
+    let values = json!({"rbac": {"managedResources": true, "servingSecrets": false}, "interpreters": true});
+    helm.release("install", &world.id, &values).await.ok();
+    run_pod(&mut world).await;
+    let shoot = world.indirect("a", json!({})).await;
+    let (_manager, configuration) = (world.manager(&shoot), world.validating());
+    let set = world.set("policy", &[&configuration], json!({})).await;
+    world.ready(&set, 1).await;
+    world.set("policy", &[&configuration], json!({"gardener": {"compress": false}})).await;
+    world.ready(&set, 1).await;
+    world.hub.delete(&set).await.unwrap();
+    gone(&world.hub, &set).await;
+    assert_eq!(pod_requests(&world).into_iter().filter(|request| request.code == 403).collect::<Vec<_>>(), []);
+    helm.run(&["uninstall", &world.id, "--namespace", &world.id]).await.ok();
+}
+
 /// The clouds' own plugins cannot run here. A script of the same name stands in, and hands out a real token.
 #[tokio::test]
 async fn the_exec_plugin_examples_reach_a_tenant() {

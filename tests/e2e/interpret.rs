@@ -223,7 +223,7 @@ async fn a_cluster_supplies_the_configurations_and_resolves_services() {
     let live =
         format!("--operation=InterpretHealth -f object --kubeconfig={}", cluster.admin_kubeconfig().unwrap().display());
     desk.fails(&live, &["the cluster does not serve ResourceInterpreterWebhookConfiguration"]).await;
-    api.create(&karmada::crd()).await.unwrap();
+    api.create(&karmada::crd().unwrap()).await.unwrap();
     eventually("the CRD", async || api.get(CONFIGURATIONS).await).await;
     desk.fails(&live, &["no webhook matches"]).await;
     api.create(&desk.configuration("hooks")).await.unwrap();

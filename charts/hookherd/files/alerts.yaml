@@ -23,7 +23,7 @@ groups:
       - alert: HookherdTenantNotReady
         expr: >-
           max by (tenant) (hookherd_tenant_ready) == 0
-          unless on (tenant) hookherd_tenant_reason{reason=~"Unreachable|Contested|Suspended"}
+          unless on (tenant) hookherd_tenant_reason{reason=~"Unreachable|Contested|Suspended|Hibernated|ShootLeaving"}
         for: 15m
         labels:
           severity: warning

@@ -66,6 +66,14 @@ subjects:
 - apiGroups: [""]
   resources: [secrets]
   verbs: [get, list, watch{{ if .Values.rbac.servingSecrets }}, create, update, delete{{ end }}]
+{{- if include "hookherd.gardener" . }}
+- apiGroups: [""]
+  resources: [secrets]
+  verbs: [create, patch, delete]
+- apiGroups: [resources.gardener.cloud]
+  resources: [managedresources]
+  verbs: [create, patch, delete]
+{{- end }}
 # CA sources. Each is watched by its name.
 - apiGroups: [""]
   resources: [configmaps]
@@ -73,4 +81,8 @@ subjects:
 - apiGroups: [cert-manager.io]
   resources: [certificates]
   verbs: [list, watch]
+{{- end }}
+
+{{- define "hookherd.gardener" -}}
+{{- if or .Values.rbac.managedResources (has "gardener" .Values.discover) }}true{{ end }}
 {{- end }}

@@ -51,9 +51,10 @@ spec:
                 type: string
               delivery:
                 default: Direct
-                description: How configurations get to the cluster.
+                description: Direct writes to the cluster. ManagedResource leaves that to Gardener's resource manager, and needs no secretRef.
                 enum:
                 - Direct
+                - ManagedResource
                 type: string
               endpointMode:
                 description: Replaces `endpoint.mode` in the sets that have an endpoint.
@@ -109,6 +110,8 @@ spec:
             x-kubernetes-validations:
             - message: "Direct delivery needs secretRef: the Secret in this namespace that holds the cluster's credentials"
               rule: self.delivery != 'Direct' || has(self.secretRef)
+            - message: "delivery cannot change: set deletionPolicy: Orphan, delete this TenantCluster, and create it anew"
+              rule: self.delivery == oldSelf.delivery
           status:
             nullable: true
             properties:
@@ -180,6 +183,10 @@ spec:
                                 type: string
                               desired:
                                 description: Of what was last applied.
+                                type: string
+                              retained:
+                                description: Of an interpreter's Retain hook and the changes that it made, if it made any.
+                                nullable: true
                                 type: string
                             type: object
                           kind:
@@ -387,7 +394,7 @@ spec:
                 - message: ca takes exactly one of secretRef, configMapRef, certificateRef and managed
                   rule: "[has(self.secretRef), has(self.configMapRef), has(self.certificateRef), has(self.managed)].exists_one(x, x)"
               configurations:
-                description: Whole Mutating- or ValidatingWebhookConfigurations. String values may hold variables.
+                description: Whole Mutating-, Validating- or ResourceInterpreterWebhookConfigurations. String values may hold variables.
                 items:
                   properties:
                     apiVersion:
@@ -397,6 +404,7 @@ spec:
                       enum:
                       - MutatingWebhookConfiguration
                       - ValidatingWebhookConfiguration
+                      - ResourceInterpreterWebhookConfiguration
                       type: string
                     metadata:
                       properties:
@@ -434,7 +442,9 @@ spec:
                   x-kubernetes-preserve-unknown-fields: true
                   x-kubernetes-validations:
                   - message: apiVersion must be admissionregistration.k8s.io/v1; `hookherd import` converts v1beta1
-                    rule: self.apiVersion == 'admissionregistration.k8s.io/v1'
+                    rule: self.kind.startsWith('Resource') || self.apiVersion == 'admissionregistration.k8s.io/v1'
+                  - message: apiVersion must be config.karmada.io/v1alpha1
+                    rule: "!self.kind.startsWith('Resource') || self.apiVersion == 'config.karmada.io/v1alpha1'"
                 maxItems: 256
                 minItems: 1
                 type: array
@@ -487,6 +497,24 @@ spec:
                 required:
                 - mode
                 type: object
+              gardener:
+                nullable: true
+                properties:
+                  compress:
+                    default: true
+                    description: Brotli, which resource managers from before mid-2024 cannot read.
+                    type: boolean
+                  createIfNotExists:
+                    default: true
+                    description: With false, only a ManagedResource that exists is updated, and it is never deleted.
+                    type: boolean
+                  managedResourceName:
+                    description: The name of the ManagedResource in each tenant's namespace. Left out, it is hookherd-<set>.
+                    maxLength: 244
+                    nullable: true
+                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                    type: string
+                type: object
               suspend:
                 default: false
                 description: Stops all tenant writes for this set, except clean-up on deletion.
@@ -529,6 +557,7 @@ spec:
                       enum:
                       - MutatingWebhookConfiguration
                       - ValidatingWebhookConfiguration
+                      - ResourceInterpreterWebhookConfiguration
                       - null
                       nullable: true
                       type: string
@@ -719,7 +748,7 @@ spec:
                     type: integer
                   unknown:
                     default: 0
-                    description: Unreachable, suspended, or not there yet.
+                    description: Unreachable, suspended, asleep, or not there yet.
                     format: int32
                     type: integer
                 type: object

@@ -50,6 +50,9 @@ spec:
             {{- with .Values.discover }}
             - --discover={{ join "," . }}
             {{- end }}
+            {{- if .Values.interpreters }}
+            - --interpreters
+            {{- end }}
             {{- range .Values.allowExec }}
             - {{ printf "--allow-exec=%s" . | quote }}
             {{- end }}

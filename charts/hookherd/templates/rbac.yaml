@@ -19,6 +19,23 @@ rules:
     resources: [tenantclusters]
     verbs: [create, delete]
   {{- end }}
+  {{- if include "hookherd.gardener" . }}
+  - apiGroups: [resources.gardener.cloud]
+    resources: [managedresources]
+    verbs: [list, watch]
+  - apiGroups: [extensions.gardener.cloud]
+    resources: [clusters]
+    verbs: [list, watch]
+  {{- end }}
+  {{- if .Values.interpreters }}
+  - apiGroups: [config.karmada.io]
+    resources: [resourceinterpreterwebhookconfigurations]
+    verbs: [list, watch]
+  # To find the hooks that name a Service.
+  - apiGroups: [""]
+    resources: [services]
+    verbs: [get]
+  {{- end }}
   # A deletion orphans instead while these are being deleted.
   - apiGroups: [apiextensions.k8s.io]
     resources: [customresourcedefinitions]

@@ -25,6 +25,17 @@ pub enum Reason {
     Conflict,
     Contested,
     CAUnavailable,
+    KindNotServed,
+    Hibernated,
+    ShootMissing,
+    /// The shoot is being deleted or migrated, so it gets nothing.
+    ShootLeaving,
+    /// There is no ManagedResource to update, and the set creates none.
+    Skipped,
+    InterpreterFailed,
+    Unhealthy,
+    /// The InterpretHealth hook gave no answer.
+    HealthUnknown,
     /// The tenant holds objects of a set that the hub does not have.
     SetMissing,
     /// The set's revision could not be stored on the hub, so no tenant receives it.
@@ -51,10 +62,16 @@ impl Reason {
         matches!(self, SecretMissing | CredentialsInvalid | Unauthorized | Forbidden | TLSError | Unreachable)
     }
 
+    /// Whether the tenant is out of play by design, and so counts neither for nor against a set.
+    pub fn is_asleep(self) -> bool {
+        matches!(self, Self::Hibernated | Self::ShootLeaving | Self::Skipped)
+    }
+
     pub fn state(self) -> State {
         match self {
             Self::Synced | Self::Removed => State::Ready,
-            Self::Progressing | Self::Suspended | Self::Unreachable => State::Unknown,
+            Self::Progressing | Self::Suspended | Self::Unreachable | Self::HealthUnknown => State::Unknown,
+            _ if self.is_asleep() => State::Unknown,
             _ => State::Failed,
         }
     }
@@ -120,6 +137,7 @@ impl Conditions {
         };
         let abnormal: Option<ConditionType> = match (state, reason) {
             (State::Ready, _) | (_, Reason::Suspended) => None,
+            _ if reason.is_asleep() => None,
             // One broken tenant does not stop a set from reaching the others.
             (State::Unknown, _) | (_, Reason::TenantsNotReady) => Some(ConditionType::Reconciling),
             (State::Failed, _) => Some(ConditionType::Stalled),

@@ -6,6 +6,7 @@
 mod ca;
 mod condition;
 mod endpoint;
+mod gardener;
 pub mod marks;
 mod schema;
 pub mod selector;
@@ -20,6 +21,7 @@ use serde::{Deserialize, Serialize};
 pub use ca::{Ca, KeyRef, Location, ManagedCa, ObjectRef, Span};
 pub use condition::{Condition, ConditionStatus, ConditionType, Conditions, Reason, State};
 pub use endpoint::{Endpoint, EndpointMode, EndpointService};
+pub use gardener::Gardener;
 pub use tenant_cluster::{
     Delivery, Hashes, ObjectStatus, SecretRef, SetStatus, TenantCluster, TenantClusterSpec, TenantClusterStatus,
 };
@@ -37,6 +39,10 @@ pub enum DeletionPolicy {
     #[default]
     Delete,
     Orphan,
+}
+
+fn yes() -> bool {
+    true
 }
 
 /// The definition of every custom resource.

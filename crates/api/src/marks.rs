@@ -36,6 +36,12 @@ pub const ROTATE_CA: &str = "hookherd.dev/rotate-ca";
 /// Label on a Secret that was made for a managed CA to write into.
 pub const SERVING_SECRET: &str = "hookherd.dev/serving-secret";
 
+/// Annotation on a ManagedResource that hookherd created or adopted, and so may delete.
+pub const CREATED: &str = "hookherd.dev/created";
+
+/// Label on a Secret that a ManagedResource applies.
+pub const PAYLOAD: &str = "hookherd.dev/payload";
+
 /// Whether a label or annotation ties an object to the tool that made it, which could then prune or move a copy.
 /// `is_live` says that the object comes from a cluster, where Argo CD may have tracked it by its instance label.
 pub fn shows_ownership(key: &str, value: &str, is_live: bool) -> bool {

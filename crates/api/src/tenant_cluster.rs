@@ -29,6 +29,8 @@ use crate::{Conditions, DeletionPolicy, EndpointMode, Kind, Reason, schema};
 )]
 #[x_kube(validation = Rule::new("self.delivery != 'Direct' || has(self.secretRef)")
     .message("Direct delivery needs secretRef: the Secret in this namespace that holds the cluster's credentials"))]
+#[x_kube(validation = Rule::new("self.delivery == oldSelf.delivery")
+    .message("delivery cannot change: set deletionPolicy: Orphan, delete this TenantCluster, and create it anew"))]
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct TenantClusterSpec {
@@ -41,7 +43,7 @@ pub struct TenantClusterSpec {
     #[x_kube(validation = Rule::new("self.matches('^https://[^/?#@ ]+(/[^?# ]*)?$')")
         .message("server must be an https URL without user info, query or fragment"))]
     pub server: Option<String>,
-    /// How configurations get to the cluster.
+    /// Direct writes to the cluster. ManagedResource leaves that to Gardener's resource manager, and needs no secretRef.
     #[serde(default)]
     pub delivery: Delivery,
     /// The values of `${values.KEY}` in this tenant.
@@ -77,6 +79,7 @@ pub struct SecretRef {
 pub enum Delivery {
     #[default]
     Direct,
+    ManagedResource,
 }
 
 // Every field is always serialised: status is written as a merge patch, in which only a null clears a field.
@@ -143,4 +146,7 @@ pub struct Hashes {
     /// Of the changes that the tenant made to it while storing it, if it made any.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub altered: Option<String>,
+    /// Of an interpreter's Retain hook and the changes that it made, if it made any.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub retained: Option<String>,
 }

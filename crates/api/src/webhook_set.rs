@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use strum::{Display, EnumIter, EnumString, IntoStaticStr};
 
-use crate::{Ca, Conditions, DeletionPolicy, Endpoint, Reason, schema};
+use crate::{Ca, Conditions, DeletionPolicy, Endpoint, Gardener, Reason, schema};
 
 /// Webhook configurations, and the tenants that receive them.
 #[derive(Clone, CustomResource, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
@@ -46,6 +46,8 @@ pub struct WebhookSetSpec {
     /// Takes over, in place, an existing object of the same name that nobody owns.
     #[serde(default)]
     pub adopt: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub gardener: Option<Gardener>,
     /// Stops all tenant writes for this set, except clean-up on deletion.
     #[serde(default)]
     pub suspend: bool,
@@ -173,7 +175,7 @@ pub struct TenantCounts {
     pub matched: i32,
     pub ready: i32,
     pub failed: i32,
-    /// Unreachable, suspended, or not there yet.
+    /// Unreachable, suspended, asleep, or not there yet.
     pub unknown: i32,
 }
 

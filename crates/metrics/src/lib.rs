@@ -12,7 +12,7 @@ use hookherd_api::{Reason, State};
 use prometheus::core::Collector;
 use prometheus::proto::MetricFamily;
 pub use prometheus::{Error, TEXT_FORMAT};
-use prometheus::{Histogram, HistogramOpts, IntCounterVec, IntGauge, Opts, Registry, TextEncoder};
+use prometheus::{Histogram, HistogramOpts, HistogramVec, IntCounterVec, IntGauge, Opts, Registry, TextEncoder};
 use strum::{IntoEnumIterator, IntoStaticStr};
 
 pub use crate::fleet::{Fleet, SetSample, TenantSample};
@@ -36,6 +36,7 @@ pub struct Metrics {
     reconcile_errors: IntCounterVec,
     writes: IntCounterVec,
     drift_repairs: IntCounterVec,
+    interpreter_calls: HistogramVec,
     leader: IntGauge,
     ready: IntGauge,
 }
@@ -65,6 +66,9 @@ impl Metrics {
         let duration: HistogramOpts =
             HistogramOpts::new("hookherd_reconcile_duration_seconds", "Time to bring one tenant up to date.")
                 .buckets(BUCKETS.to_vec());
+        let calls: HistogramOpts =
+            HistogramOpts::new("hookherd_interpreter_call_duration_seconds", "Calls to interpreter webhooks.")
+                .buckets(BUCKETS.to_vec());
         let metrics: Self = Self {
             reconcile_duration: register(&registry, Histogram::with_opts(duration))?,
             reconcile_errors: counter("hookherd_reconcile_errors_total", "Reconciliations that failed.", &["reason"])?,
@@ -74,6 +78,7 @@ impl Metrics {
                 &["kind", "verb", "result"],
             )?,
             drift_repairs: counter("hookherd_drift_repairs_total", "Writes that undid drift in a tenant.", &["set"])?,
+            interpreter_calls: register(&registry, HistogramVec::new(calls, &["operation", "result"]))?,
             leader: register(&registry, IntGauge::new("hookherd_leader", "1 while this process runs the loops."))?,
             ready: register(&registry, IntGauge::new("hookherd_ready", "1 while /readyz passes."))?,
             registry,
@@ -81,6 +86,9 @@ impl Metrics {
         // A counter that starts at its first increment hides that increment from rate().
         for reason in Reason::iter().filter(|reason| is_error(*reason)) {
             metrics.reconcile_errors.with_label_values(&[<&str>::from(reason)]);
+        }
+        for operation in ["Retain", "InterpretHealth"] {
+            metrics.interpreter_calls.with_label_values(&[operation, "ok"]);
         }
         Ok(metrics)
     }
@@ -98,6 +106,10 @@ impl Metrics {
 
     pub fn wrote(&self, kind: &str, verb: &'static str, result: WriteResult) {
         self.writes.with_label_values(&[kind, verb, result.into()]).inc();
+    }
+
+    pub fn interpreted(&self, operation: &'static str, result: &'static str, took: Duration) {
+        self.interpreter_calls.with_label_values(&[operation, result]).observe(took.as_secs_f64());
     }
 
     pub fn repaired_drift(&self, set: &str) {

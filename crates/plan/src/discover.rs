@@ -1,8 +1,8 @@
-//! Which TenantClusters other tools' Secrets call for.
+//! Which TenantClusters other tools' Secrets and namespaces call for.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use hookherd_api::{DeletionPolicy, SecretRef, TenantCluster, TenantClusterSpec, marks};
+use hookherd_api::{DeletionPolicy, Delivery, SecretRef, TenantCluster, TenantClusterSpec, marks};
 use kube::ResourceExt;
 use kube::core::ObjectMeta;
 use strum::{Display, EnumString};
@@ -17,32 +17,44 @@ pub enum Tool {
     ClusterApi,
     #[strum(serialize = "argocd")]
     ArgoCd,
+    #[strum(serialize = "gardener")]
+    Gardener,
 }
 
 const CLUSTER_NAME: &str = "cluster.x-k8s.io/cluster-name";
 
 impl Tool {
-    /// The label selector and the field selector of the tool's Secrets.
+    /// The label selector and the field selector of the tool's Secrets, or for Gardener of its namespaces.
     pub fn selectors(self) -> (&'static str, Option<&'static str>) {
         match self {
             Self::ClusterApi => (CLUSTER_NAME, Some("type=cluster.x-k8s.io/secret")),
             Self::ArgoCd => ("argocd.argoproj.io/secret-type=cluster", None),
+            Self::Gardener => ("gardener.cloud/role=shoot", None),
         }
     }
 
-    fn secret_of(self, cluster: &str) -> String {
-        if self == Self::ClusterApi { format!("{cluster}-kubeconfig") } else { cluster.to_owned() }
+    fn secret_of(self, cluster: &str) -> Option<String> {
+        match self {
+            Self::ClusterApi => Some(format!("{cluster}-kubeconfig")),
+            Self::ArgoCd => Some(cluster.to_owned()),
+            Self::Gardener => None,
+        }
     }
 
-    /// What one of those Secrets calls for, if anything.
-    pub fn candidate(self, secret: ObjectMeta) -> Option<Candidate> {
-        let (namespace, secret, mut labels): (String, String, Labels) =
-            (secret.namespace?, secret.name?, secret.labels?);
-        let name: String = match self {
+    /// What one of those objects calls for, if anything.
+    pub fn candidate(self, object: ObjectMeta) -> Option<Candidate> {
+        let (found, mut labels): (String, Labels) = (object.name?, object.labels?);
+        let (namespace, name): (String, String) = match self {
             // A cluster's CA and etcd Secrets have the same type and label.
-            Self::ClusterApi => labels.get(CLUSTER_NAME).filter(|name| secret == self.secret_of(name))?.clone(),
-            Self::ArgoCd => secret.clone(),
+            Self::ClusterApi => (
+                object.namespace?,
+                labels.get(CLUSTER_NAME).filter(|name| self.secret_of(name).as_ref() == Some(&found))?.clone(),
+            ),
+            Self::ArgoCd => (object.namespace?, found),
+            Self::Gardener if object.deletion_timestamp.is_some() => return None,
+            Self::Gardener => (found.clone(), found),
         };
+        let secret: Option<String> = self.secret_of(&name);
         let is_wanted: bool = labels.get(marks::DISCOVER).is_none_or(|value| value != "false");
         labels.retain(|key, value| !marks::shows_ownership(key, value, true));
         is_wanted.then_some(Candidate { tool: self, namespace, name, secret, labels })
@@ -55,7 +67,7 @@ pub struct Candidate {
     pub namespace: String,
     /// Of the TenantCluster.
     pub name: String,
-    pub secret: String,
+    pub secret: Option<String>,
     pub labels: Labels,
 }
 
@@ -64,7 +76,7 @@ pub enum Action<'a> {
     Create(Box<TenantCluster>),
     /// Gives it these labels and this value of [`marks::MANAGED_LABELS`]. Its spec is a person's from creation on.
     Relabel(&'a TenantCluster, Labels, String),
-    /// Its Secret, of this tool, is gone.
+    /// What called for it, of this tool, is gone.
     Remove(&'a TenantCluster, Tool),
 }
 
@@ -77,7 +89,9 @@ fn is_discovered_by(cluster: &TenantCluster, tool: Tool) -> bool {
     let own: String = mark(tool, &cluster.namespace().unwrap_or_default(), &cluster.name_any());
     // One that a person has given other credentials no longer depends on the tool's.
     cluster.annotations().get(marks::DISCOVERED) == Some(&own)
-        && cluster.spec.secret_ref.as_ref().is_some_and(|to| to.name == tool.secret_of(&cluster.name_any()))
+        && tool
+            .secret_of(&cluster.name_any())
+            .is_none_or(|own| cluster.spec.secret_ref.as_ref().is_some_and(|to| to.name == own))
 }
 
 /// `candidates` must be complete for each of `tools` in every namespace of `clusters`.
@@ -90,6 +104,7 @@ pub fn plan<'a>(tools: &[Tool], candidates: &[Candidate], clusters: &[&'a Tenant
     let mut unclaimed = index(|cluster| cluster.metadata.name.as_deref());
     let (by_name, by_secret) = (unclaimed.clone(), index(|cluster| Some(&cluster.spec.secret_ref.as_ref()?.name)));
 
+    let occupied: BTreeSet<&str> = by_name.keys().map(|(namespace, _)| *namespace).collect();
     let mut actions: Vec<Action<'a>> = Vec::new();
     for candidate in candidates {
         let key: (&str, &str) = (&candidate.namespace, &candidate.name);
@@ -104,7 +119,11 @@ pub fn plan<'a>(tools: &[Tool], candidates: &[Candidate], clusters: &[&'a Tenant
                 }
             }
             // A second TenantCluster for one cluster would only conflict with the first.
-            None if !by_secret.contains_key(&(key.0, &candidate.secret)) => {
+            None if !candidate
+                .secret
+                .as_ref()
+                .map_or(occupied.contains(key.0), |secret| by_secret.contains_key(&(key.0, secret))) =>
+            {
                 actions.push(Action::Create(Box::new(create(candidate))))
             }
             _ => {}
@@ -120,9 +139,12 @@ pub fn plan<'a>(tools: &[Tool], candidates: &[Candidate], clusters: &[&'a Tenant
 
 fn create(candidate: &Candidate) -> TenantCluster {
     let mut spec: TenantClusterSpec = TenantClusterSpec::default();
-    spec.secret_ref = Some(SecretRef { name: candidate.secret.clone(), key: None });
-    // A Secret that vanishes is not a decision to take the cluster's policy away.
-    spec.deletion_policy = DeletionPolicy::Orphan;
+    spec.secret_ref = candidate.secret.clone().map(|name| SecretRef { name, key: None });
+    match candidate.secret {
+        // A Secret that vanishes is not a decision to take the cluster's policy away.
+        Some(_) => spec.deletion_policy = DeletionPolicy::Orphan,
+        None => spec.delivery = Delivery::ManagedResource,
+    }
     let mut cluster: TenantCluster = TenantCluster::new(&candidate.name, spec);
     cluster.metadata.namespace = Some(candidate.namespace.clone());
     cluster.metadata.labels = Some(candidate.labels.clone());

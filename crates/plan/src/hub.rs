@@ -3,14 +3,15 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use hookherd_api::{DeletionPolicy, Reason, TenantCluster, WebhookSet, marks};
+use hookherd_api::{DeletionPolicy, Delivery, Gardener, Kind, Reason, TenantCluster, WebhookSet, marks};
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use kube::ResourceExt;
 use kube::core::{FinalizerExt, Selector, SelectorExt};
 
 use crate::ca::{Settings, Source, Trust};
-use crate::{Labels, Problem, Record, Revision, render};
+use crate::gardener::{Seed, Shoot};
+use crate::{Labels, Problem, Record, Revision, hash, render};
 
 /// A set without its status, so that two views are equal unless a tenant could care.
 #[derive(Clone, Debug, PartialEq)]
@@ -25,6 +26,7 @@ pub struct SetView {
     /// Why the target cannot be rendered for any tenant.
     pub(crate) invalid: Option<Problem>,
     pub(crate) adopt: bool,
+    pub(crate) gardener: Gardener,
     pub(crate) suspend: bool,
     pub(crate) policy: DeletionPolicy,
     pub terminating: bool,
@@ -55,11 +57,19 @@ impl SetView {
             target: Arc::new(target),
             ca: Settings::of(set.spec.ca.as_ref(), set.annotations().get(marks::ROTATE_CA)),
             adopt: set.spec.adopt,
+            gardener: set.spec.gardener.clone().unwrap_or_default(),
             suspend: set.spec.suspend,
             policy: if uninstalling { DeletionPolicy::Orphan } else { set.spec.deletion_policy },
             terminating: set.metadata.deletion_timestamp.is_some(),
             has_finalizer: set.has_finalizer(marks::FINALIZER),
         })
+    }
+
+    pub(crate) fn managed_resource(&self) -> String {
+        // The Secret's name is nine characters longer, and may have 253.
+        let own =
+            || format!("hookherd-{}", if self.name.len() > 235 { hash(&self.name, 32) } else { self.name.clone() });
+        self.gardener.managed_resource_name.clone().unwrap_or_else(own)
     }
 
     pub(crate) fn selects(&self, cluster: &TenantCluster, namespace_labels: &Labels) -> bool {
@@ -72,6 +82,14 @@ impl SetView {
 pub struct Sets {
     pub views: BTreeMap<String, Arc<SetView>>,
     pub records: BTreeMap<String, Arc<Record>>,
+    pub hooks: Hooks,
+}
+
+/// The interpreter webhooks that are consulted about each kind. Each is a hash, which changes when the hook does.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Hooks {
+    pub retain: BTreeMap<Kind, String>,
+    pub health: BTreeMap<Kind, String>,
 }
 
 impl Sets {
@@ -90,11 +108,27 @@ pub struct TenantView {
     pub uninstalling: bool,
     /// By set and [`Source::id`], the CAs that are kept in the tenant itself.
     pub local_cas: BTreeMap<(String, String), Trust>,
+    /// For ManagedResource delivery, the tenant's namespace or why it cannot be seen. None until it is listed.
+    pub seed: Option<Result<Seed, Problem>>,
 }
 
 impl TenantView {
     pub fn terminating(&self) -> bool {
         self.cluster.metadata.deletion_timestamp.is_some()
+    }
+
+    /// With ManagedResource delivery, a connection is optional, and of use only while the shoot's API server runs.
+    pub fn wants_connection(&self) -> bool {
+        self.cluster.spec.delivery == Delivery::Direct
+            || (self.cluster.spec.secret_ref.is_some() && self.seed.is_some() && self.is_awake())
+    }
+
+    pub(crate) fn is_awake(&self) -> bool {
+        !matches!(self.shoot(), Shoot::Hibernated | Shoot::Deleting | Shoot::Migrating)
+    }
+
+    pub(crate) fn shoot(&self) -> Shoot {
+        self.seed.iter().flatten().next().map_or(Shoot::Awake, |seed| seed.shoot)
     }
 
     pub(crate) fn revision(&self, set: &str, id: &str) -> Option<&Revision> {

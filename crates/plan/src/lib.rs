@@ -4,6 +4,7 @@
 //! - [`tenant`] decides what to write to one tenant, and what its status is.
 //! - [`fleet`] decides what to store for one set, and what its status is.
 //! - [`ca`] decides what tenants trust, and rotates managed CAs.
+//! - [`gardener`] reads and writes the objects through which Gardener delivers.
 //! - [`discover`] decides which TenantClusters other tools' Secrets call for.
 
 pub mod bundle;
@@ -11,6 +12,7 @@ pub mod ca;
 pub mod diff;
 pub mod discover;
 pub mod fleet;
+pub mod gardener;
 mod hash;
 pub mod hub;
 pub mod karmada;

@@ -42,8 +42,10 @@ pub struct Settings {
     pub allowed_commands: Vec<AllowedCommand>,
     /// The only namespaces in which Secrets are read. Empty is all.
     pub secret_namespaces: Vec<String>,
-    /// The tools whose Secrets become TenantClusters.
+    /// The tools whose clusters become TenantClusters.
     pub discover: Vec<Tool>,
+    /// Whether the hub's interpreter webhooks are consulted.
+    pub interpreters: bool,
 }
 
 impl Settings {
@@ -58,6 +60,7 @@ pub(crate) struct Context {
     pub(crate) client: Client,
     pub(crate) fence: Fence,
     pub(crate) hub: Hub,
+    pub(crate) interpreter: hookherd_interpreter::Client,
     pub(crate) metrics: Metrics,
     pub(crate) health: Health,
     pub(crate) tenant_slots: Slots,
@@ -152,11 +155,15 @@ impl Controller {
         self.starting.lock().take();
         self.metrics.set_leader(true);
         let client: Client = client::build(&self.config, fence.clone())?;
+        let metrics: Metrics = self.metrics.clone();
         let context: Arc<Context> = Arc::new(Context {
             settings: self.settings.clone(),
+            interpreter: hookherd_interpreter::Client::new(Some(client.clone()), move |_, operation, outcome, took| {
+                metrics.interpreted(operation.into(), outcome, took)
+            }),
             client,
             fence,
-            hub: Hub::new(self.settings.namespace_selector.clone()),
+            hub: Hub::new(self.settings.clone()),
             metrics: self.metrics.clone(),
             health: self.health.clone(),
             tenant_slots: Slots::new(self.settings.concurrency),

@@ -1,12 +1,12 @@
-//! The loop that keeps discovered TenantClusters in step with their Secrets.
+//! The loop that keeps discovered TenantClusters in step with their Secrets and namespaces.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use hookherd_api::{TenantCluster, marks};
+use hookherd_api::{DeletionPolicy, Delivery, TenantCluster, marks};
 use hookherd_plan::discover::{self, Action, Candidate, Tool};
 use hookherd_plan::fleet::Member;
-use k8s_openapi::api::core::v1::Secret;
+use k8s_openapi::api::core::v1::{Namespace, Secret};
 use kube::api::ListParams;
 use kube::core::PartialObjectMeta;
 use kube::{Api, ResourceExt};
@@ -34,7 +34,9 @@ pub(crate) async fn run(context: &Context) {
         let members: Vec<Member> = context.hub.members();
         // Where Secrets cannot be seen, their absence means nothing.
         let is_seen = |member: &&Member| -> bool {
-            member.namespace_labels.is_some() && context.settings.reads_secrets_in(&Key::of(&*member.cluster).namespace)
+            member.namespace_labels.is_some()
+                && (member.cluster.spec.delivery != Delivery::Direct
+                    || context.settings.reads_secrets_in(&Key::of(&*member.cluster).namespace))
         };
         let clusters: Vec<&TenantCluster> = members.iter().filter(is_seen).map(|member| &*member.cluster).collect();
         let earlier: BTreeMap<Key, Duration> = std::mem::take(&mut removals);
@@ -87,12 +89,25 @@ async fn carry_out(context: &Context, key: &Key, action: &Action<'_>) -> Result<
                 .then_some("relabelled")
         }
         Action::Remove(_, tool) if is_called_for(context, key, *tool).await? => None,
+        // A label that vanishes is not a decision to take the shoot's policy away.
+        Action::Remove(cluster, Tool::Gardener) if cluster.spec.deletion_policy == DeletionPolicy::Delete => {
+            writer.spec(*cluster, json!({"deletionPolicy": DeletionPolicy::Orphan})).await?.then_some("orphaned")
+        }
         Action::Remove(cluster, _) => writer.delete(*cluster).await?.then_some("deleted"),
     })
 }
 
 /// Asks the server itself, in one whole list, because the watch that showed the Secret going may have failed since.
 async fn is_called_for(context: &Context, tenant: &Key, tool: Tool) -> Result<bool, CallError> {
+    if tool == Tool::Gardener {
+        let api: Api<PartialObjectMeta<Namespace>> = Api::all(context.client.clone());
+        let params: ListParams =
+            ListParams::default().labels(tool.selectors().0).fields(&format!("metadata.name={}", tenant.namespace));
+        return Ok(call(api.list(&params)).await?.into_iter().any(|namespace| {
+            // One that is terminating takes the TenantCluster along by itself.
+            namespace.metadata.deletion_timestamp.is_some() || tool.candidate(namespace.metadata).is_some()
+        }));
+    }
     let api: Api<PartialObjectMeta<Secret>> = Api::namespaced(context.client.clone(), &tenant.namespace);
     let (labels, fields): (&str, Option<&str>) = tool.selectors();
     let params: ListParams =

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus, Output, Stdio};
 
 use anyhow::{Context, Result, ensure};
+use futures::future::try_join_all;
 use serde_json::Value;
 
 use crate::{Api, Process, Signal, free_port, http, wait};
@@ -37,15 +38,7 @@ pub async fn install_crds(binary: &Path, hub: &Api) -> Result<()> {
     let printed: Vec<u8> = Command::new(binary).arg("crds").output()?.stdout;
     let crds: Vec<Value> = serde_saphyr::from_multiple(std::str::from_utf8(&printed)?)?;
     ensure!(!crds.is_empty(), "`hookherd crds` printed nothing");
-    for crd in &crds {
-        hub.apply(crd).await?;
-    }
-    for crd in &crds {
-        let path: String =
-            format!("/apis/hookherd.dev/v1alpha1/{}", crd["spec"]["names"]["plural"].as_str().unwrap_or_default());
-        wait::until("the CRDs to be served", async || hub.get(&path).await).await?;
-    }
-    Ok(())
+    try_join_all(crds.iter().map(|crd| crate::crds::install(hub, crd))).await.map(drop)
 }
 
 pub struct Controller {

@@ -1,6 +1,5 @@
 //! Karmada's configuration kind, and an interpreter webhook over real TLS that answers as a test tells it to.
 
-use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -20,34 +19,13 @@ use serde_json::{Value, json};
 use tokio_rustls::TlsAcceptor;
 
 use crate::listen::{Listener, listen};
-use crate::{Authority, Issued};
+use crate::{Authority, Issued, crds};
 
 pub const KIND: &str = "ResourceInterpreterWebhookConfiguration";
 pub const CONFIGURATIONS: &str = "/apis/config.karmada.io/v1alpha1/resourceinterpreterwebhookconfigurations";
 
-/// Karmada's own if `HOOKHERD_SHARED` is set, and otherwise one that takes any content.
-#[expect(clippy::expect_used, reason = "a test must not go on with the stand-in when the real one was asked for")]
-pub fn crd() -> Value {
-    let plural: String = format!("{}s", KIND.to_lowercase());
-    if let Some(shared) = std::env::var_os("HOOKHERD_SHARED") {
-        let text: String = std::fs::read_to_string(Path::new(&shared).join(format!("crds/karmada-{plural}.yaml")))
-            .expect("HOOKHERD_SHARED has Karmada's CRD");
-        return serde_saphyr::from_str(&text).expect("Karmada's CRD is YAML");
-    }
-    json!({
-        "apiVersion": "apiextensions.k8s.io/v1",
-        "kind": "CustomResourceDefinition",
-        "metadata": {"name": format!("{plural}.config.karmada.io")},
-        "spec": {
-            "group": "config.karmada.io",
-            "scope": "Cluster",
-            "names": {"kind": KIND, "plural": plural},
-            "versions": [{
-                "name": "v1alpha1", "served": true, "storage": true,
-                "schema": {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}},
-            }],
-        },
-    })
+pub fn crd() -> Result<Value> {
+    crds::foreign("karmada", "config.karmada.io", KIND, "Cluster")
 }
 
 /// One webhook, `interpreter.example.com`, for every version of a kind.

@@ -3,6 +3,7 @@
 pub mod ca;
 mod programs;
 pub mod servers;
+pub mod shoot;
 mod tenant;
 
 use std::os::unix::fs::PermissionsExt;
@@ -334,7 +335,8 @@ fn check_status(object: &Value) {
     if let Some(counts) = status.get("tenants") {
         let count = |name: &str| counts[name].as_u64().unwrap();
         assert_eq!(count("ready") + count("failed") + count("unknown"), count("matched"), "{object}");
-        assert!(ready["status"] != "True" || count("ready") == count("matched"), "{object}");
+        let asleep = if ready["message"].as_str().unwrap().contains("hibernated") { count("unknown") } else { 0 };
+        assert!(ready["status"] != "True" || count("ready") + asleep == count("matched"), "{object}");
     }
 }
 

@@ -54,9 +54,12 @@ pub struct Args {
     /// Read Secrets only in these namespaces [default: all]
     #[arg(long, value_name = "NAMES", value_delimiter = ',', value_parser = namespace_name)]
     secret_namespaces: Vec<String>,
-    /// Make TenantClusters from these tools' Secrets: cluster-api, argocd
+    /// Make TenantClusters for these tools' clusters: cluster-api, argocd, gardener
     #[arg(long, value_name = "TOOLS", value_delimiter = ',', value_parser = tool)]
     discover: Vec<Tool>,
+    /// Consult the hub's Karmada interpreter webhooks: Retain before an update, InterpretHealth for readiness
+    #[arg(long)]
+    interpreters: bool,
     #[arg(long, value_name = "FORMAT", value_enum, default_value = "text")]
     log_format: LogFormat,
 }
@@ -89,6 +92,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         allowed_commands: args.allow_exec,
         secret_namespaces: args.secret_namespaces,
         discover: args.discover,
+        interpreters: args.interpreters,
     };
     let listener: TcpListener = server::bind(&args.listen).await?;
     let version: &str = env!("CARGO_PKG_VERSION");
@@ -102,7 +106,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
 }
 
 fn tool(name: &str) -> Result<Tool, &'static str> {
-    name.parse().map_err(|_| "the tools are cluster-api and argocd")
+    name.parse().map_err(|_| "the tools are cluster-api, argocd and gardener")
 }
 
 /// The random part keeps a restarted pod from taking its predecessor's Lease for its own.

@@ -110,6 +110,7 @@ pub(super) fn trusted(set: &SetView, view: &FleetView<'_>) -> Option<Problem> {
     }
     let hash: Option<String> = trust.map(Trust::hash);
     let has_it = |entry: &SetStatus| match &hash {
+        _ if entry.reason.is_asleep() && entry.objects.is_empty() => true,
         Some(_) => entry.ca_hash == hash,
         None => entry.ca_hash.is_some() && entry.revision.as_ref() == Some(&set.target.id),
     };

@@ -6,7 +6,7 @@ mod status;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use hookherd_api::{Reason, SetStatus, TenantCluster, marks};
+use hookherd_api::{Delivery, Reason, SetStatus, TenantCluster, marks};
 use kube::core::FinalizerExt;
 
 pub use self::status::status;
@@ -40,7 +40,8 @@ impl Member {
     }
 
     fn has_connected(&self) -> bool {
-        self.cluster.status.as_ref().is_some_and(|status| status.kubernetes_version.is_some())
+        let is_indirect: bool = self.cluster.spec.delivery != Delivery::Direct;
+        self.cluster.status.as_ref().is_some_and(|status| status.kubernetes_version.is_some() || is_indirect)
     }
 
     fn entry(&self, set: &str) -> Option<&SetStatus> {

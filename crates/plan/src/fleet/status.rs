@@ -31,7 +31,12 @@ fn answer<'a>(member: &'a Member, set: &SetView) -> (Reason, &'a str) {
 }
 
 pub(super) fn is_synced(member: &Member, set: &SetView) -> bool {
-    answer(member, set).0 == Reason::Synced
+    match answer(member, set).0 {
+        Reason::Hibernated => {
+            member.entry(&set.name).is_some_and(|entry| entry.revision.as_ref() == Some(&set.target.id))
+        }
+        reason => reason == Reason::Synced || reason.is_asleep(),
+    }
 }
 
 /// Whether some tenant has taken the set's revision, and every other that can answer has not turned it down.
@@ -60,7 +65,7 @@ pub fn status(
             State::Unknown => counts.unknown += 1,
             State::Failed => counts.failed += 1,
         }
-        if reason.state() != State::Ready {
+        if reason.state() != State::Ready && !reason.is_asleep() {
             unready.push((member, reason, message));
         }
     }
@@ -105,7 +110,11 @@ fn of_the_set(set: &SetView, view: &FleetView<'_>, unstorable: Option<&Problem>)
 
 fn of_its_tenants(counts: TenantCounts, unready: &[Reason], problems: &[TenantProblem]) -> (State, Problem) {
     let TenantCounts { matched, ready, failed, .. } = counts;
-    let tally: String = format!("{ready} of {matched} tenants ready");
+    let asleep: String = match usize::try_from(matched - ready).unwrap_or(0) - unready.len() {
+        0 => String::new(),
+        count => format!(", {count} hibernated, leaving or skipped"),
+    };
+    let tally: String = format!("{ready} of {matched} tenants ready{asleep}");
     let is_moving: bool = unready.contains(&Reason::Progressing);
     match problems.first() {
         Some(first) if failed > 0 || !is_moving => {

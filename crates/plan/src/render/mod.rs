@@ -3,25 +3,25 @@
 mod endpoint;
 mod escape;
 mod hosts;
+mod manifest;
 mod variables;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use hookherd_api::selector::is_object_name;
-use hookherd_api::{EndpointMode, Kind, OwnedField, TenantOwned, marks};
-use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value};
+use hookherd_api::{EndpointMode, OwnedField, TenantOwned};
+use serde::Serialize;
+use serde_json::Value;
 
 pub(crate) use self::endpoint::verify as verify_client;
 use self::escape::Syntax;
 pub use self::hosts::{host_of, hosts};
+pub(crate) use self::manifest::recheck;
 pub use self::variables::{Facts, Variable};
-use crate::bundle::{self, Bundle, BundleError};
+use crate::bundle::BundleError;
 use crate::ca::Source;
-use crate::karmada::Violation;
 use crate::object::webhook_name;
-use crate::{Content, Labels, ObjectKey, Revision, RevisionSpec, hash, kinds, normalise};
+use crate::{Content, ObjectKey, Revision, RevisionSpec, hash, normalise};
 
 /// One object as a set wants it in one tenant, before the tenant's own parts are merged in.
 #[derive(Clone, Debug, Serialize)]
@@ -192,18 +192,13 @@ fn objects(spec: &RevisionSpec, mode: Option<EndpointMode>, lookup: Lookup<'_>) 
             .map_err(|fault| at("", fault))?;
         let mut field: String = String::new();
         substitute(&mut rendered, &mut field, lookup).map_err(|fault| at(&field, fault))?;
-        let desired: Desired = object(rendered).map_err(|fault| at("", fault))?;
+        let desired: Desired = manifest::object(rendered).map_err(|fault| at("", fault))?;
         desired
             .content
             .webhooks()
             .iter()
             .try_for_each(|webhook| verify(webhook, spec))
             .map_err(|fault| at("", fault))?;
-        if let Some(Violation { path, message }) =
-            (kinds::row(desired.key.kind).validate)(&desired.content.body).into_iter().next()
-        {
-            return Err(at(&path, Fault::Malformed(message)));
-        }
         if objects.iter().any(|other| other.key == desired.key) {
             return Err(at("", Fault::Duplicate("this configuration".to_owned())));
         }
@@ -250,84 +245,6 @@ fn expand(template: &str, syntax: Syntax, lookup: Lookup<'_>) -> Result<String, 
             .ok_or_else(|| Fault::NoValue { variable: variable.to_string(), remedy: variable.remedy() })?;
         syntax.escape(&value, before).map_err(|why| Fault::Misplaced { variable: variable.to_string(), why })
     })
-}
-
-/// Of a manifest's metadata only the name, labels and annotations mean anything in another cluster.
-#[derive(Deserialize)]
-struct Manifest {
-    #[serde(rename = "apiVersion")]
-    _api_version: String,
-    kind: Kind,
-    metadata: Metadata,
-    #[serde(flatten)]
-    body: Map<String, Value>,
-}
-
-#[derive(Deserialize)]
-struct Metadata {
-    name: String,
-    labels: Option<Labels>,
-    annotations: Option<Labels>,
-    #[serde(flatten)]
-    rest: Map<String, Value>,
-}
-
-const IGNORED_METADATA: [&str; 12] = [
-    "creationTimestamp",
-    "deletionGracePeriodSeconds",
-    "deletionTimestamp",
-    "finalizers",
-    "generateName",
-    "generation",
-    "managedFields",
-    "namespace",
-    "ownerReferences",
-    "resourceVersion",
-    "selfLink",
-    "uid",
-];
-
-fn object(manifest: Value) -> Result<Desired, Fault> {
-    let Manifest { kind, metadata, mut body, .. } =
-        serde_path_to_error::deserialize(manifest).map_err(|error| Fault::Malformed(error.to_string()))?;
-    if let Some(field) = metadata.rest.keys().find(|field| !IGNORED_METADATA.contains(&field.as_str())) {
-        return Err(Fault::Malformed(format!("metadata has no field {field}: correct it, or remove it")));
-    }
-    if !is_object_name(&metadata.name) {
-        return Err(Fault::InvalidName(metadata.name));
-    }
-    normalise::body(kind, &mut body);
-    let mut names: BTreeSet<String> = BTreeSet::new();
-    for webhook in normalise::items(body.get_mut("webhooks")) {
-        let name: String = webhook_name(webhook).to_owned();
-        settle_bundle(webhook).map_err(|error| Fault::Bundle(name.clone(), error))?;
-        if let Some(name) = names.replace(name) {
-            return Err(Fault::Duplicate(format!("webhook {name}")));
-        }
-    }
-    let unmarked = |map: Option<Labels>| -> Labels {
-        map.into_iter().flatten().filter(|(key, _)| !key.starts_with(marks::PREFIX)).collect()
-    };
-    Ok(Desired {
-        key: ObjectKey { kind, name: metadata.name },
-        set: String::new(),
-        content: Content { labels: unmarked(metadata.labels), annotations: unmarked(metadata.annotations), body },
-        tenant_owned: BTreeMap::new(),
-        tolerated_selector_keys: Vec::new(),
-        owns_bundle: false,
-        hash: String::new(),
-    })
-}
-
-/// Keeps a real certificate, and removes a placeholder.
-fn settle_bundle(webhook: &mut Value) -> Result<(), BundleError> {
-    let Some(client) = webhook.get_mut("clientConfig").and_then(Value::as_object_mut) else { return Ok(()) };
-    if let Some(Value::String(text)) = client.remove("caBundle")
-        && let Bundle::Certificates(bundle) = bundle::classify(&text)?
-    {
-        client.insert("caBundle".to_owned(), Value::String(bundle));
-    }
-    Ok(())
 }
 
 fn hand_over(objects: &mut [Desired], entry: &TenantOwned, lookup: Lookup<'_>) -> Result<(), Fault> {

@@ -7,9 +7,11 @@ use hookherd_api::{DeletionPolicy, Hashes, Reason};
 use kube::core::params::Preconditions;
 
 use super::intent::{Delivery, Intent};
+use super::interpret::retention;
 use super::ownership::{Intents, Writers};
 use super::{Action, Batch, Cause, Held, Tenant, Write, blame};
 use crate::diff::{Change, diff};
+use crate::hub::Hooks;
 use crate::merge::{merge, unmark};
 use crate::render::{Desired, Rendering};
 use crate::{Content, LiveObject, ObjectKey, Problem, hash};
@@ -19,12 +21,27 @@ use crate::{Content, LiveObject, ObjectKey, Problem, hash};
 pub(super) struct Work {
     writes: Vec<Write>,
     pub(super) problems: Vec<Problem>,
+    /// What an errand has yet to find out. Until it has, an earlier verdict on the same objects stands.
+    pub(super) pending: Option<String>,
+    /// What is worth saying even when all is well.
+    pub(super) notes: Vec<String>,
     /// A write that is needed has to wait after a refusal or a failure.
     stuck: bool,
     /// So does part of a change.
     change_stuck: bool,
     /// Some wanted object is not ours to write.
     incomplete: bool,
+}
+
+impl Work {
+    pub(super) fn await_answer(&mut self, what: String) {
+        self.pending.get_or_insert(what);
+    }
+
+    fn stall(&mut self, cause: Cause) {
+        self.stuck = true;
+        self.change_stuck |= cause == Cause::Change;
+    }
 }
 
 impl Tenant {
@@ -35,7 +52,9 @@ impl Tenant {
             Some(Intent::Remove(policy)) => self.remove(set, *policy, writers, &mut work, now),
             Some(Intent::Suspended) => {}
             Some(Intent::Missing) | None => {
-                self.inventory.retain(|key, held| held.set != set || self.live.get(key).is_some());
+                self.inventory.retain(|key, held| {
+                    held.set != set || self.live.get(key).is_some() || self.live.is_hidden(key.kind)
+                });
             }
         }
         work
@@ -47,12 +66,17 @@ impl Tenant {
             return delivery.bundle.iter().for_each(|bundle| self.renew_bundles(set, bundle, work, now));
         };
         for desired in &rendering.objects {
+            if let Some(problem) = self.live.obstacle(desired.key.kind) {
+                work.problems.push(problem.clone());
+                self.inventory.retain(|key, _| *key != desired.key || self.live.is_hidden(key.kind));
+                continue;
+            }
             match self.conflict(delivery, &desired.key, intents, writers) {
                 Some(conflict) => {
                     work.problems.push(conflict);
                     work.incomplete = true;
                 }
-                None => self.apply(desired, work, now),
+                None => self.apply(desired, &delivery.hooks, work, now),
             }
         }
         if work.stuck || !work.writes.is_empty() {
@@ -63,36 +87,55 @@ impl Tenant {
             self.revisions.insert(set.to_owned(), rendering.revision.clone());
             self.last_good.insert(set.to_owned(), rendering.clone());
         }
+        for key in self.held_by(set).cloned().collect::<Vec<ObjectKey>>() {
+            delivery.hooks.health.get(&key.kind).into_iter().for_each(|hook| self.check_health(hook, &key, work, now));
+        }
         // What a revision drops may be what it replaces, so that goes last, and not at all after an error.
         if delivery.setback.is_none() && !work.incomplete {
             self.remove(set, delivery.policy, writers, work, now);
         }
     }
 
-    fn apply(&mut self, desired: &Arc<Desired>, work: &mut Work, now: Duration) {
+    fn apply(&mut self, desired: &Arc<Desired>, hooks: &Hooks, work: &mut Work, now: Duration) {
         let key: &ObjectKey = &desired.key;
         let live: Option<Arc<LiveObject>> = self.live.get(key).cloned();
-        let (content, changes): (Content, Vec<Change>) = self.compare(desired);
-        if changes.is_empty() {
-            self.hold(desired, &changes);
-            work.problems.extend(self.fights.truce(key, &desired.hash, now).cloned());
-            return;
-        }
-        let applied: Option<&Hashes> =
-            self.inventory.get(key).map(|held| &held.hashes).filter(|hashes| hashes.desired == desired.hash);
-        if applied.is_some_and(|hashes| hashes.altered.is_some() && hashes.altered == alteration(&changes)) {
+        let (mut content, mut changes): (Content, Vec<Change>) = self.compare(desired);
+        let applied: Option<Hashes> =
+            self.inventory.get(key).map(|held| held.hashes.clone()).filter(|hashes| hashes.desired == desired.hash);
+        let cause: Cause = if applied.is_some() { Cause::Drift } else { Cause::Change };
+        if applied.as_ref().is_some_and(|hashes| hashes.altered.is_some() && hashes.altered == alteration(&changes)) {
             work.problems.push(blame::altered(key, &changes));
             return;
         }
+        let hook: Option<&str> = hooks.retain.get(&key.kind).map(String::as_str).filter(|_| live.is_some());
+        if let (Some(hook), Some(live)) = (hook, live.as_ref().filter(|_| !changes.is_empty())) {
+            if applied.is_some_and(|hashes| hashes.retained == retention(hook, &changes)) {
+                return work.problems.extend(self.fights.truce(key, &desired.hash, now).cloned());
+            }
+            let Some(retained) = self.retain(hook, desired, (&content, live), work, now) else {
+                return work.stall(cause);
+            };
+            if retained == live.content {
+                return self.hold(desired, &changes, Some(hook));
+            }
+            (changes, content) = (diff(&live.content, &retained), retained);
+        }
+        if changes.is_empty() {
+            self.hold(desired, &[], None);
+            work.problems.extend(self.fights.truce(key, &desired.hash, now).cloned());
+            return;
+        }
+        let retained: Option<Arc<(String, Content)>> = hook.map(|hook| Arc::new((hook.to_owned(), content.clone())));
         let object = content.into_object(key, live.as_deref());
         let write: Write = Write {
             key: key.clone(),
             set: desired.set.clone(),
             action: if live.is_some() { Action::Update(object) } else { Action::Create(object) },
-            cause: if applied.is_some() { Cause::Drift } else { Cause::Change },
+            cause,
             changes,
             desired: Some(desired.clone()),
             replaces: live,
+            retained,
         };
         self.attempt(write, work, now);
     }
@@ -107,7 +150,16 @@ impl Tenant {
                 let (key, action) = (live.key.clone(), Action::Update(content.into_object(&live.key, Some(live))));
                 let replaces: Option<Arc<LiveObject>> = Some(live.clone());
                 self.attempt(
-                    Write { key, set: set.to_owned(), action, cause: Cause::Drift, changes, desired: None, replaces },
+                    Write {
+                        key,
+                        set: set.to_owned(),
+                        action,
+                        cause: Cause::Drift,
+                        changes,
+                        desired: None,
+                        replaces,
+                        retained: None,
+                    },
                     work,
                     now,
                 );
@@ -122,6 +174,10 @@ impl Tenant {
             if let Some(writer) = writers.get(&key) {
                 work.problems
                     .extend((writer != set).then(|| waiting(format!("waits for WebhookSet {writer} to take it over"))));
+                continue;
+            }
+            if self.live.is_hidden(key.kind) {
+                work.problems.extend(self.live.obstacle(key.kind).cloned());
                 continue;
             }
             let Some(live): Option<Arc<LiveObject>> = self.live.get(&key).cloned() else {
@@ -148,16 +204,23 @@ impl Tenant {
                 }),
             };
             let set: String = set.to_owned();
-            let write: Write =
-                Write { key, set, action, cause: Cause::Removal, changes, desired: None, replaces: Some(live) };
+            let write: Write = Write {
+                key,
+                set,
+                action,
+                cause: Cause::Removal,
+                changes,
+                desired: None,
+                replaces: Some(live),
+                retained: None,
+            };
             self.attempt(write, work, now);
         }
     }
 
     fn attempt(&self, write: Write, work: &mut Work, now: Duration) {
         if let Some(refusal) = self.refusals.in_force(&write.key, write.goal(), now) {
-            work.stuck = true;
-            work.change_stuck |= write.cause == Cause::Change;
+            work.stall(write.cause);
             work.problems.push(refusal.problem.clone());
         } else if let Some(truce) = self.fights.truce(&write.key, write.goal(), now) {
             work.problems.push(truce.clone());
@@ -183,14 +246,23 @@ impl Tenant {
     /// What the tenant should store for `desired`, and how that differs from what it does.
     pub(super) fn compare(&self, desired: &Desired) -> (Content, Vec<Change>) {
         let live: Option<&Content> = self.live.get(&desired.key).map(|object| &object.content);
-        let content: Content = merge(desired, &self.live.owner, live, self.live.departed(&desired.key));
+        let content: Content = match self.courier {
+            // No tenant writes into a payload, so it has no parts of theirs to keep.
+            Some(_) => merge(desired, &self.live.owner, None, &[]),
+            None => merge(desired, &self.live.owner, live, self.live.departed(&desired.key)),
+        };
         let changes: Vec<Change> = diff(live.unwrap_or(&Content::default()), &content);
         (content, changes)
     }
 
-    /// Notes that `desired` is applied, but for the `remaining` changes that the tenant made while storing it.
-    pub(super) fn hold(&mut self, desired: &Desired, remaining: &[Change]) {
-        let hashes: Hashes = Hashes { desired: desired.hash.clone(), altered: alteration(remaining) };
+    /// Notes that `desired` is applied. What still differs is the doing of the Retain `hook`, or without one of the
+    /// tenant while it stored the object.
+    pub(super) fn hold(&mut self, desired: &Desired, remaining: &[Change], hook: Option<&str>) {
+        let hashes: Hashes = Hashes {
+            desired: desired.hash.clone(),
+            altered: alteration(remaining).filter(|_| hook.is_none()),
+            retained: hook.and_then(|hook| retention(hook, remaining)),
+        };
         let uid: Option<String> = self.live.get(&desired.key).and_then(|object| object.metadata.uid.clone());
         self.inventory.insert(desired.key.clone(), Held { set: desired.set.clone(), uid, hashes });
         self.refusals.clear(&desired.key, &desired.hash);

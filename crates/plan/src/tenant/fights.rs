@@ -3,8 +3,7 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
-use super::{Cause, Write, blame};
-use crate::{ObjectKey, Problem};
+use crate::Problem;
 
 /// This many repairs of one object within [`WINDOW`] slow further ones to one per window.
 pub(super) const LIMIT: usize = 10;
@@ -23,29 +22,41 @@ impl Fight {
     }
 }
 
-#[derive(Debug, Default)]
-pub(super) struct Fights(BTreeMap<ObjectKey, Fight>);
+/// By what is fought over.
+#[derive(Debug)]
+pub(super) struct Fights<K>(BTreeMap<K, Fight>);
 
-impl Fights {
-    /// Counts a write that went through.
-    pub(super) fn note(&mut self, write: &Write, now: Duration) {
-        if write.cause == Cause::Change {
-            self.0.remove(&write.key);
+impl<K: Clone + Ord> Fights<K> {
+    pub(super) fn new() -> Self {
+        Self(BTreeMap::new())
+    }
+
+    /// Counts a write that went through. One that is no repair ends the fight.
+    pub(super) fn note(
+        &mut self,
+        key: &K,
+        goal: &str,
+        is_repair: bool,
+        blame: impl FnOnce() -> Problem,
+        now: Duration,
+    ) {
+        if !is_repair {
+            self.0.remove(key);
             return;
         }
-        let fight: &mut Fight = self.0.entry(write.key.clone()).or_default();
-        if fight.goal != write.goal() {
-            *fight = Fight { goal: write.goal().to_owned(), ..Fight::default() };
+        let fight: &mut Fight = self.0.entry(key.clone()).or_default();
+        if fight.goal != goal {
+            *fight = Fight { goal: goal.to_owned(), ..Fight::default() };
         }
         fight.repairs.retain(|at| *at + WINDOW > now);
         fight.repairs.push_back(now);
         if fight.repairs.len() >= LIMIT {
-            fight.verdict.get_or_insert_with(|| blame::fight(write));
+            fight.verdict.get_or_insert_with(blame);
         }
     }
 
     /// Why the object may not be written towards `goal` just now.
-    pub(super) fn truce(&self, key: &ObjectKey, goal: &str, now: Duration) -> Option<&Problem> {
+    pub(super) fn truce(&self, key: &K, goal: &str, now: Duration) -> Option<&Problem> {
         self.0.get(key).filter(|fight| fight.goal == goal && fight.ends_at() > now)?.verdict.as_ref()
     }
 

@@ -8,7 +8,7 @@ use hookherd_api::{DeletionPolicy, Reason};
 
 use super::Tenant;
 use crate::ca::Trust;
-use crate::hub::{SetView, TenantView};
+use crate::hub::{Hooks, SetView, TenantView};
 use crate::render::{self, Facts, Rendering};
 use crate::{ObjectKey, Problem, Record, Revision};
 
@@ -31,6 +31,13 @@ pub(super) struct Delivery {
     pub(super) policy: DeletionPolicy,
     /// Of the CA that is in force, for when nothing can be rendered.
     pub(super) bundle: Option<String>,
+    pub(super) hooks: Hooks,
+}
+
+impl Delivery {
+    pub(super) fn awaits_revision(&self) -> bool {
+        self.setback.as_ref().is_some_and(|problem| problem.reason == Reason::Progressing)
+    }
 }
 
 /// What one plan renders from.
@@ -93,6 +100,7 @@ impl Tenant {
             claims,
             policy,
             bundle: self.bundle_in_force(inputs.view, &set.name),
+            hooks: inputs.view.sets.hooks.clone(),
         }
     }
 
@@ -161,6 +169,13 @@ impl Tenant {
         }
         Err(match trust.and_then(|trust| trust.problem.as_ref()) {
             Some(problem) => Problem::new(Reason::CAUnavailable, problem),
+            None if self.lacks_connection() && revision.spec.ca.as_ref().is_some_and(|ca| ca.in_tenant().is_some()) => {
+                let reason: Reason = if view.is_awake() { Reason::CAUnavailable } else { Reason::Hibernated };
+                Problem::new(
+                    reason,
+                    "ca.managed.location: Tenant needs a connection to the tenant: give it a secretRef that works",
+                )
+            }
             None => Problem::new(Reason::Progressing, "waiting for the set's CA and serving certificate"),
         })
     }

@@ -7,11 +7,11 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use hookherd_api::Kind;
+use hookherd_api::{Kind, Reason};
 use serde_json::Value;
 
 use crate::object::webhook_name;
-use crate::{LiveObject, ObjectKey, Owner};
+use crate::{LiveObject, ObjectKey, Owner, Problem};
 
 /// How often a name that the watch does not show is read again.
 const REREAD: Duration = Duration::from_secs(30);
@@ -66,6 +66,8 @@ impl Slot {
 pub struct Live {
     pub(super) owner: Owner,
     slots: BTreeMap<ObjectKey, Slot>,
+    /// The kinds that cannot be listed, and why.
+    unavailable: BTreeMap<Kind, Problem>,
 }
 
 fn version(object: &LiveObject) -> u64 {
@@ -74,7 +76,7 @@ fn version(object: &LiveObject) -> u64 {
 
 impl Live {
     pub(super) fn new(owner: Owner) -> Self {
-        Self { owner, slots: BTreeMap::new() }
+        Self { owner, slots: BTreeMap::new(), unavailable: BTreeMap::new() }
     }
 
     /// A complete list of one kind, which replaces all that was known about it.
@@ -83,7 +85,23 @@ impl Live {
             slot.see(Sight::Unknown);
             slot.version = 0;
         }
+        self.unavailable.remove(&kind);
         objects.into_iter().for_each(|object| self.changed(object));
+    }
+
+    /// Nothing can be known of this kind until it is listed again.
+    pub fn unlisted(&mut self, kind: Kind, problem: Problem) {
+        self.listed(kind, []);
+        self.unavailable.insert(kind, problem);
+    }
+
+    pub(super) fn obstacle(&self, kind: Kind) -> Option<&Problem> {
+        self.unavailable.get(&kind)
+    }
+
+    /// Whether objects of this kind may exist out of our sight.
+    pub(super) fn is_hidden(&self, kind: Kind) -> bool {
+        self.obstacle(kind).is_some_and(|problem| problem.reason != Reason::KindNotServed)
     }
 
     /// The watch shows this object.
@@ -142,6 +160,7 @@ impl Live {
 
     pub(super) fn needs_read(&self, key: &ObjectKey, now: Duration) -> bool {
         match self.slots.get(key).map(|slot| &slot.sight) {
+            _ if self.obstacle(key.kind).is_some() => false,
             None | Some(Sight::Unknown) => true,
             Some(Sight::Unwatched { fresh_until, .. }) => *fresh_until <= now,
             Some(Sight::Watched(_)) => false,

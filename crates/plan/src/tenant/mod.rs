@@ -2,12 +2,18 @@
 //!
 //! Feed [`Tenant::live`] from the watch, and call [`Tenant::plan`]. Carry out the step that it returns, report what
 //! came of it, and plan again, until it is [`Step::Settled`].
+//!
+//! Both deliveries are planned alike. With ManagedResources, the objects that are read and written are the payloads
+//! in memory, and `courier` then ships those through the hub.
 
 mod blame;
 mod bundles;
 mod converge;
+mod courier;
+mod errands;
 mod fights;
 mod intent;
+mod interpret;
 mod live;
 mod ownership;
 mod refusals;
@@ -18,20 +24,23 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use hookherd_api::{DeletionPolicy, Hashes, Reason, TenantCluster, TenantClusterStatus};
+use hookherd_api::{DeletionPolicy, Delivery, Hashes, Kind, Reason, SetStatus, TenantCluster, TenantClusterStatus};
 use kube::ResourceExt;
 
 pub use self::bundles::{Duty, LocalCa};
 use self::converge::Work;
+use self::courier::Courier;
+pub use self::errands::{Answer, Errand, Errands, Ticket, Topic};
 use self::fights::Fights;
 use self::intent::{Inputs, Intent};
 pub use self::live::Live;
 use self::ownership::{Intents, Writers};
 use self::refusals::Refusals;
 pub use self::write::{Action, Batch, Cause, Outcome, Write};
+use crate::gardener::HubWrite;
 use crate::hub::TenantView;
 use crate::render::{Facts, Rendering};
-use crate::{Now, ObjectKey, Owner, Problem};
+use crate::{Now, ObjectKey, Owner, Problem, kinds};
 
 #[derive(Debug)]
 pub enum Step {
@@ -39,6 +48,10 @@ pub enum Step {
     Read(Vec<ObjectKey>),
     /// Send these, and pass each result to [`Tenant::record`].
     Write(Vec<Batch>),
+    /// Get these Secrets from the tenant's hub namespace, and pass each to [`Tenant::fetched`].
+    Fetch(Vec<String>),
+    /// Send these to the hub, and pass each result to [`Tenant::shipped`].
+    Ship(Vec<HubWrite>),
     /// [`Tenant::status`] is current. Plan again when anything changes, and at `wake_at`.
     Settled { wake_at: Option<Duration> },
 }
@@ -53,6 +66,9 @@ struct Held {
 #[derive(Debug)]
 pub struct Tenant {
     pub live: Live,
+    pub errands: Errands,
+    /// Only with ManagedResource delivery.
+    courier: Option<Box<Courier>>,
     status: TenantClusterStatus,
     /// The objects that are ours even without their label.
     inventory: BTreeMap<ObjectKey, Held>,
@@ -62,8 +78,8 @@ pub struct Tenant {
     last_good: BTreeMap<String, Arc<Rendering>>,
     /// The sets whose stored status told of a refused write, until the first verdict.
     refused_at_start: BTreeSet<String>,
-    refusals: Refusals,
-    fights: Fights,
+    refusals: Refusals<ObjectKey>,
+    fights: Fights<ObjectKey>,
 }
 
 impl Tenant {
@@ -77,14 +93,18 @@ impl Tenant {
             })
         });
         let refused = status.sets.iter().filter(|set| matches!(set.reason, Reason::Rejected | Reason::Forbidden));
+        let owner: Owner = Owner::new(instance, &cluster.namespace().unwrap_or_default(), &cluster.name_any());
         Self {
-            live: Live::new(Owner::new(instance, &cluster.namespace().unwrap_or_default(), &cluster.name_any())),
+            courier: (cluster.spec.delivery == Delivery::ManagedResource)
+                .then(|| Box::new(Courier::new(owner.clone()))),
+            live: Live::new(owner),
+            errands: Errands::default(),
             inventory: held.collect(),
             revisions: status.sets.iter().filter_map(|set| Some((set.name.clone(), set.revision.clone()?))).collect(),
             last_good: BTreeMap::new(),
             refused_at_start: refused.map(|set| set.name.clone()).collect(),
-            refusals: Refusals::default(),
-            fights: Fights::default(),
+            refusals: Refusals::new(),
+            fights: Fights::new(),
             status,
         }
     }
@@ -102,29 +122,62 @@ impl Tenant {
         self.inventory.keys()
     }
 
+    /// What the watches on the tenant are to feed.
+    pub fn watched(&mut self) -> &mut Live {
+        self.courier.as_mut().map_or(&mut self.live, |courier| &mut courier.observed)
+    }
+
+    /// Whether it is planned for even while there is no connection to it.
+    pub fn is_indirect(&self) -> bool {
+        self.courier.is_some()
+    }
+
+    /// The custom kinds that need a watch in this tenant.
+    pub fn custom_kinds(&self, view: &TenantView) -> BTreeSet<Kind> {
+        let names: BTreeSet<String> = self.set_names(view);
+        let targets = names.iter().filter_map(|set| view.sets.views.get(set)).map(|set| &set.target);
+        let stored = names.iter().filter_map(|set| view.sets.records.get(set)).flat_map(|record| &record.revisions);
+        let manifests = targets.chain(stored).flat_map(|revision| &revision.spec.configurations);
+        let wanted = manifests.filter_map(|manifest| manifest["kind"].as_str()?.parse().ok());
+        wanted.chain(self.held().map(|key| key.kind)).filter(|kind| !kinds::BUILT_IN.contains(kind)).collect()
+    }
+
     /// Notes a new connection. It may come with other rights, so refused writes get a dry run at once.
     pub fn connected(&mut self, kubernetes_version: Option<String>) {
         self.status.kubernetes_version = kubernetes_version;
         self.refusals.expire();
+        self.errands.forget();
+        self.courier.iter_mut().for_each(|courier| courier.line = Some(Ok(())));
     }
 
     /// Whether, for a terminating tenant, the last settled plan left nothing to wait for.
     pub fn cleaned_up(&self) -> bool {
-        self.status.sets.iter().all(|set| set.objects.is_empty() || set.reason == Reason::SetMissing)
+        let is_done = |set: &SetStatus| {
+            set.objects.is_empty() && !self.courier.as_ref().is_some_and(|it| it.has_parcels(&set.name))
+        };
+        self.status.sets.iter().all(|set| is_done(set) || set.reason == Reason::SetMissing)
     }
 
     /// Whether a terminating tenant that cannot be reached because of `problem` may go without its clean-up timeout.
     pub fn has_nothing_to_wait_for(&self, view: &TenantView, problem: &Problem) -> bool {
         let never_reached: bool = self.status.kubernetes_version.is_none() && self.inventory.is_empty();
         let only_marks: bool = view.policy(DeletionPolicy::Delete) == DeletionPolicy::Orphan;
-        view.terminating() && (never_reached || (only_marks && problem.reason == Reason::SecretMissing))
+        view.terminating()
+            && !self.is_indirect()
+            && (never_reached || (only_marks && problem.reason == Reason::SecretMissing))
     }
 
     pub fn plan(&mut self, view: &TenantView, now: Now) -> Step {
+        if self.is_indirect() { self.plan_indirectly(view, now) } else { self.plan_objects(view, now) }
+    }
+
+    fn plan_objects(&mut self, view: &TenantView, now: Now) -> Step {
         self.take_stock();
+        self.errands.start_plan();
         let inputs: Inputs<'_> = Inputs { view, facts: Arc::new(Facts::new(&view.cluster, &view.namespace_labels)) };
         let mut intents: Intents =
             self.set_names(view).into_iter().map(|set| (set.clone(), self.intent(&set, &inputs, now.tick))).collect();
+        self.courier.iter().for_each(|courier| courier.restrict(&mut intents, view));
 
         // What is not read yet can only add to the objects that matter, and then this is planned again.
         let writers: Writers = self.arbitrate(&mut intents, &inputs);
@@ -142,24 +195,37 @@ impl Tenant {
 
         let held: Vec<ObjectKey> = self.held().cloned().collect();
         let mut batches: Vec<Batch> = Vec::new();
-        let mut verdicts: Vec<(&String, &Intent, Vec<Problem>)> = Vec::new();
+        let mut verdicts: Vec<(&String, &Intent, Work)> = Vec::new();
         for (set, intent) in &intents {
             let mut work: Work = self.converge(set, &intents, &writers, now.tick);
             batches.extend(self.batch(set, &mut work));
-            verdicts.push((set, intent, work.problems));
+            verdicts.push((set, intent, work));
         }
         // What one set has just let go of changes what the others may do.
         if !held.iter().all(|key| self.inventory.contains_key(key)) {
-            return self.plan(view, now);
+            return self.plan_objects(view, now);
         }
         if !batches.is_empty() {
             return Step::Write(batches);
         }
 
+        let mut shipping: Option<Duration> = None;
+        if let Some(courier) = &mut self.courier {
+            match courier.ship(&self.live, &mut verdicts, view, now.tick) {
+                Step::Settled { wake_at } => shipping = wake_at,
+                step => return step,
+            }
+        }
+
         self.refused_at_start.clear();
         self.settle(view, verdicts, now);
-        let timers: [Option<Duration>; 3] =
-            [self.live.next_read(), self.refusals.next_retry(now.tick), self.fights.next_end(now.tick)];
+        let timers: [Option<Duration>; 5] = [
+            self.live.next_read(),
+            shipping,
+            self.errands.next_due(),
+            self.refusals.next_retry(now.tick),
+            self.fights.next_end(now.tick),
+        ];
         Step::Settled { wake_at: timers.into_iter().flatten().min() }
     }
 
@@ -168,9 +234,18 @@ impl Tenant {
         match outcome {
             Outcome::Done(stored) => {
                 self.live.answered(&write.key, stored.map(|object| *object), now.tick);
-                self.fights.note(write, now.tick);
+                self.fights.note(
+                    &write.key,
+                    write.goal(),
+                    write.cause != Cause::Change,
+                    || blame::fight(write),
+                    now.tick,
+                );
+                let stored = self.live.get(&write.key).map(|object| &object.content);
+                let hook =
+                    write.retained.as_deref().filter(|(_, sent)| Some(sent) == stored).map(|(hook, _)| hook.as_str());
                 match &write.desired {
-                    Some(desired) => self.hold(desired, &self.compare(desired).1),
+                    Some(desired) => self.hold(desired, &self.compare(desired).1, hook),
                     None => self.refusals.clear(&write.key, write.goal()),
                 }
             }
@@ -184,7 +259,8 @@ impl Tenant {
     fn set_names(&self, view: &TenantView) -> BTreeSet<String> {
         let selecting = view.sets.views.values().filter(|set| view.selected_by(set)).map(|set| &set.name);
         let holding = self.inventory.values().map(|held| &held.set);
-        selecting.chain(holding).chain(self.status.sets.iter().map(|set| &set.name)).cloned().collect()
+        let shipped = self.courier.iter().flat_map(|courier| &courier.sets);
+        selecting.chain(holding).chain(shipped).chain(self.status.sets.iter().map(|set| &set.name)).cloned().collect()
     }
 
     fn held_by<'a>(&'a self, set: &'a str) -> impl Iterator<Item = &'a ObjectKey> {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use crate::{ObjectKey, Problem};
+use crate::Problem;
 
 /// The first and the longest pause after a refusal, which is retried as a dry run only.
 const AFTER_REFUSAL: (Duration, Duration) = (Duration::from_secs(2), Duration::from_secs(30));
@@ -19,11 +19,15 @@ pub(super) struct Refusal {
 }
 
 /// By object and goal.
-#[derive(Debug, Default)]
-pub(super) struct Refusals(BTreeMap<(ObjectKey, String), Refusal>);
+#[derive(Debug)]
+pub(super) struct Refusals<K>(BTreeMap<(K, String), Refusal>);
 
-impl Refusals {
-    pub(super) fn note(&mut self, key: &ObjectKey, goal: &str, problem: Problem, definite: bool, now: Duration) {
+impl<K: Clone + Ord> Refusals<K> {
+    pub(super) fn new() -> Self {
+        Self(BTreeMap::new())
+    }
+
+    pub(super) fn note(&mut self, key: &K, goal: &str, problem: Problem, definite: bool, now: Duration) {
         let (first, longest): (Duration, Duration) = if definite { AFTER_REFUSAL } else { AFTER_FAILURE };
         // A tenant may word the same refusal differently each time, and new words would be a status write.
         let same = self.get(key, goal).filter(|last| last.problem.reason == problem.reason);
@@ -32,15 +36,15 @@ impl Refusals {
         self.0.insert((key.clone(), goal.to_owned()), Refusal { problem, definite, retry_at: now + pause, pause });
     }
 
-    pub(super) fn get(&self, key: &ObjectKey, goal: &str) -> Option<&Refusal> {
+    pub(super) fn get(&self, key: &K, goal: &str) -> Option<&Refusal> {
         self.0.get(&(key.clone(), goal.to_owned()))
     }
 
-    pub(super) fn in_force(&self, key: &ObjectKey, goal: &str, now: Duration) -> Option<&Refusal> {
+    pub(super) fn in_force(&self, key: &K, goal: &str, now: Duration) -> Option<&Refusal> {
         self.get(key, goal).filter(|refusal| refusal.retry_at > now)
     }
 
-    pub(super) fn clear(&mut self, key: &ObjectKey, goal: &str) {
+    pub(super) fn clear(&mut self, key: &K, goal: &str) {
         self.0.remove(&(key.clone(), goal.to_owned()));
     }
 

@@ -1,11 +1,12 @@
 //! A tenant's status, from a settled plan or from a failure to connect.
 
-use hookherd_api::{ObjectStatus, Reason, SetStatus, TenantClusterStatus};
+use hookherd_api::{ObjectStatus, Reason, SetStatus, State, TenantClusterStatus};
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 
 use super::Tenant;
-use super::intent::Intent;
+use super::converge::Work;
+use super::intent::{Delivery, Intent};
 use crate::hub::{SetView, TenantView};
 use crate::{Now, Problem};
 
@@ -32,29 +33,28 @@ impl Tenant {
     }
 
     /// Records the verdicts of a plan with nothing left to read or write.
-    pub(super) fn settle(&mut self, view: &TenantView, verdicts: Vec<(&String, &Intent, Vec<Problem>)>, now: Now) {
+    pub(super) fn settle(&mut self, view: &TenantView, verdicts: Vec<(&String, &Intent, Work)>, now: Now) {
         let sets: Vec<SetStatus> = verdicts
             .into_iter()
-            .filter_map(|(name, intent, problems)| {
+            .filter_map(|(name, intent, work)| {
                 let set: Option<&SetView> = view.sets.views.get(name).map(AsRef::as_ref);
-                let verdict: Problem = self.verdict(name, set, intent, &problems, view)?;
+                let verdict: Problem = self.verdict(name, set, intent, &work, view)?;
                 let entry: SetStatus = self.entry(name, set.and_then(|set| set.generation), verdict, now);
-                Some(SetStatus { ca_hash: self.confirmed_ca(view, name), ..entry })
+                let entry: SetStatus = SetStatus { ca_hash: self.confirmed_ca(view, name), ..entry };
+                Some(self.courier.iter().fold(entry, |entry, courier| courier.temper(entry, self.status.set(name))))
             })
             .collect();
-        let unready: Vec<Problem> = (sets.iter().filter(|set| !matches!(set.reason, Reason::Synced | Reason::Removed)))
-            .map(|set| Problem::new(set.reason, format!("WebhookSet {}: {}", set.name, set.message)))
-            .collect();
+        let unready: Vec<Problem> =
+            (sets.iter().filter(|set| set.reason.state() != State::Ready && set.reason != Reason::Skipped))
+                .map(|set| Problem::new(set.reason, format!("WebhookSet {}: {}", set.name, set.message)))
+                .collect();
         let overall: Problem = if view.cluster.spec.suspend && !view.terminating() {
             suspended("TenantCluster")
         } else {
-            Problem::worst(&unready).unwrap_or_else(|| {
-                match sets.iter().filter(|set| set.reason == Reason::Synced).count() {
-                    0 => Problem::new(Reason::Synced, "connected; no WebhookSet selects this tenant"),
-                    1 => Problem::new(Reason::Synced, "1 set applied, not probed"),
-                    count => Problem::new(Reason::Synced, format!("{count} sets applied, not probed")),
-                }
-            })
+            let of_tenant = || self.courier.as_ref().and_then(|courier| courier.standing(view));
+            Problem::worst(&unready)
+                .or_else(of_tenant)
+                .unwrap_or_else(|| Problem::new(Reason::Synced, summary(&sets, self.lacks_connection())))
         };
         self.conclude(view, sets, &overall, now);
     }
@@ -65,19 +65,13 @@ impl Tenant {
         name: &str,
         set: Option<&SetView>,
         intent: &Intent,
-        problems: &[Problem],
+        work: &Work,
         view: &TenantView,
     ) -> Option<Problem> {
         let held: Vec<String> = self.held_by(name).map(ToString::to_string).collect();
         match intent {
-            Intent::Deliver(delivery) => Some(match (delivery.setback.clone().or_else(|| Problem::worst(problems)).or_else(|| self.local_ca_problem(view, name)), self.revisions.get(name)) {
-                (None, _) => Problem::new(Reason::Synced, "applied, not probed"),
-                (Some(problem), Some(revision)) if *revision != delivery.set.target.id => {
-                    Problem::new(problem.reason, format!("{}. The tenant stays at revision {revision}", problem.message))
-                }
-                (Some(problem), _) => problem,
-            }),
-            Intent::Remove(_) => Problem::worst(problems)
+            Intent::Deliver(delivery) => Some(self.delivered(delivery, work, view)),
+            Intent::Remove(_) => Problem::worst(&work.problems)
                 .or_else(|| set.filter(|set| set.terminating).map(|_| Problem::new(Reason::Removed, "cleaned up"))),
             Intent::Suspended => (!held.is_empty() || set.is_some_and(|set| view.selected_by(set)))
                 .then(|| suspended(if view.cluster.spec.suspend { "TenantCluster" } else { "WebhookSet" })),
@@ -89,6 +83,50 @@ impl Tenant {
                 Problem::new(Reason::SetMissing, message)
             }),
         }
+    }
+
+    fn delivered(&self, delivery: &Delivery, work: &Work, view: &TenantView) -> Problem {
+        let name: &str = &delivery.set.name;
+        let problem: Option<Problem> = delivery
+            .setback
+            .clone()
+            .or_else(|| Problem::worst(&work.problems))
+            .or_else(|| self.local_ca_problem(view, name));
+        let problem: Problem = match (problem, &work.pending) {
+            (Some(problem), _) => problem,
+            (None, Some(what)) => match self.standing_verdict(delivery) {
+                Some(old) => return old,
+                None => Problem::new(Reason::Progressing, what),
+            },
+            (None, None) => {
+                let parts = ["applied, not probed"].into_iter().chain(work.notes.iter().map(String::as_str));
+                return Problem::new(Reason::Synced, parts.collect::<Vec<&str>>().join(". "));
+            }
+        };
+        match self.revisions.get(name).filter(|revision| **revision != delivery.set.target.id) {
+            Some(revision) => {
+                Problem::new(problem.reason, format!("{}. The tenant stays at revision {revision}", problem.message))
+            }
+            None => problem,
+        }
+    }
+
+    /// The last verdict, if an errand gave it and the set and its objects are what they were then. So neither a restart
+    /// nor a repair makes the status flicker while the errand runs again.
+    fn standing_verdict(&self, delivery: &Delivery) -> Option<Problem> {
+        use Reason::{HealthUnknown, InterpreterFailed, Rejected, Synced, Unhealthy};
+        let name: &str = &delivery.set.name;
+        let old: &SetStatus = self.status.set(name)?;
+        let holds: bool = match old.reason {
+            Synced | Unhealthy | HealthUnknown => {
+                let wanted = delivery.rendering.iter().flat_map(|rendering| &rendering.objects);
+                old.revision.as_ref() == delivery.rendering.as_ref().map(|rendering| &rendering.revision)
+                    && wanted.into_iter().all(|object| old.objects.iter().any(|it| it.hashes.desired == object.hash))
+            }
+            InterpreterFailed | Rejected => old.set_generation == delivery.set.generation,
+            _ => false,
+        };
+        holds.then(|| Problem::new(old.reason, &old.message))
     }
 
     fn entry(&self, name: &str, set_generation: Option<i64>, verdict: Problem, now: Now) -> SetStatus {
@@ -125,6 +163,16 @@ impl Tenant {
             kubernetes_version: self.status.kubernetes_version.take(),
             sets,
         };
+    }
+}
+
+fn summary(sets: &[SetStatus], lacks_connection: bool) -> String {
+    match sets.iter().filter(|set| set.reason == Reason::Synced).count() {
+        0 if sets.iter().any(|set| set.reason == Reason::Skipped) => "no ManagedResource to update".to_owned(),
+        0 if lacks_connection => "no WebhookSet selects this tenant".to_owned(),
+        0 => "connected; no WebhookSet selects this tenant".to_owned(),
+        1 => "1 set applied, not probed".to_owned(),
+        count => format!("{count} sets applied, not probed"),
     }
 }
 

@@ -7,7 +7,7 @@ use kube::core::params::Preconditions;
 
 use crate::diff::Change;
 use crate::render::Desired;
-use crate::{LiveObject, ObjectKey, Problem};
+use crate::{Content, LiveObject, ObjectKey, Problem};
 
 #[derive(Clone, Debug)]
 pub enum Action {
@@ -46,6 +46,8 @@ pub struct Write {
     /// None for a removal, or a change to a live object that has no rendering.
     pub(super) desired: Option<Arc<Desired>>,
     pub(super) replaces: Option<Arc<LiveObject>>,
+    /// The Retain hook that was consulted, and what it wants stored.
+    pub(super) retained: Option<Arc<(String, Content)>>,
 }
 
 impl Write {

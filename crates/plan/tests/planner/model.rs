@@ -106,6 +106,7 @@ impl Model {
             sets: Arc::new(self.sets.clone()),
             uninstalling: false,
             local_cas: BTreeMap::new(),
+            seed: None,
         }
     }
 
@@ -137,6 +138,7 @@ impl Model {
                         done.push((write, before));
                     }
                 }
+                Step::Fetch(_) | Step::Ship(_) => panic!("a Direct tenant has nothing on the hub"),
                 Step::Settled { wake_at } => {
                     self.wake_at = wake_at;
                     return done;

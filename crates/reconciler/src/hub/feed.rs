@@ -4,16 +4,19 @@ use std::collections::BTreeMap;
 
 use futures::future::{BoxFuture, join_all};
 use futures::{FutureExt, StreamExt};
-use hookherd_api::{TenantCluster, WebhookSet, marks};
+use hookherd_api::{Kind, TenantCluster, WebhookSet, marks};
+use hookherd_plan::discover::Tool;
+use hookherd_plan::{gardener, kinds};
 use k8s_openapi::api::core::v1::ConfigMap;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
-use kube::core::PartialObjectMeta;
-use kube::{Api, Client, CustomResourceExt, Resource};
+use kube::core::{ApiResource, DynamicObject, PartialObjectMeta};
+use kube::{Api, Client, CustomResourceExt};
 use kube_runtime::watcher;
 use tracing::{error, info};
 
+use super::foreign::{Interpreters, ManagedResources, ShootNamespaces, Shoots};
 use super::sources::{Clusters, Namespaces, Records, Secrets, Source, WebhookSets};
-use super::{Deletion, Hub, Key};
+use super::{Deletion, Hub, Key, Signal, is_indirect};
 use crate::backoff::Backoff;
 use crate::client::{CallError, call};
 use crate::clock;
@@ -23,6 +26,9 @@ use crate::watch::{Sighting, Watch, watch};
 
 /// A Secret's metadata can hold its whole body, in the last-applied annotation.
 const SECRET_PAGE: u32 = 50;
+
+/// A Cluster holds a whole cloud profile.
+const CLUSTER_PAGE: u32 = 20;
 
 /// Runs all hub watches, for ever. `synced` is dropped once each has listed.
 pub(crate) async fn feed(context: &Context, synced: impl Clone + Send + Sync) {
@@ -36,7 +42,7 @@ pub(crate) async fn feed(context: &Context, synced: impl Clone + Send + Sync) {
     ];
     for api in context.apis_of_secrets() {
         let config: watcher::Config = all.clone().page_size(SECRET_PAGE);
-        for tool in &context.settings.discover {
+        for tool in context.settings.discover.iter().filter(|tool| **tool != Tool::Gardener) {
             let (labels, fields): (&str, Option<&str>) = tool.selectors();
             let config: watcher::Config =
                 watcher::Config { field_selector: fields.map(str::to_owned), ..config.clone().labels(labels) };
@@ -44,8 +50,47 @@ pub(crate) async fn feed(context: &Context, synced: impl Clone + Send + Sync) {
         }
         feeds.push(follow(context, Secrets, api, config, synced.clone()).boxed());
     }
+    if context.settings.discover.contains(&Tool::Gardener) {
+        let config: watcher::Config = all.clone().labels(Tool::Gardener.selectors().0);
+        feeds.push(follow(context, ShootNamespaces, Api::all(client.clone()), config, synced.clone()).boxed());
+    }
+    if context.settings.interpreters {
+        let api = Api::all_with(client.clone(), &kinds::resource(Kind::ResourceInterpreterWebhookConfiguration));
+        feeds.push(follow(context, Interpreters, api, all, synced.clone()).boxed());
+    }
+    feeds.push(follow_gardener(context).boxed());
     drop(synced);
     join_all(feeds).await;
+}
+
+/// Starts with the first tenant that needs it. Only those tenants wait for its lists.
+async fn follow_gardener(context: &Context) {
+    let mut roster: Signal = context.hub.on_roster();
+    while !context.hub.state().clusters.values().any(|entry| is_indirect(&entry.object)) {
+        roster.changed().await;
+    }
+    let api = |resource: ApiResource| -> Api<DynamicObject> { Api::all_with(context.client.clone(), &resource) };
+    let config: watcher::Config = watcher::Config::default();
+    tokio::join!(
+        follow(context, ManagedResources, api(gardener::managed_resources()), config.clone(), ()),
+        follow(context, Shoots, api(gardener::clusters()), config.page_size(CLUSTER_PAGE), ()),
+    );
+}
+
+/// Notes whether an optional kind could be listed. Once it was, only its CRD's end takes away what is known of it.
+async fn note_listing<S: Source>(context: &Context, source: S, result: &Result<(), CallError>) {
+    let Some(tell) = S::ON_LISTING else { return };
+    let known: Option<Result<(), CallError>> = context.hub.state().optional.get(S::PLURAL).cloned();
+    match result.as_ref().map_err(CallError::code) {
+        _ if known.as_ref() == Some(result) => return,
+        Ok(()) => {}
+        Err(Some(404)) => _ = apply(context, source, None, Sighting::Listed(Vec::new())).await,
+        Err(Some(403)) if known != Some(Ok(())) => {}
+        Err(_) => return,
+    }
+    let mut state = context.hub.state();
+    state.optional.insert(S::PLURAL, result.clone());
+    tell(&context.hub, &mut state);
 }
 
 async fn follow<S: Source>(
@@ -55,9 +100,10 @@ async fn follow<S: Source>(
     config: watcher::Config,
     synced: impl Send,
 ) {
-    let what: String =
-        S::Object::plural(&()).into_owned() + &api.namespace().map(|name| format!(" in {name}")).unwrap_or_default();
-    let unready = || -> Option<Handle> { Some(context.health.unready(format!("not watching the hub's {what}"))) };
+    let what: String = S::PLURAL.to_owned() + &api.namespace().map(|name| format!(" in {name}")).unwrap_or_default();
+    let unready = || -> Option<Handle> {
+        S::ON_LISTING.is_none().then(|| context.health.unready(format!("not watching the hub's {what}")))
+    };
     let (mut outage, mut synced): (Option<Handle>, Option<_>) = (unready(), Some(synced));
     let mut backoff: Backoff = Backoff::default();
     let mut last_error: Option<CallError> = None;
@@ -73,10 +119,13 @@ async fn follow<S: Source>(
             let is_local: bool = S::IS_PER_TENANT
                 && api.namespace().is_some()
                 && result.as_ref().is_err_and(|error| error.code() == Some(403));
-            synced.take_if(|_| is_sighted || is_local);
+            note_listing(context, source, &result).await;
+            synced.take_if(|_| is_sighted || is_local || context.hub.state().optional.contains_key(S::PLURAL));
             if let Err(error) = result {
-                if last_error.as_ref() != Some(&error) {
-                    error!(%error, "cannot watch the hub's {what}: {}", advice(&error));
+                match error.code() {
+                    _ if last_error.as_ref() == Some(&error) => {}
+                    Some(404) if S::ON_LISTING.is_some() => info!("the hub has no {what}"),
+                    _ => error!(%error, "cannot watch the hub's {what}: {}", advice(&error)),
                 }
                 (last_error, outage) = (Some(error), outage.or_else(unready).filter(|_| !is_local));
                 break;

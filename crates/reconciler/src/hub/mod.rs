@@ -1,7 +1,9 @@
 //! The hub as last seen. Only the watches write here, so it never goes back in time; a failed watch leaves it as it is.
 
 mod feed;
+mod foreign;
 pub(crate) mod records;
+mod seed;
 mod sources;
 mod writer;
 
@@ -10,19 +12,24 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use hookherd_api::{TenantCluster, WebhookSet};
+use hookherd_api::{Delivery, TenantCluster, WebhookSet};
+use hookherd_interpreter::Cache;
 use hookherd_plan::Labels;
 use hookherd_plan::discover::{Candidate, Tool};
 use hookherd_plan::fleet::Member;
+use hookherd_plan::gardener::{ManagedResource, SecretMeta, Shoot};
 use hookherd_plan::hub::{Sets, TenantView};
-use kube::core::{Selector, SelectorExt};
+use kube::core::SelectorExt;
 use kube::{Resource, ResourceExt};
 use parking_lot::{Mutex, MutexGuard};
+use serde_json::Value;
 use tokio::sync::watch;
 
 pub(crate) use self::feed::feed;
 use self::records::Stored;
 pub(crate) use self::writer::{Transitions, Writer, only_at, outcome};
+use crate::client::CallError;
+use crate::controller::Settings;
 
 /// The namespace is empty for a cluster-scoped object.
 #[derive(Clone, Debug, Eq, Ord, PartialEq, PartialOrd)]
@@ -86,21 +93,35 @@ impl<K> Entry<K> {
 #[derive(Default)]
 pub(crate) struct State {
     pub(crate) namespaces: BTreeMap<Key, Arc<Labels>>,
-    /// Only the resourceVersion. A body is fetched by the tenant that refers to it.
-    pub(crate) secrets: BTreeMap<Key, String>,
+    pub(crate) secrets: BTreeMap<Key, SecretMeta>,
     pub(crate) clusters: BTreeMap<Key, Entry<TenantCluster>>,
     pub(crate) sets: BTreeMap<Key, Entry<WebhookSet>>,
     /// By the name of the set.
     pub(crate) records: BTreeMap<Key, Stored>,
-    /// By the key of the Secret.
+    /// By the key of the Secret or the namespace.
     candidates: BTreeMap<Tool, BTreeMap<Key, Candidate>>,
+    pub(crate) managed_resources: BTreeMap<Key, Arc<ManagedResource>>,
+    /// By the name of the Cluster, which is that of its namespace.
+    shoots: BTreeMap<Key, Shoot>,
+    interpreter_configurations: BTreeMap<Key, Value>,
+    pub(crate) interpreters: Cache,
+    /// By plural, whether each kind that a hub need not have could be listed.
+    optional: BTreeMap<&'static str, Result<(), CallError>>,
     tenant_signals: BTreeMap<Key, watch::Sender<()>>,
+}
+
+fn within<'a, T>(map: &'a BTreeMap<Key, T>, namespace: &'a str) -> impl Iterator<Item = (&'a Key, &'a T)> {
+    let from: Key = Key { namespace: namespace.to_owned(), name: String::new() };
+    map.range(from..).take_while(move |(key, _)| key.namespace == namespace)
+}
+
+fn is_indirect(cluster: &TenantCluster) -> bool {
+    cluster.spec.delivery == Delivery::ManagedResource
 }
 
 impl State {
     fn wake_tenants(&self, namespace: &str, concerned: impl Fn(&TenantCluster) -> bool) {
-        let from: Key = Key { namespace: namespace.to_owned(), name: String::new() };
-        for (key, signal) in self.tenant_signals.range(from..).take_while(|(key, _)| key.namespace == namespace) {
+        for (key, signal) in within(&self.tenant_signals, namespace) {
             if self.clusters.get(key).is_some_and(|entry| concerned(&entry.object)) {
                 signal.send_replace(());
             }
@@ -111,8 +132,7 @@ impl State {
 /// Each signal wakes only those that a change concerns, or a fleet's status writes would cost its size squared.
 pub(crate) struct Hub {
     state: Mutex<State>,
-    /// The controller's own `--namespace-selector`.
-    scope: Selector,
+    settings: Settings,
     /// What tenants need of sets and records.
     deliveries: watch::Sender<Arc<Sets>>,
     /// Any set or record changed.
@@ -124,10 +144,10 @@ pub(crate) struct Hub {
 }
 
 impl Hub {
-    pub(crate) fn new(scope: Selector) -> Self {
+    pub(crate) fn new(settings: Settings) -> Self {
         Self {
             state: Mutex::default(),
-            scope,
+            settings,
             deliveries: watch::Sender::default(),
             sets: watch::Sender::default(),
             fleet: watch::Sender::default(),
@@ -164,9 +184,12 @@ impl Hub {
     pub(crate) fn tenant(&self, key: &Key) -> Option<TenantView> {
         let state: MutexGuard<'_, State> = self.state();
         let entry: &Entry<TenantCluster> = state.clusters.get(key)?;
+        let namespace_labels: Arc<Labels> = self.covered(&state, &key.namespace)?;
+
         Some(TenantView {
             cluster: entry.object.clone(),
-            namespace_labels: self.covered(&state, &key.namespace)?,
+            seed: is_indirect(&entry.object).then(|| self.seed(&state, &key.namespace, &namespace_labels)).flatten(),
+            namespace_labels,
             sets: self.deliveries.borrow().clone(),
             uninstalling: entry.uninstalling(),
             local_cas: BTreeMap::new(),
@@ -195,7 +218,11 @@ impl Hub {
     }
 
     fn covered(&self, state: &State, namespace: &str) -> Option<Arc<Labels>> {
-        state.namespaces.get(&Key::global(namespace)).filter(|labels| self.scope.matches(labels)).cloned()
+        state
+            .namespaces
+            .get(&Key::global(namespace))
+            .filter(|labels| self.settings.namespace_selector.matches(labels))
+            .cloned()
     }
 }
 

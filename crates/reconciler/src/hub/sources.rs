@@ -7,6 +7,7 @@ use std::sync::Arc;
 use hookherd_api::{TenantCluster, WebhookSet, marks};
 use hookherd_plan::Labels;
 use hookherd_plan::discover::{Candidate, Tool};
+use hookherd_plan::gardener::SecretMeta;
 use hookherd_plan::hub::{SetView, Sets};
 use k8s_openapi::api::core::v1::{ConfigMap, Namespace, Secret};
 use kube::core::{DeserializeGuard, ObjectMeta, PartialObjectMeta};
@@ -15,12 +16,17 @@ use serde::de::DeserializeOwned;
 use tracing::warn;
 
 use super::records::Stored;
-use super::{Deletion, Entry, Hub, Key, State};
+use super::{Deletion, Entry, Hub, Key, State, is_indirect};
 
 /// Something that the hub keeps.
 pub(super) trait Source: Copy + Send + Sync + 'static {
-    type Object: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + Sync + 'static;
+    type Object: Resource + Clone + Debug + DeserializeOwned + Send + Sync + 'static;
     type Kept: Send + Sync + 'static;
+
+    const PLURAL: &str;
+
+    /// Only for a kind that the hub need not have: tells those concerned that [`State::optional`] has changed.
+    const ON_LISTING: Option<fn(&Hub, &mut State)> = None;
 
     /// Whether the controller can work without seeing some namespace of these.
     const IS_PER_TENANT: bool = false;
@@ -45,6 +51,7 @@ pub(super) struct Namespaces;
 impl Source for Namespaces {
     type Object = PartialObjectMeta<Namespace>;
     type Kept = Arc<Labels>;
+    const PLURAL: &str = "namespaces";
 
     fn keep(self, object: Self::Object) -> (Key, Option<Self::Kept>) {
         (Key::of(&object), Some(Arc::new(object.metadata.labels.unwrap_or_default())))
@@ -68,11 +75,12 @@ pub(super) struct Secrets;
 
 impl Source for Secrets {
     type Object = PartialObjectMeta<Secret>;
-    type Kept = String;
+    type Kept = SecretMeta;
+    const PLURAL: &str = "secrets";
     const IS_PER_TENANT: bool = true;
 
     fn keep(self, object: Self::Object) -> (Key, Option<Self::Kept>) {
-        (Key::of(&object), object.metadata.resource_version)
+        (Key::of(&object), Some(SecretMeta::new(object.metadata)))
     }
 
     fn cache(self, state: &mut State) -> &mut BTreeMap<Key, Self::Kept> {
@@ -81,7 +89,7 @@ impl Source for Secrets {
 
     fn announce(_: &Hub, state: &mut State, key: &Key, _: Option<Self::Kept>) {
         state.wake_tenants(&key.namespace, |cluster| {
-            cluster.spec.secret_ref.as_ref().is_some_and(|to| to.name == key.name)
+            is_indirect(cluster) || cluster.spec.secret_ref.as_ref().is_some_and(|to| to.name == key.name)
         });
     }
 }
@@ -89,6 +97,7 @@ impl Source for Secrets {
 impl Source for Tool {
     type Object = PartialObjectMeta<Secret>;
     type Kept = Candidate;
+    const PLURAL: &str = "secrets";
     const IS_PER_TENANT: bool = true;
 
     fn keep(self, object: Self::Object) -> (Key, Option<Self::Kept>) {
@@ -127,6 +136,7 @@ pub(super) struct Clusters;
 impl Source for Clusters {
     type Object = DeserializeGuard<TenantCluster>;
     type Kept = Entry<TenantCluster>;
+    const PLURAL: &str = "tenantclusters";
 
     fn keep(self, object: Self::Object) -> (Key, Option<Self::Kept>) {
         entry(object)
@@ -164,6 +174,7 @@ pub(super) struct WebhookSets;
 impl Source for WebhookSets {
     type Object = DeserializeGuard<WebhookSet>;
     type Kept = Entry<WebhookSet>;
+    const PLURAL: &str = "webhooksets";
 
     fn keep(self, object: Self::Object) -> (Key, Option<Self::Kept>) {
         entry(object)
@@ -192,6 +203,7 @@ pub(super) struct Records;
 impl Source for Records {
     type Object = ConfigMap;
     type Kept = Stored;
+    const PLURAL: &str = "configmaps";
 
     fn keep(self, object: Self::Object) -> (Key, Option<Self::Kept>) {
         Stored::read(&object).map_or((Key::of(&object), None), |(set, stored)| (Key::global(&set), Some(stored)))

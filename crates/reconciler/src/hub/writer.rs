@@ -5,9 +5,10 @@ use std::fmt::Debug;
 
 use hookherd_api::{Condition, ConditionStatus, Conditions, Reason, TenantCluster, WebhookSet, marks};
 use hookherd_metrics::WriteResult;
+use hookherd_plan::gardener::{HubChange, HubWrite, Target};
 use hookherd_plan::{Problem, Record};
 use k8s_openapi::api::core::v1::ConfigMap;
-use kube::api::{DeleteParams, Patch, PatchParams, Preconditions};
+use kube::api::{DeleteParams, DynamicObject, Patch, PatchParams, Preconditions};
 use kube::{Api, Client, Resource, ResourceExt};
 use kube_runtime::events::{Event, EventType, Recorder, Reporter};
 use serde::Serialize;
@@ -66,10 +67,8 @@ impl Writer<'_> {
     }
 
     /// Merges an object of fields into the metadata.
-    pub(crate) async fn metadata<K: Own>(self, object: &K, mut metadata: Value) -> Result<bool, CallError> {
-        metadata["resourceVersion"] = json!(object.resource_version());
-        let patch: Patch<Value> = Patch::Merge(json!({"metadata": metadata}));
-        self.own(object, "patch", self.api(object).patch(&object.name_any(), &patch_params(), &patch)).await
+    pub(crate) async fn metadata<K: Own>(self, object: &K, metadata: Value) -> Result<bool, CallError> {
+        self.merge(object, json!({"metadata": metadata})).await
     }
 
     pub(crate) async fn status<K: Own>(self, object: &K, status: &(impl Serialize + Sync)) -> Result<bool, CallError> {
@@ -107,6 +106,49 @@ impl Writer<'_> {
         let moved_on =
             |state: &State| -> bool { state.records.get(&key).and_then(|stored| stored.version.clone()) != version };
         self.conclude("ConfigMap", verb, result, signal, moved_on).await
+    }
+
+    /// Merges an object of fields into the spec.
+    pub(crate) async fn spec<K: Own>(self, object: &K, spec: Value) -> Result<bool, CallError> {
+        self.merge(object, json!({"spec": spec})).await
+    }
+
+    async fn merge<K: Own>(self, object: &K, mut patch: Value) -> Result<bool, CallError> {
+        patch["metadata"]["resourceVersion"] = json!(object.resource_version());
+        self.own(object, "patch", self.api(object).patch(&object.name_any(), &patch_params(), &Patch::Merge(patch)))
+            .await
+    }
+
+    /// A write for ManagedResource delivery. If it happened, this gives the object's new resourceVersion.
+    pub(crate) async fn ship(self, tenant: &Key, write: &HubWrite) -> Result<Option<Option<String>>, CallError> {
+        let HubWrite { target, name, version, change, .. } = write;
+        let api: Api<DynamicObject> =
+            Api::namespaced_with(self.0.client.clone(), &tenant.namespace, &target.resource());
+        let signal: Signal = self.0.hub.on_tenant(tenant);
+        let result: Result<Option<String>, CallError> = call(async {
+            Ok(match change.clone() {
+                HubChange::Create(object) => {
+                    let object: DynamicObject = serde_json::from_value(object).map_err(kube::Error::SerdeError)?;
+                    api.create(&post_params(), &object).await?.resource_version()
+                }
+                HubChange::Merge(mut patch) => {
+                    patch["metadata"]["resourceVersion"] = json!(version);
+                    api.patch(name, &patch_params(), &Patch::Merge(patch)).await?.resource_version()
+                }
+                HubChange::Delete => api.delete(name, &only_at(version.clone())).await.map(|_| None)?,
+            })
+        })
+        .await;
+        let key: Key = Key { namespace: tenant.namespace.clone(), name: name.clone() };
+        let moved_on = |state: &State| match target {
+            Target::Secret => state.secrets.get(&key).map(|secret| &secret.version) != version.as_ref(),
+            Target::ManagedResource => {
+                state.managed_resources.get(&key).and_then(|it| it.version.as_ref()) != version.as_ref()
+            }
+        };
+        let happened: bool =
+            self.conclude(target.into(), change.verb(), result.clone().map(drop), signal, moved_on).await?;
+        Ok(result.ok().filter(|_| happened))
     }
 
     /// Best effort: a namespace that is terminating takes no Events, and the log has the same words.
@@ -204,7 +246,7 @@ impl Transitions {
     pub(crate) async fn tell<K: Own>(&mut self, writer: Writer<'_>, object: &K, conditions: &Conditions) {
         let Some(Condition { status, reason, message, .. }) = conditions.ready() else { return };
         if *reason != Reason::Progressing && self.0.replace((*status, *reason)) != Some((*status, *reason)) {
-            let is_normal: bool = matches!(reason, Reason::Synced | Reason::Suspended);
+            let is_normal: bool = matches!(reason, Reason::Synced | Reason::Suspended) || reason.is_asleep();
             writer
                 .event(object, if is_normal { EventType::Normal } else { EventType::Warning }, reason.into(), message)
                 .await;

@@ -2,10 +2,10 @@
 
 use hookherd_api::{Reason, SecretRef};
 use hookherd_plan::Problem;
+use hookherd_plan::hub::TenantView;
 use k8s_openapi::api::core::v1::Secret;
 use kube::Api;
 
-use super::entry;
 use crate::client::{CallError, call};
 use crate::controller::Context;
 use crate::credentials::{Credentials, Invalid};
@@ -18,16 +18,18 @@ pub(super) struct Access {
     key: Option<String>,
     server: Option<String>,
     secret_version: Option<String>,
+    pub(super) is_wanted: bool,
 }
 
 impl Access {
     pub(super) fn of(context: &Context, tenant: &Key) -> Option<Self> {
-        let cluster = entry(context, tenant)?.object;
+        let view: TenantView = context.hub.tenant(tenant)?;
+        let (cluster, is_wanted) = (&view.cluster, view.wants_connection());
         let SecretRef { name, key } =
             cluster.spec.secret_ref.clone().unwrap_or(SecretRef { name: String::new(), key: None });
         let secret: Key = Key { namespace: tenant.namespace.clone(), name };
-        let secret_version: Option<String> = context.hub.state().secrets.get(&secret).cloned();
-        Some(Self { secret, key, server: cluster.spec.server.clone(), secret_version })
+        let secret_version: Option<String> = context.hub.state().secrets.get(&secret).map(|it| it.version.clone());
+        Some(Self { secret, key, server: cluster.spec.server.clone(), secret_version, is_wanted })
     }
 
     pub(super) async fn changed(&self, context: &Context, tenant: &Key) {

@@ -2,9 +2,13 @@
 
 mod access;
 mod diagnose;
+mod errands;
 mod keeper;
+mod link;
 mod report;
 mod session;
+mod shipping;
+mod worker;
 
 use std::time::Duration;
 
@@ -16,6 +20,7 @@ use tokio::sync::watch;
 use tracing::warn;
 
 use self::keeper::Keeper;
+use self::worker::Worker;
 use crate::backoff::Backoff;
 use crate::clock;
 use crate::controller::Context;
@@ -25,7 +30,7 @@ use crate::hub::{Entry, Key, Signal, Writer};
 pub(crate) async fn run(context: &Context, key: &Key) {
     let Some(view): Option<TenantView> = context.hub.tenant(key) else { return };
     let (publish, latest) = watch::channel::<Option<TenantClusterStatus>>(None);
-    let mut keeper: Keeper<'_> = Keeper::new(context, key, &view.cluster, publish);
+    let mut keeper: Keeper<'_> = Keeper::new(context, key, Worker::new(context, key, &view.cluster, publish));
     let confirmed: bool = tokio::select! {
         end = keeper.run() => match end {
             Some(confirmed) => confirmed,
@@ -34,7 +39,7 @@ pub(crate) async fn run(context: &Context, key: &Key) {
         () = report::run(context, key, latest) => return,
         () = overdue(context, key) => false,
     };
-    let left: Vec<String> = keeper.tenant.held().map(ToString::to_string).collect();
+    let left: Vec<String> = keeper.worker.tenant.held().map(ToString::to_string).collect();
     if !confirmed || !left.is_empty() {
         let left: String = if left.is_empty() { "nothing that is known".to_owned() } else { left.join(", ") };
         let note: String = format!("the clean-up of the tenant was not completed; left there: {left}");

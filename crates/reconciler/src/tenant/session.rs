@@ -1,53 +1,55 @@
-//! One connection to a tenant: its watches, and the execution of planned reads and writes.
+//! One connection to a tenant, and its watches.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use futures::future::join_all;
-use futures::stream::{self, SelectAll};
+use futures::stream::{self, AbortHandle, BoxStream, SelectAll};
 use futures::{FutureExt, StreamExt, TryStreamExt};
-use hookherd_api::{Kind, marks};
-use hookherd_metrics::Metrics;
-use hookherd_plan::tenant::{Action, Batch, Cause, Live, Outcome, Tenant, Write};
-use hookherd_plan::{LiveObject, ObjectKey, kinds};
-use http::{Request, Version};
-use kube::api::{DeleteParams, DynamicObject, PostParams, WatchParams};
-use kube::client::Body;
+use hookherd_api::{Kind, Reason, marks};
+use hookherd_plan::tenant::Live;
+use hookherd_plan::{LiveObject, Owner, Problem, kinds};
+use http::Version;
+use kube::api::{DynamicObject, WatchParams};
 use kube::{Api, Client};
 use kube_runtime::watcher;
-use tracing::{info, warn};
 
 use super::access::Access;
 use super::diagnose::{Broken, Diagnoser};
+use super::link::Link;
+use crate::backoff::Backoff;
 use crate::client::{self, CallError, call};
 use crate::clock;
 use crate::controller::Context;
 use crate::credentials::{Credentials, Invalid, Login};
-use crate::hub::{Key, outcome};
-use crate::watch::{Sighting, watch};
-
-/// Requests in flight for one set in one tenant.
-const PARALLEL: usize = 8;
+use crate::hub::Key;
+use crate::watch::{Sighting, Watch, watch};
 
 /// HTTP/1 has no pings, so there a watch is kept short, and a hung server shows when it does not end on time.
 const HTTP1_WATCH_SECONDS: u32 = 10;
 
-type Watches = SelectAll<stream::BoxStream<'static, Result<(Kind, Sighting<LiveObject>), CallError>>>;
+pub(super) type News = (Kind, Result<Sighting<LiveObject>, CallError>);
 
 pub(super) struct Session {
     link: Link,
-    watches: Watches,
+    config: watcher::Config,
+    watches: SelectAll<BoxStream<'static, News>>,
+    /// The first list of each built-in kind, until it is taken in.
+    lists: Vec<News>,
+    custom: BTreeMap<Kind, AbortHandle>,
+    pub(super) version: Option<String>,
     /// When the credentials are about to expire.
     pub(super) renew_at: Option<Duration>,
 }
 
 impl Session {
-    /// Returns once every kind is listed into `tenant`.
+    /// Returns once every built-in kind is listed.
     pub(super) async fn open(
         context: &Context,
         key: &Key,
         access: &Access,
         credentials: &Credentials,
-        tenant: &mut Tenant,
+        owner: &Owner,
     ) -> Result<Self, Broken> {
         let Login { config, renew_in } = credentials.login().await.map_err(|why| access.invalid(&why))?;
         let client: Client = client::build(&config, context.fence.clone()).map_err(|error| {
@@ -61,65 +63,75 @@ impl Session {
             secret: access.secret.clone(),
             token: config.auth_info.token,
         };
-        let link: Link = Link { tenant: key.to_string(), client, diagnoser, metrics: context.metrics.clone() };
+        let link: Link = Link::new(key.to_string(), client, diagnoser, context.metrics.clone());
 
         let (protocol, version): (Version, Option<String>) =
             link.greet().await.map_err(|error| link.diagnoser.broken(error))?;
         let mut config: watcher::Config =
-            watcher::Config::default().labels(&format!("{}={}", marks::OWNER, tenant.owner().as_str()));
+            watcher::Config::default().labels(&format!("{}={}", marks::OWNER, owner.as_str()));
         config.timeout = (protocol != Version::HTTP_2).then_some(HTTP1_WATCH_SECONDS);
-        let mut session: Self =
-            Self { watches: SelectAll::new(), renew_at: renew_in.map(|time| clock::tick() + time), link };
-        let lists = kinds::BUILT_IN.map(|kind| {
-            let api: Api<DynamicObject> = session.link.api(kind);
-            let config: watcher::Config = config.clone();
-            async move {
-                // The right to list does not bring the right to watch, and without that Ready would be untrue.
-                drop(call(api.watch(&WatchParams::default().labels(&format!("{}=nobody", marks::OWNER)), "0")).await?);
-                let mut sightings =
-                    watch(api, config, move |object| LiveObject::new(kind, object)).map_ok(move |seen| (kind, seen));
-                Ok((sightings.try_next().await?, sightings.boxed()))
-            }
-        });
+        let mut watches = kinds::BUILT_IN
+            .map(|kind| objects(link.api(kind), kind, config.clone()).map(move |seen| (kind, seen)).boxed());
+        let lists: Vec<News> = join_all(watches.iter_mut().map(StreamExt::next)).await.into_iter().flatten().collect();
         // In the order of the kinds, so that the same fault always gives the same message.
-        for list in join_all(lists).await {
-            let (first, rest) = list.map_err(|error| session.link.diagnoser.broken(error))?;
-            session.absorb(first.map(Ok), &mut tenant.live)?;
-            session.watches.push(rest);
+        if let Some(error) = lists.iter().find_map(|(_, list)| list.as_ref().err()) {
+            return Err(link.diagnoser.broken(error.clone()));
         }
-        tenant.connected(version);
-        Ok(session)
+        let renew_at: Option<Duration> = renew_in.map(|time| clock::tick() + time);
+        Ok(Self {
+            link,
+            config,
+            watches: watches.into_iter().collect(),
+            lists,
+            custom: BTreeMap::new(),
+            version,
+            renew_at,
+        })
     }
 
     /// Waits for the watches to show something. Safe to cancel.
-    pub(super) async fn sight(&mut self, live: &mut Live) -> Result<(), Broken> {
-        let next = self.watches.next().await;
-        self.absorb(next, live)
+    pub(super) async fn sight(&mut self) -> Option<News> {
+        match self.lists.pop() {
+            Some(list) => Some(list),
+            None => self.watches.next().await,
+        }
     }
 
-    /// Takes in what the watches have shown already.
-    pub(super) fn catch_up(&mut self, live: &mut Live) -> Result<(), Broken> {
-        while let Some(result) = self.sight(live).now_or_never() {
-            result?;
+    /// Takes in what the watches have shown already, and sees to it that exactly the `custom` kinds are watched too.
+    pub(super) async fn catch_up(&mut self, custom: BTreeSet<Kind>, live: &mut Live) -> Result<(), Broken> {
+        for (kind, watch) in self.custom.extract_if(.., |kind, _| !custom.contains(kind)) {
+            watch.abort();
+            live.listed(kind, []);
+        }
+        for kind in custom {
+            if !self.custom.contains_key(&kind) {
+                let (mut news, handle) =
+                    stream::abortable(custom_objects(self.link.api(kind), kind, self.config.clone()));
+                let first: Option<News> = news.next().await;
+                self.absorb(first, live)?;
+                self.watches.push(news.boxed());
+                self.custom.insert(kind, handle);
+            }
+        }
+        while let Some(news) = self.sight().now_or_never() {
+            self.absorb(news, live)?;
         }
         Ok(())
     }
 
-    fn absorb(
-        &self,
-        next: Option<Result<(Kind, Sighting<LiveObject>), CallError>>,
-        live: &mut Live,
-    ) -> Result<(), Broken> {
-        match next.unwrap_or(Err(CallError::Garbled)).map_err(|error| self.link.diagnoser.broken(error))? {
-            (kind, Sighting::Listed(objects)) => live.listed(kind, objects),
-            (_, Sighting::Changed(object)) => live.changed(object),
-            (_, Sighting::Deleted(object)) => live.vanished(&object),
+    pub(super) fn absorb(&self, news: Option<News>, live: &mut Live) -> Result<(), Broken> {
+        let diagnoser: &Diagnoser = &self.link.diagnoser;
+        match news.ok_or_else(|| diagnoser.broken(CallError::Garbled))? {
+            (kind, Ok(Sighting::Listed(objects))) => live.listed(kind, objects),
+            (_, Ok(Sighting::Changed(object))) => live.changed(object),
+            (_, Ok(Sighting::Deleted(object))) => live.vanished(&object),
+            // What ails a custom kind must not keep the built-in ones from being delivered.
+            (kind, Err(CallError::Api { code: code @ 402.., .. })) if !kinds::BUILT_IN.contains(&kind) => {
+                live.unlisted(kind, unlisted(kind, code, diagnoser))
+            }
+            (_, Err(error)) => return Err(diagnoser.broken(error)),
         }
         Ok(())
-    }
-
-    pub(super) fn client(&self) -> Client {
-        self.link.client.clone()
     }
 
     pub(super) fn link(&self) -> &Link {
@@ -127,129 +139,53 @@ impl Session {
     }
 }
 
-pub(super) struct Link {
-    tenant: String,
-    client: Client,
-    pub(super) diagnoser: Diagnoser,
-    metrics: Metrics,
+fn objects(api: Api<DynamicObject>, kind: Kind, config: watcher::Config) -> Watch<LiveObject> {
+    let start = async move {
+        // The right to list does not bring the right to watch, and without that Ready would be untrue.
+        drop(call(api.watch(&WatchParams::default().labels(&format!("{}=nobody", marks::OWNER)), "0")).await?);
+        Ok::<_, CallError>(watch(api, config, move |object| LiveObject::new(kind, object)))
+    };
+    stream::once(start).try_flatten().boxed()
 }
 
-impl Link {
-    fn api(&self, kind: Kind) -> Api<DynamicObject> {
-        Api::all_with(self.client.clone(), &kinds::resource(kind))
-    }
-
-    /// The first request goes alone, so that all later ones find its connection. A cluster may keep its version secret.
-    async fn greet(&self) -> Result<(Version, Option<String>), CallError> {
-        call(async {
-            let request: Request<Body> =
-                Request::get("/version").body(Body::empty()).map_err(kube::Error::HttpError)?;
-            let response: http::Response<Body> = self.client.send(request).await?;
-            let protocol: Version = response.version();
-            let info: serde_json::Value =
-                serde_json::from_slice(&response.into_body().collect_bytes().await?).unwrap_or_default();
-            Ok((protocol, info["gitVersion"].as_str().map(|version| version.chars().take(64).collect())))
-        })
-        .await
-    }
-
-    pub(super) async fn read(&self, keys: Vec<ObjectKey>, live: &mut Live) -> Result<(), Broken> {
-        let get = |key: ObjectKey| async move {
-            call(self.api(key.kind).get_opt(&key.name)).await.map(|object| (key, object))
-        };
-        let mut answers = stream::iter(keys).map(get).buffered(PARALLEL);
-        while let Some((key, object)) = answers.try_next().await.map_err(|error| self.diagnoser.broken(error))? {
-            live.answered(&key, object.map(|object| LiveObject::new(key.kind, object)), clock::tick());
-        }
-        Ok(())
-    }
-
-    pub(super) async fn write(&self, batches: &[Batch], tenant: &mut Tenant) -> Result<(), Broken> {
-        let mut broken: Result<(), Broken> = Ok(());
-        for (write, outcome) in join_all(batches.iter().map(|batch| self.batch(batch))).await.into_iter().flatten() {
-            match outcome {
-                Ok(outcome) => tenant.record(write, outcome, clock::now()),
-                Err(error) => broken = broken.and(Err(error)),
+/// Starts over after each error, so that a CRD or a right that comes later is found.
+fn custom_objects(api: Api<DynamicObject>, kind: Kind, config: watcher::Config) -> BoxStream<'static, News> {
+    let (client, mut backoff): (Client, Backoff) = (api.clone().into_client(), Backoff::default());
+    let pauses = std::iter::once(Duration::ZERO).chain(std::iter::repeat_with(move || backoff.next()));
+    let attempts =
+        stream::iter(pauses).then(tokio::time::sleep).flat_map(move |()| objects(api.clone(), kind, config.clone()));
+    // A server refuses before it looks whether it has the kind at all, and so the list of its kinds is asked.
+    let tell_apart = move |seen: Result<Sighting<LiveObject>, CallError>| {
+        let (client, resource) = (client.clone(), kinds::resource(kind));
+        async move {
+            if seen.as_ref().is_err_and(|error| error.code() == Some(403)) {
+                let served = call(client.list_api_group_resources(&resource.api_version)).await;
+                if served.map_or_else(
+                    |error| error.code() == Some(404),
+                    |all| all.resources.iter().all(|it| it.name != resource.plural),
+                ) {
+                    return (kind, Err(CallError::Api { code: 404, message: String::new() }));
+                }
             }
+            (kind, seen)
         }
-        broken
-    }
+    };
+    attempts.then(tell_apart).boxed()
+}
 
-    async fn batch<'a>(&self, batch: &'a Batch) -> Vec<(&'a Write, Result<Outcome, Broken>)> {
-        if batch.dry_run_first {
-            let mut failures = self.send_all(batch, true).await;
-            failures.retain(|(_, outcome)| !matches!(outcome, Ok(Outcome::Done(_))));
-            if !failures.is_empty() {
-                return failures;
-            }
-        }
-        self.send_all(batch, false).await
-    }
-
-    async fn send_all<'a>(&self, batch: &'a Batch, dry_run: bool) -> Vec<(&'a Write, Result<Outcome, Broken>)> {
-        let mut outcomes: Vec<(&Write, Result<Outcome, Broken>)> = Vec::new();
-        for writes in batch.writes.chunks(PARALLEL) {
-            outcomes.extend(writes.iter().zip(join_all(writes.iter().map(|write| self.send(write, dry_run))).await));
-            if outcomes.iter().any(|(_, outcome)| outcome.is_err()) {
-                break;
-            }
-        }
-        outcomes
-    }
-
-    async fn send(&self, write: &Write, dry_run: bool) -> Result<Outcome, Broken> {
-        let result: Result<Option<DynamicObject>, CallError> = call(self.request(write, dry_run)).await;
-        if !dry_run {
-            self.account(write, &result);
-        }
-        match result {
-            Ok(stored) => Ok(Outcome::Done(stored.map(|object| Box::new(LiveObject::new(write.key.kind, object))))),
-            Err(error) => self.diagnoser.outcome(write, error),
-        }
-    }
-
-    async fn request(&self, write: &Write, dry_run: bool) -> kube::Result<Option<DynamicObject>> {
-        let (api, name): (Api<DynamicObject>, &str) = (self.api(write.key.kind), &write.key.name);
-        let requests: kube::core::Request = kube::core::Request::new(api.resource_url());
-        let params: PostParams = PostParams { dry_run, ..client::post_params() };
-        let json = |object: &DynamicObject| serde_json::to_vec(object).map_err(kube::Error::SerdeError);
-        let mut request: Request<Vec<u8>> = match &write.action {
-            Action::Create(object) => requests.create(&params, json(object)?),
-            Action::Update(object) => requests.replace(name, &params, json(object)?),
-            Action::Delete(preconditions) => {
-                let params: DeleteParams =
-                    DeleteParams { dry_run, ..DeleteParams::default() }.preconditions(preconditions.clone());
-                // Only somebody's finalizer keeps a deleted object.
-                return Ok(api
-                    .delete(name, &params)
-                    .await?
-                    .left()
-                    .filter(|object| object.metadata.deletion_timestamp.is_some()));
-            }
-        }
-        .map_err(kube::Error::BuildRequest)?;
-        // Without this the server would drop a misspelt field in silence. kube has no parameter for it.
-        let strict: String = format!("{}&fieldValidation=Strict", request.uri());
-        *request.uri_mut() =
-            strict.parse().map_err(|error: http::uri::InvalidUri| kube::Error::HttpError(error.into()))?;
-        self.client.request(request).await.map(Some)
-    }
-
-    /// One log line and one count for each write.
-    fn account(&self, write: &Write, result: &Result<Option<DynamicObject>, CallError>) {
-        let Write { key, set, action, cause, changes, .. } = write;
-        let (verb, object): (&'static str, String) = (action.verb(), key.to_string());
-        let diff: String = changes.iter().map(ToString::to_string).collect::<Vec<String>>().join("; ");
-        match result {
-            Ok(_) => info!(tenant = self.tenant, set, object, verb, ?cause, diff, "wrote to the tenant"),
-            Err(error) => {
-                let error: CallError = self.diagnoser.redact(error.clone());
-                warn!(tenant = self.tenant, set, object, verb, ?cause, diff, %error, "the tenant did not take a write");
-            }
-        }
-        self.metrics.wrote(key.kind.into(), verb, outcome(result));
-        if result.is_ok() && *cause == Cause::Drift {
-            self.metrics.repaired_drift(set);
-        }
+fn unlisted(kind: Kind, code: u16, Diagnoser { secret, .. }: &Diagnoser) -> Problem {
+    let kinds::Row { group, plural, .. } = kinds::row(kind);
+    match code {
+        404 => Problem::new(
+            Reason::KindNotServed,
+            format!("the tenant does not serve {kind}: install the CRD {plural}.{group} there"),
+        ),
+        403 => Problem::new(
+            Reason::Forbidden,
+            format!(
+                "grant the credentials in Secret {secret} get, list, watch, create, update and delete on {plural}.{group}"
+            ),
+        ),
+        _ => Problem::new(Reason::Progressing, format!("the tenant cannot list {plural}.{group} just now")),
     }
 }

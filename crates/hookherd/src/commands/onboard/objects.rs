@@ -15,10 +15,15 @@ pub const MANAGED_BY: (&str, &str) = ("app.kubernetes.io/managed-by", "hookherd-
 const NAME: &str = "hookherd-tenant";
 
 /// API group, resources and verbs.
-pub const RIGHTS: [(&str, &[&str], &[&str]); 3] = [
+pub const RIGHTS: [(&str, &[&str], &[&str]); 4] = [
     (
         "admissionregistration.k8s.io",
         &["mutatingwebhookconfigurations", "validatingwebhookconfigurations"],
+        &["get", "list", "watch", "create", "update", "delete"],
+    ),
+    (
+        "config.karmada.io",
+        &["resourceinterpreterwebhookconfigurations"],
         &["get", "list", "watch", "create", "update", "delete"],
     ),
     ("", &["services"], &["get", "list", "watch"]),

@@ -1,0 +1,158 @@
+//! Gardener's objects on the hub, as far as they matter here, and the writes to them.
+
+mod payload;
+mod resource;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use hookherd_api::marks;
+use k8s_openapi::api::core::v1::Secret;
+use kube::core::{ApiResource, GroupVersionKind, ObjectMeta};
+use serde_json::Value;
+
+pub(crate) use self::payload::{Payload, decode};
+pub use self::resource::ManagedResource;
+pub(crate) use self::resource::{Progress, Wanted};
+
+/// The label of a shoot's namespace.
+pub const SHOOT_ROLE: (&str, &str) = ("gardener.cloud/role", "shoot");
+
+/// A Secret's content.
+pub type Data = BTreeMap<String, k8s_openapi::ByteString>;
+
+pub fn managed_resources() -> ApiResource {
+    ApiResource::from_gvk(&GroupVersionKind::gvk("resources.gardener.cloud", "v1alpha1", "ManagedResource"))
+}
+
+pub fn clusters() -> ApiResource {
+    ApiResource::from_gvk(&GroupVersionKind::gvk("extensions.gardener.cloud", "v1alpha1", "Cluster"))
+}
+
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub enum Shoot {
+    Missing,
+    Awake,
+    Hibernated,
+    Deleting,
+    Migrating,
+}
+
+impl Shoot {
+    /// From the fields of a Cluster object.
+    pub fn of(cluster: &Value) -> Self {
+        let shoot: &Value = &cluster["spec"]["shoot"];
+        if shoot.as_object().is_none_or(|fields| fields.is_empty()) {
+            Self::Missing
+        } else if shoot["status"]["lastOperation"]["type"] == "Migrate" {
+            Self::Migrating
+        } else if shoot["metadata"]["deletionTimestamp"].is_string() {
+            Self::Deleting
+        } else if shoot["spec"]["hibernation"]["enabled"] == true && shoot["status"]["isHibernated"] == true {
+            Self::Hibernated
+        } else {
+            Self::Awake
+        }
+    }
+}
+
+/// What is kept of each Secret on the hub. A body is fetched by whoever needs it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct SecretMeta {
+    pub version: String,
+    /// The owner and the set, if it is marked as a ManagedResource's payload.
+    pub payload_of: Option<Box<(String, String)>>,
+    pub terminating: bool,
+}
+
+impl SecretMeta {
+    pub fn new(metadata: ObjectMeta) -> Self {
+        let payload_of = || -> Option<Box<(String, String)>> {
+            let labels = metadata.labels.as_ref().filter(|labels| labels.contains_key(marks::PAYLOAD))?;
+            Some(Box::new((labels.get(marks::OWNER)?.clone(), metadata.annotations.as_ref()?.get(marks::SET)?.clone())))
+        };
+        Self {
+            payload_of: payload_of(),
+            terminating: metadata.deletion_timestamp.is_some(),
+            version: metadata.resource_version.unwrap_or_default(),
+        }
+    }
+}
+
+/// One tenant's hub namespace, by name.
+#[derive(Clone, Debug)]
+pub struct Seed {
+    /// A tenant that is no shoot is always awake.
+    pub shoot: Shoot,
+    /// Whether the hub has the ManagedResource CRD.
+    pub is_served: bool,
+    pub resources: BTreeMap<String, Arc<ManagedResource>>,
+    pub secrets: BTreeMap<String, SecretMeta>,
+}
+
+/// One write in a tenant's hub namespace.
+#[derive(Clone, Debug)]
+pub struct HubWrite {
+    pub set: String,
+    pub target: Target,
+    pub name: String,
+    /// The resourceVersion that it was decided on. None for a creation.
+    pub version: Option<String>,
+    pub change: HubChange,
+    /// It undoes somebody else's change.
+    pub is_repair: bool,
+}
+
+#[derive(Clone, Copy, Debug, Eq, PartialEq, strum::IntoStaticStr)]
+pub enum Target {
+    Secret,
+    ManagedResource,
+}
+
+impl Target {
+    pub fn resource(self) -> ApiResource {
+        match self {
+            Self::Secret => ApiResource::erase::<Secret>(&()),
+            Self::ManagedResource => managed_resources(),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum HubChange {
+    Create(Value),
+    Merge(Value),
+    Delete,
+}
+
+impl HubChange {
+    pub fn verb(&self) -> &'static str {
+        match self {
+            Self::Create(_) => "create",
+            Self::Merge(_) => "patch",
+            Self::Delete => "delete",
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_shoot_sleeps_only_once_it_should_and_does_and_migration_outranks_deletion() {
+        let of = |shoot: Value| Shoot::of(&json!({"spec": {"shoot": shoot}}));
+        let sleep =
+            |wanted, done| json!({"spec": {"hibernation": {"enabled": wanted}}, "status": {"isHibernated": done}});
+        assert_eq!([of(Value::Null), of(json!({}))], [Shoot::Missing; 2]);
+        assert_eq!([of(sleep(true, false)), of(sleep(false, true))], [Shoot::Awake; 2]);
+        assert_eq!(of(sleep(true, true)), Shoot::Hibernated);
+        let mut leaving = sleep(true, true);
+        leaving["metadata"]["deletionTimestamp"] = json!("2027-01-01T00:00:00Z");
+        assert_eq!(of(leaving.clone()), Shoot::Deleting);
+        leaving["status"]["lastOperation"]["type"] = json!("Migrate");
+        assert_eq!(of(leaving), Shoot::Migrating);
+    }
+}

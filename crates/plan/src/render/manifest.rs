@@ -1,0 +1,122 @@
+//! Reads one whole configuration, with its variables filled in, as an object to deliver.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use hookherd_api::selector::is_object_name;
+use hookherd_api::{Kind, marks};
+use serde::Deserialize;
+use serde_json::{Map, Value};
+
+use super::{Desired, Fault};
+use crate::bundle::{self, Bundle, BundleError};
+use crate::karmada::Violation;
+use crate::object::webhook_name;
+use crate::{Content, Labels, ObjectKey, kinds, normalise};
+
+/// Of a manifest's metadata only the name, labels and annotations mean anything in another cluster.
+#[derive(Deserialize)]
+struct Manifest {
+    #[serde(rename = "apiVersion")]
+    _api_version: String,
+    kind: Kind,
+    metadata: Metadata,
+    #[serde(flatten)]
+    body: Map<String, Value>,
+}
+
+#[derive(Deserialize)]
+struct Metadata {
+    name: String,
+    labels: Option<Labels>,
+    annotations: Option<Labels>,
+    #[serde(flatten)]
+    rest: Map<String, Value>,
+}
+
+const IGNORED_METADATA: [&str; 12] = [
+    "creationTimestamp",
+    "deletionGracePeriodSeconds",
+    "deletionTimestamp",
+    "finalizers",
+    "generateName",
+    "generation",
+    "managedFields",
+    "namespace",
+    "ownerReferences",
+    "resourceVersion",
+    "selfLink",
+    "uid",
+];
+
+pub(super) fn object(manifest: Value) -> Result<Desired, Fault> {
+    let Manifest { kind, metadata, mut body, .. } =
+        serde_path_to_error::deserialize(manifest).map_err(|error| Fault::Malformed(error.to_string()))?;
+    if let Some(field) = metadata.rest.keys().find(|field| !IGNORED_METADATA.contains(&field.as_str())) {
+        return Err(Fault::Malformed(format!("metadata has no field {field}: correct it, or remove it")));
+    }
+    if !is_object_name(&metadata.name) {
+        return Err(Fault::InvalidName(metadata.name));
+    }
+    normalise::body(kind, &mut body);
+    let mut names: BTreeSet<String> = BTreeSet::new();
+    for webhook in normalise::items(body.get_mut("webhooks")) {
+        let name: String = webhook_name(webhook).to_owned();
+        settle_bundle(webhook).map_err(|error| Fault::Bundle(name.clone(), error))?;
+        if let Some(name) = names.replace(name) {
+            return Err(Fault::Duplicate(format!("webhook {name}")));
+        }
+    }
+    if let Some(Violation { path, message }) = (kinds::row(kind).validate)(&body).into_iter().next() {
+        return Err(Fault::Malformed(format!("{path} {message}")));
+    }
+    let unmarked = |map: Option<Labels>| -> Labels {
+        map.into_iter().flatten().filter(|(key, _)| !key.starts_with(marks::PREFIX)).collect()
+    };
+    Ok(Desired {
+        key: ObjectKey { kind, name: metadata.name },
+        set: String::new(),
+        content: Content { labels: unmarked(metadata.labels), annotations: unmarked(metadata.annotations), body },
+        tenant_owned: BTreeMap::new(),
+        tolerated_selector_keys: Vec::new(),
+        owns_bundle: false,
+        hash: String::new(),
+    })
+}
+
+/// Keeps a real certificate, and removes a placeholder.
+fn settle_bundle(webhook: &mut Value) -> Result<(), BundleError> {
+    let Some(client) = webhook.get_mut("clientConfig").and_then(Value::as_object_mut) else { return Ok(()) };
+    if let Some(Value::String(text)) = client.remove("caBundle")
+        && let Bundle::Certificates(bundle) = bundle::classify(&text)?
+    {
+        client.insert("caBundle".to_owned(), Value::String(bundle));
+    }
+    Ok(())
+}
+
+/// Checks what somebody else has made of `sent` as a manifest would be. Our marks, and the bundles that it left as
+/// they were, which may be the tenant's own, come through untouched.
+pub(crate) fn recheck(mut returned: Value, desired: &Desired, sent: &Content) -> Result<Content, Fault> {
+    const BUNDLE: &str = "/clientConfig/caBundle";
+    // Hooks that decode into Go types hand back an empty one.
+    returned.as_object_mut().and_then(|fields| fields.remove("status"));
+    let mut unchanged: BTreeMap<String, Value> = BTreeMap::new();
+    for webhook in normalise::items(returned.get_mut("webhooks")) {
+        let name: String = webhook_name(webhook).to_owned();
+        let old: Option<&Value> = sent.webhook(&name).and_then(|old| old.pointer(BUNDLE));
+        unchanged.extend(webhook.pointer_mut(BUNDLE).filter(|new| Some(&**new) == old).map(|new| (name, new.take())));
+    }
+    let Desired { key, mut content, .. } = object(returned)?;
+    if key != desired.key {
+        return Err(Fault::Malformed(format!("it is {key}")));
+    }
+    for webhook in normalise::items(content.body.get_mut("webhooks")) {
+        if let Some(bundle) = unchanged.remove(webhook_name(webhook)) {
+            webhook["clientConfig"]["caBundle"] = bundle;
+        }
+    }
+    let marks = |map: &Labels| map.clone().into_iter().filter(|(key, _)| key.starts_with(marks::PREFIX));
+    content.labels.extend(marks(&sent.labels));
+    content.annotations.extend(marks(&sent.annotations));
+    Ok(content)
+}

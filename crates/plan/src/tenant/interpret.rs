@@ -1,0 +1,71 @@
+//! Consults the hub's interpreter webhooks about the objects that are delivered.
+
+use std::time::Duration;
+
+use hookherd_api::Reason;
+use serde_json::json;
+
+use super::Tenant;
+use super::converge::Work;
+use super::errands::{Answer, Errand, Topic};
+use crate::diff::Change;
+use crate::render::{self, Desired};
+use crate::{Content, LiveObject, ObjectKey, Problem, hash};
+
+/// Stands for "this hook, asked to make these changes, wants none of them".
+pub(super) fn retention(hook: &str, remaining: &[Change]) -> Option<String> {
+    (!remaining.is_empty()).then(|| hash(&(hook, remaining), 16))
+}
+
+impl Tenant {
+    /// What the Retain hook makes of an update to `content`. None, with the reason in `work`, means no write.
+    pub(super) fn retain(
+        &mut self,
+        hook: &str,
+        desired: &Desired,
+        (content, live): (&Content, &LiveObject),
+        work: &mut Work,
+        now: Duration,
+    ) -> Option<Content> {
+        let key: &ObjectKey = &desired.key;
+        let errand = || Errand::Retain {
+            kind: key.kind,
+            object: json!(content.clone().into_object(key, None)),
+            observed: json!(live.content.clone().into_object(key, Some(live))),
+        };
+        let subject: String = hash(&(hook, content, &live.content), 16);
+        let why: String = match self.errands.ask(Topic::Retain(key.clone()), subject, now, errand) {
+            Some(Answer::Object(object)) => match render::recheck(object, desired, content) {
+                Ok(retained) => return Some(retained),
+                Err(fault) => format!("what it returned cannot be delivered: {fault}"),
+            },
+            Some(Answer::Error(why) | Answer::No(why)) => why,
+            Some(Answer::Yes) | None => {
+                work.await_answer(format!("{key} waits for its Retain hook"));
+                return None;
+            }
+        };
+        let message: String =
+            format!("{key} is not updated, because its Retain hook failed: {why}. Repair or remove the hook");
+        work.problems.push(Problem::new(Reason::InterpreterFailed, message));
+        None
+    }
+
+    pub(super) fn check_health(&mut self, hook: &str, key: &ObjectKey, work: &mut Work, now: Duration) {
+        let Some(live) = self.live.get(key).cloned() else { return };
+        let errand =
+            || Errand::Health { kind: key.kind, object: json!(live.content.clone().into_object(key, Some(&live))) };
+        let subject: String = hash(&(hook, &live.metadata.resource_version), 16);
+        match self.errands.ask(Topic::Health(key.clone()), subject, now, errand) {
+            Some(Answer::Yes | Answer::Object(_)) => {}
+            Some(Answer::No(hook)) => work
+                .problems
+                .push(Problem::new(Reason::Unhealthy, format!("{key} is not healthy, says the interpreter {hook}"))),
+            Some(Answer::Error(why)) => work.problems.push(Problem::new(
+                Reason::HealthUnknown,
+                format!("the InterpretHealth hook of {key} failed: {why}. Repair or remove the hook"),
+            )),
+            None => work.await_answer(format!("{key} waits for its InterpretHealth hook")),
+        }
+    }
+}

@@ -1,0 +1,49 @@
+//! A tenant's hub namespace, as ManagedResource delivery sees it.
+
+use hookherd_api::Reason;
+use hookherd_plan::gardener::{SHOOT_ROLE, Seed, Shoot};
+use hookherd_plan::{Labels, Problem};
+
+use super::foreign::{ManagedResources, Shoots};
+use super::sources::Source;
+use super::{Hub, Key, State, within};
+use crate::client::CallError;
+
+/// Whether a kind is served. None until the hub has answered.
+fn is_served<S: Source>(state: &State) -> Option<Result<bool, Problem>> {
+    Some(match state.optional.get(S::PLURAL)? {
+        Ok(()) => Ok(true),
+        Err(CallError::Api { code: 404, .. }) => Ok(false),
+        Err(_) => Err(Problem::new(
+            Reason::Forbidden,
+            format!(
+                "the controller may not watch the hub's {}: set the chart's rbac.managedResources to true",
+                S::PLURAL
+            ),
+        )),
+    })
+}
+
+impl Hub {
+    pub(super) fn seed(&self, state: &State, namespace: &str, labels: &Labels) -> Option<Result<Seed, Problem>> {
+        let (resources, clusters) = is_served::<ManagedResources>(state).zip(is_served::<Shoots>(state))?;
+        let seed = || -> Result<Seed, Problem> {
+            if !self.settings.reads_secrets_in(namespace) {
+                let message: String =
+                    format!("a ManagedResource needs its Secret: add {namespace} to --secret-namespaces");
+                return Err(Problem::new(Reason::Forbidden, message));
+            }
+            let is_shoot: bool = labels.get(SHOOT_ROLE.0).is_some_and(|role| role == SHOOT_ROLE.1) && clusters?;
+            let shoot: Option<Shoot> = state.shoots.get(&Key::global(namespace)).copied();
+            Ok(Seed {
+                is_served: resources?,
+                shoot: shoot.unwrap_or(if is_shoot { Shoot::Missing } else { Shoot::Awake }),
+                resources: within(&state.managed_resources, namespace)
+                    .map(|(key, it)| (key.name.clone(), it.clone()))
+                    .collect(),
+                secrets: within(&state.secrets, namespace).map(|(key, it)| (key.name.clone(), it.clone())).collect(),
+            })
+        };
+        Some(seed())
+    }
+}

@@ -1,0 +1,71 @@
+//! Runs a tenant's errands beside its loop. Each has a deadline of its own.
+
+use std::collections::BTreeMap;
+
+use futures::FutureExt;
+use futures::future::BoxFuture;
+use hookherd_api::Kind;
+use hookherd_interpreter::{Operation, Reply, Request};
+use hookherd_plan::kinds;
+use hookherd_plan::tenant::{Answer, Errand, Ticket, Topic};
+use tokio::task::{AbortHandle, JoinError, JoinSet};
+
+use crate::controller::Context;
+
+#[derive(Default)]
+pub(super) struct Runner {
+    tasks: JoinSet<(Ticket, Answer)>,
+    running: BTreeMap<Topic, AbortHandle>,
+}
+
+impl Runner {
+    pub(super) fn start(&mut self, context: &Context, errands: Vec<(Ticket, Errand)>) {
+        self.running.retain(|_, task| !task.is_finished());
+        for (ticket, errand) in errands {
+            let answer: BoxFuture<'static, Answer> = match errand {
+                Errand::Retain { kind, object, observed } => {
+                    interpret(context, kind, Request::Retain { object, observed })
+                }
+                Errand::Health { kind, object } => interpret(context, kind, Request::InterpretHealth { object }),
+            };
+            let topic: Topic = ticket.topic.clone();
+            let outdated: Option<AbortHandle> =
+                self.running.insert(topic, self.tasks.spawn(answer.map(|answer| (ticket, answer))));
+            outdated.iter().for_each(AbortHandle::abort);
+        }
+    }
+
+    /// Safe to cancel.
+    pub(super) async fn next(&mut self) -> (Ticket, Answer) {
+        while let Some(result) = self.tasks.join_next().await {
+            match result.map_err(JoinError::try_into_panic) {
+                Ok(done) => return done,
+                Err(Ok(panic)) => std::panic::resume_unwind(panic),
+                Err(Err(_aborted)) => {}
+            }
+        }
+        std::future::pending().await
+    }
+}
+
+fn interpret(context: &Context, kind: Kind, request: Request) -> BoxFuture<'static, Answer> {
+    let operation: Operation = request.operation();
+    let selection = context.hub.state().interpreters.select(operation, &kinds::resource(kind).api_version, kind.into());
+    let client: hookherd_interpreter::Client = context.interpreter.clone();
+    async move {
+        let hook = match selection {
+            Ok(Some(selection)) => selection.winner,
+            Ok(None) => return Answer::Error("it has just been removed".to_owned()),
+            Err(_) => {
+                return Answer::Error("the controller may not list the hub's interpreter configurations".to_owned());
+            }
+        };
+        match client.call(&hook, &request).await {
+            Ok(Reply::Object(object)) => Answer::Object(object),
+            Ok(Reply::Health(true)) => Answer::Yes,
+            Ok(_) => Answer::No(hook.id().to_owned()),
+            Err(error) => Answer::Error(format!("{}: {error}", hook.id())),
+        }
+    }
+    .boxed()
+}
