@@ -163,6 +163,24 @@ fn foreign_placeholders_stay_literal_and_unknown_fields_are_pointed_out() {
 }
 
 #[test]
+fn what_would_be_held_is_shown_with_the_entry_that_releases_it() {
+    assert!(!import(MANIFEST, &[]).1.contains("held"));
+    let (mut spec, said) = import(MANIFEST.replace("[example.com]", "['']").replace("things", "pods"), &[]);
+    assert_says(
+        &said,
+        &["<stdin>:11: warning: the set would be held as Unsafe (self-deadlock)", "values: [kube-system]"],
+    );
+    assert_eq!(spec.get("acknowledge"), None);
+    let entries = said.lines().filter_map(|line| line.split_once("spec.acknowledge: "));
+    spec["acknowledge"] =
+        entries.map(|(_, entry)| serde_saphyr::from_str::<Value>(entry.trim_matches('`')).unwrap()).collect();
+    let set =
+        json!({"apiVersion": "hookherd.dev/v1alpha1", "kind": "WebhookSet", "metadata": {"name": "a"}, "spec": spec});
+    let levels: Vec<_> = crate::lint::findings(&set.to_string()).into_iter().map(|mut it| it["level"].take()).collect();
+    assert_eq!(levels, ["warning", "warning", "info", "info"]);
+}
+
+#[test]
 fn unusable_input_gets_its_line_and_cause() {
     let with = |old: &str, new: &str| MANIFEST.replace(old, new).into_bytes();
     let cases = [
@@ -185,7 +203,7 @@ fn unusable_input_gets_its_line_and_cause() {
             with("sideEffects: None", "sideEffects: Unknown"),
             "<stdin>:12: webhook check.example.com has sideEffects \"Unknown\"",
         ),
-        (with("[CREATE]", "[create]"), "<stdin>:10: webhook check.example.com has operations \"create\""),
+        (with("[CREATE]", "[create]"), "<stdin>:11: webhook check.example.com has operations \"create\""),
         (with("  sideEffects", "  timeoutSeconds: 60\n  sideEffects"), "from 1 to 30"),
         (
             with("service: {namespace: policy, name: absent}", "url: http://localhost"),

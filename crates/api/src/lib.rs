@@ -3,6 +3,7 @@
 // Each `printcolumn` of a CRD repeats `type_`, which clippy takes for a mistake.
 #![allow(clippy::duplicated_attributes)]
 
+mod acknowledge;
 mod ca;
 mod condition;
 mod endpoint;
@@ -17,6 +18,7 @@ use kube::CustomResourceExt;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+pub use acknowledge::Acknowledge;
 pub use ca::{Ca, KeyRef, Location, ManagedCa, ObjectRef, Span};
 pub use condition::{Condition, ConditionStatus, ConditionType, Conditions, Reason, State};
 pub use endpoint::{Endpoint, EndpointMode, EndpointService};

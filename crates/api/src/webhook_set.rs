@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use strum::{Display, EnumIter, EnumString, IntoStaticStr};
 
-use crate::{Ca, Conditions, DeletionPolicy, Endpoint, Reason, schema};
+use crate::{Acknowledge, Ca, Conditions, DeletionPolicy, Endpoint, Reason, schema};
 
 /// Webhook configurations, and the tenants that receive them.
 #[derive(Clone, CustomResource, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
@@ -46,6 +46,9 @@ pub struct WebhookSetSpec {
     /// Takes over, in place, an existing object of the same name that nobody owns.
     #[serde(default)]
     pub adopt: bool,
+    /// Lock-out findings that do not hold the set back.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub acknowledge: Vec<Acknowledge>,
     /// Stops all tenant writes for this set, except clean-up on deletion.
     #[serde(default)]
     pub suspend: bool,

@@ -6,12 +6,16 @@ use clap::{Parser, Subcommand};
 use hookherd_api::selector::is_object_name;
 use tokio::runtime::{Builder, Runtime};
 
-use crate::commands::{crds, import, onboard, proxy, rotate_ca, run};
+use crate::commands::{crds, import, lint, onboard, proxy, rotate_ca, run};
 
 /// Keeps Kubernetes webhook configurations right across many clusters.
 #[derive(Parser)]
 // A repeated flag takes its last value, so that the chart's extraArgs can replace the chart's own.
-#[command(version, args_override_self = true, after_help = "Exit status: 0 is fine, 2 is could not run.")]
+#[command(
+    version,
+    args_override_self = true,
+    after_help = "Exit status: 0 is fine, 1 is findings or differences, 2 is could not run."
+)]
 pub struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -22,6 +26,7 @@ enum Command {
     Run(run::Args),
     Crds(crds::Args),
     Import(import::Args),
+    Lint(lint::Args),
     Onboard(onboard::Args),
     RotateCa(rotate_ca::Args),
     Proxy(Box<proxy::Args>),
@@ -36,6 +41,7 @@ impl Cli {
             Command::RotateCa(args) => block_on(few_threads(), rotate_ca::run(args)),
             // Passing a request between threads costs more than forwarding it.
             Command::Proxy(args) => block_on(Builder::new_current_thread(), proxy::run(*args)),
+            Command::Lint(args) => return lint::run(&args),
             Command::Import(args) => import::run(&args),
         }?;
         Ok(ExitCode::SUCCESS)

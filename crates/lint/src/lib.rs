@@ -1,4 +1,7 @@
-//! Webhook manifests as people have them: [`read`] finds them, with their lines, and [`import`] makes a set of them.
+//! Webhook manifests as people have them: [`read`] finds them, with their lines, [`check`] says what is wrong with
+//! them, and [`import`] makes a set of them.
 
+pub mod check;
 pub mod import;
 pub mod read;
+mod stand_ins;

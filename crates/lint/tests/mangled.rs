@@ -1,7 +1,9 @@
-//! No input makes reading or importing panic. The seed is fixed; `PROPTEST_CASES` runs more.
+//! No input makes reading, linting or importing panic. The seed is fixed; `PROPTEST_CASES` runs more.
 
+use hookherd_lint::check::Files;
 use hookherd_lint::import::import;
 use hookherd_lint::read::Contents;
+use jiff::Timestamp;
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
 use proptest::test_runner::RngSeed;
@@ -19,6 +21,24 @@ fn list() -> Value {
     }]})
 }
 
+fn set() -> Value {
+    let mut configuration = list()["items"][0].take();
+    configuration["apiVersion"] = json!("admissionregistration.k8s.io/v1");
+    configuration["kind"] = json!("MutatingWebhookConfiguration");
+    configuration["metadata"]["annotations"].take();
+    configuration["webhooks"][0]["rules"][0] =
+        json!({"operations": ["*"], "apiGroups": ["*"], "apiVersions": ["*"], "resources": ["*/*"]});
+    configuration["webhooks"][0]["objectSelector"] =
+        json!({"matchExpressions": [{"key": "a", "operator": "NotIn", "values": ["b"]}]});
+    json!({"apiVersion": "hookherd.dev/v1alpha1", "kind": "WebhookSet", "metadata": {"name": "a"}, "spec": {
+        "tenants": {"namespaceSelector": {}},
+        "configurations": [configuration],
+        "endpoint": {"mode": "Service"},
+        "tenantOwned": [{"webhook": "a.b.c", "fields": ["rules"]}],
+        "acknowledge": [{"webhook": "a.b.c", "rule": "intercepts-leases", "reason": "a"}],
+    }})
+}
+
 fn pointers(value: &Value, at: String) -> Vec<String> {
     let children: Vec<(String, &Value)> = match value {
         Value::Object(map) => map.iter().map(|(key, child)| (key.clone(), child)).collect(),
@@ -30,8 +50,12 @@ fn pointers(value: &Value, at: String) -> Vec<String> {
 
 /// Whatever is accepted can be rendered, and whatever is refused names the file.
 fn check(input: &[u8]) -> Result<(), TestCaseError> {
+    let mut files = Files::default();
+    if files.read("file", input).is_ok() {
+        prop_assert!(files.check(Timestamp::UNIX_EPOCH).iter().all(|it| it.line > 0 && !it.message.is_empty()));
+    }
     let mut contents = Contents::default();
-    match contents.read("file", input).and_then(|()| import(&contents.manifests, false)) {
+    match contents.read("file", input).and_then(|()| import(&contents.manifests, false, Timestamp::UNIX_EPOCH)) {
         Ok(imported) => prop_assert_eq!(hookherd_plan::render::check(&imported.spec), Ok(())),
         Err(error) => prop_assert!(error.at.file == "file" && error.at.line != Some(0) && !error.cause.is_empty()),
     }
@@ -40,11 +64,15 @@ fn check(input: &[u8]) -> Result<(), TestCaseError> {
 
 #[test]
 fn any_value_may_have_any_type() {
-    for pointer in pointers(&list(), String::new()) {
-        for value in [json!(null), json!(1), json!(true), json!(""), json!([]), json!([[]]), json!([null]), json!({})] {
-            let mut input = list();
-            *input.pointer_mut(&pointer).unwrap() = value;
-            check(input.to_string().as_bytes()).unwrap();
+    for whole in [list(), set()] {
+        for pointer in pointers(&whole, String::new()) {
+            for value in
+                [json!(null), json!(1), json!(true), json!(""), json!([]), json!([[]]), json!([null]), json!({})]
+            {
+                let mut input = whole.clone();
+                *input.pointer_mut(&pointer).unwrap() = value;
+                check(input.to_string().as_bytes()).unwrap();
+            }
         }
     }
 }

@@ -14,7 +14,7 @@ use crate::output::{self, Format};
 /// Make a WebhookSet out of vendor YAML or JSON
 ///
 /// Takes whole install bundles, Lists and exports from a live cluster. The set goes to standard output, and what was
-/// changed to standard error. Limits for each file: 64 MiB, 128 levels of nesting, 250,000 values from aliases.
+/// changed, or would be held as unsafe, to standard error. Limits for each file: 64 MiB, 128 levels of nesting, 250,000 values from aliases.
 #[derive(clap::Args)]
 #[command(
     after_help = "Example:\n  hookherd import gatekeeper.yaml --name gatekeeper --namespace-selector env=prod | kubectl apply -f -"
@@ -50,7 +50,7 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
         bail!("{}: no Mutating- or ValidatingWebhookConfiguration to import; found {found}", names.join(", "));
     }
 
-    let Imported { spec: content, notes } = import::import(&contents.manifests, args.keep_ca)?;
+    let Imported { spec: content, notes } = import::import(&contents.manifests, args.keep_ca, jiff::Timestamp::now())?;
     notes.iter().for_each(output::say);
     if !others.is_empty() {
         output::say(format_args!("skipped other documents: {}", others.join(", ")));

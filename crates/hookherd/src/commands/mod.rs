@@ -2,6 +2,7 @@
 
 pub mod crds;
 pub mod import;
+pub mod lint;
 pub mod onboard;
 pub mod proxy;
 pub mod rotate_ca;

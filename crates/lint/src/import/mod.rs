@@ -1,7 +1,7 @@
 //! Makes a WebhookSet's content out of vendor manifests, and says what it changed.
 
 mod metadata;
-mod v1beta1;
+pub(crate) mod v1beta1;
 mod validate;
 
 use std::fmt;
@@ -10,6 +10,7 @@ use hookherd_api::{Kind, MAX_CONFIGURATIONS, OwnedField, TenantOwned};
 use hookherd_plan::bundle::{self, Bundle, BundleError};
 use hookherd_plan::render::{self, Variable};
 use hookherd_plan::{RevisionSpec, kinds};
+use jiff::Timestamp;
 use serde_json::Value;
 
 use crate::read::{Error, Fault, Manifest, Position, Step};
@@ -41,12 +42,13 @@ struct Draft<'a> {
     notes: Vec<Note>,
 }
 
-/// With `keep_ca`, a live export keeps its bundle.
-pub fn import(manifests: &[Manifest], keep_ca: bool) -> Result<Imported, Error> {
+/// With `keep_ca`, a live export keeps its bundle. `now` tells which bundles have expired.
+pub fn import(manifests: &[Manifest], keep_ca: bool, now: Timestamp) -> Result<Imported, Error> {
     let mut drafts: Vec<Draft<'_>> = Vec::new();
     let mut notes: Vec<Note> = Vec::new();
     for manifest in manifests {
-        let mut draft: Draft<'_> = Draft::convert(manifest, keep_ca).map_err(|fault| fault.in_file(&manifest.file))?;
+        let mut draft: Draft<'_> =
+            Draft::convert(manifest, keep_ca, now).map_err(|fault| fault.in_file(&manifest.file))?;
         match drafts.iter().find(|other| other.title() == draft.title()) {
             Some(first) if first.object == draft.object => {
                 draft.notes.clear();
@@ -99,7 +101,7 @@ fn text(value: &Value) -> &str {
 }
 
 impl<'a> Draft<'a> {
-    fn convert(manifest: &'a Manifest, keep_ca: bool) -> Result<Self, Fault> {
+    fn convert(manifest: &'a Manifest, keep_ca: bool, now: Timestamp) -> Result<Self, Fault> {
         let mut draft: Self = Self { manifest, object: manifest.node.to_json()?, notes: Vec::new() };
         let current: String = kinds::resource(manifest.kind).api_version;
         let is_old: bool = match manifest.api_version.as_deref() {
@@ -117,7 +119,7 @@ impl<'a> Draft<'a> {
         if is_old {
             v1beta1::convert(&mut draft);
         }
-        validate::completeness(&draft)?;
+        validate::content(&mut draft, now)?;
         draft.escape_variables();
         let alone: RevisionSpec =
             RevisionSpec { configurations: vec![draft.object.clone()], ..RevisionSpec::default() };
@@ -227,6 +229,6 @@ impl<'a> Draft<'a> {
     }
 }
 
-fn holds_variable(text: &str) -> bool {
+pub(crate) fn holds_variable(text: &str) -> bool {
     text.strip_prefix("${").and_then(|rest| rest.strip_suffix('}')).and_then(Variable::parse).is_some()
 }

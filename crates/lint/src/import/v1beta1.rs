@@ -7,7 +7,20 @@ use serde_json::{Map, Value, json};
 use super::{Draft, at_webhook, text};
 use crate::read::Step;
 
-pub(super) const API_VERSION: &str = "admissionregistration.k8s.io/v1beta1";
+pub(crate) const API_VERSION: &str = "admissionregistration.k8s.io/v1beta1";
+
+pub(crate) fn fill_defaults(webhook: &mut Map<String, Value>) {
+    webhook.retain(|_, value| !value.is_null() && *value != json!([]));
+    for (key, default) in [
+        ("failurePolicy", json!("Ignore")),
+        ("matchPolicy", json!("Exact")),
+        ("timeoutSeconds", json!(30)),
+        ("admissionReviewVersions", json!(["v1beta1"])),
+        ("sideEffects", json!("Unknown")),
+    ] {
+        webhook.entry(key).or_insert(default);
+    }
+}
 
 pub(super) fn convert(draft: &mut Draft<'_>) {
     draft.note(&[Step::Key("apiVersion")], "converted from v1beta1, with its defaults written out");
@@ -16,16 +29,7 @@ pub(super) fn convert(draft: &mut Draft<'_>) {
         let Some(webhook): Option<&mut Map<String, Value>> = draft.object["webhooks"][index].as_object_mut() else {
             continue;
         };
-        webhook.retain(|_, value| !value.is_null() && *value != json!([]));
-        for (key, default) in [
-            ("failurePolicy", json!("Ignore")),
-            ("matchPolicy", json!("Exact")),
-            ("timeoutSeconds", json!(30)),
-            ("admissionReviewVersions", json!(["v1beta1"])),
-            ("sideEffects", json!("Unknown")),
-        ] {
-            webhook.entry(key).or_insert(default);
-        }
+        fill_defaults(webhook);
 
         let mut warnings: Vec<String> = Vec::new();
         let name: String = webhook.get("name").map_or("", text).to_owned();

@@ -67,6 +67,8 @@ pub struct Manifest {
 #[derive(Debug, Default)]
 pub struct Contents {
     pub manifests: Vec<Manifest>,
+    /// The WebhookSets, which are also counted among the others.
+    pub(crate) sets: Vec<Node>,
     /// How many documents of each other kind there were.
     pub others: BTreeMap<String, usize>,
 }
@@ -83,14 +85,23 @@ pub fn documents(file: &str, input: impl Read) -> Result<Vec<serde_json::Value>,
     read().map_err(|fault| fault.in_file(file))
 }
 
+pub(crate) fn text(file: &str, input: impl Read) -> Result<String, Error> {
+    text::read(input).map_err(|fault| fault.in_file(file))
+}
+
 impl Contents {
     /// Adds what `input` holds. `file` is its name in messages.
     pub fn read(&mut self, file: &str, input: impl Read) -> Result<(), Error> {
-        let text: String = text::read(input).map_err(|fault| fault.in_file(file))?;
-        for document in parse::documents(&text).map_err(|fault| fault.in_file(file))? {
-            self.collect(file, document, None).map_err(|fault| fault.in_file(file))?;
-        }
-        Ok(())
+        self.parse(file, &text(file, input)?)
+    }
+
+    /// A faulty document does not keep the others from being added. The first fault is returned.
+    pub(crate) fn parse(&mut self, file: &str, text: &str) -> Result<(), Error> {
+        let documents: Vec<Node> = parse::documents(text).map_err(|fault| fault.in_file(file))?;
+        let faults: Vec<Fault> =
+            documents.into_iter().filter_map(|node| self.collect(file, node, None).err()).collect();
+        let blamed = |fault: Fault| fault.line.and_then(|line| parse::indented_separator(text, line)).unwrap_or(fault);
+        faults.into_iter().next().map_or(Ok(()), |fault| Err(blamed(fault).in_file(file)))
     }
 
     /// `of_list` is the kind and version that a typed list gives its items, which do not repeat them.
@@ -128,6 +139,7 @@ impl Contents {
             }
             Shape::Scalar(serde_json::Value::Null) => Ok(()),
             _ => {
+                self.sets.extend((kind.as_deref() == Some("WebhookSet")).then_some(node));
                 *self.others.entry(kind.unwrap_or_else(|| "without a kind".to_owned())).or_default() += 1;
                 Ok(())
             }

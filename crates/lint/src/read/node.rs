@@ -7,7 +7,7 @@ use serde::{Deserialize, Deserializer};
 use serde_json::{Map, Value};
 use serde_saphyr::Spanned;
 
-use super::Fault;
+use super::{Fault, Position};
 
 #[derive(Debug)]
 pub struct Node {
@@ -64,6 +64,17 @@ impl Node {
             (node, line) = next;
         }
         line
+    }
+
+    /// The same for a JSON pointer.
+    pub(crate) fn line_at(&self, pointer: &str) -> u64 {
+        let keys: Vec<String> =
+            pointer.split('/').skip(1).map(|key| key.replace("~1", "/").replace("~0", "~")).collect();
+        self.line_of(&keys.iter().map(|key| key.parse().map_or(Step::Key(key), Step::Index)).collect::<Vec<Step<'_>>>())
+    }
+
+    pub(crate) fn position(&self, file: &str, pointer: &str) -> Position {
+        Position { file: file.to_owned(), line: Some(self.line_at(pointer)) }
     }
 
     pub(crate) fn to_json(&self) -> Result<Value, Fault> {

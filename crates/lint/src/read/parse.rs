@@ -61,8 +61,8 @@ fn separate_json(text: &str) -> std::borrow::Cow<'_, str> {
 fn explain(error: &serde_saphyr::Error, text: &str) -> Fault {
     use serde_saphyr::Error::{AliasError, AliasReplayLimitExceeded, AliasReplayStackDepthExceeded, Budget};
     let line: u64 = error.location().map_or(1, |at| at.line().max(1));
-    let mut lines = (1_u64..).zip(text.lines()).take_while(|(number, _)| *number <= line);
-    let source: &str = lines.clone().last().map_or("", |(_, source)| source);
+    let lines = (1_u64..).zip(text.lines()).take_while(|(number, _)| *number <= line);
+    let source: &str = lines.last().map_or("", |(_, source)| source);
     let too_many_aliases =
         || format!("aliases expand past the limit of {MAX_ALIAS_EXPANSION} values or {} MiB", MAX_BYTES >> 20);
     let too_deep = || format!("nested deeper than the limit of {MAX_DEPTH} levels");
@@ -80,17 +80,29 @@ fn explain(error: &serde_saphyr::Error, text: &str) -> Fault {
             "this is a template, not YAML: render it first, for example with `helm template`".to_owned()
         }
         _ => {
-            let is_indented_separator = |source: &str| source.starts_with([' ', '\t']) && source.trim() == "---";
-            if let Some((number, _)) =
-                lines.find(|(number, source)| *number + 1 >= line && is_indented_separator(source))
-            {
-                return Fault::at(
-                    number,
-                    "this `---` is indented, so it does not end the document: start the line with it",
-                );
+            if let Some(fault) = indented_separator(text, line) {
+                return fault;
             }
             format!("not valid YAML or JSON: {}", words.lines().next().unwrap_or_default())
         }
     };
     Fault::at(line, cause)
+}
+
+/// An indented `---` that explains a fault at `line`: one right there, or one earlier in the same document that was
+/// read as text although a new object starts below it.
+pub(super) fn indented_separator(text: &str, line: u64) -> Option<Fault> {
+    let code = |source: &'_ str| -> String { source.split('#').next().unwrap_or_default().trim_end().to_owned() };
+    let mut lines = (1_u64..).zip(text.lines().map(code)).filter(|(_, code)| !code.is_empty()).peekable();
+    let mut found: Option<u64> = None;
+    while let Some((number, code)) = lines.next_if(|(number, _)| *number <= line) {
+        let starts_object =
+            |(_, next): &(u64, String)| ["apiVersion:", "kind:", "metadata:"].iter().any(|it| next.starts_with(it));
+        if code.starts_with("---") {
+            found = None;
+        } else if code.trim_start() == "---" && (number + 1 >= line || lines.peek().is_some_and(starts_object)) {
+            found = found.or(Some(number));
+        }
+    }
+    Some(Fault::at(found?, "this `---` is indented, so it does not end the document: start the line with it"))
 }

@@ -1,0 +1,192 @@
+//! Runs every rule on the configurations and WebhookSets in some files, and gives each finding its line.
+
+mod manifest;
+mod set;
+mod tenant;
+
+use std::io::Read;
+
+use hookherd_api::{Acknowledge, Kind, TenantSelectors};
+use hookherd_rules::{Finding, Level, Rule, Subject, shadowed};
+use jiff::Timestamp;
+use serde_json::Value;
+
+use crate::read::{self, Contents, Error, Node, Position};
+use crate::stand_ins::StandIns;
+
+static SYNTAX: Rule = Rule::new(
+    "syntax",
+    Level::Error,
+    "The text is not YAML or JSON that kubectl would take: an indented or missing `---`, a repeated key, a template \
+     that was never rendered. What cannot be read is not checked.",
+    "correct the line; a `---` starts in the first column, and a template is rendered first",
+);
+
+/// Every rule, the errors first.
+pub fn rules() -> Vec<&'static Rule> {
+    let mut rules: Vec<&Rule> = [&SYNTAX].into_iter().chain(hookherd_rules::rules()).chain(set::RULES).collect();
+    rules.sort_by_key(|rule| rule.level);
+    rules
+}
+
+/// A finding in a file.
+#[derive(Debug)]
+pub struct Report {
+    pub rule: &'static Rule,
+    /// The rule's own, or `Info` once acknowledged.
+    pub level: Level,
+    pub file: String,
+    pub line: u64,
+    /// The text of that line.
+    pub source: String,
+    pub configuration: Option<String>,
+    pub webhook: Option<String>,
+    pub message: String,
+}
+
+struct File {
+    name: String,
+    text: String,
+    contents: Contents,
+    /// Why reading stopped early.
+    error: Option<Error>,
+}
+
+/// A manifest or a set, with what was found in it.
+struct Unit {
+    /// A set's. Units with equal ones end up in the same clusters.
+    tenants: Option<TenantSelectors>,
+    configurations: Vec<Configuration>,
+    /// Those about no single configuration, with paths from the document's root.
+    findings: Vec<Finding>,
+    acknowledge: Vec<Acknowledge>,
+    stand_ins: StandIns,
+}
+
+/// A configuration as an API server would get it.
+struct Configuration {
+    kind: Kind,
+    object: Value,
+    /// Where it is in its document, as a JSON pointer.
+    root: String,
+    findings: Vec<Finding>,
+}
+
+impl Configuration {
+    fn subject(&self) -> Subject<'_> {
+        Subject::of(self.kind, &self.object)
+    }
+}
+
+impl Unit {
+    fn of(configurations: Vec<Configuration>, findings: Vec<Finding>) -> Self {
+        Self { tenants: None, configurations, findings, acknowledge: Vec::new(), stand_ins: StandIns(Vec::new()) }
+    }
+}
+
+fn finding(rule: &'static Rule, path: impl Into<String>, message: impl Into<String>) -> Finding {
+    Finding { rule, webhook: String::new(), path: path.into(), message: message.into() }
+}
+
+#[derive(Default)]
+pub struct Files(Vec<File>);
+
+impl Files {
+    /// Fails only if `input` is no text at all. A slip on some line becomes a report.
+    pub fn read(&mut self, name: &str, input: impl Read) -> Result<(), Error> {
+        let (text, mut contents): (Result<String, Error>, Contents) = (read::text(name, input), Contents::default());
+        let (error, text): (Option<Error>, String) = match text {
+            Ok(text) => (contents.parse(name, &text).err(), text),
+            Err(error) if error.at.line.is_some() => (Some(error), String::new()),
+            Err(error) => return Err(error),
+        };
+        self.0.push(File { name: name.to_owned(), text, contents, error });
+        Ok(())
+    }
+
+    /// How many configurations and sets there are.
+    pub fn count(&self) -> usize {
+        self.0.iter().map(|file| file.contents.manifests.len() + file.contents.sets.len()).sum()
+    }
+
+    /// Whether there is nothing in them, of any kind.
+    pub fn is_empty(&self) -> bool {
+        self.count() == 0 && self.0.iter().all(|file| file.contents.others.is_empty() && file.error.is_none())
+    }
+
+    /// In the order of the files, and of their lines.
+    pub fn check(&self, now: Timestamp) -> Vec<Report> {
+        let mut reports: Vec<Vec<Report>> = self.0.iter().map(|file| file.error.iter().map(slip).collect()).collect();
+        let mut units: Vec<(usize, &Node, Unit)> = Vec::new();
+        for (index, file) in self.0.iter().enumerate() {
+            let manifests = file.contents.manifests.iter().map(|manifest| (&manifest.node, Some(manifest)));
+            for (node, manifest) in manifests.chain(file.contents.sets.iter().map(|node| (node, None))) {
+                match (node.to_json(), manifest) {
+                    (Ok(object), Some(manifest)) => units.push((index, node, manifest::check(manifest, object, now))),
+                    (Ok(object), None) => units.push((index, node, set::check(&object, now))),
+                    (Err(fault), _) => reports[index].push(slip(&fault.in_file(&file.name))),
+                }
+            }
+        }
+        add_shadowed(units.iter_mut().map(|(.., unit)| unit).collect());
+        for (index, node, mut unit) in units {
+            set::add_idle_entries(&mut unit);
+            reports[index].extend(locate(&unit, node, &self.0[index].name));
+        }
+        for (file, reports) in self.0.iter().zip(&mut reports) {
+            let lines: Vec<&str> = file.text.lines().collect();
+            reports.sort_by_key(|report| (report.line, report.level));
+            for report in reports {
+                let line: Option<&&str> =
+                    usize::try_from(report.line).ok().and_then(|it| lines.get(it.checked_sub(1)?));
+                report.source = line.map_or("", |line| &line[..line.floor_char_boundary(MAX_SOURCE)]).to_owned();
+            }
+        }
+        reports.into_iter().flatten().collect()
+    }
+}
+
+/// A line may be a whole JSON document.
+const MAX_SOURCE: usize = 120;
+
+fn report(rule: &'static Rule, at: Position, message: String) -> Report {
+    let (file, line, source): (String, u64, String) = (at.file, at.line.unwrap_or(1), String::new());
+    Report { rule, level: rule.level, file, line, source, configuration: None, webhook: None, message }
+}
+
+fn slip(error: &Error) -> Report {
+    report(&SYNTAX, error.at.clone(), error.cause.clone())
+}
+
+fn add_shadowed(mut units: Vec<&mut Unit>) {
+    while let Some(tenants) = units.first().map(|unit| unit.tenants.clone()) {
+        let together = units.extract_if(.., |unit| unit.tenants == tenants);
+        let mut together: Vec<&mut Configuration> = together.flat_map(|unit| &mut unit.configurations).collect();
+        for (index, finding) in shadowed(&together.iter().map(|it| it.subject()).collect::<Vec<Subject<'_>>>()) {
+            together[index].findings.push(finding);
+        }
+    }
+}
+
+fn locate(unit: &Unit, node: &Node, file: &str) -> Vec<Report> {
+    let named = |name: &str| -> Option<String> { (!name.is_empty()).then(|| unit.stand_ins.show(name)) };
+    let located = |root: &str, finding: &Finding| -> Report {
+        let at: Position = node.position(file, &format!("{root}{}", finding.path));
+        Report { webhook: named(&finding.webhook), ..report(finding.rule, at, unit.stand_ins.show(&finding.message)) }
+    };
+    let mut reports: Vec<Report> = unit.findings.iter().map(|finding| located("", finding)).collect();
+    for configuration in &unit.configurations {
+        let subject: Subject<'_> = configuration.subject();
+        for finding in &configuration.findings {
+            let mut report: Report =
+                Report { configuration: named(subject.name), ..located(&configuration.root, finding) };
+            let accepts = |entry: &&Acknowledge| finding.is_acknowledged(&subject, std::slice::from_ref(*entry));
+            if let Some(entry) = unit.acknowledge.iter().find(accepts) {
+                report.level = Level::Info;
+                report.message += &format!(" (acknowledged: {})", entry.reason);
+            }
+            reports.push(report);
+        }
+    }
+    reports
+}

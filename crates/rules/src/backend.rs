@@ -1,0 +1,93 @@
+//! Warnings about how a webhook's backend is reached.
+
+use std::net::IpAddr;
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use hookherd_pki::Certificate;
+use serde_json::Value;
+
+use crate::critical::PATIENCE;
+use crate::hook::{Hook, Spot};
+use crate::{Level, Rule, text};
+
+const URL: &str = "/clientConfig/url";
+
+pub(crate) static RULES: &[Rule] = &[
+    Rule {
+        id: "service-host-in-url",
+        level: Level::Warning,
+        reason: "The URL has a Service's `.svc` name as its host. Most API servers do not use the cluster's DNS, so \
+                 they cannot resolve it.",
+        fix: "refer to the Service: `clientConfig: {service: {namespace: NAMESPACE, name: NAME, path: /PATH}}`",
+        find: |hook| {
+            // Karmada calls its interpreters from ordinary pods.
+            let host = hook.url_host().filter(|_| hook.is_admission() && hook.backend_namespace().is_some());
+            Vec::from_iter(host.map(|host| Spot::new(URL, format!("calls {host}, which only the cluster's DNS knows"))))
+        },
+    },
+    Rule {
+        id: "loopback-url",
+        level: Level::Warning,
+        reason: "The URL's host is loopback, which is the caller's own machine. That works only if the backend runs \
+                 beside every API server.",
+        fix: "name a host that the cluster can reach, or let the set do so: `endpoint: {mode: URL, url: https://HOST}`",
+        find: |hook| {
+            let host = hook.url_host().filter(|host| is_loopback(host));
+            Vec::from_iter(host.map(|host| Spot::new(URL, format!("calls {host}, which is the caller's own machine"))))
+        },
+    },
+    Rule {
+        id: "long-timeout",
+        level: Level::Warning,
+        reason: "The timeout is over 15 s. A backend that hangs holds each request that long, even under `Ignore`, and \
+                 two such webhooks in a row outlast the request itself.",
+        fix: "shorten it: `timeoutSeconds: 10`",
+        find: |hook| {
+            let spot = || Spot::new("/timeoutSeconds", format!("waits up to {} s for each call", hook.timeout()));
+            Vec::from_iter((hook.timeout() > PATIENCE).then(spot))
+        },
+    },
+];
+
+pub static NO_CA: Rule = Rule {
+    id: "no-ca",
+    level: Level::Warning,
+    reason: "There is no certificate in the caBundle, no annotation for an injector, and no `ca` or tenant-owned \
+             bundle in the set. Calls fail unless the backend writes the bundle itself, or has a publicly trusted \
+             certificate.",
+    fix: "give the set a CA: `ca: {secretRef: {namespace: NAMESPACE, name: SECRET}}`, or say that the tenant writes \
+          it: `tenantOwned: [{webhook: NAME, fields: [clientConfig.caBundle]}]`",
+    find: |hook| Vec::from_iter(no_ca(hook)),
+};
+
+/// Whether a configuration's annotations ask cert-manager or OpenShift to write its bundles.
+pub fn asks_for_ca(annotations: &Value) -> bool {
+    const NAMES: [&str; 4] = ["inject-ca-from", "inject-ca-from-secret", "inject-apiserver-ca", "inject-cabundle"];
+    let asks = |(key, value): (&String, &Value)| -> bool {
+        key.split_once('/').is_some_and(|(_, name)| NAMES.contains(&name)) && !matches!(text(value), "" | "false")
+    };
+    annotations.as_object().into_iter().flatten().any(asks)
+}
+
+/// The bytes of a webhook's caBundle. None if it is not base64 as Go reads it.
+pub(crate) fn bundle(webhook: &Value) -> Option<Vec<u8>> {
+    use base64::engine::{GeneralPurpose, GeneralPurposeConfig};
+    const AS_GO: GeneralPurpose = GeneralPurpose::new(
+        &base64::alphabet::STANDARD,
+        GeneralPurposeConfig::new().with_decode_allow_trailing_bits(true),
+    );
+    let encoded: &str = text(&webhook["clientConfig"]["caBundle"]);
+    BASE64_STANDARD.decode(encoded).or_else(|_| AS_GO.decode(encoded.replace(['\r', '\n'], ""))).ok()
+}
+
+fn no_ca(hook: &Hook<'_>) -> Option<Spot> {
+    let pem: Vec<u8> = bundle(hook.json).filter(|_| hook.json["clientConfig"].is_object())?;
+    let words: &str = if pem.is_empty() { "has no CA" } else { "has a caBundle without a whole certificate in it" };
+    Certificate::all_in(&pem).unwrap_or_default().is_empty().then(|| Spot::new("/clientConfig/caBundle", words))
+}
+
+fn is_loopback(host: &str) -> bool {
+    let is_own = |address: IpAddr| -> bool { address.to_canonical().is_loopback() || address.is_unspecified() };
+    host == "localhost" || host.ends_with(".localhost") || host.parse().is_ok_and(is_own)
+}

@@ -1,0 +1,135 @@
+//! Match conditions: their syntax, and their value as far as a [`Request`] decides it.
+//!
+//! Most of a real request is unknown here, which a CEL interpreter cannot express. So this follows the few forms that
+//! exclusions are written in, and anything else is unknown.
+
+use cel::IdedExpr;
+use cel::common::ast::{CallExpr, Expr, LiteralValue, operators};
+use cel::parser::PrattParser;
+use serde_json::{Value, json};
+
+use crate::matcher::Request;
+
+/// The parser limits brackets, but not a chain such as `a + b + c`, each link of which takes stack.
+const MAX_OPERATORS: usize = 500;
+
+/// The error is the parser's first complaint. An expression that is too long to parse safely is left unknown.
+pub(crate) fn parse(source: &str) -> Result<IdedExpr, String> {
+    // Those inside strings count too, which errs on the safe side.
+    let signs: usize = source.matches(['.', '[', '?', '+', '-', '*', '/', '%', '<', '>', '=']).count();
+    if signs + source.matches("in").count() > MAX_OPERATORS {
+        return Ok(IdedExpr::default());
+    }
+    // As the API server sets up its own.
+    let parser: PrattParser = PrattParser::new().max_recursion_depth(250).enable_optional_syntax(true);
+    parser.parse(source).map_err(|failure| failure.errors.first().map(|error| error.msg.clone()).unwrap_or_default())
+}
+
+/// Whether the condition is sure to keep the webhook from being called.
+pub(crate) fn is_false(source: &str, request: &Request<'_>) -> bool {
+    parse(source).is_ok_and(|expression| value(&expression, request) == Some(json!(false)))
+}
+
+/// None is unknown, or an error. A null is an optional without a value.
+fn value(expression: &IdedExpr, request: &Request<'_>) -> Option<Value> {
+    if let Some(known) = path(expression).and_then(|path| fact(&path, request)) {
+        // To read what is absent, other than as an optional, is an error.
+        return Some(known).filter(|known| !known.is_null() || matches!(expression.expr, Expr::Call(_)));
+    }
+    match &expression.expr {
+        Expr::Literal(LiteralValue::Boolean(truth)) => Some(json!(*truth.inner())),
+        Expr::Literal(LiteralValue::String(text)) => Some(json!(text.inner())),
+        Expr::List(list) => list.elements.iter().map(|item| value(item, request)).collect(),
+        Expr::Select(select) if select.test => {
+            let mut whole: Vec<&str> = path(&select.operand)?;
+            whole.push(&select.field);
+
+            let in_map = || Some(value(&select.operand, request)?.as_object()?.contains_key(&select.field));
+            fact(&whole, request).map(|known| !known.is_null()).or_else(in_map).map(Value::Bool)
+        }
+        Expr::Select(select) => value(&select.operand, request)?.get(&select.field).cloned(),
+        Expr::Call(call) => result(call, request),
+        _ => None,
+    }
+}
+
+fn result(call: &CallExpr, request: &Request<'_>) -> Option<Value> {
+    let operands = call.target.as_deref().into_iter().chain(&call.args);
+    let operands: Vec<Option<Value>> = operands.map(|operand| value(operand, request)).collect();
+    let logic = |decisive: bool| -> Option<bool> {
+        let is_decided: bool = operands.contains(&Some(json!(decisive)));
+        (is_decided || operands.iter().all(|it| *it == Some(json!(!decisive)))).then_some(is_decided == decisive)
+    };
+    let truth: bool = match (call.func_name.as_str(), operands.as_slice()) {
+        (operators::LOGICAL_AND, _) => logic(false)?,
+        (operators::LOGICAL_OR, _) => logic(true)?,
+        (operators::LOGICAL_NOT, [Some(Value::Bool(truth))]) => !truth,
+        (operators::EQUALS, [Some(left), Some(right)]) => left == right,
+        (operators::NOT_EQUALS, [Some(left), Some(right)]) => left != right,
+        (operators::IN, [Some(item), Some(Value::Array(items))]) => items.contains(item),
+        (operators::IN, [Some(Value::String(key)), Some(Value::Object(map))]) => map.contains_key(key),
+        ("startsWith", [Some(Value::String(text)), Some(Value::String(part))]) => text.starts_with(part),
+        ("endsWith", [Some(Value::String(text)), Some(Value::String(part))]) => text.ends_with(part),
+        ("contains", [Some(Value::String(text)), Some(Value::String(part))]) => text.contains(part),
+        ("hasValue", [Some(optional)]) => !optional.is_null(),
+        ("orValue", [Some(Value::Null), chosen] | [chosen, _]) => return chosen.clone(),
+        (operators::CONDITIONAL, [Some(Value::Bool(true)), chosen, _] | [Some(Value::Bool(false)), _, chosen]) => {
+            return chosen.clone();
+        }
+        (operators::INDEX, [Some(map), Some(Value::String(key))]) => return map.get(key).cloned(),
+        (operators::OPT_INDEX | operators::OPT_SELECT, [Some(map), Some(Value::String(key))]) => {
+            return Some(map[key].clone());
+        }
+        _ => return None,
+    };
+    Some(Value::Bool(truth))
+}
+
+/// `a.b.?c` as its names.
+fn path(expression: &IdedExpr) -> Option<Vec<&str>> {
+    let (parent, field): (&IdedExpr, &str) = match &expression.expr {
+        Expr::Ident(name) => return Some(vec![name]),
+        Expr::Select(select) if !select.test => (&select.operand, &select.field),
+        Expr::Call(call) if call.func_name == operators::OPT_SELECT => match call.args.as_slice() {
+            [parent, IdedExpr { expr: Expr::Literal(LiteralValue::String(field)), .. }] => (parent, field.inner()),
+            _ => return None,
+        },
+        _ => return None,
+    };
+    let mut names: Vec<&str> = path(parent)?;
+    names.push(field);
+    Some(names)
+}
+
+/// A null is a field that is absent.
+fn fact(path: &[&str], request: &Request<'_>) -> Option<Value> {
+    // The API server leaves an empty one out.
+    let present = |text: &str| -> Option<Value> { Some(json!((!text.is_empty()).then_some(text))) };
+    let has_object: bool = matches!(request.operation, "CREATE" | "UPDATE");
+    match path {
+        ["request", "operation"] => present(request.operation),
+        ["request", "namespace"] => present(request.namespace),
+        ["request", "subResource"] => present(request.subresource),
+        ["request", "resource" | "requestResource", "group"] => Some(json!(request.group)),
+        ["request", "resource" | "requestResource", "version"] => present(request.version),
+        ["request", "resource" | "requestResource", "resource"] => present(request.resource),
+        ["request", "kind" | "requestKind", "kind"] | ["object", "kind"] if request.subresource.is_empty() => {
+            [("pods", "Pod"), ("leases", "Lease")].iter().find(|(it, _)| *it == request.resource).map(|it| json!(it.1))
+        }
+        ["request", "userInfo", "groups"] => request.user_groups.map(|groups| json!(groups)),
+        ["object", "metadata", "namespace"] if has_object && request.resource != "namespaces" => {
+            present(request.namespace)
+        }
+        ["object", "metadata", "labels"] if has_object => {
+            let labels: &[(&str, &str)] = request.objects.first()?;
+            // A controller's pods have labels, if none that matter here.
+            Some(if labels.is_empty() && request.resource != "pods" {
+                Value::Null
+            } else {
+                labels.iter().copied().collect()
+            })
+        }
+        ["object", "metadata", "annotations"] if has_object => Some(Value::Null),
+        _ => None,
+    }
+}

@@ -1,0 +1,190 @@
+//! Warnings for the other requests that a cluster needs to heal itself: Gardener's list, and what it misses.
+
+use crate::hook::{Hook, Interception, NODE_LEASES, SYSTEM, Spot};
+use crate::lock_out::{self, EXCLUDE_SYSTEM, WRITES};
+use crate::{Level, Rule, fails_closed};
+
+/// A webhook that waits longer uses up so much of a request's time that failing open does not save it.
+pub(crate) const PATIENCE: i64 = 15;
+
+const RBAC: &str = "rbac.authorization.k8s.io";
+const COORDINATION: &str = "coordination.k8s.io";
+const CLUSTER: &str = "";
+/// Stands for a namespace that no selector names.
+const ELSEWHERE: &str = "other namespaces";
+
+const NARROW: &str = "limit it to objects that opt in: `objectSelector: {matchLabels: {example.com/checked: \"true\"}}`, \
+                      or fail open: `failurePolicy: Ignore` with `timeoutSeconds: 10`";
+
+pub(crate) static RULES: &[Rule] = &[
+    Rule {
+        id: "intercepts-own-backend",
+        level: Level::Warning,
+        reason: "A webhook that fails closed may keep its own backend from starting: it is asked about the backend's \
+                 pods unless they or their namespace carry a label, or about their ReplicaSets, scheduling or status.",
+        fix: "exclude the backend's namespace by name: `namespaceSelector: {matchExpressions: [{key: \
+              kubernetes.io/metadata.name, operator: NotIn, values: [BACKEND-NAMESPACE]}]}`",
+        find: |hook| Vec::from_iter(own_backend(hook)),
+    },
+    Rule {
+        id: "intercepts-workloads",
+        level: Level::Warning,
+        reason: "A webhook that fails closed, or waits more than 15 s, is asked about the workloads of kube-system, or \
+                 about scheduling, reporting on or deleting their pods. An outage keeps system components from being \
+                 replaced.",
+        fix: EXCLUDE_SYSTEM,
+        find: |hook| {
+            // Under Fail, writing pods is an error of its own.
+            let operations: &[&str] = if fails_closed(hook.json) { &["DELETE"] } else { operations("pods") };
+            let apps: &str = "deployments deployments/scale deployments/status daemonsets daemonsets/status \
+                              replicasets replicasets/scale replicasets/status controllerrevisions";
+            let rest = hits(hook, &[("", "pods/binding pods/status pods/eviction", SYSTEM), ("apps", apps, SYSTEM)]);
+            report(hook, hook.intercepts(operations, "", "pods", SYSTEM).into_iter().chain(rest).collect())
+        },
+    },
+    Rule {
+        id: "intercepts-config",
+        level: Level::Warning,
+        reason: "A webhook that fails closed, or waits more than 15 s, is asked about the ConfigMaps or Secrets of \
+                 kube-system. An outage keeps certificates, bootstrap tokens and settings from being renewed.",
+        fix: EXCLUDE_SYSTEM,
+        find: |hook| report(hook, hits(hook, &[("", "configmaps secrets", SYSTEM)])),
+    },
+    Rule {
+        id: "intercepts-access",
+        level: Level::Warning,
+        reason: "A webhook that fails closed, or waits more than 15 s, is asked about the ServiceAccounts, tokens or \
+                 roles of kube-system, or about cluster roles, certificate requests or access reviews. During an \
+                 outage pods get no tokens, nodes no certificates, and a rescuer no rights.",
+        fix: NARROW,
+        find: |hook| {
+            let requests: &str = "certificatesigningrequests certificatesigningrequests/approval \
+                                  certificatesigningrequests/status";
+            let targets: &[Target] = &[
+                ("", "serviceaccounts serviceaccounts/token", SYSTEM),
+                (RBAC, "roles rolebindings", SYSTEM),
+                (RBAC, "clusterroles clusterrolebindings", CLUSTER),
+                ("certificates.k8s.io", requests, CLUSTER),
+                ("authentication.k8s.io", "tokenreviews", CLUSTER),
+                ("authorization.k8s.io", "subjectaccessreviews", CLUSTER),
+            ];
+            report(hook, hits(hook, targets))
+        },
+    },
+    Rule {
+        id: "intercepts-network",
+        level: Level::Warning,
+        reason: "A webhook that fails closed, or waits more than 15 s, is asked about Services or their endpoints in \
+                 kube-system or default, or about NetworkPolicies in kube-system. During an outage the addresses of \
+                 DNS and of the API server go stale.",
+        fix: "exclude both namespaces: `namespaceSelector: {matchExpressions: [{key: kubernetes.io/metadata.name, \
+              operator: NotIn, values: [kube-system, default]}]}`",
+        find: |hook| {
+            let within = |namespace: &'static str| -> [Target; 2] {
+                [
+                    ("", "services services/status endpoints", namespace),
+                    ("discovery.k8s.io", "endpointslices", namespace),
+                ]
+            };
+            let policies: Target = ("networking.k8s.io", "networkpolicies", SYSTEM);
+            report(hook, hits(hook, &[&within(SYSTEM)[..], &within("default"), &[policies]].concat()))
+        },
+    },
+    Rule {
+        id: "intercepts-namespaces",
+        level: Level::Warning,
+        reason: "A webhook that fails closed, or waits more than 15 s, is asked about the Namespace kube-system \
+                 itself. During an outage it cannot be labelled, not even to exempt it.",
+        fix: EXCLUDE_SYSTEM,
+        find: |hook| {
+            // The API server never deletes this namespace, so a webhook that guards deletions does no harm.
+            let status: Vec<Interception> = hits(hook, &[("", "namespaces/status", SYSTEM)]);
+            report(hook, hook.intercepts(WRITES, "", "namespaces", SYSTEM).into_iter().chain(status).collect())
+        },
+    },
+    Rule {
+        id: "intercepts-nodes",
+        level: Level::Warning,
+        reason: "A webhook that fails closed, or waits more than 15 s, is asked about Nodes. During an outage no node \
+                 can join or report, so the backend may have nowhere to run. A namespaceSelector does not apply to them.",
+        fix: NARROW,
+        find: |hook| report(hook, hits(hook, &[("", "nodes nodes/status", CLUSTER)])),
+    },
+    Rule {
+        id: "intercepts-cluster-resources",
+        level: Level::Warning,
+        reason: "A webhook that fails closed, or waits more than 15 s, is asked about CustomResourceDefinitions, \
+                 APIServices or PriorityClasses. An outage stops the installation and upgrade of system components. A \
+                 namespaceSelector does not apply to them.",
+        fix: NARROW,
+        find: |hook| {
+            let targets: &[Target] = &[
+                ("apiextensions.k8s.io", "customresourcedefinitions customresourcedefinitions/status", CLUSTER),
+                ("apiregistration.k8s.io", "apiservices apiservices/status", CLUSTER),
+                ("scheduling.k8s.io", "priorityclasses", CLUSTER),
+            ];
+            report(hook, hits(hook, targets))
+        },
+    },
+    Rule {
+        id: "intercepts-other-leases",
+        level: Level::Warning,
+        reason: "A webhook that fails closed, or waits more than 15 s, is asked about Leases outside kube-system and \
+                 kube-node-lease, or about deleting them. During an outage operators lose their leaders.",
+        fix: "exclude Leases: `matchConditions: [{name: no-leases, expression: \"request.resource.group != \
+              'coordination.k8s.io'\"}]`",
+        find: |hook| {
+            let targets: [Target; 3] = [ELSEWHERE, SYSTEM, NODE_LEASES].map(|place| (COORDINATION, "leases", place));
+            if lock_out::leases(hook).is_some() { Vec::new() } else { report(hook, hits(hook, &targets)) }
+        },
+    },
+];
+
+/// A group, resources with spaces between them, and a namespace.
+type Target<'a> = (&'a str, &'a str, &'a str);
+
+/// Those that the API has for a resource.
+fn operations(resource: &str) -> &'static [&'static str] {
+    match resource.split_once('/') {
+        Some((_, "binding" | "eviction" | "token")) => &["CREATE"],
+        Some(_) => &["UPDATE"],
+        None if resource.ends_with("reviews") => &["CREATE"],
+        None => &["CREATE", "UPDATE", "DELETE"],
+    }
+}
+
+fn hits(hook: &Hook<'_>, targets: &[Target<'_>]) -> Vec<Interception> {
+    let of_target = |&(group, resources, namespace): &Target<'_>| -> Vec<Interception> {
+        resources.split(' ').filter_map(|it| hook.intercepts(operations(it), group, it, namespace)).collect()
+    };
+    targets.iter().flat_map(of_target).collect()
+}
+
+/// One finding for all of `found`, if the webhook can block them.
+fn report(hook: &Hook<'_>, found: Vec<Interception>) -> Vec<Spot> {
+    let (Some(how), Some(first)) = (hook.blocks(PATIENCE), found.first()) else { return Vec::new() };
+    let rest: String = match found.as_slice() {
+        [_] => String::new(),
+        [_, second] => format!(" and {}", second.what),
+        _ => format!(" and {} more such requests", found.len() - 1),
+    };
+    vec![first.spot(format!("{how} and intercepts {}{rest}", first.what))]
+}
+
+fn own_backend(hook: &Hook<'_>) -> Option<Spot> {
+    let namespace: String = hook.backend_namespace().filter(|_| fails_closed(hook.json))?;
+    let labels: Vec<&str> = lock_out::opt_outs(hook);
+    let found: Interception = match lock_out::own_pods(hook) {
+        // That is `self-deadlock`.
+        Some(_) if labels.is_empty() => return None,
+        Some(found) => found,
+        None => (hits(hook, &[("", "pods/binding pods/status", &namespace)]).into_iter().next())
+            .or_else(|| hook.intercepts(WRITES, "apps", "replicasets", &namespace))?,
+    };
+    let unless: String = if labels.is_empty() {
+        String::new()
+    } else {
+        format!(", unless that is labelled with {}", labels.join(" or "))
+    };
+    Some(found.spot(format!("fails closed and intercepts {}, where its own backend runs{unless}", found.what)))
+}

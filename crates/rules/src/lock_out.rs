@@ -1,0 +1,143 @@
+//! The errors that hold a delivery back. The controller runs these for every tenant on every change.
+
+use hookherd_pki::Certificate;
+use jiff::Timestamp;
+
+use crate::backend::bundle;
+use crate::hook::{Hook, Interception, NODE_LEASES, SYSTEM, Spot};
+use crate::{Level, Rule, fails_closed, list};
+
+/// How long a Lease's holder waits for one renewal.
+const LEASE_PATIENCE: i64 = 3;
+pub(crate) const WRITES: &[&str] = &["CREATE", "UPDATE"];
+
+pub(crate) static RULES: &[Rule] = &[
+    Rule {
+        id: "self-deadlock",
+        level: Level::Error,
+        reason: "A webhook that fails closed is asked about the creation of pods in its own backend's namespace. Once \
+                 the last backend pod is gone, no new one can be admitted.",
+        fix: "exclude the backend's namespace: `namespaceSelector: {matchExpressions: [{key: \
+              kubernetes.io/metadata.name, operator: NotIn, values: [BACKEND-NAMESPACE]}]}`",
+        find: |hook| {
+            let found: Option<Interception> = own_pods(hook).filter(|_| opt_outs(hook).is_empty());
+            report(hook, found, "fails closed", ", where its own backend runs")
+        },
+    },
+    Rule {
+        id: "intercepts-leases",
+        level: Level::Error,
+        reason: "A webhook that fails closed, or waits more than 3 s, is asked about Leases in kube-system or \
+                 kube-node-lease. While its backend is down, the control plane loses its leaders and nodes their \
+                 heartbeats.",
+        fix: "exclude Leases: `matchConditions: [{name: no-leases, expression: \"request.resource.group != \
+              'coordination.k8s.io'\"}]`, or fail open quickly: `failurePolicy: Ignore` with `timeoutSeconds: 3`",
+        find: |hook| leases(hook).map_or_else(Vec::new, |(found, how)| report(hook, Some(found), &how, "")),
+    },
+    Rule {
+        id: "intercepts-kube-system",
+        level: Level::Error,
+        reason: "A webhook that fails closed is asked about the creation or update of pods in kube-system. While its \
+                 backend is down, DNS and the network cannot be started, and the backend may need both.",
+        fix: EXCLUDE_SYSTEM,
+        find: |hook| {
+            let found = fails_closed(hook.json).then(|| hook.intercepts(WRITES, "", "pods", SYSTEM)).flatten();
+            report(hook, found, "fails closed", "")
+        },
+    },
+    Rule {
+        id: "expired-ca",
+        level: Level::Error,
+        reason: "Every certificate in the caBundle has expired, so every call fails.",
+        fix: "remove the caBundle, and give the set a CA: `ca: {secretRef: {namespace: NAMESPACE, name: SECRET}}`; or \
+              paste the current one",
+        find: |hook| Vec::from_iter(expired(hook)),
+    },
+];
+
+pub(crate) const EXCLUDE_SYSTEM: &str = "exclude kube-system: `namespaceSelector: {matchExpressions: [{key: \
+                                         kubernetes.io/metadata.name, operator: NotIn, values: [kube-system]}]}`";
+
+pub(crate) fn own_pods(hook: &Hook<'_>) -> Option<Interception> {
+    hook.intercepts(&["CREATE"], "", "pods", &fails_closed(hook.json).then(|| hook.backend_namespace())??)
+}
+
+/// A vendor labels its own namespace or pods with one of these, which a configuration cannot show.
+pub(crate) fn opt_outs<'a>(hook: &'a Hook<'_>) -> Vec<&'a str> {
+    [hook.opt_outs("namespaceSelector"), hook.opt_outs("objectSelector")].concat()
+}
+
+/// With how the webhook blocks them.
+pub(crate) fn leases(hook: &Hook<'_>) -> Option<(Interception, String)> {
+    let how: String = hook.blocks(LEASE_PATIENCE)?;
+    let mut hits = [SYSTEM, NODE_LEASES]
+        .into_iter()
+        .filter_map(|namespace| hook.intercepts(&["UPDATE", "CREATE"], "coordination.k8s.io", "leases", namespace));
+    let mut first: Interception = hits.next()?;
+    first.what.extend(hits.map(|_| format!(" and {NODE_LEASES}")));
+    Some((first, how))
+}
+
+fn report(hook: &Hook<'_>, found: Option<Interception>, how: &str, remark: &str) -> Vec<Spot> {
+    let Some(found) = found else { return Vec::new() };
+    let mut words: String = format!("{how} and intercepts {}{remark}", found.what);
+    let labels: Vec<&str> = hook.opt_outs("namespaceSelector");
+    if !labels.is_empty() {
+        words += &format!(", unless somebody labels the namespace with {}", labels.join(" or "));
+    }
+    if !list(&hook.json["matchConditions"]).is_empty() {
+        words += " (its matchConditions are not known to prevent that)";
+    }
+    vec![found.spot(words)]
+}
+
+fn expired(hook: &Hook<'_>) -> Option<Spot> {
+    let now: Timestamp = hook.now?;
+    let certificates: Vec<Certificate> = Certificate::all_in(&bundle(hook.json)?).ok()?;
+    let end: Timestamp = certificates.iter().map(|certificate| certificate.not_after).max()?;
+    (end < now).then(|| Spot::new("/clientConfig/caBundle", format!("has a CA that expired at {end}")))
+}
+
+#[cfg(test)]
+mod tests {
+    use hookherd_api::Kind;
+    use serde_json::{Value, json};
+
+    use crate::{Subject, lock_outs};
+
+    fn found(webhook: Value) -> Vec<&'static str> {
+        let subject = Subject { kind: Kind::MutatingWebhookConfiguration, name: "a", webhooks: &[webhook] };
+        lock_outs(&subject, Some(jiff::Timestamp::MAX)).iter().map(|finding| finding.rule.id).collect()
+    }
+
+    /// The controller passes in whatever a set holds, on a thread with an ordinary stack.
+    #[test]
+    fn nothing_in_a_condition_hides_a_lock_out_or_overflows_the_stack() {
+        let rules = json!([{"operations": ["*"], "apiGroups": ["*"], "apiVersions": ["*"], "resources": ["*"]}]);
+        let mut expressions = vec![json!(null), json!(1), json!(""), json!("'\\"), json!("é")];
+        for depth in [120, 245, 500, 20_000] {
+            for (open, close) in [
+                ("(", ")"),
+                ("[", "]"),
+                ("f(", ")"),
+                ("{a:", "}"),
+                ("a?b:", ""),
+                ("", ".b"),
+                ("a+", ""),
+                ("a in ", ""),
+                ("", ".f()"),
+                ("", "[0]"),
+                ("!(", "+a+a)"),
+                ("a||", ""),
+                ("!(", ")"),
+            ] {
+                expressions.push(json!(format!("{}a{}", open.repeat(depth), close.repeat(depth))));
+            }
+        }
+        for expression in expressions {
+            let webhook = json!({"rules": rules, "matchConditions": [{"expression": expression}], "clientConfig": 1});
+            assert_eq!(found(webhook), ["intercepts-leases", "intercepts-kube-system"]);
+        }
+        assert_eq!([json!(null), json!([]), json!({"rules": [1]})].map(found), [[""; 0]; 3]);
+    }
+}

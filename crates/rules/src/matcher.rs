@@ -1,0 +1,94 @@
+//! Whether an API server calls an admission webhook for a request. A test compares this with the real one.
+
+use serde_json::Value;
+
+use crate::{conditions, list, text};
+
+pub type Labels<'a> = &'a [(&'a str, &'a str)];
+
+#[derive(Clone, Copy, Debug)]
+pub struct Request<'a> {
+    pub operation: &'a str,
+    pub group: &'a str,
+    pub version: &'a str,
+    pub resource: &'a str,
+    /// Empty for the resource itself.
+    pub subresource: &'a str,
+    /// Empty for a cluster-scoped object. For a Namespace, its own name.
+    pub namespace: &'a str,
+    /// For a Namespace that is created or updated, those that it will have.
+    pub namespace_labels: Labels<'a>,
+    /// The labels of the new object and then the old one, for each that exists and has metadata.
+    pub objects: &'a [Labels<'a>],
+    /// The groups of whoever asks, if known.
+    pub user_groups: Option<&'a [&'a str]>,
+}
+
+/// The built-in resources that are served by default under more than one group and version.
+const EQUIVALENTS: [(&str, [(&str, &str); 2]); 2] = [
+    ("horizontalpodautoscalers", [("autoscaling", "v1"), ("autoscaling", "v2")]),
+    ("events", [("", "v1"), ("events.k8s.io", "v1")]),
+];
+
+/// A match condition that depends on more than `request` tells counts as true.
+pub fn matches(webhook: &Value, request: &Request<'_>) -> bool {
+    matching_rule(webhook, request).is_some()
+}
+
+/// The index of the first rule by which it [`matches`].
+pub(crate) fn matching_rule(webhook: &Value, request: &Request<'_>) -> Option<usize> {
+    // Exempt, so that a locked-out cluster can be rescued.
+    if request.group == "admissionregistration.k8s.io" {
+        return None;
+    }
+    let find = |request: Request<'_>| list(&webhook["rules"]).iter().position(|rule| fits(rule, &request));
+    let own: (&str, &str) = (request.group, request.version);
+    let converted = || -> Option<usize> {
+        let (_, forms) = EQUIVALENTS.iter().find(|(name, forms)| *name == request.resource && forms.contains(&own))?;
+        forms.iter().find_map(|&(group, version)| find(Request { group, version, ..*request }))
+    };
+    let index: usize = find(*request).or_else(|| converted().filter(|_| webhook["matchPolicy"] != "Exact"))?;
+    let objects: &Value = &webhook["objectSelector"];
+    let is_selected: bool = (request.namespace.is_empty()
+        || selects(&webhook["namespaceSelector"], request.namespace_labels))
+        && (is_everything(objects) || request.objects.iter().any(|labels| selects(objects, labels)));
+    let is_excluded = |condition: &Value| -> bool { conditions::is_false(text(&condition["expression"]), request) };
+    (is_selected && !list(&webhook["matchConditions"]).iter().any(is_excluded)).then_some(index)
+}
+
+fn fits(rule: &Value, request: &Request<'_>) -> bool {
+    let is = |pattern: &str, value: &str| -> bool { pattern == "*" || pattern == value };
+    let lists = |field: &str, value: &str| -> bool { list(&rule[field]).iter().any(|item| is(text(item), value)) };
+    let is_resource = |entry: &Value| -> bool {
+        let (resource, subresource): (&str, &str) = text(entry).split_once('/').unwrap_or((text(entry), ""));
+        is(resource, request.resource) && is(subresource, request.subresource)
+    };
+    let is_namespaced: bool = !request.namespace.is_empty() && (request.group, request.resource) != ("", "namespaces");
+    lists("apiGroups", request.group)
+        && list(&rule["resources"]).iter().any(is_resource)
+        && lists("operations", request.operation)
+        && lists("apiVersions", request.version)
+        && rule["scope"] != if is_namespaced { "Cluster" } else { "Namespaced" }
+}
+
+fn is_everything(selector: &Value) -> bool {
+    selector["matchLabels"].as_object().is_none_or(|labels| labels.is_empty())
+        && list(&selector["matchExpressions"]).is_empty()
+}
+
+fn selects(selector: &Value, labels: Labels<'_>) -> bool {
+    let get = |key: &str| -> Option<&str> { labels.iter().find(|(name, _)| *name == key).map(|(_, value)| *value) };
+    let holds = |term: &Value| -> bool {
+        let found: Option<&str> = get(text(&term["key"]));
+        let is_listed: bool = list(&term["values"]).iter().any(|value| Some(text(value)) == found);
+        match text(&term["operator"]) {
+            "In" => is_listed,
+            "NotIn" => !is_listed,
+            "Exists" => found.is_some(),
+            "DoesNotExist" => found.is_none(),
+            _ => true,
+        }
+    };
+    selector["matchLabels"].as_object().into_iter().flatten().all(|(key, value)| get(key) == Some(text(value)))
+        && list(&selector["matchExpressions"]).iter().all(holds)
+}

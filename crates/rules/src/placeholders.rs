@@ -1,0 +1,54 @@
+//! What a template or an install script was meant to fill in.
+
+use serde_json::Value;
+
+use crate::hook::Spot;
+use crate::{Level, Rule, step};
+
+pub(crate) static RULES: &[Rule] = &[Rule {
+    id: "unresolved-placeholder",
+    level: Level::Warning,
+    reason: "A value looks like a placeholder of a template or script that never ran: `${X}`, `$(X)`, `{{X}}`, `<X>`, \
+             `__X__`, `REPLACE_ME` or the like.",
+    fix: "lint the output of `helm template`, `kustomize build` or `envsubst`, or in a set use a variable: \
+          `${values.KEY}`",
+    find: |hook| {
+        let mut spots: Vec<Spot> = Vec::new();
+        search(hook.json, "", &mut spots);
+        spots
+    },
+}];
+
+fn search(value: &Value, path: &str, spots: &mut Vec<Spot>) {
+    match value {
+        Value::Object(map) => map.iter().for_each(|(key, child)| search(child, &[path, &step(key)].concat(), spots)),
+        Value::Array(items) => {
+            items.iter().enumerate().for_each(|(index, item)| search(item, &format!("{path}/{index}"), spots));
+        }
+        Value::String(text) => {
+            let found: Option<&str> = placeholder(text, path);
+            spots.extend(found.map(|found| Spot::new(path, format!("has the placeholder {found}"))));
+        }
+        _ => {}
+    }
+}
+
+fn placeholder<'a>(text: &'a str, path: &str) -> Option<&'a str> {
+    const BRACKETS: [(&str, &str); 5] = [("${", "}"), ("$(", ")"), ("{{", "}}"), ("<", ">"), ("__", "__")];
+    let between = |&(open, close): &(&str, &str)| -> Option<&'a str> {
+        let rest: &str = &text[text.find(open)?..];
+        Some(&rest[..open.len() + rest[open.len()..].find(close)? + close.len()])
+    };
+    // In CEL the other brackets are code, and in a label capitals are nothing special.
+    if path.ends_with("/expression") {
+        return BRACKETS[..2].iter().find_map(between);
+    }
+    let is_shouted = |word: &&str| -> bool {
+        let is_capitals: bool = word.chars().all(|c| c.is_ascii_uppercase() || c == '_');
+        let is_order: bool = ["REPLACE", "CHANGEME", "PLACEHOLDER", "TODO"].iter().any(|it| word.starts_with(it));
+        is_capitals && (is_order || (word.trim_matches('_').contains('_') && path.starts_with("/clientConfig")))
+    };
+    // Base64 has every word in it sooner or later.
+    let mut words = text.split(|c: char| !path.ends_with("/caBundle") && !c.is_ascii_alphanumeric() && c != '_');
+    BRACKETS.iter().find_map(between).or_else(|| words.find(is_shouted))
+}

@@ -1,0 +1,56 @@
+//! Labels and selectors.
+
+use hookherd_api::selector;
+use serde_json::Value;
+
+use super::outside;
+use crate::hook::Spot;
+use crate::{list, step, text};
+
+pub(super) const KEY_FORM: &str =
+    "use at most 63 letters, digits, '-', '_' and '.', with an optional domain and '/' in front";
+
+/// Whether a selector reads `key=value` as just that label.
+fn is_label(key: &str, value: &str) -> bool {
+    let labels = selector::parse(&format!("{key}={value}")).ok().and_then(|selector| selector.match_labels);
+    labels.is_some_and(|labels| labels.get(key).is_some_and(|read| read == value))
+}
+
+pub(super) fn is_key(key: &str) -> bool {
+    is_label(key, "")
+}
+
+fn of_key(key: &str, path: &str) -> Option<Spot> {
+    (!is_key(key)).then(|| Spot::new(path, format!("has the label key {key:?}: {KEY_FORM}")))
+}
+
+fn of_value(value: &Value, path: &str) -> Option<Spot> {
+    let advice: &str = "use at most 63 letters and digits, with '-', '_' and '.' between them";
+    (!is_label("key", text(value))).then(|| Spot::new(path, format!("has the label value {value}: {advice}")))
+}
+
+pub(super) fn of_map(labels: &Value, path: &str) -> Vec<Spot> {
+    let fault = |(key, value): (&String, &Value)| -> Option<Spot> {
+        let path: String = [path, &step(key)].concat();
+        of_key(key, &path).or_else(|| of_value(value, &path))
+    };
+    labels.as_object().into_iter().flatten().filter_map(fault).collect()
+}
+
+pub(super) fn of_selector(selector: &Value, path: &str) -> Vec<Spot> {
+    let mut spots: Vec<Spot> = of_map(&selector["matchLabels"], &format!("{path}/matchLabels"));
+    for (index, term) in list(&selector["matchExpressions"]).iter().enumerate() {
+        let at = |field: &str| -> String { format!("{path}/matchExpressions/{index}/{field}") };
+        let (operator, values): (&str, &[Value]) = (text(&term["operator"]), list(&term["values"]));
+        spots.extend(of_key(text(&term["key"]), &at("key")));
+        spots.extend(match (operator, values) {
+            ("In" | "NotIn", []) => Some(Spot::new(at("values"), format!("has {operator} without values: add one"))),
+            ("Exists" | "DoesNotExist", [_, ..]) => {
+                Some(Spot::new(at("values"), format!("has {operator} with values: remove them")))
+            }
+            _ => outside(&["In", "NotIn", "Exists", "DoesNotExist"], "operator", &operator.into(), at("operator")),
+        });
+        spots.extend(values.iter().enumerate().filter_map(|(place, it)| of_value(it, &at(&format!("values/{place}")))));
+    }
+    spots
+}

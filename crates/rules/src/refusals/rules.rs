@@ -1,0 +1,50 @@
+//! One entry of a webhook's `rules`.
+
+use serde_json::Value;
+
+use super::outside;
+use crate::hook::Spot;
+use crate::{list, text};
+
+const OPERATIONS: [&str; 5] = ["CREATE", "UPDATE", "DELETE", "CONNECT", "*"];
+
+pub(super) fn faults(rule: &Value, path: &str) -> Vec<Spot> {
+    let mut spots: Vec<Spot> = Vec::new();
+    for field in ["operations", "apiGroups", "apiVersions", "resources"] {
+        let entries: Vec<&str> = list(&rule[field]).iter().map(text).collect();
+        let words: Option<String> = if entries.is_empty() {
+            Some(format!("has a rule without {field}: add at least one"))
+        } else if field != "apiGroups" && entries.contains(&"") {
+            Some(format!("has an empty entry in {field}: remove it"))
+        } else if field == "resources" {
+            overlap(&entries).map(|(wide, other)| format!("has the resource {other} beside {wide}, which covers it"))
+        } else {
+            (entries.len() > 1 && entries.contains(&"*"))
+                .then(|| format!("has * among other {field}: let it stand alone"))
+        };
+        spots.extend(words.map(|words| Spot::new(format!("{path}/{field}"), words)));
+    }
+    for (index, operation) in list(&rule["operations"]).iter().enumerate().filter(|(_, it)| !text(it).is_empty()) {
+        spots.extend(outside(&OPERATIONS, "operations", operation, format!("{path}/operations/{index}")));
+    }
+    spots.extend(outside(&["Cluster", "Namespaced", "*"], "scope", &rule["scope"], format!("{path}/scope")));
+    spots
+}
+
+/// A wildcard, and an entry that it makes redundant. The API server notices only some orders, and so does this.
+fn overlap<'a>(resources: &[&'a str]) -> Option<(&'a str, &'a str)> {
+    let beside_everything = || {
+        let place: usize = resources.iter().position(|entry| *entry == "*/*")?;
+        Some(("*/*", *resources.get(usize::from(place == 0))?))
+    };
+    let beside_star = || {
+        let last: &str = resources.iter().rfind(|entry| !entry.contains('/'))?;
+        (last != "*" && resources.contains(&"*")).then_some(("*", last))
+    };
+    let after_wildcard = |(index, entry): (usize, &&'a str)| -> Option<(&'a str, &'a str)> {
+        let (resource, subresource): (&str, &str) = entry.split_once('/')?;
+        let covers = |wide: &&&str| [Some((resource, "*")), Some(("*", subresource))].contains(&wide.split_once('/'));
+        Some((*resources[..index].iter().find(covers)?, *entry))
+    };
+    beside_everything().or_else(beside_star).or_else(|| resources.iter().enumerate().find_map(after_wildcard))
+}
