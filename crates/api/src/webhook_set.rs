@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use strum::{Display, EnumIter, EnumString, IntoStaticStr};
 
-use crate::{Ca, Conditions, DeletionPolicy, Endpoint, Gardener, Reason, schema};
+use crate::{Acknowledge, Ca, Conditions, DeletionPolicy, Endpoint, Gardener, Reason, schema};
 
 /// Webhook configurations, and the tenants that receive them.
 #[derive(Clone, CustomResource, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
@@ -48,6 +48,9 @@ pub struct WebhookSetSpec {
     pub adopt: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub gardener: Option<Gardener>,
+    /// Lock-out findings that do not hold the set back.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub acknowledge: Vec<Acknowledge>,
     /// Stops all tenant writes for this set, except clean-up on deletion.
     #[serde(default)]
     pub suspend: bool,

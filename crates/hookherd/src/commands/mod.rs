@@ -3,6 +3,7 @@
 pub mod crds;
 pub mod import;
 pub mod interpret;
+pub mod lint;
 pub mod onboard;
 pub mod proxy;
 pub mod rotate_ca;
