@@ -101,7 +101,7 @@ async fn a_writer_like_knatives_is_not_fought() {
     let rules = configuration["webhooks"][0].as_object_mut().unwrap().remove("rules").unwrap();
     configuration["webhooks"][0]["clientConfig"] = json!({"service": {"namespace": "default", "name": "absent"}});
     let fields = ["rules", "clientConfig.service.path", "namespaceSelector"];
-    let spec = json!({"tenantOwned": [{"webhook": "deny.example.com", "fields": fields}]});
+    let spec = json!({"tenantOwned": [{"webhook": "deny.example.com", "fields": fields}], "waitForBackend": false});
     let set = world.set("policy", &[&configuration], spec.clone()).await;
     world.ready(&set, 1).await;
 

@@ -54,7 +54,7 @@ async fn the_secret_is_what_direct_delivery_sends_and_is_replaced_only_once_the_
 
     drop(manager);
     world.set("policy", &[&with_timeout(&validating, 3)], json!({"gardener": {"compress": false}})).await;
-    world.holds(&resource, |objects| objects.len() == 1).await;
+    world.holds(&resource, |objects| objects.len() == 2 && objects[1].pointer(TIMEOUT).unwrap() == 3).await;
     world.verdict(&shoot.path(), "Unknown", "Progressing").await;
     world.payloads(&shoot, 2).await;
     let _manager = world.manager(&shoot);
@@ -207,6 +207,25 @@ async fn without_create_if_not_exists_only_a_fitting_managed_resource_is_updated
     world.ready(&set, 1).await;
     world.rests_across_restart(&[]).await;
 
+    // What its owner adds is safe even while the set cannot be rendered.
+    let good = world.hub.get(&resource).await.unwrap()["spec"]["secretRefs"].take();
+    let extra =
+        json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"namespace": "default", "name": world.id}});
+    world.hub.create(&fixtures::secret(&shoot.namespace, "extra", json!({"a": extra.to_string()}))).await.unwrap();
+    world.stop().await;
+    world
+        .hub
+        .edit(&set, |set| set["spec"]["configurations"][0]["metadata"]["name"] = json!("${values.none}"))
+        .await
+        .unwrap();
+    world.hub.delete(&format!("/api/v1/namespaces/{}/configmaps/hookherd-set-policy", world.id)).await.unwrap();
+    let both = json!([good[0], {"name": "extra"}]);
+    world.patch_spec(&resource, json!({"secretRefs": both})).await;
+    world.start(&[]).await;
+    world.verdict(&shoot.path(), "False", "RenderFailed").await;
+    world.rest(&[]).await;
+    assert_eq!(world.hub.get(&resource).await.unwrap()["spec"]["secretRefs"], both);
+
     world.hub.delete(&set).await.unwrap();
     gone(&world.hub, &set).await;
     let left = world.hub.get(&resource).await.unwrap();
@@ -248,4 +267,35 @@ async fn with_a_connection_drift_triggers_the_resource_manager_and_without_one_d
     world.set("policy", &[&configuration], local).await;
     world.verdict_saying(&shoot.path(), "False", "CAUnavailable", "needs a connection").await;
     shoot.has(&configuration, TIMEOUT, json!(3)).await;
+}
+
+#[tokio::test]
+async fn neither_a_refused_replacement_nor_a_handover_deletes_a_working_object() {
+    let world = World::new().await;
+    let (shoot, old) = (world.indirect("a", json!({})).await, world.validating());
+    let _manager = world.manager(&shoot);
+    let first = world.set("first", &[&old], json!({})).await;
+    let revision = world.ready(&first, 1).await["status"]["revision"].take();
+    let uid = shoot.object(&old).await.unwrap()["metadata"]["uid"].take();
+    let mut new = world.configuration(fixtures::VALIDATING, "new");
+    new["webhooks"][0]["matchConditions"] = json!([{"name": "a", "expression": "nonsense"}]);
+    world.set("first", &[&new], json!({})).await;
+    world.verdict(&shoot.path(), "False", "Rejected").await;
+    assert_eq!(world.hub.get(&shoot.path()).await.unwrap()["status"]["sets"][0]["revision"], revision);
+
+    let other = world.configuration(MUTATING, "other");
+    world.set("first", &[&old], json!({})).await;
+    world.ready(&first, 1).await;
+    let second = world.set("second", &[&old], json!({})).await;
+    world.verdict(&second, "False", "Conflict").await;
+    world.set("first", &[&other], json!({})).await;
+    world.ready(&second, 1).await;
+    world.ready(&first, 1).await;
+    world.set("first", &[&old], json!({})).await;
+    world.verdict(&first, "False", "Conflict").await;
+    world.hub.delete(&second).await.unwrap();
+    gone(&world.hub, &second).await;
+    world.ready(&first, 1).await;
+    world.rest(&[]).await;
+    assert_eq!(shoot.object(&old).await.unwrap()["metadata"]["uid"], uid);
 }

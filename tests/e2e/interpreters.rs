@@ -65,7 +65,17 @@ async fn retain_shapes_each_update_and_costs_nothing_at_rest() {
 
     configuration["webhooks"][0]["matchPolicy"] = json!("Equivalent");
     let key = json!([{"op": "add", "path": "/webhooks/0/clientConfig/caBundle", "value": "LS0tLS1CRUdJTiBQUklWQVRFIEtFWS0tLS0t"}]);
-    for (answer, words) in [(Answer::failure("out of order"), "out of order"), (Answer::patch(key), "private key")] {
+    for (answer, words) in [
+        (Answer::failure("out of order"), "out of order"),
+        (Answer::patch(key), "private key"),
+        (Answer::patch(json!([{"op": "add", "path": "/spec", "value": {}}])), "unknown field"),
+        (
+            Answer::patch(
+                json!([{"op": "add", "path": "/webhooks/0/rules/0/resources/-", "value": "pods"}, {"op": "remove", "path": "/webhooks/0/objectSelector"}]),
+            ),
+            "intercepts-kube-system",
+        ),
+    ] {
         interpreter.answer(move |_| answer.clone());
         world.set("policy", &[&configuration], json!({})).await;
         world.verdict_saying(&tenant.path(), "False", "InterpreterFailed", words).await;

@@ -1,13 +1,14 @@
 //! Manifests as public projects publish them, from the folder in `HOOKHERD_SHARED`. An API server dials whatever they
 //! name, so this runs in a network namespace that has only loopback.
 
+use std::collections::BTreeSet;
 use std::io::Write;
 use std::path::PathBuf;
 use std::process::Command;
 
 use hookherd_testbed::path;
 use hookherd_testbed::tools::Tool;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::testbed::{is_rerun, rerun};
 use crate::world::*;
@@ -23,6 +24,14 @@ const CAUSES: [(&str, &str); 6] = [
         ":8: webhook cache-server.$(kfp-namespace).svc has a Kustomize variable",
     ),
     ("kubewebhook-incomplete-v1.yaml", ":9: webhook pod-annotate-webhook.slok.dev lacks sideEffects"),
+];
+
+/// Which rules hold each file that the gate does not let through. When a CA expires depends on the day, and is left out.
+const HELD: [(&str, &[&str]); 4] = [
+    ("aws-load-balancer-controller.yaml", &["intercepts-kube-system", "self-deadlock"]),
+    ("gardener-url.yaml", &["intercepts-kube-system"]),
+    ("gatekeeper-v1beta1-bundle.yaml", &["intercepts-leases"]),
+    ("pod-security-admission.yaml", &["intercepts-kube-system"]),
 ];
 
 #[tokio::test]
@@ -67,11 +76,34 @@ async fn public_manifests_become_ready_and_rest_or_name_their_fault() {
             continue;
         }
         assert!(output.status.success(), "{file}: {said}");
-        let set: Value = serde_saphyr::from_slice(&output.stdout).unwrap();
+        let mut set: Value = serde_saphyr::from_slice(&output.stdout).unwrap();
+        // There are no backends here.
+        set["spec"]["waitForBackend"] = json!(false);
         let configurations = set["spec"]["configurations"].as_array().unwrap();
         println!("{file}");
         let before = tenant.writes().len();
         world.hub.create(&set).await.unwrap();
+        let lint = run(
+            world.cli(&format!("lint -o json {}", world.dir.write("set.json", set.to_string()).unwrap().display()))
+        )
+        .await;
+        let mut errors: Vec<Value> = serde_json::from_str(&lint.stdout).unwrap();
+        errors.retain(|finding| finding["level"] == "error");
+        let rules: BTreeSet<&str> =
+            errors.iter().map(|it| it["rule"].as_str().unwrap()).filter(|rule| *rule != "expired-ca").collect();
+        assert_eq!(
+            Vec::from_iter(rules),
+            HELD.iter().find(|(name, _)| *name == file).map_or(&[][..], |(_, rules)| rules),
+            "{file}"
+        );
+        if let Some(first) = errors.first() {
+            let message = world.verdict(&path(&set), "False", "Unsafe").await;
+            assert!(errors.iter().any(|it| message.contains(it["rule"].as_str().unwrap())), "{message}, not {first}");
+            assert_eq!(tenant.writes().len(), before, "{file}");
+            let entries =
+                errors.iter().map(|it| json!({"webhook": it["webhook"], "rule": it["rule"], "reason": "tested"}));
+            world.patch_spec(&path(&set), json!({"acknowledge": entries.collect::<Vec<_>>()})).await;
+        }
         world.ready(&path(&set), 1).await;
         world.rests_across_restart(&[&tenant]).await;
 

@@ -68,6 +68,17 @@ async fn an_onboarded_tenant_becomes_ready_with_a_credential_that_can_do_little_
     let kept = world.hub.get(&resource).await.unwrap();
     assert_eq!([&kept["metadata"]["labels"]["tier"], &kept["spec"]["values"]["region"]], ["canary", "eu"]);
     assert_eq!(world.hub.get(&secret).await.unwrap(), stored);
+
+    assert_says(
+        &onboard(&world, &cluster, &target, &["--probe-namespace=kube-system"]).await.stderr,
+        &["namespace of the probes' own"],
+    );
+    onboard(&world, &cluster, &target, &["--probe-namespace=probes"]).await.ok();
+    let mut probe = world.probe();
+    assert_eq!(account.try_create(&probe["object"]).await.unwrap_err().downcast::<ApiError>().unwrap().code, 403);
+    probe["object"]["metadata"]["namespace"] = json!("probes");
+    world.patch_spec(&set, json!({"probe": probe})).await;
+    world.verdict_saying(&set, "True", "Synced", "applied and probed").await;
     let shown = onboard(&world, &cluster, &target, &["--dry-run"]).await.ok();
     assert!(!format!("{shown:?}{first:?}").contains(&token(&kubeconfig)));
     assert!(!shown.stdout.contains(stored["data"]["kubeconfig"].as_str().unwrap()));

@@ -202,6 +202,10 @@ spec:
                         - name
                         type: object
                       type: array
+                    proof:
+                      description: The rollout's request for a fresh probe that the tenant has passed.
+                      nullable: true
+                      type: string
                     readySince:
                       description: Since when the tenant has been ready at this revision.
                       format: date-time
@@ -218,6 +222,10 @@ spec:
                       format: int64
                       nullable: true
                       type: integer
+                    wantedRevision:
+                      description: The revision that the tenant is to have, while that is another.
+                      nullable: true
+                      type: string
                   required:
                   - name
                   - reason
@@ -281,6 +289,41 @@ spec:
           spec:
             description: Webhook configurations, and the tenants that receive them.
             properties:
+              acknowledge:
+                description: Lock-out findings that do not hold the set back.
+                items:
+                  properties:
+                    configuration:
+                      description: Narrows the entry to configurations of this name.
+                      nullable: true
+                      type: string
+                    kind:
+                      description: Narrows the entry to configurations of this kind.
+                      enum:
+                      - MutatingWebhookConfiguration
+                      - ValidatingWebhookConfiguration
+                      - ResourceInterpreterWebhookConfiguration
+                      - null
+                      nullable: true
+                      type: string
+                    reason:
+                      description: Why the risk is accepted.
+                      minLength: 1
+                      type: string
+                    rule:
+                      description: The rule's id, as `hookherd lint` prints it.
+                      pattern: ^[a-z]+(-[a-z0-9]+)*$
+                      type: string
+                    webhook:
+                      description: The name of the webhook.
+                      minLength: 1
+                      type: string
+                  required:
+                  - reason
+                  - rule
+                  - webhook
+                  type: object
+                type: array
               adopt:
                 default: false
                 description: Takes over, in place, an existing object of the same name that nobody owns.
@@ -515,6 +558,131 @@ spec:
                     pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                     type: string
                 type: object
+              probe:
+                description: An object that is sent through each tenant's own API server as a dry run. Nothing is stored.
+                nullable: true
+                properties:
+                  expect:
+                    enum:
+                    - Denied
+                    - Mutated
+                    type: string
+                  object:
+                    description: String values may hold variables.
+                    properties:
+                      apiVersion:
+                        pattern: ^([a-z0-9][-a-z0-9.]*/)?[a-z0-9]+$
+                        type: string
+                      kind:
+                        minLength: 1
+                        type: string
+                    required:
+                    - apiVersion
+                    - kind
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  result:
+                    description: "For Mutated: a fragment that the reply contains, and the object does not."
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                required:
+                - expect
+                - object
+                type: object
+                x-kubernetes-validations:
+                - message: "expect: Mutated needs result, a fragment that only the reply contains; Denied takes none"
+                  rule: (self.expect == 'Mutated') == has(self.result)
+              rollout:
+                description: Without this, all tenants get a new revision at once.
+                nullable: true
+                properties:
+                  deadline:
+                    default: 10m
+                    description: How long each wave has to become Ready.
+                    maxLength: 24
+                    minLength: 2
+                    pattern: ^([0-9]{1,6}h)?([0-9]{1,6}m)?([0-9]{1,8}s)?$
+                    type: string
+                  maxFailures:
+                    default: 0
+                    description: The rollout fails when more tenants than this do.
+                    format: uint16
+                    maximum: 65535.0
+                    minimum: 0.0
+                    type: integer
+                  onFailure:
+                    default: Rollback
+                    enum:
+                    - Rollback
+                    - Halt
+                    type: string
+                  soak:
+                    default: 5m
+                    description: How long a wave must be Ready before the next one opens.
+                    maxLength: 24
+                    minLength: 2
+                    pattern: ^([0-9]{1,6}h)?([0-9]{1,6}m)?([0-9]{1,8}s)?$
+                    type: string
+                  waves:
+                    default: []
+                    description: A last wave, for the rest, follows these.
+                    items:
+                      properties:
+                        clusterSelector:
+                          description: On the labels of TenantClusters.
+                          properties:
+                            matchExpressions:
+                              items:
+                                properties:
+                                  key:
+                                    maxLength: 317
+                                    pattern: ^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
+                                    type: string
+                                  operator:
+                                    enum:
+                                    - In
+                                    - NotIn
+                                    - Exists
+                                    - DoesNotExist
+                                    type: string
+                                  values:
+                                    items:
+                                      maxLength: 63
+                                      pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
+                                      type: string
+                                    type: array
+                                required:
+                                - key
+                                - operator
+                                type: object
+                                x-kubernetes-validations:
+                                - message: In and NotIn need values; Exists and DoesNotExist take none
+                                  rule: (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) > 0)
+                              maxItems: 64
+                              type: array
+                            matchLabels:
+                              additionalProperties:
+                                maxLength: 63
+                                pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
+                                type: string
+                              maxProperties: 64
+                              type: object
+                          type: object
+                          x-kubernetes-map-type: atomic
+                        percent:
+                          description: Of the set's tenants, counting those of earlier waves, rounded up.
+                          format: uint8
+                          maximum: 100.0
+                          minimum: 1.0
+                          nullable: true
+                          type: integer
+                      type: object
+                      x-kubernetes-validations:
+                      - message: a wave takes exactly one of clusterSelector and percent
+                        rule: has(self.clusterSelector) != has(self.percent)
+                    maxItems: 16
+                    type: array
+                type: object
               suspend:
                 default: false
                 description: Stops all tenant writes for this set, except clean-up on deletion.
@@ -658,6 +826,11 @@ spec:
                 required:
                 - namespaceSelector
                 type: object
+              waitForBackend:
+                default: true
+                description: A new webhook that fails closed waits until its Service has a ready endpoint. Left out, it is true.
+                nullable: true
+                type: boolean
             required:
             - configurations
             - tenants
@@ -722,8 +895,51 @@ spec:
                   - tenant
                   type: object
                 type: array
+              removalHeld:
+                description: While removals wait for `hookherd approve`.
+                nullable: true
+                properties:
+                  count:
+                    format: int32
+                    type: integer
+                  id:
+                    description: Stands for exactly this list of tenants.
+                    type: string
+                required:
+                - count
+                - id
+                type: object
               revision:
                 description: The revision that is being delivered. While the spec is unusable, it is the last good one.
+                nullable: true
+                type: string
+              rollout:
+                description: While one is under way, halted or rolled back.
+                nullable: true
+                properties:
+                  stage:
+                    description: Delivering, Soaking, Proving, Halted or RolledBack.
+                    type: string
+                  tenants:
+                    description: How many tenants the open waves have.
+                    format: int32
+                    type: integer
+                  wave:
+                    description: The newest wave that is open, from 1.
+                    format: int32
+                    type: integer
+                  waves:
+                    description: With the last one.
+                    format: int32
+                    type: integer
+                required:
+                - stage
+                - tenants
+                - wave
+                - waves
+                type: object
+              stableRevision:
+                description: The revision that a rollback returns to.
                 nullable: true
                 type: string
               tenants:

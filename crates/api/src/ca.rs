@@ -93,6 +93,14 @@ impl Span {
         Self("2160h".to_owned())
     }
 
+    pub(crate) fn soak() -> Self {
+        Self("5m".to_owned())
+    }
+
+    pub(crate) fn deadline() -> Self {
+        Self("10m".to_owned())
+    }
+
     /// The schema admits only what parses.
     pub fn duration(&self) -> SignedDuration {
         self.0.parse().unwrap_or(SignedDuration::from_hours(24))

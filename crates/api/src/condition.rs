@@ -25,6 +25,12 @@ pub enum Reason {
     Conflict,
     Contested,
     CAUnavailable,
+    Unsafe,
+    BackendNotReady,
+    ProbeFailed,
+    RolledBack,
+    RolloutHalted,
+    RemovalHeld,
     KindNotServed,
     Hibernated,
     ShootMissing,
@@ -139,7 +145,9 @@ impl Conditions {
             (State::Ready, _) | (_, Reason::Suspended) => None,
             _ if reason.is_asleep() => None,
             // One broken tenant does not stop a set from reaching the others.
-            (State::Unknown, _) | (_, Reason::TenantsNotReady) => Some(ConditionType::Reconciling),
+            (State::Unknown, _) | (_, Reason::TenantsNotReady | Reason::BackendNotReady) => {
+                Some(ConditionType::Reconciling)
+            }
             (State::Failed, _) => Some(ConditionType::Stalled),
         };
         let mut conditions: Vec<Condition> = vec![condition(ConditionType::Ready, ready)];

@@ -9,6 +9,8 @@ mod condition;
 mod endpoint;
 mod gardener;
 pub mod marks;
+mod probe;
+mod rollout;
 mod schema;
 pub mod selector;
 mod tenant_cluster;
@@ -24,6 +26,8 @@ pub use ca::{Ca, KeyRef, Location, ManagedCa, ObjectRef, Span};
 pub use condition::{Condition, ConditionStatus, ConditionType, Conditions, Reason, State};
 pub use endpoint::{Endpoint, EndpointMode, EndpointService};
 pub use gardener::Gardener;
+pub use probe::{Expect, Probe};
+pub use rollout::{HeldRemoval, OnFailure, Rollout, RolloutStatus, Wave};
 pub use tenant_cluster::{
     Delivery, Hashes, ObjectStatus, SecretRef, SetStatus, TenantCluster, TenantClusterSpec, TenantClusterStatus,
 };

@@ -39,6 +39,12 @@ pub const SERVING_SECRET: &str = "hookherd.dev/serving-secret";
 /// Annotation on a ManagedResource that hookherd created or adopted, and so may delete.
 pub const CREATED: &str = "hookherd.dev/created";
 
+/// Annotation on a delivered object: the revision whose rollout created it while the set had no stable one.
+pub const CREATED_IN: &str = "hookherd.dev/created-in";
+
+/// Annotation on a WebhookSet: the id of the list of held removals that a person has approved.
+pub const APPROVE: &str = "hookherd.dev/approve-removal";
+
 /// Label on a Secret that a ManagedResource applies.
 pub const PAYLOAD: &str = "hookherd.dev/payload";
 

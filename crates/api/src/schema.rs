@@ -41,6 +41,22 @@ pub(crate) fn selector(_: &mut SchemaGenerator) -> Schema {
     })
 }
 
+pub(crate) fn object(_: &mut SchemaGenerator) -> Schema {
+    json_schema!({
+        "type": "object",
+        "x-kubernetes-preserve-unknown-fields": true,
+        "required": ["apiVersion", "kind"],
+        "properties": {
+            "apiVersion": {"type": "string", "pattern": "^([a-z0-9][-a-z0-9.]*/)?[a-z0-9]+$"},
+            "kind": {"type": "string", "minLength": 1},
+        },
+    })
+}
+
+pub(crate) fn fragment(_: &mut SchemaGenerator) -> Schema {
+    json_schema!({"type": "object", "x-kubernetes-preserve-unknown-fields": true})
+}
+
 /// Only an object's identity is checked here. The rest stays verbatim for each tenant's own API server to judge.
 pub(crate) fn configurations(_: &mut SchemaGenerator) -> Schema {
     let strings: Value = json!({"type": "object", "additionalProperties": {"type": "string"}});

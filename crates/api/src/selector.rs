@@ -64,12 +64,12 @@ pub fn is_object_name(name: &str) -> bool {
     name.len() <= 253 && name.split('.').all(is_part)
 }
 
-fn is_label_key(key: &str) -> bool {
+pub fn is_label_key(key: &str) -> bool {
     let (prefix, name): (Option<&str>, &str) = key.split_once('/').map_or((None, key), |(p, n)| (Some(p), n));
     prefix.is_none_or(is_object_name) && !name.is_empty() && is_label_value(name)
 }
 
-fn is_label_value(value: &str) -> bool {
+pub fn is_label_value(value: &str) -> bool {
     const INNER: [char; 3] = ['-', '_', '.'];
     value.len() <= 63
         && !value.starts_with(INNER)

@@ -111,6 +111,12 @@ pub struct SetStatus {
     /// The revision that the tenant is held at. After a bad edit it is the last good one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub revision: Option<String>,
+    /// The revision that the tenant is to have, while that is another.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub wanted_revision: Option<String>,
+    /// The rollout's request for a fresh probe that the tenant has passed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub proof: Option<String>,
     /// Identifies the current CA, while every webhook of the set is seen to have it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ca_hash: Option<String>,
@@ -124,6 +130,13 @@ pub struct SetStatus {
     /// The objects that the set holds in the tenant. Each stays listed until its removal is confirmed.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub objects: Vec<ObjectStatus>,
+}
+
+impl SetStatus {
+    /// The revision that the entry's verdict is about.
+    pub fn subject(&self) -> Option<&String> {
+        self.wanted_revision.as_ref().or(self.revision.as_ref())
+    }
 }
 
 #[derive(Clone, Debug, Deserialize, JsonSchema, PartialEq, Serialize)]

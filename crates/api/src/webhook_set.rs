@@ -7,7 +7,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use strum::{Display, EnumIter, EnumString, IntoStaticStr};
 
-use crate::{Acknowledge, Ca, Conditions, DeletionPolicy, Endpoint, Gardener, Reason, schema};
+use crate::{
+    Acknowledge, Ca, Conditions, DeletionPolicy, Endpoint, Gardener, HeldRemoval, Probe, Reason, Rollout,
+    RolloutStatus, schema,
+};
 
 /// Webhook configurations, and the tenants that receive them.
 #[derive(Clone, CustomResource, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
@@ -51,6 +54,14 @@ pub struct WebhookSetSpec {
     /// Lock-out findings that do not hold the set back.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub acknowledge: Vec<Acknowledge>,
+    /// A new webhook that fails closed waits until its Service has a ready endpoint. Left out, it is true.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(extend("default" = true))]
+    pub wait_for_backend: Option<bool>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub probe: Option<Probe>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rollout: Option<Rollout>,
     /// Stops all tenant writes for this set, except clean-up on deletion.
     #[serde(default)]
     pub suspend: bool,
@@ -164,6 +175,12 @@ pub struct WebhookSetStatus {
     pub observed_generation: Option<i64>,
     /// The revision that is being delivered. While the spec is unusable, it is the last good one.
     pub revision: Option<String>,
+    /// The revision that a rollback returns to.
+    pub stable_revision: Option<String>,
+    /// While one is under way, halted or rolled back.
+    pub rollout: Option<RolloutStatus>,
+    /// While removals wait for `hookherd approve`.
+    pub removal_held: Option<HeldRemoval>,
     #[serde(default)]
     pub tenants: TenantCounts,
     /// At most ten of the tenants that are not ready, failures first.

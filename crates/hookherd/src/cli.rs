@@ -6,7 +6,7 @@ use clap::{Parser, Subcommand};
 use hookherd_api::selector::is_object_name;
 use tokio::runtime::{Builder, Runtime};
 
-use crate::commands::{crds, import, interpret, lint, onboard, proxy, rotate_ca, run};
+use crate::commands::{approve, crds, import, interpret, lint, onboard, proxy, rotate_ca, run};
 
 /// Keeps Kubernetes webhook configurations right across many clusters.
 #[derive(Parser)]
@@ -28,6 +28,7 @@ enum Command {
     Import(import::Args),
     Lint(lint::Args),
     Onboard(onboard::Args),
+    Approve(approve::Args),
     RotateCa(rotate_ca::Args),
     Proxy(Box<proxy::Args>),
     Interpret(Box<interpret::Args>),
@@ -39,6 +40,7 @@ impl Cli {
             Command::Run(args) => block_on(few_threads(), run::run(args)),
             Command::Crds(args) => crds::run(&args),
             Command::Onboard(args) => block_on(few_threads(), onboard::run(args)),
+            Command::Approve(args) => block_on(few_threads(), approve::run(args)),
             Command::RotateCa(args) => block_on(few_threads(), rotate_ca::run(args)),
             // Passing a request between threads costs more than forwarding it.
             Command::Proxy(args) => block_on(Builder::new_current_thread(), proxy::run(*args)),

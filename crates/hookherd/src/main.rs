@@ -3,6 +3,7 @@
 mod cli;
 mod cluster;
 mod commands;
+mod hub;
 mod input;
 mod logging;
 mod output;

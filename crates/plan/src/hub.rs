@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use hookherd_api::{DeletionPolicy, Delivery, Gardener, Kind, Reason, TenantCluster, WebhookSet, marks};
+use hookherd_api::{DeletionPolicy, Delivery, Gardener, Kind, Rollout, TenantCluster, WebhookSet, marks};
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use kube::ResourceExt;
@@ -23,8 +23,13 @@ pub struct SetView {
     cluster_selector: Selector,
     /// The revision that the spec asks for.
     pub(crate) target: Arc<Revision>,
-    /// Why the target cannot be rendered for any tenant.
+    /// Why no tenant can have the target.
     pub(crate) invalid: Option<Problem>,
+    pub(crate) waits_for_backend: bool,
+    pub(crate) rollout: Option<Rollout>,
+    /// Of the spec but for `suspend`. A rollout that has failed is tried again when this changes.
+    pub(crate) attempt: String,
+    pub(crate) approval: Option<String>,
     pub(crate) adopt: bool,
     pub(crate) gardener: Gardener,
     pub(crate) suspend: bool,
@@ -51,9 +56,18 @@ impl SetView {
             created: set.creation_timestamp().map(|time| time.0),
             namespace_selector: selector(&set.spec.tenants.namespace_selector)?,
             cluster_selector: selector(&set.spec.tenants.cluster_selector)?,
-            invalid: render::check(&target.spec)
-                .err()
-                .map(|error| Problem::new(Reason::RenderFailed, error.to_string())),
+            invalid: render::objection(&target.spec),
+            waits_for_backend: set.spec.wait_for_backend != Some(false),
+            rollout: set.spec.rollout.clone(),
+            attempt: hash(
+                &{
+                    let mut spec = set.spec.clone();
+                    spec.suspend = false;
+                    spec
+                },
+                12,
+            ),
+            approval: set.annotations().get(marks::APPROVE).cloned(),
             target: Arc::new(target),
             ca: Settings::of(set.spec.ca.as_ref(), set.annotations().get(marks::ROTATE_CA)),
             adopt: set.spec.adopt,
@@ -72,7 +86,7 @@ impl SetView {
         self.gardener.managed_resource_name.clone().unwrap_or_else(own)
     }
 
-    pub(crate) fn selects(&self, cluster: &TenantCluster, namespace_labels: &Labels) -> bool {
+    pub fn selects(&self, cluster: &TenantCluster, namespace_labels: &Labels) -> bool {
         self.namespace_selector.matches(namespace_labels) && self.cluster_selector.matches(cluster.labels())
     }
 }

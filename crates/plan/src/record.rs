@@ -1,13 +1,14 @@
 //! What is remembered about a set across restarts.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use hookherd_api::{DeletionPolicy, Endpoint, TenantOwned, WebhookSetSpec};
+use hookherd_api::{Acknowledge, DeletionPolicy, Endpoint, Probe, TenantOwned, WebhookSetSpec};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::ca::{Source, Trust};
+use crate::fleet::{Progress, Removals};
 use crate::hash;
 
 /// The part of a set's spec that a revision covers. A new field must be skipped while it has its default, so that
@@ -22,6 +23,10 @@ pub struct RevisionSpec {
     pub endpoint: Option<Endpoint>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ca: Option<Source>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub acknowledge: Vec<Acknowledge>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub probe: Option<Probe>,
 }
 
 #[derive(Clone, Debug, Deserialize, Serialize)]
@@ -37,6 +42,8 @@ impl Revision {
             tenant_owned: set.tenant_owned.clone(),
             endpoint: set.endpoint.clone(),
             ca: set.ca.as_ref().and_then(Source::of),
+            acknowledge: set.acknowledge.clone(),
+            probe: set.probe.clone(),
         };
         Self { id: hash(&spec, 12), spec }
     }
@@ -53,9 +60,16 @@ impl PartialEq for Revision {
 pub struct Record {
     /// Oldest first.
     pub revisions: Vec<Arc<Revision>>,
-    /// The last revision that some tenant accepted and none refused.
+    /// The last revision whose rollout ended well, or without rollouts that some tenant accepted and none refused.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub stable: Option<String>,
+    /// The revisions that were rolled back. No tenant stays at one.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub failed: BTreeSet<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rollout: Option<Progress>,
+    #[serde(skip_serializing_if = "Removals::is_empty")]
+    pub removals: Removals,
     /// By [`Source::id`], the CAs on the hub that revisions in use name.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub cas: BTreeMap<String, Trust>,

@@ -27,6 +27,11 @@ const GATHER: Duration = Duration::from_millis(300);
 /// The least time between two looks at the whole fleet.
 const FLEET_PAUSE: Duration = Duration::from_millis(25);
 
+/// Removals wait until no tenant has left for this long, so that a script's work is judged as a whole.
+const CALM: Duration = Duration::from_secs(2);
+
+const ROLLOUT_TICK: Duration = Duration::from_millis(250);
+
 struct SetLoop<'a> {
     context: &'a Context,
     key: Key,
@@ -37,6 +42,9 @@ struct SetLoop<'a> {
     transitions: Option<Transitions>,
     seen: BTreeSet<String>,
     cas: HubCas<'a>,
+    started: Duration,
+    /// The tenants that wait to be released, and when the last of them came.
+    departures: (BTreeSet<String>, Duration),
 }
 
 pub(crate) async fn run(context: &Context, name: &str) {
@@ -51,6 +59,8 @@ pub(crate) async fn run(context: &Context, name: &str) {
         transitions: None,
         seen: BTreeSet::new(),
         cas: HubCas::new(context, name),
+        started: clock::tick(),
+        departures: Default::default(),
     };
     let mut series: Option<SetSeries> = None;
     loop {
@@ -104,7 +114,14 @@ impl SetLoop<'_> {
             seen: &seen,
             overdue: deadline.is_some_and(|at| at <= now),
             can_store: other_format.is_none() && retry_at.is_none(),
+            now: clock::now().wall,
+            running_for: (now - self.started).try_into().unwrap_or_default(),
+            is_calm: false,
         };
+        let departures: BTreeSet<String> = fleet::departures(&view);
+        let last: Duration = if departures.is_subset(&self.departures.0) { self.departures.1 } else { now };
+        let calm_at: Option<Duration> = (!departures.is_empty()).then_some(last + CALM).filter(|at| *at > now);
+        (self.departures, view.is_calm) = ((departures, last), calm_at.is_none());
 
         view.cas = self.cas.advance(&view).await;
         let object: Option<&WebhookSet> = entry.as_ref().map(|entry| &*entry.object);
@@ -123,7 +140,16 @@ impl SetLoop<'_> {
             (Some(object), Some(set)) => self.report(object, set, &view, other_format).await,
             _ => (self.status_due, self.transitions) = (None, None),
         }
-        [self.status_due, retry_at, deadline.filter(|at| *at > now)].into_iter().flatten().min()
+        [
+            self.status_due,
+            retry_at,
+            calm_at,
+            view.is_timed().then_some(now + ROLLOUT_TICK),
+            deadline.filter(|at| *at > now),
+        ]
+        .into_iter()
+        .flatten()
+        .min()
     }
 
     async fn act(&mut self, action: Action, object: Option<&WebhookSet>, record_version: Option<String>) {

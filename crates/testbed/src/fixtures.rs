@@ -18,13 +18,17 @@ pub fn kubeconfig(cluster: Value, user: Value) -> Value {
     })
 }
 
-/// The rights that hookherd needs in a tenant.
+/// The rights that hookherd needs in a tenant, with a probe of ConfigMaps.
 pub fn tenant_rules() -> Value {
-    json!([{
-        "apiGroups": ["admissionregistration.k8s.io"],
-        "resources": ["mutatingwebhookconfigurations", "validatingwebhookconfigurations"],
-        "verbs": ["update", "get", "list", "watch", "create", "delete"],
-    }])
+    json!([
+        {
+            "apiGroups": ["admissionregistration.k8s.io"],
+            "resources": ["mutatingwebhookconfigurations", "validatingwebhookconfigurations"],
+            "verbs": ["update", "get", "list", "watch", "create", "delete"],
+        },
+        {"apiGroups": ["", "discovery.k8s.io"], "resources": ["services", "endpointslices"], "verbs": ["get", "list"]},
+        {"apiGroups": [""], "resources": ["configmaps"], "verbs": ["create"]},
+    ])
 }
 
 pub fn namespace(name: &str, labels: Value) -> Value {

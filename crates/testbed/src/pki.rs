@@ -21,7 +21,16 @@ pub struct Issued {
 
 impl Authority {
     pub fn new(name: &str) -> Result<Self> {
+        Self::with(name, CertificateParams::default())
+    }
+
+    pub fn expired() -> Result<Self> {
         let mut params: CertificateParams = CertificateParams::default();
+        params.not_after = rcgen::date_time_ymd(2020, 1, 1);
+        Self::with("expired", params)
+    }
+
+    fn with(name: &str, mut params: CertificateParams) -> Result<Self> {
         params.distinguished_name.push(DnType::CommonName, format!("{name} CA"));
         params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
         Ok(Self(CertifiedIssuer::self_signed(params, KeyPair::generate()?)?))

@@ -12,6 +12,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
+use base64::prelude::*;
 use hookherd_testbed::fixtures::{self, VALIDATING};
 use hookherd_testbed::{Api, Backend, Cluster, Controller, Relay, Request, Scratch, check, install_crds, path, wait};
 use serde_json::{Value, json};
@@ -214,6 +215,18 @@ impl World {
         self.configuration(VALIDATING, "hooks")
     }
 
+    /// A probe that the test's validating webhook denies.
+    pub fn probe(&self) -> Value {
+        json!({"object": fixtures::subject(&self.id, "deny"), "expect": "Denied"})
+    }
+
+    /// `hookherd` with the hub's admin kubeconfig. `arguments` are split at spaces.
+    pub fn cli(&self, arguments: &str) -> Command {
+        let mut command = Command::new(binary());
+        command.args(arguments.split(' ')).env("KUBECONFIG", self.hub_cluster().admin_kubeconfig().unwrap());
+        command
+    }
+
     /// Creates or replaces a set for the test's namespaces, with `spec` added, and returns its path.
     pub async fn set(&self, name: &str, configurations: &[&Value], spec: Value) -> String {
         let configurations = configurations.iter().map(|it| (*it).clone()).collect();
@@ -271,6 +284,13 @@ impl World {
             Ok(message.to_owned())
         })
         .await
+    }
+
+    /// What the controller has stored about a set.
+    pub async fn record(&self, set: &str) -> Value {
+        let map = self.hub.get(&format!("/api/v1/namespaces/{}/configmaps/hookherd-set-{set}", self.id)).await.unwrap();
+        let packed = BASE64_STANDARD.decode(map["binaryData"]["record.json.gz"].as_str().unwrap()).unwrap();
+        serde_json::from_reader(flate2::read::GzDecoder::new(packed.as_slice())).unwrap()
     }
 
     pub async fn events(&self, namespace: &str, reason: &str) -> Vec<String> {

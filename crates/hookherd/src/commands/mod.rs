@@ -1,5 +1,6 @@
 //! One module for each command.
 
+pub mod approve;
 pub mod crds;
 pub mod import;
 pub mod interpret;

@@ -1,12 +1,13 @@
 use anyhow::{Context, ensure};
 use hookherd_api::{WebhookSet, marks};
-use hookherd_reconciler::client::{self, Fence, call};
+use hookherd_reconciler::client::call;
 use kube::Api;
 use kube::api::{Patch, PatchParams};
 use serde_json::{Value, json};
 
 use crate::cli::object_name;
 use crate::cluster::ClusterArgs;
+use crate::hub::Hub;
 use crate::output::say;
 
 /// Start a rotation of a set's managed CA
@@ -23,9 +24,8 @@ pub struct Args {
 }
 
 pub async fn run(Args { set: name, hub }: Args) -> anyhow::Result<()> {
-    let sets: Api<WebhookSet> = Api::all(client::build(&hub.load().await?, Fence::open())?);
-    let set: Option<WebhookSet> = call(sets.get_opt(&name)).await.context("cannot read the set")?;
-    let set: WebhookSet = set.with_context(|| format!("the hub has no WebhookSet {name}"))?;
+    let hub: Hub = Hub::connect(&hub).await?;
+    let (set, sets): (WebhookSet, Api<WebhookSet>) = (hub.set(&name).await?, Api::all(hub.client));
     ensure!(
         set.spec.ca.is_some_and(|ca| ca.managed.is_some()),
         "WebhookSet {name} has no ca.managed: rotate its CA where that is kept"

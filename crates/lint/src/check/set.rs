@@ -6,7 +6,7 @@ use hookherd_api::selector::is_object_name;
 use hookherd_api::{Acknowledge, Kind, MAX_CONFIGURATIONS, OwnedField, TenantOwned, WebhookSetSpec};
 use hookherd_plan::render::{self, Facts, Fault, RenderError};
 use hookherd_plan::{Revision, kinds};
-use hookherd_rules::refusals::{self, INVALID, UNKNOWN_FIELD};
+use hookherd_rules::refusals::{self, INVALID};
 use hookherd_rules::{Finding, Level, NO_CA, Rule, Subject, fails_closed};
 use jiff::Timestamp;
 use serde_json::Value;
@@ -41,12 +41,8 @@ static IDLE_ENTRY: Rule = Rule::new(
     "correct the entry's `webhook` and `rule`, or remove it",
 );
 
-/// Fields of the public API that this version's types may not have.
-const RESERVED: [&str; 4] = ["/waitForBackend", "/probe", "/rollout", "/gardener"];
-
 pub(super) fn check(set: &Value, now: Timestamp) -> Unit {
     let (spec, mut findings): (Option<WebhookSetSpec>, Vec<Finding>) = refusals::decode(&set["spec"]);
-    findings.retain(|finding| *finding.rule != UNKNOWN_FIELD || !RESERVED.contains(&finding.path.as_str()));
     findings.iter_mut().for_each(|finding| finding.path.insert_str(0, "/spec"));
     let Some(spec) = spec else { return Unit::of(Vec::new(), findings) };
     findings.extend(refused_by_hub(set, &spec));

@@ -2,15 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use hookherd_api::{DeletionPolicy, Location, Reason, SetStatus};
+use hookherd_api::{DeletionPolicy, Delivery, Location, Reason, SetStatus};
 
-use super::{FleetView, Member, status};
+use super::{FleetView, Member, list, status};
 use crate::ca::{Source, Trust};
 use crate::hub::{SetView, tenant_name};
 use crate::render::{self, Facts};
 use crate::{Problem, Revision};
-
-const MAX_NAMED: usize = 10;
 
 /// A CA that the hub keeps for a set.
 pub struct Wanted<'a> {
@@ -58,8 +56,11 @@ pub fn obsolete<'a>(set: &SetView, view: &FleetView<'a>) -> Vec<&'a Source> {
     let sources =
         view.record.iter().flat_map(|record| &record.revisions).filter_map(|revision| revision.spec.ca.as_ref());
     let on_hub = sources.filter(|source| matches!(source, Source::Managed { location: Location::Hub, .. }));
-    let orphans =
-        |member: &Member| member.is_selected_by(set) && member.cluster.spec.deletion_policy == DeletionPolicy::Orphan;
+    let orphans = |member: &Member| -> bool {
+        // Somebody else's ManagedResource keeps its payload.
+        let is_lent: bool = member.cluster.spec.delivery != Delivery::Direct && !set.gardener.create_if_not_exists;
+        member.is_selected_by(set) && (is_lent || member.cluster.spec.deletion_policy == DeletionPolicy::Orphan)
+    };
     let is_unused: bool = set.terminating && set.policy == DeletionPolicy::Delete && !view.members.iter().any(orphans);
     on_hub.filter(|_| is_unused).collect()
 }
@@ -120,13 +121,13 @@ pub(super) fn trusted(set: &SetView, view: &FleetView<'_>) -> Option<Problem> {
     if names.is_empty() {
         return Some(Problem::new(Reason::Synced, "every tenant has the current CA"));
     }
-    let more: String =
-        if names.len() > MAX_NAMED { format!(" and {} more", names.len() - MAX_NAMED) } else { String::new() };
     let held: &str = if trust.is_some_and(Trust::awaits_switch) {
         ". The serving certificate switches once they have it"
     } else {
         ""
     };
-    let named: String = names[..names.len().min(MAX_NAMED)].join(", ");
-    Some(Problem::new(Reason::TenantsNotReady, format!("the current CA is not confirmed by {named}{more}{held}")))
+    Some(Problem::new(
+        Reason::TenantsNotReady,
+        format!("the current CA is not confirmed by {}{held}", list(names.iter())),
+    ))
 }

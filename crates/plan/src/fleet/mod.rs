@@ -1,14 +1,21 @@
 //! The planner for one set across the fleet: its finalizer, its record and its status.
 
 pub mod ca;
+mod removals;
+mod rollout;
 mod status;
+mod waves;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use hookherd_api::{Delivery, Reason, SetStatus, TenantCluster, marks};
+use jiff::{SignedDuration, Timestamp};
 use kube::core::FinalizerExt;
 
+pub use self::removals::{Removals, departures};
+pub use self::rollout::Progress;
+pub(crate) use self::rollout::Stage;
 pub use self::status::status;
 use crate::ca::Trust;
 use crate::hub::{SetView, tenant_name};
@@ -61,7 +68,7 @@ impl Member {
 #[derive(Debug, PartialEq)]
 pub enum Action {
     AddFinalizer,
-    Store(Record),
+    Store(Box<Record>),
     DeleteRecord,
     /// Remove the finalizer. `left` are the tenants that did not confirm their clean-up.
     Release {
@@ -83,6 +90,32 @@ pub struct FleetView<'a> {
     pub overdue: bool,
     /// False while the record cannot be written, which must not keep a deletion from ending.
     pub can_store: bool,
+    pub now: Timestamp,
+    /// How long this process has had the set.
+    pub running_for: SignedDuration,
+    /// No tenant has joined the [`departures`] for a while.
+    pub is_calm: bool,
+}
+
+impl FleetView<'_> {
+    /// Whether the mere passing of time can call for a write.
+    pub fn is_timed(&self) -> bool {
+        let is_running = |progress: &Progress| progress.is_running();
+        self.set.is_some_and(|set| !set.suspend && set.invalid.is_none())
+            && self.record.and_then(|record| record.rollout.as_ref()).is_some_and(is_running)
+    }
+}
+
+/// The first few, and how many more there are.
+fn list<'a>(names: impl ExactSizeIterator<Item = &'a String>) -> String {
+    const MAX_NAMED: usize = 10;
+    let more: usize = names.len().saturating_sub(MAX_NAMED);
+    let named: String = names.take(MAX_NAMED).map(String::as_str).collect::<Vec<&str>>().join(", ");
+    if more > 0 { format!("{named} and {more} more") } else { named }
+}
+
+fn count(count: usize) -> i32 {
+    count.try_into().unwrap_or(i32::MAX)
 }
 
 /// The next write that the set needs, apart from its status.
@@ -92,7 +125,7 @@ pub fn next_action(view: &FleetView<'_>) -> Option<Action> {
         Some(set) if !set.has_finalizer => Some(Action::AddFinalizer),
         Some(set) => {
             let next: Record = record(set, view);
-            (view.can_store && next != view.record.cloned().unwrap_or_default()).then_some(Action::Store(next))
+            (view.can_store && next != view.record.cloned().unwrap_or_default()).then(|| Action::Store(Box::new(next)))
         }
         // A record without a tombstone stays: its set may yet be restored.
         None => {
@@ -112,21 +145,29 @@ pub fn next_action(view: &FleetView<'_>) -> Option<Action> {
 fn record(set: &SetView, view: &FleetView<'_>) -> Record {
     let mut record: Record =
         Record { tombstone: None, cas: view.cas.clone(), ..view.record.cloned().unwrap_or_default() };
+    record.removals.advance(set, view);
     if set.invalid.is_some() {
         return record;
     }
-    if record.revision(&set.target.id).is_some() {
-        if record.stable.as_ref() != Some(&set.target.id) && status::is_accepted(set, view.members) {
-            record.stable = Some(set.target.id.clone());
-        }
-        return record;
+    if record.revision(&set.target.id).is_none() {
+        // Old revisions are dropped here, where a write is due anyway.
+        record.revisions.push(set.target.clone());
+        let reported = view.members.iter().filter_map(|member| member.entry(&set.name)?.revision.clone());
+        let recent = record.revisions.iter().rev().take(RECENT).map(|revision: &Arc<Revision>| revision.id.clone());
+        let keep: BTreeSet<String> = reported.chain(recent).chain(record.stable.clone()).collect();
+        record.revisions.retain(|revision| keep.contains(&revision.id));
+        record.failed.retain(|id| keep.contains(id));
     }
-    // Old revisions are dropped here, where a write is due anyway.
-    record.revisions.push(set.target.clone());
-    let reported = view.members.iter().filter_map(|member| member.entry(&set.name)?.revision.clone());
-    let recent = record.revisions.iter().rev().take(RECENT).map(|revision: &Arc<Revision>| revision.id.clone());
-    let keep: BTreeSet<String> = reported.chain(recent).chain(record.stable.clone()).collect();
-    record.revisions.retain(|revision| keep.contains(&revision.id));
+    match &set.rollout {
+        Some(spec) => rollout::advance(set, spec, view, &mut record),
+        None => {
+            record.rollout = None;
+            record.failed.remove(&set.target.id);
+            if record.stable.as_ref() != Some(&set.target.id) && status::is_accepted(set, view.members) {
+                record.stable = Some(set.target.id.clone());
+            }
+        }
+    }
     record
 }
 
@@ -142,7 +183,7 @@ fn finish(set: &SetView, view: &FleetView<'_>) -> Option<Action> {
         _ if !view.can_store && (view.overdue || left.is_empty()) => Action::Release { left },
         _ if !view.can_store => return None,
         wanted if wanted.as_ref() == view.record => Action::Release { left },
-        Some(tombstone) => Action::Store(tombstone),
+        Some(tombstone) => Action::Store(Box::new(tombstone)),
         None => Action::DeleteRecord,
     })
 }

@@ -7,14 +7,14 @@ use hookherd_api::{
 };
 use jiff::Timestamp;
 
-use super::{FleetView, Member, ca};
+use super::{FleetView, Member, ca, removals, rollout};
 use crate::Problem;
 use crate::hub::{SetView, tenant_name};
 
 const MAX_PROBLEMS: usize = 10;
 
 /// What a tenant says about the set as it is now. An answer to an older generation is no answer.
-fn answer<'a>(member: &'a Member, set: &SetView) -> (Reason, &'a str) {
+pub(super) fn answer<'a>(member: &'a Member, set: &SetView) -> (Reason, &'a str) {
     let is_current = |entry: &&SetStatus| -> bool {
         let observed: Option<i64> = member.cluster.status.as_ref().and_then(|status| status.observed_generation);
         observed == member.cluster.metadata.generation
@@ -43,7 +43,11 @@ pub(super) fn is_synced(member: &Member, set: &SetView) -> bool {
 pub(super) fn is_accepted(set: &SetView, members: &[Member]) -> bool {
     let answers = || members.iter().filter(|member| member.is_selected_by(set)).map(|member| answer(member, set).0);
     answers().all(|reason| {
-        !matches!(reason, Reason::Progressing | Reason::RenderFailed | Reason::Rejected | Reason::CAUnavailable)
+        use Reason::{BackendNotReady, CAUnavailable, ProbeFailed, Progressing, Rejected, RenderFailed, Unsafe};
+        !matches!(
+            reason,
+            Progressing | RenderFailed | Rejected | CAUnavailable | Unsafe | BackendNotReady | ProbeFailed
+        )
     }) && answers().any(|reason| reason == Reason::Synced)
 }
 
@@ -79,20 +83,40 @@ pub fn status(
         })
         .collect();
 
-    let (state, Problem { reason, message }): (State, Problem) = match of_the_set(set, view, unstorable) {
+    let (removal_held, of_removals) = removals::held(set, view).unzip();
+    let (rollout, of_rollout) = rollout::report(set, view).unzip();
+    let own: Option<Problem> = of_the_set(set, view, unstorable).or(of_removals).or(of_rollout.flatten());
+    let (state, Problem { reason, message }): (State, Problem) = match own {
         Some(problem) => (problem.reason.state(), problem),
-        None => {
-            of_its_tenants(counts, &unready.iter().map(|(_, reason, _)| *reason).collect::<Vec<Reason>>(), &problems)
-        }
+        None => of_its_tenants(
+            counts,
+            &unready.iter().map(|(_, reason, _)| *reason).collect::<Vec<Reason>>(),
+            &problems,
+            proof(set, view),
+        ),
     };
     let revision: Option<String> = view.record.and_then(|record| {
-        record.revision(&set.target.id).map(|target| target.id.clone()).or_else(|| record.stable.clone())
+        record
+            .revision(&set.target.id)
+            .map(|target| target.id.clone())
+            .filter(|id| !record.failed.contains(id))
+            .or_else(|| record.stable.clone())
     });
     let mut conditions: Conditions = old.conditions.next(state, reason, &message, set.generation, now);
     if let Some(Problem { reason, message }) = ca::trusted(set, view) {
         conditions.add(&old.conditions, ConditionType::CATrusted, (reason, &message), set.generation, now);
     }
-    WebhookSetStatus { conditions, observed_generation: set.generation, revision, tenants: counts, problems }
+    let stable_revision: Option<String> = view.record.and_then(|record| record.stable.clone());
+    WebhookSetStatus {
+        conditions,
+        observed_generation: set.generation,
+        revision,
+        stable_revision,
+        rollout,
+        removal_held,
+        tenants: counts,
+        problems,
+    }
 }
 
 fn of_the_set(set: &SetView, view: &FleetView<'_>, unstorable: Option<&Problem>) -> Option<Problem> {
@@ -108,7 +132,22 @@ fn of_the_set(set: &SetView, view: &FleetView<'_>, unstorable: Option<&Problem>)
     set.invalid.as_ref().or(unstorable).cloned().or_else(|| ca::problem(set, view)).or_else(suspended)
 }
 
-fn of_its_tenants(counts: TenantCounts, unready: &[Reason], problems: &[TenantProblem]) -> (State, Problem) {
+fn proof(set: &SetView, view: &FleetView<'_>) -> &'static str {
+    match set.target.spec.probe {
+        None => "applied, not probed",
+        Some(_) if view.members.iter().any(|member| member.escapes_probe(set) && member.is_selected_by(set)) => {
+            "applied, and probed where there is a connection"
+        }
+        Some(_) => "applied and probed",
+    }
+}
+
+fn of_its_tenants(
+    counts: TenantCounts,
+    unready: &[Reason],
+    problems: &[TenantProblem],
+    proof: &str,
+) -> (State, Problem) {
     let TenantCounts { matched, ready, failed, .. } = counts;
     let asleep: String = match usize::try_from(matched - ready).unwrap_or(0) - unready.len() {
         0 => String::new(),
@@ -122,7 +161,13 @@ fn of_its_tenants(counts: TenantCounts, unready: &[Reason], problems: &[TenantPr
             let is_unanimous: bool = failed == matched
                 && matches!(
                     first.reason,
-                    Reason::RenderFailed | Reason::Rejected | Reason::Conflict | Reason::CAUnavailable
+                    Reason::RenderFailed
+                        | Reason::Rejected
+                        | Reason::Conflict
+                        | Reason::CAUnavailable
+                        | Reason::Unsafe
+                        | Reason::BackendNotReady
+                        | Reason::ProbeFailed
                 )
                 && unready.iter().all(|reason| *reason == first.reason);
             let reason: Reason = if is_unanimous { first.reason } else { Reason::TenantsNotReady };
@@ -131,6 +176,6 @@ fn of_its_tenants(counts: TenantCounts, unready: &[Reason], problems: &[TenantPr
         }
         _ if is_moving => (State::Unknown, Problem::new(Reason::Progressing, tally)),
         _ if matched == 0 => (State::Ready, Problem::new(Reason::Synced, "no TenantCluster matches spec.tenants")),
-        _ => (State::Ready, Problem::new(Reason::Synced, format!("{tally}: applied, not probed"))),
+        _ => (State::Ready, Problem::new(Reason::Synced, format!("{tally}: {proof}"))),
     }
 }

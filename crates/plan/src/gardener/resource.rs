@@ -55,7 +55,11 @@ impl Progress {
             let message: String =
                 format!("ManagedResource {name} is ignored: remove its annotation resources.gardener.cloud/ignore");
             Self::Failed(Problem::new(Reason::Suspended, message))
-        } else if applied["status"] == "False" {
+        } else if applied["status"] == "False"
+            || applied["reason"] == "ApplyFailed"
+            || applied["reason"] == "DeletionFailed"
+        {
+            // While it tries again, the status is Progressing and the reason stays.
             (if is_current { Self::Failed } else { Self::MayHaveFailed })(quote(Reason::Rejected, applied))
         } else if !is_current || applied["status"] != "True" {
             Self::Waiting
@@ -210,6 +214,10 @@ mod tests {
         assert_eq!(of(2, ["True", "True", "True"], ""), Progress::Applied(None));
         assert!(
             matches!(of(2, ["True", "False", "False"], ""), Progress::Applied(Some(it)) if it.reason == Reason::Unhealthy)
+        );
+        assert_eq!(
+            of(1, ["Progressing", "True", "False"], "ApplyFailed"),
+            of(1, ["False", "True", "False"], "ApplyFailed")
         );
         assert!(matches!(of(1, ["False", "True", "False"], ""), Progress::MayHaveFailed(_)));
         assert!(matches!(of(2, ["True", "True", "False"], "ManagedResourceIgnored"), Progress::Failed(_)));

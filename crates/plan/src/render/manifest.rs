@@ -7,7 +7,7 @@ use hookherd_api::{Kind, marks};
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use super::{Desired, Fault};
+use super::{Desired, Fault, gate};
 use crate::bundle::{self, Bundle, BundleError};
 use crate::karmada::Violation;
 use crate::object::webhook_name;
@@ -79,6 +79,7 @@ pub(super) fn object(manifest: Value) -> Result<Desired, Fault> {
         tenant_owned: BTreeMap::new(),
         tolerated_selector_keys: Vec::new(),
         owns_bundle: false,
+        acknowledge: Vec::new(),
         hash: String::new(),
     })
 }
@@ -114,6 +115,13 @@ pub(crate) fn recheck(mut returned: Value, desired: &Desired, sent: &Content) ->
         if let Some(bundle) = unchanged.remove(webhook_name(webhook)) {
             webhook["clientConfig"]["caBundle"] = bundle;
         }
+    }
+    let known = gate::lock_outs(desired, sent, None);
+    if let Some(new) = gate::lock_outs(desired, &content, None)
+        .iter()
+        .find(|new| known.iter().all(|old| (old.rule, &old.webhook) != (new.rule, &new.webhook)))
+    {
+        return Err(Fault::Malformed(gate::problem("it", new).message));
     }
     let marks = |map: &Labels| map.clone().into_iter().filter(|(key, _)| key.starts_with(marks::PREFIX));
     content.labels.extend(marks(&sent.labels));

@@ -2,14 +2,17 @@
 
 mod endpoint;
 mod escape;
+mod gate;
 mod hosts;
 mod manifest;
+mod probe;
 mod variables;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use hookherd_api::{EndpointMode, OwnedField, TenantOwned};
+use hookherd_api::{Acknowledge, EndpointMode, OwnedField, Reason, TenantOwned};
+use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::Value;
 
@@ -17,11 +20,12 @@ pub(crate) use self::endpoint::verify as verify_client;
 use self::escape::Syntax;
 pub use self::hosts::{host_of, hosts};
 pub(crate) use self::manifest::recheck;
+pub use self::probe::Trial;
 pub use self::variables::{Facts, Variable};
 use crate::bundle::BundleError;
 use crate::ca::Source;
 use crate::object::webhook_name;
-use crate::{Content, ObjectKey, Revision, RevisionSpec, hash, normalise};
+use crate::{Content, ObjectKey, Problem, Revision, RevisionSpec, hash, normalise};
 
 /// One object as a set wants it in one tenant, before the tenant's own parts are merged in.
 #[derive(Clone, Debug, Serialize)]
@@ -35,7 +39,9 @@ pub struct Desired {
     pub(crate) tolerated_selector_keys: Vec<String>,
     /// The set has a CA, so nobody else may inject one.
     pub(crate) owns_bundle: bool,
-    /// Of all the above.
+    #[serde(skip)]
+    acknowledge: Vec<Acknowledge>,
+    /// Of all the above but `acknowledge`.
     #[serde(skip)]
     pub(crate) hash: String,
 }
@@ -49,6 +55,21 @@ pub struct Rendering {
     pub(crate) bundle: Option<String>,
     /// The hosts that a managed certificate must cover before this is delivered.
     pub(crate) hosts: BTreeSet<String>,
+    pub(crate) probe: Option<Arc<Trial>>,
+    /// Why it must not be delivered, whatever the time.
+    pub(crate) hazard: Option<Problem>,
+    first_expiry: Option<Timestamp>,
+}
+
+impl Rendering {
+    pub(crate) fn hazard_at(&self, now: Timestamp) -> Option<Problem> {
+        let expired = || {
+            self.first_expiry
+                .filter(|end| *end < now)
+                .and_then(|_| gate::hazard(self.objects.iter().map(AsRef::as_ref), Some(now)))
+        };
+        self.hazard.clone().or_else(expired)
+    }
 }
 
 #[derive(Debug, PartialEq, thiserror::Error)]
@@ -105,8 +126,13 @@ pub fn render(
         desired.hash = hash(&desired, 16);
         Arc::new(desired)
     };
-    let objects: Vec<Desired> = objects(&revision.spec, facts.endpoint_mode, &|variable, _| facts.get(variable))?;
+    let lookup: Lookup<'_> = &|variable, _| facts.get(variable);
+    let objects: Vec<Desired> = objects(&revision.spec, facts.endpoint_mode, lookup)?;
     Ok(Rendering {
+        probe: revision.spec.probe.as_ref().map(|probe| Trial::new(probe, &objects, lookup)).transpose()?.map(Arc::new),
+        hazard: gate::hazard(objects.iter(), None),
+        // A set's own CA is not in them yet, and its source has checks of its own.
+        first_expiry: gate::first_expiry(objects.iter()),
         revision: revision.id.clone(),
         objects: objects.into_iter().map(finish).collect(),
         facts: facts.clone(),
@@ -117,6 +143,18 @@ pub fn render(
 
 /// Finds the faults that no tenant's values could cure.
 pub fn check(spec: &RevisionSpec) -> Result<(), RenderError> {
+    with_stand_ins(spec).map(drop)
+}
+
+/// Why no tenant may have this: one of those faults, or a lock-out.
+pub(crate) fn objection(spec: &RevisionSpec) -> Option<Problem> {
+    match with_stand_ins(spec) {
+        Ok(objects) => gate::certain(spec, &objects),
+        Err(error) => Some(Problem::new(Reason::RenderFailed, error.to_string())),
+    }
+}
+
+fn with_stand_ins(spec: &RevisionSpec) -> Result<Vec<Desired>, RenderError> {
     // Digits fit every place but a bundle, and each variable gets its own.
     let seen: std::cell::RefCell<Vec<String>> = Default::default();
     let stand_in = |variable: Variable<'_>, syntax: Syntax| -> Option<String> {
@@ -130,10 +168,11 @@ pub fn check(spec: &RevisionSpec) -> Result<(), RenderError> {
         seen.iter().position(|known| *known == name).map(|index| (index + 1000).to_string())
     };
     hosts::check(spec).map_err(|fault| RenderError { place: "ca.managed".to_owned(), fault })?;
+    spec.probe.iter().try_for_each(|probe| Trial::new(probe, &[], &stand_in).map(drop))?;
     match objects(spec, None, &stand_in) {
         // Whether an entry fits a name with a variable in it depends on the tenant.
-        Err(RenderError { fault: Fault::NoSuchWebhook(_), .. }) if names_vary(spec) => Ok(()),
-        result => result.map(drop),
+        Err(RenderError { fault: Fault::NoSuchWebhook(_), .. }) if names_vary(spec) => Ok(Vec::new()),
+        result => result,
     }
 }
 
@@ -180,6 +219,8 @@ fn verify(webhook: &Value, spec: &RevisionSpec) -> Result<(), Fault> {
 
 fn objects(spec: &RevisionSpec, mode: Option<EndpointMode>, lookup: Lookup<'_>) -> Result<Vec<Desired>, RenderError> {
     let mut objects: Vec<Desired> = Vec::new();
+    let acknowledge: Vec<Acknowledge> =
+        gate::acknowledged(spec, lookup).map_err(|fault| RenderError { place: "acknowledge".to_owned(), fault })?;
     for manifest in &spec.configurations {
         let text = |value: &Value| -> String { value.as_str().unwrap_or_default().to_owned() };
         let at = |field: &str, fault: Fault| -> RenderError {
@@ -202,7 +243,7 @@ fn objects(spec: &RevisionSpec, mode: Option<EndpointMode>, lookup: Lookup<'_>) 
         if objects.iter().any(|other| other.key == desired.key) {
             return Err(at("", Fault::Duplicate("this configuration".to_owned())));
         }
-        objects.push(desired);
+        objects.push(Desired { acknowledge: acknowledge.clone(), ..desired });
     }
     for (index, entry) in spec.tenant_owned.iter().enumerate() {
         let takes_bundle: bool =

@@ -78,7 +78,7 @@ impl Tenant {
         let is_deleted: bool = set.terminating || view.terminating();
         if !is_deleted && (set.suspend || view.cluster.spec.suspend) {
             Duty::Leave
-        } else if !is_deleted && is_selected {
+        } else if !is_deleted && (is_selected || self.reprieve(set, view).is_some()) {
             Duty::Keep { names: BTreeSet::new(), is_in_force }
         } else if view.policy(set.policy) == DeletionPolicy::Delete
             && self.held_by(&set.name).all(|key| self.live.is_absent(key))

@@ -3,15 +3,14 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use hookherd_api::{DeletionPolicy, Hashes, Reason};
+use hookherd_api::{DeletionPolicy, Hashes, Reason, marks};
 use kube::core::params::Preconditions;
 
 use super::intent::{Delivery, Intent};
 use super::interpret::retention;
 use super::ownership::{Intents, Writers};
-use super::{Action, Batch, Cause, Held, Tenant, Write, blame};
+use super::{Action, Batch, Cause, Held, Tenant, Topic, Write, blame};
 use crate::diff::{Change, diff};
-use crate::hub::Hooks;
 use crate::merge::{merge, unmark};
 use crate::render::{Desired, Rendering};
 use crate::{Content, LiveObject, ObjectKey, Problem, hash};
@@ -25,6 +24,7 @@ pub(super) struct Work {
     pub(super) pending: Option<String>,
     /// What is worth saying even when all is well.
     pub(super) notes: Vec<String>,
+    pub(super) is_probed: bool,
     /// A write that is needed has to wait after a refusal or a failure.
     stuck: bool,
     /// So does part of a change.
@@ -63,6 +63,12 @@ impl Tenant {
     fn deliver(&mut self, delivery: &Delivery, intents: &Intents, writers: &Writers, work: &mut Work, now: Duration) {
         let set: &str = &delivery.set.name;
         let Some(rendering): Option<&Arc<Rendering>> = delivery.rendering.as_ref() else {
+            if delivery.order.undo.is_some() {
+                self.remove(set, DeletionPolicy::Delete, writers, work, now);
+            }
+            if !work.writes.is_empty() {
+                return;
+            }
             return delivery.bundle.iter().for_each(|bundle| self.renew_bundles(set, bundle, work, now));
         };
         for desired in &rendering.objects {
@@ -76,7 +82,11 @@ impl Tenant {
                     work.problems.push(conflict);
                     work.incomplete = true;
                 }
-                None => self.apply(desired, &delivery.hooks, work, now),
+                None if delivery.waiting.contains_key(&desired.key) => {
+                    work.problems.extend(delivery.waiting.get(&desired.key).cloned());
+                    work.stall(Cause::Change);
+                }
+                None => self.apply(desired, delivery, work, now),
             }
         }
         if work.stuck || !work.writes.is_empty() {
@@ -92,11 +102,11 @@ impl Tenant {
         }
         // What a revision drops may be what it replaces, so that goes last, and not at all after an error.
         if delivery.setback.is_none() && !work.incomplete {
-            self.remove(set, delivery.policy, writers, work, now);
+            self.remove(set, delivery.removal(), writers, work, now);
         }
     }
 
-    fn apply(&mut self, desired: &Arc<Desired>, hooks: &Hooks, work: &mut Work, now: Duration) {
+    fn apply(&mut self, desired: &Arc<Desired>, delivery: &Delivery, work: &mut Work, now: Duration) {
         let key: &ObjectKey = &desired.key;
         let live: Option<Arc<LiveObject>> = self.live.get(key).cloned();
         let (mut content, mut changes): (Content, Vec<Change>) = self.compare(desired);
@@ -107,7 +117,7 @@ impl Tenant {
             work.problems.push(blame::altered(key, &changes));
             return;
         }
-        let hook: Option<&str> = hooks.retain.get(&key.kind).map(String::as_str).filter(|_| live.is_some());
+        let hook: Option<&str> = delivery.hooks.retain.get(&key.kind).map(String::as_str).filter(|_| live.is_some());
         if let (Some(hook), Some(live)) = (hook, live.as_ref().filter(|_| !changes.is_empty())) {
             if applied.is_some_and(|hashes| hashes.retained == retention(hook, &changes)) {
                 return work.problems.extend(self.fights.truce(key, &desired.hash, now).cloned());
@@ -124,6 +134,11 @@ impl Tenant {
             self.hold(desired, &[], None);
             work.problems.extend(self.fights.truce(key, &desired.hash, now).cloned());
             return;
+        }
+        if live.is_none() {
+            let first = delivery.rendering.as_ref().filter(|_| delivery.order.is_first).map(|it| it.revision.clone());
+            let created_in: Option<String> = self.inventory.get(key).map_or(first, |held| held.created_in.clone());
+            content.annotations.extend(created_in.map(|revision| (marks::CREATED_IN.to_owned(), revision)));
         }
         let retained: Option<Arc<(String, Content)>> = hook.map(|hook| Arc::new((hook.to_owned(), content.clone())));
         let object = content.into_object(key, live.as_deref());
@@ -239,6 +254,7 @@ impl Tenant {
             && (self.revisions.contains_key(set) || changes.iter().any(|write| write.replaces.is_some()));
         // A refused write is not repeated, not even by a restart, until a dry run says that it would now pass.
         let refused_before: bool = self.refused_at_start.contains(set)
+            || writes.iter().any(|write| self.errands.has_missed(&Topic::Retain(write.key.clone())))
             || writes.iter().any(|write| self.refusals.get(&write.key, write.goal()).is_some_and(|last| last.definite));
         (!writes.is_empty()).then_some(Batch { writes, dry_run_first: could_tear || refused_before })
     }
@@ -246,11 +262,15 @@ impl Tenant {
     /// What the tenant should store for `desired`, and how that differs from what it does.
     pub(super) fn compare(&self, desired: &Desired) -> (Content, Vec<Change>) {
         let live: Option<&Content> = self.live.get(&desired.key).map(|object| &object.content);
-        let content: Content = match self.courier {
+        let mut content: Content = match self.courier {
             // No tenant writes into a payload, so it has no parts of theirs to keep.
             Some(_) => merge(desired, &self.live.owner, None, &[]),
             None => merge(desired, &self.live.owner, live, self.live.departed(&desired.key)),
         };
+        content.annotations.extend(
+            live.and_then(|live| live.annotations.get_key_value(marks::CREATED_IN))
+                .map(|(key, value)| (key.clone(), value.clone())),
+        );
         let changes: Vec<Change> = diff(live.unwrap_or(&Content::default()), &content);
         (content, changes)
     }
@@ -264,7 +284,9 @@ impl Tenant {
             retained: hook.and_then(|hook| retention(hook, remaining)),
         };
         let uid: Option<String> = self.live.get(&desired.key).and_then(|object| object.metadata.uid.clone());
-        self.inventory.insert(desired.key.clone(), Held { set: desired.set.clone(), uid, hashes });
+        let created_in: Option<String> =
+            self.live.get(&desired.key).and_then(|it| it.content.annotations.get(marks::CREATED_IN).cloned());
+        self.inventory.insert(desired.key.clone(), Held { set: desired.set.clone(), uid, hashes, created_in });
         self.refusals.clear(&desired.key, &desired.hash);
     }
 }

@@ -1,17 +1,29 @@
 //! Questions that take a while to answer. They run beside the tenant's loop, so a slow one delays only what needs it.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
-use hookherd_api::Kind;
+use hookherd_api::{Kind, ObjectRef};
 use serde_json::Value;
 
 use crate::ObjectKey;
+use crate::render::Trial;
 
 #[derive(Clone, Debug)]
 pub enum Errand {
-    Retain { kind: Kind, object: Value, observed: Value },
-    Health { kind: Kind, object: Value },
+    Retain {
+        kind: Kind,
+        object: Value,
+        observed: Value,
+    },
+    Health {
+        kind: Kind,
+        object: Value,
+    },
+    /// Whether this Service has a ready endpoint.
+    Backend(ObjectRef),
+    Probe(Arc<Trial>),
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -29,17 +41,32 @@ pub enum Answer {
 pub enum Topic {
     Retain(ObjectKey),
     Health(ObjectKey),
+    Backend(ObjectRef),
+    /// Of a set.
+    Probe(String),
 }
 
 impl Topic {
+    /// An API server enforces a configuration a moment after it has stored it.
+    fn delay(&self) -> Duration {
+        Duration::from_secs(matches!(self, Self::Probe(_)).into())
+    }
+
+    /// How many bad answers in a row leave the earlier one standing.
+    fn tolerance(&self) -> u32 {
+        if matches!(self, Self::Probe(_)) { 2 } else { 0 }
+    }
+
     /// How long an answer stands. `misses` counts the bad ones in a row.
-    fn pause(&self, misses: u32) -> Option<Duration> {
+    fn pause(&self, misses: u32) -> Duration {
         let seconds: u64 = match (self, misses) {
-            (Self::Retain(_), 0) => return None,
             (_, 0) => 30,
+            (Self::Backend(_), _) => 2,
+            (Self::Probe(_), 1 | 2) => 1,
+            (Self::Probe(_), _) => 5,
             (_, misses) => (1 << (misses - 1).min(4)).min(10),
         };
-        Some(Duration::from_secs(seconds))
+        Duration::from_secs(seconds)
     }
 }
 
@@ -60,6 +87,21 @@ struct Slot {
     is_wanted: bool,
 }
 
+impl Slot {
+    fn note(&mut self, topic: &Topic, answer: Answer, now: Duration) {
+        self.misses = match answer {
+            // It stands for good, unless it is vetoed.
+            Answer::Object(_) => return self.answer = Some(answer),
+            Answer::Yes => 0,
+            Answer::No(_) | Answer::Error(_) => self.misses.saturating_add(1),
+        };
+        self.due = Some(now + topic.pause(self.misses));
+        if self.misses == 0 || self.misses > topic.tolerance() {
+            self.answer = Some(answer);
+        }
+    }
+}
+
 #[derive(Debug, Default)]
 pub struct Errands {
     slots: BTreeMap<Topic, Slot>,
@@ -76,9 +118,16 @@ impl Errands {
         let Some(slot) = self.slots.get_mut(&ticket.topic).filter(|slot| slot.subject == ticket.subject) else {
             return;
         };
-        slot.misses = if matches!(answer, Answer::Yes | Answer::Object(_)) { 0 } else { slot.misses.saturating_add(1) };
-        slot.due = ticket.topic.pause(slot.misses).map(|pause| now + pause);
-        slot.answer = Some(answer);
+        slot.note(&ticket.topic, answer, now);
+    }
+
+    /// The object that was the answer has turned out to be of no use.
+    pub(super) fn veto(&mut self, topic: &Topic, why: String, now: Duration) {
+        self.slots.get_mut(topic).into_iter().for_each(|slot| slot.note(topic, Answer::Error(why.clone()), now));
+    }
+
+    pub(super) fn has_missed(&self, topic: &Topic) -> bool {
+        self.slots.get(topic).is_some_and(|slot| slot.misses > 0)
     }
 
     /// The latest answer about `subject`. It is asked for, and again in time, for as long as each plan calls this.
@@ -92,7 +141,13 @@ impl Errands {
         if self.slots.get(&topic).is_some_and(|slot| slot.subject != subject) {
             self.slots.remove(&topic);
         }
-        let fresh = || Slot { subject: subject.clone(), answer: None, misses: 0, due: Some(now), is_wanted: true };
+        let fresh = || Slot {
+            subject: subject.clone(),
+            answer: None,
+            misses: 0,
+            due: Some(now + topic.delay()),
+            is_wanted: true,
+        };
         let slot: &mut Slot = self.slots.entry(topic.clone()).or_insert_with(fresh);
         slot.is_wanted = true;
         if slot.due.take_if(|due| *due <= now).is_some() {

@@ -1,23 +1,30 @@
 //! What each set should do in this tenant, and at which revision.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
 use hookherd_api::{DeletionPolicy, Reason};
 
 use super::Tenant;
+use super::order::Order;
 use crate::ca::Trust;
 use crate::hub::{Hooks, SetView, TenantView};
 use crate::render::{self, Facts, Rendering};
-use crate::{ObjectKey, Problem, Record, Revision};
+use crate::{Now, ObjectKey, Problem, Record, Revision};
 
 pub(super) enum Intent {
-    Deliver(Delivery),
+    Deliver(Box<Delivery>),
     Remove(DeletionPolicy),
     Suspended,
     /// The hub has neither the set nor its tombstone. It may be half restored, so nothing is touched.
     Missing,
+}
+
+impl Intent {
+    pub(super) fn delivery(&self) -> Option<&Delivery> {
+        if let Self::Deliver(delivery) = self { Some(delivery) } else { None }
+    }
 }
 
 pub(super) struct Delivery {
@@ -32,11 +39,22 @@ pub(super) struct Delivery {
     /// Of the CA that is in force, for when nothing can be rendered.
     pub(super) bundle: Option<String>,
     pub(super) hooks: Hooks,
+    pub(super) order: Order,
+    /// The objects whose backends are not ready, where there is no other rendering to fall back on.
+    pub(super) waiting: BTreeMap<ObjectKey, Problem>,
+    /// It is not known yet whether some backend is.
+    pub(super) is_asking: bool,
 }
 
 impl Delivery {
+    /// For the objects that the set drops. Orphaning what a failed revision brought would leave its fault in force.
+    pub(super) fn removal(&self) -> DeletionPolicy {
+        let is_rollback: bool = self.order.standing.as_ref().is_some_and(|it| it.reason == Reason::RolledBack);
+        if is_rollback { DeletionPolicy::Delete } else { self.policy }
+    }
+
     pub(super) fn awaits_revision(&self) -> bool {
-        self.setback.as_ref().is_some_and(|problem| problem.reason == Reason::Progressing)
+        !self.is_asking && self.setback.as_ref().is_some_and(|problem| problem.reason == Reason::Progressing)
     }
 }
 
@@ -47,7 +65,7 @@ pub(super) struct Inputs<'a> {
 }
 
 impl Tenant {
-    pub(super) fn intent(&self, name: &str, inputs: &Inputs<'_>, now: Duration) -> Intent {
+    pub(super) fn intent(&self, name: &str, inputs: &Inputs<'_>, now: Now) -> Intent {
         let view: &TenantView = inputs.view;
         let Some(set) = view.sets.views.get(name) else {
             let tombstone: Option<DeletionPolicy> = view.sets.tombstone(name).map(|policy| view.policy(policy));
@@ -59,27 +77,36 @@ impl Tenant {
             Intent::Remove(policy)
         } else if set.suspend || view.cluster.spec.suspend {
             Intent::Suspended
-        } else if view.selected_by(set) {
-            Intent::Deliver(self.delivery(set, inputs, policy, now))
         } else {
-            Intent::Remove(policy)
+            let order: Option<Order> =
+                if view.selected_by(set) { Some(self.order(set, view)) } else { self.reprieve(set, view) };
+            order.map_or(Intent::Remove(policy), |order| {
+                Intent::Deliver(Box::new(self.delivery(set, order, inputs, policy, now)))
+            })
         }
     }
 
-    /// The set's own revision if it is stored, renders and is not refused, and otherwise the last good one.
-    fn delivery(&self, set: &Arc<SetView>, inputs: &Inputs<'_>, policy: DeletionPolicy, now: Duration) -> Delivery {
+    /// The ordered revision if it is stored, renders, is safe and is not refused, and otherwise the last good one.
+    fn delivery(
+        &self,
+        set: &Arc<SetView>,
+        order: Order,
+        inputs: &Inputs<'_>,
+        policy: DeletionPolicy,
+        now: Now,
+    ) -> Delivery {
         let record: Option<&Arc<Record>> = inputs.view.sets.records.get(&set.name);
-        let target: Result<Arc<Rendering>, Problem> = self.render(&set.name, &set.target, inputs);
-        let admitted: bool =
-            set.has_finalizer && record.is_some_and(|record| record.revision(&set.target.id).is_some());
+        let target: Option<Result<Arc<Rendering>, Problem>> =
+            order.revision.as_ref().map(|it| self.render(&set.name, it, inputs));
         let (candidate, setback): (Option<Arc<Rendering>>, Option<Problem>) = match &target {
-            Err(problem) => (None, Some(problem.clone())),
-            Ok(_) if !admitted => {
-                let message: String =
-                    format!("revision {} is not stored on the hub yet: see the WebhookSet", set.target.id);
-                (None, Some(Problem::new(Reason::Progressing, message)))
+            None => (None, None),
+            Some(Err(problem)) => (None, Some(problem.clone())),
+            Some(Ok(rendering)) => {
+                match rendering.hazard_at(now.wall).or_else(|| unstored(set, record, &rendering.revision)) {
+                    Some(problem) => (None, Some(problem)),
+                    None => (Some(rendering.clone()), self.refusal(rendering, now.tick)),
+                }
             }
-            Ok(rendering) => (Some(rendering.clone()), self.refusal(rendering, now)),
         };
 
         let mut rendering: Option<Arc<Rendering>> = candidate.clone();
@@ -88,11 +115,17 @@ impl Tenant {
             let waiting: bool = setback.as_ref().is_some_and(|problem| problem.reason == Reason::Progressing);
             let stable: Option<&String> = record.and_then(|record| record.stable.as_ref()).filter(|_| !waiting);
             let fallbacks: Vec<Arc<Rendering>> = self.fallbacks(&set.name, stable, inputs);
-            let unrefused: Option<&Arc<Rendering>> = fallbacks.iter().find(|other| self.refusal(other, now).is_none());
+            let unrefused: Option<&Arc<Rendering>> =
+                fallbacks.iter().find(|other| self.refusal(other, now.tick).is_none());
             rendering = unrefused.or(fallbacks.last()).cloned().or(candidate);
         }
-        let objects = target.iter().chain(&rendering).flat_map(|rendering| &rendering.objects);
-        let claims: BTreeSet<ObjectKey> = objects.map(|object| object.key.clone()).collect();
+        let objects = target.iter().flatten().chain(&rendering).flat_map(|rendering| &rendering.objects);
+        let mut claims: BTreeSet<ObjectKey> = objects.map(|object| object.key.clone()).collect();
+        if order.revision.is_none() {
+            let is_undone =
+                |key: &ObjectKey| order.undo.as_ref().is_some_and(|failed| self.was_created_in(key, failed));
+            claims.extend(self.held_by(&set.name).filter(|key| !is_undone(key)).cloned());
+        }
         Delivery {
             set: set.clone(),
             rendering,
@@ -101,6 +134,9 @@ impl Tenant {
             policy,
             bundle: self.bundle_in_force(inputs.view, &set.name),
             hooks: inputs.view.sets.hooks.clone(),
+            order,
+            waiting: BTreeMap::new(),
+            is_asking: false,
         }
     }
 
@@ -130,7 +166,9 @@ impl Tenant {
     }
 
     /// The revision in force, or else `stable`, with the tenant's present values; then the rendering in force.
-    fn fallbacks(&self, set: &str, stable: Option<&String>, inputs: &Inputs<'_>) -> Vec<Arc<Rendering>> {
+    pub(super) fn fallbacks(&self, set: &str, stable: Option<&String>, inputs: &Inputs<'_>) -> Vec<Arc<Rendering>> {
+        let record: Option<&Arc<Record>> = inputs.view.sets.records.get(set);
+        let has_failed = |id: &String| record.is_some_and(|record| record.failed.contains(id));
         let revision: Option<&Revision> =
             self.revisions.get(set).or(stable).and_then(|id| inputs.view.revision(set, id));
         let held: Option<Arc<Rendering>> = revision.and_then(|revision| self.render(set, revision, inputs).ok());
@@ -142,7 +180,7 @@ impl Tenant {
             let inputs: Inputs<'_> = Inputs { view: inputs.view, facts: known.facts.clone() };
             self.render(set, inputs.view.revision(set, &known.revision)?, &inputs).ok()
         });
-        held.into_iter().chain(last_good).collect()
+        held.into_iter().chain(last_good).filter(|it| it.hazard.is_none() && !has_failed(&it.revision)).collect()
     }
 
     /// A revision with a CA has no rendering until the CA, and a serving certificate for its hosts, exist.
@@ -186,4 +224,11 @@ impl Tenant {
             rendering.objects.iter().filter_map(|object| self.refusals.in_force(&object.key, &object.hash, now));
         refusals.filter(|refusal| refusal.definite).map(|refusal| refusal.problem.clone()).next()
     }
+}
+
+fn unstored(set: &SetView, record: Option<&Arc<Record>>, id: &str) -> Option<Problem> {
+    let waiting =
+        || Problem::new(Reason::Progressing, format!("revision {id} is not stored on the hub yet: see the WebhookSet"));
+    let is_stored: bool = set.has_finalizer && record.is_some_and(|record| record.revision(id).is_some());
+    (!is_stored).then(|| set.invalid.clone().unwrap_or_else(waiting))
 }

@@ -5,9 +5,9 @@ use std::time::Duration;
 use hookherd_api::Reason;
 use serde_json::json;
 
-use super::Tenant;
 use super::converge::Work;
 use super::errands::{Answer, Errand, Topic};
+use super::{Tenant, Write};
 use crate::diff::Change;
 use crate::render::{self, Desired};
 use crate::{Content, LiveObject, ObjectKey, Problem, hash};
@@ -37,7 +37,11 @@ impl Tenant {
         let why: String = match self.errands.ask(Topic::Retain(key.clone()), subject, now, errand) {
             Some(Answer::Object(object)) => match render::recheck(object, desired, content) {
                 Ok(retained) => return Some(retained),
-                Err(fault) => format!("what it returned cannot be delivered: {fault}"),
+                Err(fault) => {
+                    let why: String = format!("what it returned cannot be delivered: {fault}");
+                    self.errands.veto(&Topic::Retain(key.clone()), why.clone(), now);
+                    why
+                }
             },
             Some(Answer::Error(why) | Answer::No(why)) => why,
             Some(Answer::Yes) | None => {
@@ -49,6 +53,15 @@ impl Tenant {
             format!("{key} is not updated, because its Retain hook failed: {why}. Repair or remove the hook");
         work.problems.push(Problem::new(Reason::InterpreterFailed, message));
         None
+    }
+
+    /// Whether a refusal of this write may be the doing of its Retain hook.
+    pub(super) fn was_reshaped(&self, write: &Write) -> bool {
+        write
+            .retained
+            .as_deref()
+            .zip(write.desired.as_ref())
+            .is_some_and(|((_, sent), desired)| *sent != self.compare(desired).0)
     }
 
     pub(super) fn check_health(&mut self, hook: &str, key: &ObjectKey, work: &mut Work, now: Duration) {

@@ -6,6 +6,7 @@
 //! Both deliveries are planned alike. With ManagedResources, the objects that are read and written are the payloads
 //! in memory, and `courier` then ships those through the hub.
 
+mod backends;
 mod blame;
 mod bundles;
 mod converge;
@@ -15,7 +16,9 @@ mod fights;
 mod intent;
 mod interpret;
 mod live;
+mod order;
 mod ownership;
+mod probe;
 mod refusals;
 mod status;
 mod write;
@@ -61,6 +64,8 @@ struct Held {
     set: String,
     uid: Option<String>,
     hashes: Hashes,
+    /// What its mark last said.
+    created_in: Option<String>,
 }
 
 #[derive(Debug)]
@@ -89,10 +94,21 @@ impl Tenant {
         let held = status.sets.iter().flat_map(|set| {
             set.objects.iter().map(|object| {
                 let key: ObjectKey = ObjectKey { kind: object.kind, name: object.name.clone() };
-                (key, Held { set: set.name.clone(), uid: object.uid.clone(), hashes: object.hashes.clone() })
+                (
+                    key,
+                    Held {
+                        set: set.name.clone(),
+                        uid: object.uid.clone(),
+                        hashes: object.hashes.clone(),
+                        created_in: None,
+                    },
+                )
             })
         });
-        let refused = status.sets.iter().filter(|set| matches!(set.reason, Reason::Rejected | Reason::Forbidden));
+        let refused = status
+            .sets
+            .iter()
+            .filter(|set| matches!(set.reason, Reason::Rejected | Reason::Forbidden | Reason::InterpreterFailed));
         let owner: Owner = Owner::new(instance, &cluster.namespace().unwrap_or_default(), &cluster.name_any());
         Self {
             courier: (cluster.spec.delivery == Delivery::ManagedResource)
@@ -176,17 +192,20 @@ impl Tenant {
         self.errands.start_plan();
         let inputs: Inputs<'_> = Inputs { view, facts: Arc::new(Facts::new(&view.cluster, &view.namespace_labels)) };
         let mut intents: Intents =
-            self.set_names(view).into_iter().map(|set| (set.clone(), self.intent(&set, &inputs, now.tick))).collect();
+            self.set_names(view).into_iter().map(|set| (set.clone(), self.intent(&set, &inputs, now))).collect();
         self.courier.iter().for_each(|courier| courier.restrict(&mut intents, view));
+
+        for intent in intents.values_mut() {
+            if let Intent::Deliver(delivery) = intent {
+                self.await_backends(delivery, &inputs, now.tick);
+            }
+        }
 
         // What is not read yet can only add to the objects that matter, and then this is planned again.
         let writers: Writers = self.arbitrate(&mut intents, &inputs);
         let mut relevant: BTreeSet<ObjectKey> = self.inventory.keys().cloned().collect();
-        for intent in intents.values() {
-            if let Intent::Deliver(delivery) = intent {
-                relevant.extend(delivery.claims.iter().cloned());
-            }
-        }
+        relevant
+            .extend(intents.values().filter_map(Intent::delivery).flat_map(|delivery| delivery.claims.iter().cloned()));
         self.live.retain(|key| relevant.contains(key));
         relevant.retain(|key| self.live.needs_read(key, now.tick));
         if !relevant.is_empty() {
@@ -217,6 +236,9 @@ impl Tenant {
             }
         }
 
+        for (_, intent, work) in &mut verdicts {
+            intent.delivery().into_iter().for_each(|delivery| self.probe(delivery, work, now.tick));
+        }
         self.refused_at_start.clear();
         self.settle(view, verdicts, now);
         let timers: [Option<Duration>; 5] = [
@@ -250,6 +272,11 @@ impl Tenant {
                 }
             }
             Outcome::Stale => self.live.doubt(&write.key),
+            Outcome::Refused(problem) if problem.reason == Reason::Rejected && self.was_reshaped(write) => {
+                let why: String =
+                    format!("with its changes, {}", problem.message.trim_end_matches(": correct the WebhookSet"));
+                self.errands.veto(&Topic::Retain(write.key.clone()), why, now.tick)
+            }
             Outcome::Refused(problem) => self.refusals.note(&write.key, write.goal(), problem, true, now.tick),
             Outcome::Failed(problem) => self.refusals.note(&write.key, write.goal(), problem, false, now.tick),
         }

@@ -19,6 +19,7 @@ impl Tenant {
         for object in self.live.objects() {
             let (uid, set): (&Option<String>, Option<&String>) =
                 (&object.metadata.uid, object.content.annotations.get(marks::SET));
+            let created_in: Option<String> = object.content.annotations.get(marks::CREATED_IN).cloned();
             let is_marked: bool = self.live.owner.marked(object);
             match (self.inventory.get_mut(&object.key), set) {
                 _ if self.live.owner.excluded_from(object) => _ = self.inventory.remove(&object.key),
@@ -26,9 +27,12 @@ impl Tenant {
                 (Some(held), None) if !is_marked && held.uid.is_some() && held.uid != *uid => {
                     _ = self.inventory.remove(&object.key)
                 }
-                (Some(held), _) => held.uid.clone_from(uid),
+                (Some(held), _) => {
+                    held.uid.clone_from(uid);
+                    held.created_in = created_in;
+                }
                 (None, Some(set)) if is_marked => {
-                    let held: Held = Held { set: set.clone(), uid: uid.clone(), hashes: Hashes::default() };
+                    let held: Held = Held { set: set.clone(), uid: uid.clone(), hashes: Hashes::default(), created_in };
                     self.inventory.insert(object.key.clone(), held);
                 }
                 (None, _) => {}
@@ -46,7 +50,8 @@ impl Tenant {
         'again: loop {
             let writers: Writers = self.writers(intents);
             for set in intents.keys().cloned().collect::<Vec<String>>() {
-                let Some(Intent::Deliver(delivery @ Delivery { setback: None, .. })) = intents.get(&set) else {
+                let Some(delivery) = intents.get(&set).and_then(Intent::delivery).filter(|it| it.setback.is_none())
+                else {
                     continue;
                 };
                 let conflicts: Vec<(ObjectKey, Problem)> =
@@ -68,10 +73,7 @@ impl Tenant {
 
     /// The holder keeps an object; a free one goes to the oldest set that may take it.
     fn writers(&self, intents: &Intents) -> Writers {
-        let mut deliveries: Vec<&Delivery> = intents
-            .values()
-            .filter_map(|intent| if let Intent::Deliver(delivery) = intent { Some(delivery) } else { None })
-            .collect();
+        let mut deliveries: Vec<&Delivery> = intents.values().filter_map(Intent::delivery).collect();
         deliveries.sort_by_key(|delivery| delivery.set.created);
         let mut writers: Writers = Writers::new();
         for delivery in deliveries {
@@ -119,9 +121,8 @@ impl Tenant {
         let kept: bool = match intents.get(holder) {
             _ if *holder == taker.set.name => false,
             Some(Intent::Deliver(other)) if other.setback.is_some() || other.claims.contains(key) => true,
-            Some(Intent::Deliver(Delivery { policy, .. }) | Intent::Remove(policy)) => {
-                *policy == DeletionPolicy::Orphan && !adopt
-            }
+            Some(Intent::Deliver(other)) => other.policy == DeletionPolicy::Orphan && !adopt,
+            Some(Intent::Remove(policy)) => *policy == DeletionPolicy::Orphan && !adopt,
             Some(Intent::Suspended) => true,
             Some(Intent::Missing) | None => {
                 return (!adopt && self.live.get(key).is_some()).then(|| {

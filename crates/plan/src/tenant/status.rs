@@ -7,8 +7,12 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use super::Tenant;
 use super::converge::Work;
 use super::intent::{Delivery, Intent};
+use super::order::Order;
 use crate::hub::{SetView, TenantView};
 use crate::{Now, Problem};
+
+const PROBED: &str = "applied and probed";
+const UNPROBED: &str = "applied, not probed";
 
 impl Tenant {
     /// Records that nothing can be said about the tenant's objects. Generations and revisions stay as they were.
@@ -40,7 +44,15 @@ impl Tenant {
                 let set: Option<&SetView> = view.sets.views.get(name).map(AsRef::as_ref);
                 let verdict: Problem = self.verdict(name, set, intent, &work, view)?;
                 let entry: SetStatus = self.entry(name, set.and_then(|set| set.generation), verdict, now);
-                let entry: SetStatus = SetStatus { ca_hash: self.confirmed_ca(view, name), ..entry };
+                let order: Option<&Order> = intent.delivery().map(|delivery| &delivery.order);
+                let wanted: Option<&String> =
+                    order.and_then(|order| order.revision.as_ref()).map(|revision| &revision.id);
+                let entry: SetStatus = SetStatus {
+                    ca_hash: self.confirmed_ca(view, name),
+                    wanted_revision: wanted.filter(|id| entry.revision.as_ref() != Some(id)).cloned(),
+                    proof: order.and_then(|order| self.proof(order, &entry, &work)),
+                    ..entry
+                };
                 Some(self.courier.iter().fold(entry, |entry, courier| courier.temper(entry, self.status.set(name))))
             })
             .collect();
@@ -86,47 +98,73 @@ impl Tenant {
     }
 
     fn delivered(&self, delivery: &Delivery, work: &Work, view: &TenantView) -> Problem {
-        let name: &str = &delivery.set.name;
+        let (name, order): (&str, &Order) = (&delivery.set.name, &delivery.order);
         let problem: Option<Problem> = delivery
             .setback
             .clone()
             .or_else(|| Problem::worst(&work.problems))
             .or_else(|| self.local_ca_problem(view, name));
-        let problem: Problem = match (problem, &work.pending) {
-            (Some(problem), _) => problem,
-            (None, Some(what)) => match self.standing_verdict(delivery) {
-                Some(old) => return old,
-                None => Problem::new(Reason::Progressing, what),
-            },
-            (None, None) => {
-                let parts = ["applied, not probed"].into_iter().chain(work.notes.iter().map(String::as_str));
-                return Problem::new(Reason::Synced, parts.collect::<Vec<&str>>().join(". "));
-            }
+        let is_open: bool = problem
+            .as_ref()
+            .map_or(work.pending.is_some(), |it| delivery.is_asking && it.reason == Reason::Progressing);
+        let old: Option<Problem> = self.standing_verdict(delivery);
+        if let Some(old) = old.as_ref().filter(|_| is_open) {
+            return old.clone();
+        }
+        let in_force: Option<&String> = self.revisions.get(name);
+        let Some(problem) =
+            problem.or_else(|| work.pending.as_ref().map(|what| Problem::new(Reason::Progressing, what)))
+        else {
+            let behind = in_force
+                .filter(|id| **id != delivery.set.target.id)
+                .map(|_| "A newer revision has not reached this tenant's wave");
+            let parts = [if work.is_probed { PROBED } else { UNPROBED }]
+                .into_iter()
+                .chain(behind)
+                .chain(work.notes.iter().map(String::as_str));
+            return order
+                .standing
+                .clone()
+                .unwrap_or_else(|| Problem::new(Reason::Synced, parts.collect::<Vec<&str>>().join(". ")));
         };
-        match self.revisions.get(name).filter(|revision| **revision != delivery.set.target.id) {
+        let problem: Problem = match in_force
+            .filter(|id| order.revision.as_ref().is_some_and(|wanted| wanted.id != **id))
+        {
             Some(revision) => {
                 Problem::new(problem.reason, format!("{}. The tenant stays at revision {revision}", problem.message))
             }
             None => problem,
-        }
+        };
+        // Others' words may hold a port or a time that differs with each attempt, and new words would be a write.
+        let letters = |problem: &Problem| -> String { problem.message.replace(|c: char| c.is_ascii_digit(), "") };
+        let is_quoted: bool =
+            matches!(problem.reason, Reason::ProbeFailed | Reason::InterpreterFailed | Reason::HealthUnknown);
+        old.filter(|old| is_quoted && old.reason == problem.reason && letters(old) == letters(&problem))
+            .unwrap_or(problem)
     }
 
-    /// The last verdict, if an errand gave it and the set and its objects are what they were then. So neither a restart
+    /// The last verdict, if it took an errand and the set and its objects are what they were then. So neither a restart
     /// nor a repair makes the status flicker while the errand runs again.
     fn standing_verdict(&self, delivery: &Delivery) -> Option<Problem> {
-        use Reason::{HealthUnknown, InterpreterFailed, Rejected, Synced, Unhealthy};
-        let name: &str = &delivery.set.name;
-        let old: &SetStatus = self.status.set(name)?;
+        use Reason::*;
+        let old: &SetStatus = self.status.set(&delivery.set.name)?;
+        let mut wanted = delivery.rendering.iter().flat_map(|rendering| &rendering.objects);
         let holds: bool = match old.reason {
-            Synced | Unhealthy | HealthUnknown => {
-                let wanted = delivery.rendering.iter().flat_map(|rendering| &rendering.objects);
-                old.revision.as_ref() == delivery.rendering.as_ref().map(|rendering| &rendering.revision)
-                    && wanted.into_iter().all(|object| old.objects.iter().any(|it| it.hashes.desired == object.hash))
+            Synced | Unhealthy | HealthUnknown | ProbeFailed | RolledBack | RemovalHeld => {
+                old.wanted_revision.is_none()
+                    && wanted.all(|object| old.objects.iter().any(|it| it.hashes.desired == object.hash))
             }
-            InterpreterFailed | Rejected => old.set_generation == delivery.set.generation,
+            InterpreterFailed | Rejected | BackendNotReady => old.set_generation == delivery.set.generation,
             _ => false,
         };
-        holds.then(|| Problem::new(old.reason, &old.message))
+        (holds && old.subject() == delivery.order.revision.as_ref().map(|revision| &revision.id))
+            .then(|| Problem::new(old.reason, &old.message))
+    }
+
+    /// The rollout's request, once a probe that was sent for it has passed.
+    fn proof(&self, order: &Order, entry: &SetStatus, work: &Work) -> Option<String> {
+        let was_given: bool = self.status.set(&entry.name).is_some_and(|old| old.proof == order.proof);
+        order.proof.clone().filter(|_| entry.reason == Reason::Synced && (work.pending.is_none() || was_given))
     }
 
     fn entry(&self, name: &str, set_generation: Option<i64>, verdict: Problem, now: Now) -> SetStatus {
@@ -140,6 +178,8 @@ impl Tenant {
             set_generation,
             revision,
             ca_hash: None,
+            wanted_revision: None,
+            proof: None,
             ready_since: since.or(second).filter(|_| verdict.reason == Reason::Synced),
             reason: verdict.reason,
             message: verdict.message,
@@ -167,12 +207,20 @@ impl Tenant {
 }
 
 fn summary(sets: &[SetStatus], lacks_connection: bool) -> String {
-    match sets.iter().filter(|set| set.reason == Reason::Synced).count() {
+    let synced = || sets.iter().filter(|set| set.reason == Reason::Synced);
+    let (count, probed): (usize, usize) =
+        (synced().count(), synced().filter(|set| set.message.starts_with(PROBED)).count());
+    let proof: String = match probed {
+        0 => UNPROBED.to_owned(),
+        _ if probed == count => PROBED.to_owned(),
+        _ => format!("applied, {probed} probed"),
+    };
+    match count {
         0 if sets.iter().any(|set| set.reason == Reason::Skipped) => "no ManagedResource to update".to_owned(),
         0 if lacks_connection => "no WebhookSet selects this tenant".to_owned(),
         0 => "connected; no WebhookSet selects this tenant".to_owned(),
-        1 => "1 set applied, not probed".to_owned(),
-        count => format!("{count} sets applied, not probed"),
+        1 => format!("1 set {proof}"),
+        count => format!("{count} sets {proof}"),
     }
 }
 

@@ -43,13 +43,16 @@ fn with_view<T>(
             seen: &Default::default(),
             overdue: false,
             can_store: true,
+            now: at(0).wall,
+            running_for: Default::default(),
+            is_calm: true,
         },
     )
 }
 
 fn stored(set: &WebhookSet, mut record: Record, members: &[Member]) -> Record {
     while let Some(Action::Store(next)) = with_view(set, &record, members, |_, view| next_action(&view)) {
-        record = next;
+        record = *next;
     }
     record
 }
@@ -104,7 +107,7 @@ fn a_deletion_waits_for_its_own_generation_and_leaves_a_tombstone_only_for_the_u
     assert_eq!(tombstone.tombstone.as_ref().unwrap().left, left);
     assert_eq!(next(&tombstone, 1, true, true), Some(Action::Release { left: left.clone() }));
     assert_eq!(next(&record, 1, true, false), Some(Action::Release { left }), "an unwritable record must not hold it");
-    assert_eq!(stored(&version(1), tombstone, &[]).tombstone, None, "a set made anew ends its tombstone");
+    assert_eq!(stored(&version(1), *tombstone, &[]).tombstone, None, "a set made anew ends its tombstone");
 }
 
 #[test]
@@ -126,6 +129,9 @@ fn a_tombstone_stays_until_each_of_its_tenants_has_connected_or_was_seen_to_go()
             seen,
             overdue: false,
             can_store: true,
+            now: at(0).wall,
+            running_for: Default::default(),
+            is_calm: true,
         };
         next_action(&view) == Some(Action::DeleteRecord)
     };

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use hookherd_api::{Kind, TenantCluster, WebhookSet};
 use hookherd_plan::hub::{SetView, Sets, TenantView};
-use hookherd_plan::tenant::{Action, Outcome, Step, Tenant, Write};
+use hookherd_plan::tenant::{Action, Answer, Outcome, Step, Tenant, Write};
 use hookherd_plan::{LiveObject, Now, ObjectKey, Record, Revision, kinds};
 use serde_json::{Value, json};
 
@@ -50,6 +50,7 @@ impl Model {
     pub fn put_set(&mut self, set: &WebhookSet) {
         let view = SetView::new(set, false).unwrap();
         let record: &mut Record = Arc::make_mut(self.sets.records.entry(view.name.clone()).or_default());
+        record.removals.released.insert("n/t".to_owned(), None);
         record.revisions.push(Arc::new(Revision::of(&set.spec)));
         self.sets.views.insert(view.name.clone(), Arc::new(view));
     }
@@ -110,11 +111,18 @@ impl Model {
         }
     }
 
+    /// Every backend is ready.
+    fn run_errands(&mut self, now: Now) -> bool {
+        let errands = self.tenant.errands.take();
+        errands.iter().for_each(|(ticket, _)| self.tenant.errands.answered(ticket, Answer::Yes, now.tick));
+        !errands.is_empty()
+    }
+
     /// Applies plans until one is settled, and returns each write that took effect, with what it replaced.
     pub fn settle(&mut self, now: Now) -> Vec<(Write, Option<Value>)> {
         let view = self.view();
         let mut done = Vec::new();
-        for _ in 0..12 {
+        for _ in 0..16 {
             match self.tenant.plan(&view, now) {
                 Step::Read(keys) => {
                     keys.iter().for_each(|key| self.tenant.live.answered(key, self.live(key), now.tick))
@@ -139,6 +147,7 @@ impl Model {
                     }
                 }
                 Step::Fetch(_) | Step::Ship(_) => panic!("a Direct tenant has nothing on the hub"),
+                Step::Settled { .. } if self.run_errands(now) => {}
                 Step::Settled { wake_at } => {
                     self.wake_at = wake_at;
                     return done;

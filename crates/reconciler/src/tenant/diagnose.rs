@@ -8,6 +8,7 @@ use secrecy::{ExposeSecret, SecretString};
 use crate::client::CallError;
 use crate::hub::Key;
 
+#[derive(Clone)]
 pub(super) struct Diagnoser {
     pub(super) server: String,
     pub(super) secret: Key,

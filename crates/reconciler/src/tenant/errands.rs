@@ -10,6 +10,7 @@ use hookherd_plan::kinds;
 use hookherd_plan::tenant::{Answer, Errand, Ticket, Topic};
 use tokio::task::{AbortHandle, JoinError, JoinSet};
 
+use super::checks::Checks;
 use crate::controller::Context;
 
 #[derive(Default)]
@@ -19,14 +20,20 @@ pub(super) struct Runner {
 }
 
 impl Runner {
-    pub(super) fn start(&mut self, context: &Context, errands: Vec<(Ticket, Errand)>) {
+    /// `checks` are those of the connection, if there is one.
+    pub(super) fn start(&mut self, context: &Context, checks: Option<&Checks>, errands: Vec<(Ticket, Errand)>) {
         self.running.retain(|_, task| !task.is_finished());
         for (ticket, errand) in errands {
-            let answer: BoxFuture<'static, Answer> = match errand {
-                Errand::Retain { kind, object, observed } => {
+            let answer: BoxFuture<'static, Answer> = match (errand, checks.cloned()) {
+                (Errand::Retain { kind, object, observed }, _) => {
                     interpret(context, kind, Request::Retain { object, observed })
                 }
-                Errand::Health { kind, object } => interpret(context, kind, Request::InterpretHealth { object }),
+                (Errand::Health { kind, object }, _) => interpret(context, kind, Request::InterpretHealth { object }),
+                (Errand::Backend(service), Some(checks)) => checks.backend(service).boxed(),
+                (Errand::Probe(trial), Some(checks)) => checks.probe(trial).boxed(),
+                (_, None) => {
+                    std::future::ready(Answer::Error("cannot be checked without a connection".to_owned())).boxed()
+                }
             };
             let topic: Topic = ticket.topic.clone();
             let outdated: Option<AbortHandle> =

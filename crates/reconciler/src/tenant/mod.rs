@@ -1,6 +1,7 @@
 //! The task of one tenant. Its two halves share nothing but the latest status, so the hub never delays the tenant.
 
 mod access;
+mod checks;
 mod diagnose;
 mod errands;
 mod keeper;

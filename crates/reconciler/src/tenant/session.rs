@@ -15,6 +15,7 @@ use kube::{Api, Client};
 use kube_runtime::watcher;
 
 use super::access::Access;
+use super::checks::Checks;
 use super::diagnose::{Broken, Diagnoser};
 use super::link::Link;
 use crate::backoff::Backoff;
@@ -32,6 +33,7 @@ pub(super) type News = (Kind, Result<Sighting<LiveObject>, CallError>);
 
 pub(super) struct Session {
     link: Link,
+    pub(super) checks: Checks,
     config: watcher::Config,
     watches: SelectAll<BoxStream<'static, News>>,
     /// The first list of each built-in kind, until it is taken in.
@@ -79,6 +81,7 @@ impl Session {
         }
         let renew_at: Option<Duration> = renew_in.map(|time| clock::tick() + time);
         Ok(Self {
+            checks: Checks::new(link.client(), link.diagnoser.clone()),
             link,
             config,
             watches: watches.into_iter().collect(),

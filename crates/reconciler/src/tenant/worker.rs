@@ -162,7 +162,7 @@ impl<'a> Worker<'a> {
             }
             let step: Step = self.tenant.plan(&view, clock::now());
             drop(busy);
-            self.errands.start(context, self.tenant.errands.take());
+            self.errands.start(context, line.as_ref().map(|(session, _)| &session.checks), self.tenant.errands.take());
             if let Step::Settled { wake_at } = step {
                 let behind = line.iter().flat_map(|(_, cas)| cas.behind.clone()).collect();
                 context

@@ -1,6 +1,6 @@
 //! Labels and selectors.
 
-use hookherd_api::selector;
+use hookherd_api::selector::{is_label_key, is_label_value};
 use serde_json::Value;
 
 use super::outside;
@@ -10,23 +10,13 @@ use crate::{list, step, text};
 pub(super) const KEY_FORM: &str =
     "use at most 63 letters, digits, '-', '_' and '.', with an optional domain and '/' in front";
 
-/// Whether a selector reads `key=value` as just that label.
-fn is_label(key: &str, value: &str) -> bool {
-    let labels = selector::parse(&format!("{key}={value}")).ok().and_then(|selector| selector.match_labels);
-    labels.is_some_and(|labels| labels.get(key).is_some_and(|read| read == value))
-}
-
-pub(super) fn is_key(key: &str) -> bool {
-    is_label(key, "")
-}
-
 fn of_key(key: &str, path: &str) -> Option<Spot> {
-    (!is_key(key)).then(|| Spot::new(path, format!("has the label key {key:?}: {KEY_FORM}")))
+    (!is_label_key(key)).then(|| Spot::new(path, format!("has the label key {key:?}: {KEY_FORM}")))
 }
 
 fn of_value(value: &Value, path: &str) -> Option<Spot> {
     let advice: &str = "use at most 63 letters and digits, with '-', '_' and '.' between them";
-    (!is_label("key", text(value))).then(|| Spot::new(path, format!("has the label value {value}: {advice}")))
+    (!is_label_value(text(value))).then(|| Spot::new(path, format!("has the label value {value}: {advice}")))
 }
 
 pub(super) fn of_map(labels: &Value, path: &str) -> Vec<Spot> {

@@ -7,6 +7,7 @@ mod shape;
 mod webhook;
 
 use hookherd_api::Kind;
+use hookherd_api::selector::is_label_key;
 use hookherd_api::selector::is_object_name;
 use serde_json::Value;
 
@@ -60,7 +61,7 @@ fn metadata(kind: Kind, metadata: &Value) -> Vec<Spot> {
         spots.push(Spot::new("/metadata/name", format!("the name {shown:?} is not valid: {advice}")));
     }
     let annotations = || metadata["annotations"].as_object().into_iter().flatten();
-    for (key, _) in annotations().filter(|(key, _)| !labels::is_key(&key.to_ascii_lowercase())) {
+    for (key, _) in annotations().filter(|(key, _)| !is_label_key(&key.to_ascii_lowercase())) {
         let words: String = format!("the annotation key {key:?} is not valid: {}", labels::KEY_FORM);
         spots.push(Spot::new(format!("/metadata/annotations{}", crate::step(key)), words));
     }

@@ -1,5 +1,6 @@
 //! One admission webhook, whose values have the right types.
 
+use hookherd_api::selector::is_label_key;
 use hookherd_api::selector::is_object_name;
 use serde_json::Value;
 
@@ -123,7 +124,7 @@ fn match_conditions(all: &[Value]) -> Vec<Spot> {
         let mut refuse =
             |field: &str, words: String| spots.push(Spot::new(format!("/matchConditions/{index}/{field}"), words));
         let (name, expression): (&str, &str) = (text(&condition["name"]), text(&condition["expression"]).trim());
-        if !labels::is_key(name) {
+        if !is_label_key(name) {
             refuse("name", format!("has a match condition named {name:?}: {}", labels::KEY_FORM));
         } else if all[..index].iter().any(|other| other["name"] == name) {
             refuse("name", format!("has two match conditions named {name}: rename one"));

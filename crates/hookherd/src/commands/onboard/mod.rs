@@ -8,7 +8,7 @@ mod site;
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use anyhow::ensure;
+use anyhow::{Context, ensure};
 use hookherd_api::selector;
 use hookherd_plan::Labels;
 use hookherd_reconciler::credentials::Credentials;
@@ -48,6 +48,12 @@ pub struct Args {
     /// Make this Secret in the tenant for a managed CA, and let the account write it. Repeatable
     #[arg(long, value_name = "NAMESPACE/NAME", value_parser = target)]
     serving_secret: Vec<Target>,
+    /// Make this namespace in the tenant for probes, and let the account create their objects there
+    #[arg(long, value_name = "NAME", value_parser = namespace_name)]
+    probe_namespace: Option<String>,
+    /// The resources of those objects, as in pods or deployments.apps
+    #[arg(long, value_name = "RESOURCES", value_delimiter = ',', default_value = "configmaps", value_parser = object_name, requires = "probe_namespace")]
+    probe_resources: Vec<String>,
     /// Go on although the TenantCluster has another Secret, server or CA, or its namespace contradicts a label
     #[arg(long)]
     replace: bool,
@@ -94,8 +100,17 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
 
     let labels: Labels = args.label.iter().flatten().map(|(key, value)| (key.clone(), value.clone())).collect();
     let is_shared: bool = check::hub(&hub, &args.target, &endpoint, &labels, args.replace).await?;
+    let for_probes: Option<[Value; 3]> =
+        args.probe_namespace.as_ref().map(|name| objects::probe_namespace(name, &args.probe_resources));
+    if let Some([namespace, ..]) = &for_probes {
+        tenant
+            .find_ours(namespace)
+            .await
+            .context("the right to create is granted only in a namespace of the probes' own")?;
+    }
+    let for_cas = args.serving_secret.iter().flat_map(objects::serving_secret);
     let in_tenant: Vec<Value> =
-        objects::account().into_iter().chain(args.serving_secret.iter().flat_map(objects::serving_secret)).collect();
+        objects::account().into_iter().chain(for_cas).chain(for_probes.into_iter().flatten()).collect();
     for object in in_tenant.iter().filter(|object| object["kind"] != "Namespace") {
         tenant.find_ours(object).await?;
     }

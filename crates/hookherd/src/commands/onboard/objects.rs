@@ -69,6 +69,21 @@ pub fn serving_secret(Target { namespace, name }: &Target) -> [Value; 4] {
     ]
 }
 
+/// A namespace for probes, and the right to create `resources` there. A dry run needs the real right.
+pub fn probe_namespace(namespace: &str, resources: &[String]) -> [Value; 3] {
+    let (rbac, role, at): (String, String, Option<&str>) =
+        (format!("{RBAC}/v1"), format!("{NAME}-probe"), Some(namespace));
+    let rule = |resource: &String| -> Value {
+        let (plural, group): (&str, &str) = resource.split_once('.').unwrap_or((resource, ""));
+        json!({"apiGroups": [group], "resources": [plural], "verbs": ["create"]})
+    };
+    [
+        ours("v1", "Namespace", None, namespace, json!({})),
+        ours(&rbac, "Role", at, &role, json!({"rules": resources.iter().map(rule).collect::<Vec<Value>>()})),
+        ours(&rbac, "RoleBinding", at, &role, binding("Role", &role)),
+    ]
+}
+
 /// Everything in the tenant, in the order in which it is made.
 pub fn account() -> Vec<Value> {
     let rules: Vec<Value> = RIGHTS

@@ -37,11 +37,15 @@ impl Courier {
     /// Takes away from the sets' intents what the shoot, or a ManagedResource of somebody else's, does not allow.
     pub(in crate::tenant) fn restrict(&self, intents: &mut Intents, view: &TenantView) {
         let Some(Ok(seed)) = &view.seed else { return };
-        for intent in intents.values_mut() {
+        for (name, intent) in intents {
             match (seed.shoot, &mut *intent) {
                 // A ManagedResource that stays would block both.
                 (Shoot::Migrating, _) => *intent = Intent::Remove(DeletionPolicy::Orphan),
-                (Shoot::Deleting, _) => *intent = Intent::Remove(view.policy(DeletionPolicy::Delete)),
+                (Shoot::Deleting, _) => {
+                    *intent = Intent::Remove(
+                        view.policy(view.sets.views.get(name).map_or(DeletionPolicy::Delete, |set| set.policy)),
+                    )
+                }
                 (Shoot::Awake | Shoot::Hibernated, Intent::Deliver(delivery))
                     if Self::is_skipped(seed, &delivery.set) =>
                 {
@@ -49,8 +53,15 @@ impl Courier {
                 }
                 (_, Intent::Deliver(delivery)) => {
                     delivery.hooks = Hooks::default();
+                    // What a ManagedResource held before was not created by this rollout.
+                    delivery.order.is_first &= seed
+                        .resources
+                        .get(&delivery.set.managed_resource())
+                        .is_none_or(|it| it.is_marked_created() && !delivery.set.adopt);
                     if let Some(problem) = self.obstacle(seed, delivery, view) {
-                        (delivery.rendering, delivery.bundle, delivery.setback) = (None, None, Some(problem));
+                        // A set that cannot be rendered claims nothing, and has its own fault to report.
+                        let own: Option<Problem> = delivery.setback.take().filter(|_| delivery.claims.is_empty());
+                        (delivery.rendering, delivery.bundle, delivery.setback) = (None, None, own.or(Some(problem)));
                     }
                 }
                 _ => {}
@@ -101,7 +112,6 @@ impl Courier {
             held.extend(resource.applied.iter().cloned());
         }
         let other: &String = held.iter().find(|name| delivery.claims.iter().all(|key| key.to_string() != **name))?;
-        // A set that cannot be rendered claims nothing, and has its own fault to report.
-        (!delivery.claims.is_empty()).then(|| format!("holds {other}, which is not in this set and would be deleted"))
+        Some(format!("holds {other}, which is not in this set and would be deleted"))
     }
 }

@@ -10,6 +10,7 @@ use crate::gardener::{HubWrite, ManagedResource};
 use crate::hub::{Hooks, TenantView};
 use crate::merge::merge;
 use crate::render::Desired;
+use crate::tenant::backends::service_of;
 use crate::tenant::converge::Work;
 use crate::tenant::intent::Delivery;
 
@@ -63,7 +64,8 @@ impl Courier {
             |desired: &Desired| desired.content.webhooks().iter().any(|it| it["clientConfig"]["caBundle"].is_null());
         let is_interpreted =
             |desired: &Desired| [retain, health].iter().any(|hooks| hooks.contains_key(&desired.key.kind));
-        let limits: [(bool, &str); 5] = [
+        let needs_service = |desired: &Desired| desired.content.webhooks().iter().any(|it| service_of(it).is_some());
+        let limits: [(bool, &str); 6] = [
             (
                 objects(delivery).any(|desired| !desired.tenant_owned.is_empty()),
                 "tenantOwned has no effect with ManagedResource delivery: the resource manager overwrites those fields",
@@ -77,6 +79,10 @@ impl Courier {
                 "A caBundle injected in the tenant does not last with ManagedResource delivery: use spec.ca",
             ),
             (objects(delivery).any(is_interpreted), "Interpreters are not consulted with ManagedResource delivery"),
+            (
+                self.line.is_none() && delivery.set.waits_for_backend && objects(delivery).any(needs_service),
+                "waitForBackend needs a secretRef",
+            ),
             (
                 self.line.is_none(),
                 "Without a secretRef there is no connection, so drift waits for the resource manager's next run",

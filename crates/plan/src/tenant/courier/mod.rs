@@ -3,30 +3,24 @@
 
 mod claim;
 mod drift;
+mod pack;
 mod ship;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use hookherd_api::{Kind, Reason, SetStatus, marks};
-use kube::core::DynamicObject;
-use serde_json::Value;
+use hookherd_api::{Reason, SetStatus, marks};
 
 use super::fights::{Fights, LIMIT};
 use super::refusals::Refusals;
 use super::{Action, Cause, Live, Outcome, Step, Tenant, Write};
 use crate::gardener::{self, Data, HubChange, HubWrite, Payload, Seed, Shoot, Target};
 use crate::hub::TenantView;
-use crate::{LiveObject, Now, ObjectKey, Owner, Problem};
-
-/// On an object in a payload: the resource manager lets go of it, where leaving it out would delete it.
-const LET_GO: (&str, &str) = ("resources.gardener.cloud/mode", "Ignore");
+use crate::{LiveObject, Now, Owner, Problem};
 
 /// What is known about one set's ManagedResource.
 #[derive(Debug, Default)]
 struct Parcel {
-    /// The objects to let go of, until the resource manager has.
-    orphans: BTreeMap<ObjectKey, DynamicObject>,
     /// Identifies what it last said as it should, so that saying it again counts as a repair.
     shipped: Option<String>,
     /// Whether the tenant has the payload, or will as it wakes.
@@ -85,17 +79,11 @@ impl Tenant {
 
     /// Carries out a write on the payloads.
     fn pack(&mut self, write: &Write, now: Now) {
-        let stored: Option<Box<LiveObject>> = match (&write.action, &mut self.courier) {
-            (Action::Update(object), Some(courier)) if write.cause == Cause::Removal => {
-                let mut orphan: DynamicObject = object.clone();
-                orphan.metadata.annotations.get_or_insert_default().insert(LET_GO.0.to_owned(), LET_GO.1.to_owned());
-                courier.parcels.entry(write.set.clone()).or_default().orphans.insert(write.key.clone(), orphan);
-                None
-            }
-            (Action::Create(object) | Action::Update(object), _) => {
+        let stored: Option<Box<LiveObject>> = match &write.action {
+            Action::Create(object) | Action::Update(object) if write.cause != Cause::Removal => {
                 Some(Box::new(LiveObject::new(write.key.kind, object.clone())))
             }
-            (Action::Delete(_), _) => None,
+            _ => None,
         };
         // Nobody else writes here, so nothing is a repair that could add up to a fight.
         self.record(&Write { cause: Cause::Change, ..write.clone() }, Outcome::Done(stored), now);
@@ -190,29 +178,24 @@ impl Courier {
         if !std::mem::replace(&mut self.is_loaded, true) {
             let referred =
                 seed.resources.values().filter(|it| self.holder(seed, it).is_some()).flat_map(|it| &it.secrets);
-            for name in referred.collect::<Vec<&String>>() {
-                self.unpack(seed, name, live);
-            }
+            let objects = referred.flat_map(|name| self.unpack(seed, name));
+            objects
+                .filter(|object| object.content.annotations.contains_key(marks::SET))
+                .for_each(|object| live.changed(object));
         }
         None
     }
 
-    fn unpack(&mut self, seed: &Seed, name: &str, live: &mut Live) -> Option<()> {
-        let set: &String = self.set_of_secret(seed, name)?;
-        let objects: Vec<Value> =
-            gardener::decode(self.body(seed, name)?.filter(|data| Payload::is_intact(name, data))?)?;
-        let parcel: &mut Parcel = self.parcels.entry(set.clone()).or_default();
-        for object in objects {
-            let kind: Kind = object["kind"].as_str()?.parse().ok()?;
-            let object: DynamicObject = serde_json::from_value(object).ok()?;
-            let stored: LiveObject = LiveObject::new(kind, object.clone());
-            if stored.content.annotations.contains_key(marks::SET) {
-                live.changed(stored);
-            } else {
-                parcel.orphans.insert(stored.key, object);
-            }
-        }
-        Some(())
+    /// What a Secret holds, if it is ours and intact.
+    fn unpack(&self, seed: &Seed, name: &str) -> Vec<LiveObject> {
+        let data: Option<&Data> = self.set_of_secret(seed, name).and_then(|_| self.body(seed, name)?);
+        let objects =
+            data.filter(|data| Payload::is_intact(name, data)).and_then(gardener::decode).into_iter().flatten();
+        objects
+            .filter_map(|it| {
+                Some(LiveObject::new(it["kind"].as_str()?.parse().ok()?, serde_json::from_value(it).ok()?))
+            })
+            .collect()
     }
 
     fn fetch(&mut self, seed: &Seed, names: Vec<String>) -> Step {
@@ -227,14 +210,16 @@ impl Courier {
         (version.as_ref() == seed.secrets.get(name).map(|secret| &secret.version)).then_some(data.as_ref())
     }
 
-    /// An entry may claim a CA only once the payload with it has arrived.
+    /// An entry may claim a revision or a CA only once the payload with it has arrived.
     pub(super) fn temper(&self, entry: SetStatus, old: Option<&SetStatus>) -> SetStatus {
         if self.parcels.get(&entry.name).is_some_and(|parcel| parcel.has_arrived) {
             return entry;
         }
         let ca_hash: Option<String> =
-            entry.ca_hash.filter(|hash| old.is_some_and(|old| old.ca_hash.as_ref() == Some(hash)));
-        SetStatus { ca_hash, ..entry }
+            entry.ca_hash.clone().filter(|hash| old.is_some_and(|old| old.ca_hash.as_ref() == Some(hash)));
+        let revision: Option<String> = entry.revision.as_ref().and(old.and_then(|old| old.revision.clone()));
+        let wanted_revision: Option<String> = entry.subject().filter(|id| revision.as_ref() != Some(id)).cloned();
+        SetStatus { ca_hash, revision, wanted_revision, ..entry }
     }
 
     /// What holds for the tenant whatever its sets ask for.
@@ -247,7 +232,7 @@ impl Courier {
             Shoot::Awake => return self.line.clone()?.err(),
             Shoot::Missing => (
                 Reason::ShootMissing,
-                "the Cluster object of this namespace is missing or holds no Shoot, so nothing is written: check gardenlet",
+                "the Cluster object of this namespace is missing or holds no Shoot, so nothing is delivered: check gardenlet",
             ),
             Shoot::Hibernated => {
                 (Reason::Hibernated, "the shoot is hibernated: its ManagedResources are applied when it wakes")

@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
-use hookherd_api::{DeletionPolicy, Reason, marks};
-use kube::core::DynamicObject;
+use hookherd_api::{DeletionPolicy, Reason};
 
+use super::pack::Consignment;
 use super::{Courier, Parcel};
 use crate::Problem;
-use crate::gardener::{HubChange, HubWrite, ManagedResource, Payload, Progress, Seed, Shoot, Target, Wanted};
+use crate::gardener::{HubChange, HubWrite, ManagedResource, Payload, Progress, Seed, Shoot, Target};
 use crate::hub::{SetView, TenantView};
 use crate::tenant::converge::Work;
 use crate::tenant::intent::{Delivery, Intent};
@@ -17,7 +17,7 @@ use crate::tenant::{Live, Step};
 const DOUBT: Duration = Duration::from_secs(5);
 
 /// Why a set's ManagedResource is not at rest.
-enum Next {
+pub(super) enum Next {
     Fetch(String),
     Write(HubWrite),
 }
@@ -28,7 +28,7 @@ impl From<HubWrite> for Next {
     }
 }
 
-fn write_secret(seed: &Seed, set: &str, name: &str, change: HubChange) -> HubWrite {
+pub(super) fn write_secret(seed: &Seed, set: &str, name: &str, change: HubChange) -> HubWrite {
     let version: Option<String> = seed.secrets.get(name).map(|secret| secret.version.clone());
     HubWrite { set: set.to_owned(), target: Target::Secret, name: name.to_owned(), version, change, is_repair: false }
 }
@@ -50,7 +50,7 @@ impl Courier {
         for (set, intent, work) in verdicts {
             let result: Result<(), Next> = match intent {
                 Intent::Deliver(delivery) => self.deliver(seed, delivery, payloads, view, work, now),
-                Intent::Remove(policy) => self.remove(seed, set, *policy, view, work),
+                Intent::Remove(policy) => self.remove(seed, set, *policy, payloads, view, work),
                 Intent::Suspended | Intent::Missing => Ok(()),
             };
             let refusal: Option<Problem> = self.refusals.in_force(set, "", now).map(|refusal| refusal.problem.clone());
@@ -74,7 +74,7 @@ impl Courier {
         Step::Settled { wake_at: timers.into_iter().flatten().min() }
     }
 
-    fn parcel(&mut self, set: &str) -> &mut Parcel {
+    pub(super) fn parcel(&mut self, set: &str) -> &mut Parcel {
         self.parcels.entry(set.to_owned()).or_default()
     }
 
@@ -93,18 +93,17 @@ impl Courier {
         now: Duration,
     ) -> Result<(), Next> {
         let (set, name): (&str, String) = (&delivery.set.name, delivery.set.managed_resource());
-        let of_set =
-            payloads.objects().filter(|object| object.content.annotations.get(marks::SET).is_some_and(|it| it == set));
-        let mut objects: Vec<DynamicObject> =
-            of_set.map(|object| object.content.clone().into_object(&object.key, None)).collect();
+        let cargo: Consignment<'_> =
+            Consignment { set: &delivery.set, payloads, policy: delivery.policy, removal: delivery.removal() };
+        let is_empty: bool = cargo.objects().next().is_none();
         self.parcel(set).has_arrived = false;
+        if is_empty && delivery.order.undo.is_some() {
+            return self.remove(seed, set, DeletionPolicy::Delete, payloads, view, work);
+        }
         // An empty payload would delete whatever the tenant has.
-        if objects.is_empty() || self.obstacle(seed, delivery, view).is_some() {
+        if is_empty || self.obstacle(seed, delivery, view).is_some() {
             return Ok(());
         }
-        let parcel: &mut Parcel = self.parcel(set);
-        parcel.orphans.retain(|key, _| payloads.get(key).is_none());
-        objects.extend(parcel.orphans.values().cloned());
 
         // One under an earlier name is brought up to date first, so that it deletes what the set has dropped.
         let former: Vec<&ManagedResource> =
@@ -113,14 +112,16 @@ impl Courier {
             former.first().map(|it| it.name.as_str()).filter(|_| !seed.resources.contains_key(&name));
         let mut current: Option<&ManagedResource> = None;
         for name in first.into_iter().chain([name.as_str()]) {
-            current = self.store(seed, delivery, name, &objects)?;
+            current = self.store(seed, cargo, name)?;
             if !current.is_some_and(|resource| resource.progress.is_applied()) {
                 break;
             }
         }
         let Some(resource) = current else {
             let message: String = format!("ManagedResource {name} was deleted, and is made anew once it is gone");
-            work.problems.push(Problem::new(Reason::Progressing, message));
+            work.problems.push(
+                self.standing(view).filter(|_| !view.is_awake()).unwrap_or(Problem::new(Reason::Progressing, message)),
+            );
             return Ok(());
         };
 
@@ -130,53 +131,9 @@ impl Courier {
         if !resource.progress.is_applied() {
             return Ok(());
         }
-        if !std::mem::take(&mut self.parcel(set).orphans).is_empty() {
-            return self.deliver(seed, delivery, payloads, view, work, now);
-        }
         former.iter().try_for_each(|old| self.retire(seed, old, set, Some(&delivery.set), true))?;
         self.sweep(seed, set, false)?;
         self.check_drift(resource, delivery, work, now).map_or(Ok(()), |trigger| Err(trigger.into()))
-    }
-
-    /// The ManagedResource `name`, once it holds `objects`. None while it is terminating.
-    fn store<'a>(
-        &mut self,
-        seed: &'a Seed,
-        delivery: &Delivery,
-        name: &str,
-        objects: &[DynamicObject],
-    ) -> Result<Option<&'a ManagedResource>, Next> {
-        let (set, live): (&SetView, Option<&ManagedResource>) =
-            (&delivery.set, seed.resources.get(name).map(AsRef::as_ref));
-        let payload: Payload = Payload::new(name, objects, set.gardener.compress);
-        let is_own: bool = live.is_none_or(|live| self.is_own(live, Some(set)));
-        let keep_objects: Option<bool> = is_own.then_some(delivery.policy == DeletionPolicy::Orphan);
-        let goal: String = format!("{} {keep_objects:?}", payload.name);
-        let is_repair: bool = self.parcel(&set.name).shipped.as_ref() == Some(&goal);
-        let send = |write: HubWrite| Err(Next::Write(HubWrite { is_repair, ..write }));
-        let secret = |change: HubChange| send(write_secret(seed, &set.name, &payload.name, change));
-
-        let Some(stored) = seed.secrets.get(&payload.name) else {
-            return secret(HubChange::Create(payload.secret(self.owner(), &set.name)));
-        };
-        let data = self.body(seed, &payload.name).ok_or_else(|| Next::Fetch(payload.name.clone()))?;
-        if data.is_some_and(|data| !payload.is_in(data)) && !stored.terminating {
-            return secret(HubChange::Delete);
-        } else if self.set_of_secret(seed, &payload.name) != Some(&set.name) {
-            return secret(HubChange::Merge(Payload::marks(Some((self.owner(), &set.name)))));
-        }
-        let wanted: Wanted<'_> = Wanted { owner: self.owner(), set: &set.name, secret: &payload.name, keep_objects };
-        match live {
-            None => send(wanted.create(name)),
-            Some(live) if live.terminating => Ok(None),
-            Some(live) => wanted.update(live).map_or_else(
-                || {
-                    self.parcel(&set.name).shipped = Some(goal);
-                    Ok(Some(live))
-                },
-                send,
-            ),
-        }
     }
 
     fn judge(&mut self, resource: &ManagedResource, set: &str, view: &TenantView, work: &mut Work, now: Duration) {
@@ -208,6 +165,7 @@ impl Courier {
         seed: &Seed,
         name: &str,
         policy: DeletionPolicy,
+        payloads: &Live,
         view: &TenantView,
         work: &mut Work,
     ) -> Result<(), Next> {
@@ -215,8 +173,20 @@ impl Courier {
         self.parcels.remove(name);
         self.leaving.insert(name.to_owned());
         let held: Vec<&ManagedResource> = self.held(seed, name);
-        let keep: bool =
-            policy == DeletionPolicy::Orphan || set.is_some_and(|set| set.policy == DeletionPolicy::Orphan);
+        let keep: bool = policy == DeletionPolicy::Orphan;
+        // What another set takes over is let go of first, or the deletion would take it along.
+        for (resource, set) in held.iter().filter(|it| !keep && !it.terminating && seed.shoot == Shoot::Awake).zip(set)
+        {
+            let cargo: Consignment<'_> = Consignment { set, payloads, policy, removal: policy };
+            if !self.parting(seed, cargo, resource).is_empty()
+                && !self.store(seed, cargo, &resource.name)?.is_some_and(|it| it.progress.is_applied())
+            {
+                let message: String =
+                    format!("ManagedResource {} waits to let go of what another set takes over", resource.name);
+                work.problems.push(Problem::new(Reason::Progressing, message));
+                return Ok(());
+            }
+        }
         held.iter().try_for_each(|resource| self.retire(seed, resource, name, set, keep))?;
         // A hibernated shoot's resource manager finishes the deletion when it wakes, and needs no Secret for that.
         if let Some(resource) = held.first().filter(|_| seed.shoot != Shoot::Hibernated) {

@@ -1,0 +1,70 @@
+//! How a new revision spreads over the fleet.
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
+use kube::KubeSchema;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{Span, schema};
+
+/// Without this, all tenants get a new revision at once.
+#[derive(Clone, Debug, Deserialize, JsonSchema, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Rollout {
+    /// A last wave, for the rest, follows these.
+    #[serde(default)]
+    #[schemars(length(max = 16))]
+    pub waves: Vec<Wave>,
+    /// How long a wave must be Ready before the next one opens.
+    #[serde(default = "Span::soak")]
+    pub soak: Span,
+    /// How long each wave has to become Ready.
+    #[serde(default = "Span::deadline")]
+    pub deadline: Span,
+    /// The rollout fails when more tenants than this do.
+    #[serde(default)]
+    pub max_failures: u16,
+    #[serde(default)]
+    pub on_failure: OnFailure,
+}
+
+#[derive(Clone, Debug, Deserialize, KubeSchema, PartialEq, Serialize)]
+#[x_kube(validation = Rule::new("has(self.clusterSelector) != has(self.percent)")
+    .message("a wave takes exactly one of clusterSelector and percent"))]
+#[serde(rename_all = "camelCase")]
+pub struct Wave {
+    /// On the labels of TenantClusters.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "schema::selector")]
+    pub cluster_selector: Option<LabelSelector>,
+    /// Of the set's tenants, counting those of earlier waves, rounded up.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 1, max = 100))]
+    pub percent: Option<u8>,
+}
+
+#[derive(Clone, Copy, Debug, Default, Deserialize, Eq, JsonSchema, PartialEq, Serialize)]
+pub enum OnFailure {
+    #[default]
+    Rollback,
+    Halt,
+}
+
+#[derive(Clone, Debug, Deserialize, JsonSchema, PartialEq, Serialize)]
+pub struct RolloutStatus {
+    /// The newest wave that is open, from 1.
+    pub wave: i32,
+    /// With the last one.
+    pub waves: i32,
+    /// Delivering, Soaking, Proving, Halted or RolledBack.
+    pub stage: String,
+    /// How many tenants the open waves have.
+    pub tenants: i32,
+}
+
+#[derive(Clone, Debug, Deserialize, JsonSchema, PartialEq, Serialize)]
+pub struct HeldRemoval {
+    /// Stands for exactly this list of tenants.
+    pub id: String,
+    pub count: i32,
+}

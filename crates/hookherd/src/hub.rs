@@ -1,0 +1,73 @@
+//! Reading the hub, for the commands that operate the fleet.
+
+use std::collections::BTreeMap;
+use std::fmt::Debug;
+use std::sync::Arc;
+
+use anyhow::{Context, anyhow};
+use hookherd_api::{TenantCluster, WebhookSet};
+use hookherd_plan::Labels;
+use hookherd_plan::fleet::Member;
+use hookherd_reconciler::client::{self, CallError, Fence, call};
+use k8s_openapi::api::core::v1::Namespace;
+use kube::api::ListParams;
+use kube::core::PartialObjectMeta;
+use kube::{Api, Client, Resource, ResourceExt};
+use serde::de::DeserializeOwned;
+
+use crate::cluster::ClusterArgs;
+
+pub struct Hub {
+    pub client: Client,
+}
+
+impl Hub {
+    pub async fn connect(args: &ClusterArgs) -> anyhow::Result<Self> {
+        Ok(Self { client: client::build(&args.load().await?, Fence::open())? })
+    }
+
+    /// Every object of a kind, in all namespaces.
+    pub async fn list<K: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned>(
+        &self,
+    ) -> anyhow::Result<Vec<K>> {
+        let (api, mut all): (Api<K>, Vec<K>) = (Api::all(self.client.clone()), Vec::new());
+        let mut params: ListParams = ListParams::default().limit(500);
+        loop {
+            let page = call(api.list(&params))
+                .await
+                .map_err(explain)
+                .with_context(|| format!("cannot list the hub's {}", K::plural(&())))?;
+            all.extend(page.items);
+            params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
+            if params.continue_token.is_none() {
+                return Ok(all);
+            }
+        }
+    }
+
+    pub async fn set(&self, name: &str) -> anyhow::Result<WebhookSet> {
+        let set: Option<WebhookSet> =
+            call(Api::all(self.client.clone()).get_opt(name)).await.context("cannot read the set")?;
+        set.with_context(|| format!("the hub has no WebhookSet {name}"))
+    }
+
+    /// Every TenantCluster. A command cannot know the controller's `--namespace-selector`.
+    pub async fn members(&self) -> anyhow::Result<Vec<Member>> {
+        let (clusters, namespaces) =
+            tokio::try_join!(self.list::<TenantCluster>(), self.list::<PartialObjectMeta<Namespace>>())?;
+        let labels: BTreeMap<String, Arc<Labels>> =
+            namespaces.iter().map(|it| (it.name_any(), Arc::new(it.labels().clone()))).collect();
+        let member = |cluster: TenantCluster| Member {
+            namespace_labels: labels.get(&cluster.namespace().unwrap_or_default()).cloned(),
+            cluster: Arc::new(cluster),
+        };
+        Ok(clusters.into_iter().map(member).collect())
+    }
+}
+
+fn explain(error: CallError) -> anyhow::Error {
+    match error.code() {
+        Some(404) => anyhow!("this cluster lacks hookherd's CRD: is it the hub? Check --context"),
+        _ => error.into(),
+    }
+}

@@ -1,0 +1,116 @@
+//! Who is in a wave, and how they fare.
+
+use hookherd_api::{Delivery, Reason, SetStatus, State, Wave};
+use kube::ResourceExt;
+use kube::core::{Selector, SelectorExt};
+
+use super::{FleetView, Member, Progress, list, status};
+use crate::hash;
+use crate::hub::{SetView, tenant_name};
+
+impl Member {
+    /// Whether the set has a probe that cannot be sent to it.
+    pub(super) fn escapes_probe(&self, set: &SetView) -> bool {
+        set.target.spec.probe.is_some()
+            && self.cluster.spec.delivery != Delivery::Direct
+            && self.cluster.spec.secret_ref.is_none()
+    }
+
+    /// Whether it counts neither for nor against a rollout.
+    fn is_neutral(&self, set: &SetView) -> bool {
+        let is_idle = |entry: &SetStatus| entry.reason.is_asleep();
+        self.cluster.spec.suspend || self.entry(&set.name).is_some_and(is_idle)
+    }
+}
+
+/// Adds the tenants that the wave calls for by now. Without a `wave` that is all the rest. Returns whether it is to be
+/// passed over, because earlier waves have all that it asks for.
+pub(super) fn fill(progress: &mut Progress, wave: Option<&Wave>, set: &SetView, view: &FleetView<'_>) -> bool {
+    let selected = view.members.iter().filter(|member| member.is_selected_by(set));
+    let (admitted, mut rest): (Vec<_>, Vec<_>) =
+        selected.map(|member| (tenant_name(&member.cluster), member)).partition(|(name, _)| progress.admits(name));
+    let is_covered: bool = match wave {
+        None => false,
+        Some(Wave { percent: Some(percent), .. }) => {
+            let missing: usize =
+                ((admitted.len() + rest.len()) * usize::from(*percent)).div_ceil(100).saturating_sub(admitted.len());
+            if missing > 0 {
+                // Those that can give a verdict go first.
+                rest.sort_by_cached_key(|(name, member)| {
+                    (member.is_neutral(set) || member.escapes_probe(set), hash(&(&set.name, name), 16))
+                });
+            }
+            rest.truncate(missing);
+            true
+        }
+        Some(Wave { cluster_selector, .. }) => {
+            let selector: Option<Selector> = cluster_selector.clone().and_then(|selector| selector.try_into().ok());
+            let matches = |(_, member): &(String, &Member)| {
+                selector.as_ref().is_some_and(|it| it.matches(member.cluster.labels()))
+            };
+            rest.retain(matches);
+            // A selector that matches nobody may be mistyped, and must not let the next wave go first.
+            admitted.iter().any(matches)
+        }
+    };
+    progress.current.extend(rest.into_iter().map(|(name, _)| name));
+    is_covered && progress.current.is_empty()
+}
+
+/// Failures are those of all open waves, and the rest is of the newest.
+#[derive(Default)]
+pub(super) struct Tally {
+    pub(super) failures: Vec<String>,
+    pub(super) successes: usize,
+    /// The successes that have passed the fresh probe.
+    pub(super) proofs: usize,
+    pub(super) pending: Vec<String>,
+    pub(super) unreachable: Vec<String>,
+    members: usize,
+}
+
+impl Tally {
+    pub(super) fn of(progress: &Progress, set: &SetView, view: &FleetView<'_>) -> Self {
+        let mut tally: Self = Self::default();
+        for member in view.members.iter().filter(|member| member.is_selected_by(set)) {
+            let (name, entry): (String, Option<&SetStatus>) = (tenant_name(&member.cluster), member.entry(&set.name));
+            let (is_current, (reason, message)): (bool, (Reason, &str)) =
+                (progress.current.contains(&name), status::answer(member, set));
+            let is_about_it: bool = entry.and_then(SetStatus::subject) == Some(&progress.revision);
+            tally.members += usize::from(is_current);
+            match reason {
+                _ if !progress.admits(&name) || member.is_neutral(set) || reason == Reason::Suspended => {}
+                _ if reason.is_of_connection() || reason == Reason::ShootMissing => {
+                    tally.unreachable.extend(is_current.then_some(name))
+                }
+                Reason::Synced if !is_current || member.escapes_probe(set) => {}
+                Reason::Synced => {
+                    tally.successes += 1;
+                    tally.proofs += usize::from(entry.is_some_and(|entry| entry.proof == progress.proof(&name)));
+                }
+                // These may end by themselves, and have until the deadline for it.
+                Reason::BackendNotReady | Reason::CAUnavailable => {
+                    tally.pending.extend(is_current.then(|| format!("{name} ({reason})")))
+                }
+                _ if reason.state() == State::Failed && is_about_it => {
+                    tally.failures.push(format!("{name} is {reason}: {message}"))
+                }
+                _ => tally.pending.extend(is_current.then_some(name)),
+            }
+        }
+        tally
+    }
+
+    /// Why the wave is not Ready.
+    pub(super) fn obstacle(&self) -> String {
+        if !self.pending.is_empty() {
+            format!("waiting for {}", list(self.pending.iter()))
+        } else if !self.unreachable.is_empty() {
+            format!("cannot reach {}", list(self.unreachable.iter()))
+        } else if self.members == 0 {
+            "the wave selects no tenant: check its clusterSelector".to_owned()
+        } else {
+            "no tenant of the wave has given a success, and one that is asleep, suspended, overridden or not probed gives none".to_owned()
+        }
+    }
+}

@@ -1,0 +1,82 @@
+//! Holds back what could lock a cluster out.
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use hookherd_api::{Acknowledge, Reason};
+use hookherd_pki::Certificate;
+use hookherd_rules::{Finding, Subject};
+use jiff::Timestamp;
+use serde_json::{Value, json};
+
+use super::{Desired, Fault, Lookup, Syntax, expand};
+use crate::object::webhook_name;
+use crate::{Content, Problem, RevisionSpec};
+
+/// The lock-outs in `content`, as the object `desired`, that nobody has acknowledged.
+pub(crate) fn lock_outs(desired: &Desired, content: &Content, now: Option<Timestamp>) -> Vec<Finding> {
+    let subject: Subject<'_> =
+        Subject { kind: desired.key.kind, name: &desired.key.name, webhooks: content.webhooks() };
+    let mut findings: Vec<Finding> = hookherd_rules::lock_outs(&subject, now);
+    findings.retain(|finding| !finding.is_acknowledged(&subject, &desired.acknowledge));
+    findings
+}
+
+pub(super) fn problem(object: &str, Finding { rule, webhook, message, .. }: &Finding) -> Problem {
+    let message: String = format!(
+        "{object} is held by the rule {0}: {message}. Either {1}; or accept the risk with acknowledge: [{{webhook: {webhook}, rule: {0}, reason: ...}}]",
+        rule.id, rule.fix
+    );
+    Problem::new(Reason::Unsafe, message)
+}
+
+pub(super) fn hazard<'a>(objects: impl Iterator<Item = &'a Desired>, now: Option<Timestamp>) -> Option<Problem> {
+    let of = |desired: &Desired| -> Vec<Problem> {
+        lock_outs(desired, &desired.content, now)
+            .iter()
+            .map(|finding| problem(&desired.key.to_string(), finding))
+            .collect()
+    };
+    Problem::worst(&objects.flat_map(of).collect::<Vec<Problem>>())
+}
+
+/// When the first certificate in the objects ends. Until then, the time changes no finding.
+pub(super) fn first_expiry<'a>(objects: impl Iterator<Item = &'a Desired>) -> Option<Timestamp> {
+    let bundles =
+        objects.flat_map(|desired| desired.content.webhooks()).filter_map(|it| it["clientConfig"]["caBundle"].as_str());
+    let certificates = bundles.filter_map(|text| Certificate::all_in(&BASE64_STANDARD.decode(text).ok()?).ok());
+    certificates.flatten().map(|certificate| certificate.not_after).min()
+}
+
+pub(super) fn acknowledged(spec: &RevisionSpec, lookup: Lookup<'_>) -> Result<Vec<Acknowledge>, Fault> {
+    let name = |template: &str| expand(template, Syntax::Plain, lookup);
+    let entry = |entry: &Acknowledge| -> Result<Acknowledge, Fault> {
+        let configuration: Option<String> = entry.configuration.as_deref().map(name).transpose()?;
+        Ok(Acknowledge { webhook: name(&entry.webhook)?, configuration, ..entry.clone() })
+    };
+    spec.acknowledge.iter().map(entry).collect()
+}
+
+/// The lock-outs that no tenant's values could cure. `objects` are rendered with stand-ins.
+pub(super) fn certain(spec: &RevisionSpec, objects: &[Desired]) -> Option<Problem> {
+    let varies = |value: &Value| -> bool { value.to_string().contains("${") };
+    let mut problems: Vec<Problem> = Vec::new();
+    for (manifest, desired) in spec.configurations.iter().zip(objects) {
+        let name: &Value = &manifest["metadata"]["name"];
+        for finding in lock_outs(desired, &desired.content, None) {
+            let mut webhooks = manifest["webhooks"].as_array().into_iter().flatten();
+            let Some(mut source) = webhooks.find(|it| webhook_name(it) == finding.webhook).cloned() else { continue };
+            let backend: Value = json!([source["clientConfig"].take(), spec.endpoint]);
+            let may_be_acknowledged = |entry: &Acknowledge| {
+                entry.rule == finding.rule.id && varies(&json!([name, entry.webhook, entry.configuration]))
+            };
+            if !(varies(&source)
+                || (finding.rule.id == "self-deadlock" && varies(&backend))
+                || spec.acknowledge.iter().any(may_be_acknowledged))
+            {
+                problems
+                    .push(problem(&format!("{}/{}", desired.key.kind, name.as_str().unwrap_or_default()), &finding));
+            }
+        }
+    }
+    Problem::worst(&problems)
+}

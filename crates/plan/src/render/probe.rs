@@ -1,0 +1,99 @@
+//! One tenant's probe, and what its answers mean.
+
+use std::collections::BTreeSet;
+
+use hookherd_api::Probe;
+use hookherd_api::selector::is_object_name;
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use super::{Desired, Fault, Lookup, RenderError, substitute};
+use crate::object::webhook_name;
+use crate::tenant::Answer;
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Trial {
+    pub object: Value,
+    /// None if a denial is expected.
+    result: Option<Value>,
+    webhooks: BTreeSet<String>,
+}
+
+impl Trial {
+    pub(super) fn new(probe: &Probe, objects: &[Desired], lookup: Lookup<'_>) -> Result<Self, RenderError> {
+        let (mut parts, mut place): (Value, String) =
+            (json!({"object": probe.object, "result": probe.result}), "probe".to_owned());
+        substitute(&mut parts, &mut place, lookup).map_err(|fault| RenderError { place, fault })?;
+        let refuse = |place: &str, why: &str| {
+            Err(RenderError { place: format!("probe.{place}"), fault: Fault::Malformed(why.to_owned()) })
+        };
+        let (mut object, result): (Value, Option<Value>) =
+            (parts["object"].take(), Some(parts["result"].take()).filter(|it| !it.is_null()));
+        let metadata: &Value = &object["metadata"];
+        if !object.is_object() || !(metadata.is_object() || metadata.is_null()) {
+            return refuse("object.metadata", "must be a map");
+        } else if !metadata["namespace"].is_null() && !metadata["namespace"].as_str().is_some_and(is_object_name) {
+            return refuse("object.metadata.namespace", "is not the name of a namespace");
+        } else if result.as_ref().is_some_and(|result| contains(&object, result)) {
+            return refuse("result", "is in the object already, so it would prove nothing: name what the webhook adds");
+        } else if metadata["name"].is_null() && metadata["generateName"].is_null() {
+            object["metadata"]["name"] = json!("hookherd-probe");
+        }
+        let webhooks =
+            objects.iter().flat_map(|desired| desired.content.webhooks()).map(|it| webhook_name(it).to_owned());
+        Ok(Self { object, result, webhooks: webhooks.collect() })
+    }
+
+    /// `reply` is the admitted object, or the API server's words.
+    pub fn judge(&self, reply: Result<&Value, &str>) -> Answer {
+        const SILENT: &str = "Under failurePolicy: Ignore a failed call looks the same, so check the backend, its \
+                              certificate, and that the rules and selectors match the probe's object";
+        let is_ours = |words: &str| {
+            self.webhooks.iter().any(|name| words.contains(&format!("admission webhook \"{name}\" denied the request")))
+        };
+        match (reply, &self.result) {
+            (Err(words), None) if is_ours(words) => Answer::Yes,
+            (Ok(admitted), Some(result)) if contains(admitted, result) => Answer::Yes,
+            (Err(words), _) => Answer::No(format!("the tenant answered: {words}")),
+            (Ok(_), None) => Answer::No(format!("its object was admitted, and not denied. {SILENT}")),
+            (Ok(_), Some(_)) => Answer::No(format!("its object was admitted without probe.result in it. {SILENT}")),
+        }
+    }
+}
+
+/// An element of a list may be anywhere in it.
+fn contains(whole: &Value, part: &Value) -> bool {
+    match (whole, part) {
+        (Value::Object(_), Value::Object(part)) => part.iter().all(|(key, value)| contains(&whole[key], value)),
+        (Value::Array(whole), Value::Array(part)) => {
+            part.iter().all(|item| whole.iter().any(|other| contains(other, item)))
+        }
+        _ => whole == part,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_our_own_denial_or_the_named_mutation_passes() {
+        let denial =
+            Trial { object: Value::Null, result: None, webhooks: BTreeSet::from(["a.example.com".to_owned()]) };
+        let passes = |trial: &Trial, reply| trial.judge(reply) == Answer::Yes;
+        let ours = r#"admission webhook "a.example.com" denied the request: no"#;
+        assert!(passes(&denial, Err(ours)));
+        for other in
+            [r#"admission webhook "b.a.example.com" denied the request"#, r#"failed calling webhook "a.example.com""#]
+        {
+            assert!(!passes(&denial, Err(other)));
+        }
+        let (plain, injected) = (
+            json!({"containers": [{"name": "a"}]}),
+            json!({"containers": [{"name": "a"}, {"name": "b", "image": "i"}]}),
+        );
+        let mutation = Trial { result: Some(json!({"containers": [{"name": "b"}]})), ..denial.clone() };
+        assert!(passes(&mutation, Ok(&injected)));
+        assert!(!passes(&mutation, Ok(&plain)) && !passes(&mutation, Err(ours)) && !passes(&denial, Ok(&plain)));
+    }
+}

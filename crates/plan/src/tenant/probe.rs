@@ -1,0 +1,40 @@
+//! Asks for proof that a set's webhooks work, once all else is well with it.
+
+use std::time::Duration;
+
+use hookherd_api::Reason;
+
+use super::converge::Work;
+use super::errands::{Answer, Errand, Topic};
+use super::intent::Delivery;
+use super::{Live, Tenant};
+use crate::{Problem, hash};
+
+impl Tenant {
+    pub(super) fn probe(&mut self, delivery: &Delivery, work: &mut Work, now: Duration) {
+        let Some((rendering, trial)) = delivery.rendering.as_ref().and_then(|it| Some((it, it.probe.as_ref()?))) else {
+            return;
+        };
+        if delivery.setback.is_some() || !work.problems.is_empty() || work.pending.is_some() {
+            return;
+        }
+        if self.lacks_connection() {
+            return work.notes.push("The probe needs a secretRef".to_owned());
+        }
+        // Any write, ours or not, calls for a new one.
+        let real: &Live = self.courier.as_ref().map_or(&self.live, |courier| &courier.observed);
+        let versions = rendering
+            .objects
+            .iter()
+            .map(|it| (&it.hash, real.get(&it.key).map(|live| &live.metadata.resource_version)));
+        let subject: String =
+            hash(&(&rendering.revision, &**trial, versions.collect::<Vec<_>>(), &delivery.order.proof), 16);
+        match self.errands.ask(Topic::Probe(delivery.set.name.clone()), subject, now, || Errand::Probe(trial.clone())) {
+            Some(Answer::Yes | Answer::Object(_)) => work.is_probed = true,
+            Some(Answer::No(why) | Answer::Error(why)) => work
+                .problems
+                .push(Problem::new(Reason::ProbeFailed, format!("the probe failed three times in a row: {why}"))),
+            None => work.await_answer("applied, and waiting for the probe".to_owned()),
+        }
+    }
+}
