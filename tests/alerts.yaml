@@ -111,3 +111,31 @@ tests:
               summary: A CA rotation waits for a tenant
               description: Some tenant of WebhookSet held has not confirmed the new CA.
               runbook_url: docs/runbook.md#hookherdcarotationheld
+
+  - name: an override fires while it is active, and again shortly before it ends
+    interval: 1m
+    input_series:
+      - {series: 'hookherd_overrides_active{set="open",action="FailOpen"}', values: 1x30 0x10}
+      - {series: 'hookherd_overrides_active{set="plain",action="FailOpen"}', values: 0x40}
+      - {series: 'hookherd_override_expiry_timestamp_seconds{set="open"}', values: 1800x30 0x10}
+      - {series: 'hookherd_override_expiry_timestamp_seconds{set="plain"}', values: 0x40}
+    alert_rule_test:
+      - eval_time: 5m
+        alertname: HookherdOverrideActive
+        exp_alerts:
+          - exp_labels: {severity: warning, set: open, action: FailOpen}
+            exp_annotations:
+              summary: A policy is overridden
+              description: WebhookSet open has a FailOpen override.
+              runbook_url: docs/runbook.md#hookherdoverrideactive
+      - {eval_time: 15m, alertname: HookherdOverrideExpiring, exp_alerts: []}
+      - eval_time: 25m
+        alertname: HookherdOverrideExpiring
+        exp_alerts:
+          - exp_labels: {severity: critical, set: open}
+            exp_annotations:
+              summary: An override ends within ten minutes
+              description: The webhooks of WebhookSet open are about to be in full force again.
+              runbook_url: docs/runbook.md#hookherdoverrideexpiring
+      - {eval_time: 35m, alertname: HookherdOverrideActive, exp_alerts: []}
+      - {eval_time: 35m, alertname: HookherdOverrideExpiring, exp_alerts: []}

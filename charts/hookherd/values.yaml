@@ -27,6 +27,8 @@ secretNamespaces: []
 discover: []
 # Consult the hub's Karmada interpreter webhooks about delivered objects.
 interpreters: false
+# Apply Redirect overrides, with which `hookherd debug` sends a tenant's requests, Secrets included, elsewhere.
+allowRedirect: false
 # Whole command lines that a Secret may name as its exec plugin. {} stands for one plain value.
 allowExec: []
 # Tells this hub's objects from another hub's in a shared tenant. Changing it disowns all that was delivered.

@@ -13,7 +13,9 @@ const CRDS: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
 /// A hub without our CRDs, whose namespace for the release enforces restricted Pod Security.
 async fn empty_hub(tool: Tool) -> (World, Helm) {
     let (world, mut helm) = (World::idle().await, Helm::new(tool));
-    for crd in ["tenantclusters", "webhooksets"].map(|plural| format!("{CRDS}/{plural}.hookherd.dev")) {
+    for crd in
+        ["tenantclusters", "webhooksets", "webhookoverrides"].map(|plural| format!("{CRDS}/{plural}.hookherd.dev"))
+    {
         world.hub.delete(&crd).await.unwrap();
         gone(&world.hub, &crd).await;
     }

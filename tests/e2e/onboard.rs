@@ -79,6 +79,7 @@ async fn an_onboarded_tenant_becomes_ready_with_a_credential_that_can_do_little_
     probe["object"]["metadata"]["namespace"] = json!("probes");
     world.patch_spec(&set, json!({"probe": probe})).await;
     world.verdict_saying(&set, "True", "Synced", "applied and probed").await;
+    world.patch_spec(&set, json!({"probe": null})).await;
     let shown = onboard(&world, &cluster, &target, &["--dry-run"]).await.ok();
     assert!(!format!("{shown:?}{first:?}").contains(&token(&kubeconfig)));
     assert!(!shown.stdout.contains(stored["data"]["kubeconfig"].as_str().unwrap()));

@@ -67,3 +67,21 @@ groups:
           summary: A CA rotation waits for a tenant
           description: Some tenant of WebhookSet {{ $labels.set }} has not confirmed the new CA.
           runbook_url: docs/runbook.md#hookherdcarotationheld
+      - alert: HookherdOverrideActive
+        expr: max by (set, action) (hookherd_overrides_active) > 0
+        for: 1m
+        labels:
+          severity: warning
+        annotations:
+          summary: A policy is overridden
+          description: WebhookSet {{ $labels.set }} has a {{ $labels.action }} override.
+          runbook_url: docs/runbook.md#hookherdoverrideactive
+      - alert: HookherdOverrideExpiring
+        expr: min by (set) (hookherd_override_expiry_timestamp_seconds > 0) - time() < 600
+        for: 1m
+        labels:
+          severity: critical
+        annotations:
+          summary: An override ends within ten minutes
+          description: The webhooks of WebhookSet {{ $labels.set }} are about to be in full force again.
+          runbook_url: docs/runbook.md#hookherdoverrideexpiring

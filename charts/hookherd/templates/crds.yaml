@@ -202,6 +202,11 @@ spec:
                         - name
                         type: object
                       type: array
+                    overrides:
+                      description: The WebhookOverrides that are in force.
+                      items:
+                        type: string
+                      type: array
                     proof:
                       description: The rollout's request for a fresh probe that the tenant has passed.
                       nullable: true
@@ -873,6 +878,18 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              controller:
+                description: The flags of the controller that keeps the set, for the commands that must see what it sees.
+                nullable: true
+                properties:
+                  instance:
+                    type: string
+                  namespace:
+                    type: string
+                required:
+                - instance
+                - namespace
+                type: object
               observedGeneration:
                 format: int64
                 nullable: true
@@ -972,6 +989,343 @@ spec:
         required:
         - spec
         title: WebhookSet
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    helm.sh/resource-policy: keep
+  name: webhookoverrides.hookherd.dev
+spec:
+  group: hookherd.dev
+  names:
+    categories:
+    - hookherd
+    kind: WebhookOverride
+    plural: webhookoverrides
+    shortNames:
+    - who
+    singular: webhookoverride
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.set
+      name: Set
+      type: string
+    - jsonPath: .spec.action
+      name: Action
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+      name: Ready
+      type: string
+    - jsonPath: .spec.expiresAt
+      name: Expires
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].message
+      name: Message
+      type: string
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: Opens, disables, narrows or redirects a WebhookSet's webhooks until it expires.
+        properties:
+          spec:
+            description: What to change in which webhooks and tenants, why, and until when.
+            properties:
+              action:
+                enum:
+                - FailOpen
+                - Disable
+                - Exempt
+                - Redirect
+                type: string
+              exempt:
+                nullable: true
+                properties:
+                  namespaces:
+                    description: In the tenants. Requests in them are not sent to the webhooks.
+                    items:
+                      pattern: ^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$
+                      type: string
+                    minItems: 1
+                    type: array
+                required:
+                - namespaces
+                type: object
+              expiresAt:
+                description: Time is a wrapper around time.Time which supports correct marshaling to YAML and JSON.  Wrappers are provided for many of the factory methods that the time package offers.
+                format: date-time
+                type: string
+              reason:
+                maxLength: 512
+                minLength: 1
+                pattern: \S
+                type: string
+              redirect:
+                nullable: true
+                properties:
+                  caBundle:
+                    description: PEM, in base64. Left out, the API server's own roots apply.
+                    format: byte
+                    nullable: true
+                    type: string
+                  failClosed:
+                    description: Refuses the redirected requests while the target does not answer. Otherwise they are admitted.
+                    type: boolean
+                  namespaces:
+                    description: Only requests in these namespaces are redirected.
+                    items:
+                      type: string
+                    type: array
+                  url:
+                    description: Where the calls go. Without a path of its own, each webhook's path is appended.
+                    maxLength: 2048
+                    pattern: ^https://[^/?#@ ]+(/[^?# ]*)?$
+                    type: string
+                  users:
+                    description: Only these users' requests are redirected. Everyone else keeps the real webhook.
+                    items:
+                      type: string
+                    type: array
+                required:
+                - url
+                type: object
+              set:
+                description: The name of the WebhookSet.
+                maxLength: 253
+                minLength: 1
+                type: string
+              tenants:
+                properties:
+                  all:
+                    type: boolean
+                  clusterSelector:
+                    description: On the labels of TenantClusters.
+                    properties:
+                      matchExpressions:
+                        items:
+                          properties:
+                            key:
+                              maxLength: 317
+                              pattern: ^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
+                              type: string
+                            operator:
+                              enum:
+                              - In
+                              - NotIn
+                              - Exists
+                              - DoesNotExist
+                              type: string
+                            values:
+                              items:
+                                maxLength: 63
+                                pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
+                                type: string
+                              type: array
+                          required:
+                          - key
+                          - operator
+                          type: object
+                          x-kubernetes-validations:
+                          - message: In and NotIn need values; Exists and DoesNotExist take none
+                            rule: (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) > 0)
+                        maxItems: 64
+                        type: array
+                      matchLabels:
+                        additionalProperties:
+                          maxLength: 63
+                          pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
+                          type: string
+                        maxProperties: 64
+                        type: object
+                    type: object
+                    x-kubernetes-map-type: atomic
+                  names:
+                    description: TenantClusters, as namespace/name.
+                    items:
+                      pattern: ^[a-z0-9][-a-z0-9]*/[a-z0-9][-a-z0-9.]*$
+                      type: string
+                    type: array
+                  namespaceSelector:
+                    description: On the labels of hub namespaces.
+                    properties:
+                      matchExpressions:
+                        items:
+                          properties:
+                            key:
+                              maxLength: 317
+                              pattern: ^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
+                              type: string
+                            operator:
+                              enum:
+                              - In
+                              - NotIn
+                              - Exists
+                              - DoesNotExist
+                              type: string
+                            values:
+                              items:
+                                maxLength: 63
+                                pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
+                                type: string
+                              type: array
+                          required:
+                          - key
+                          - operator
+                          type: object
+                          x-kubernetes-validations:
+                          - message: In and NotIn need values; Exists and DoesNotExist take none
+                            rule: (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) > 0)
+                        maxItems: 64
+                        type: array
+                      matchLabels:
+                        additionalProperties:
+                          maxLength: 63
+                          pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
+                          type: string
+                        maxProperties: 64
+                        type: object
+                    type: object
+                    x-kubernetes-map-type: atomic
+                type: object
+                x-kubernetes-validations:
+                - message: "tenants takes exactly one of: names, selectors, and all: true"
+                  rule: "[has(self.names) && size(self.names) > 0, has(self.namespaceSelector) || has(self.clusterSelector), has(self.all) && self.all].exists_one(x, x)"
+              webhooks:
+                description: Left out, it is all of the set's.
+                items:
+                  properties:
+                    configuration:
+                      description: Narrows the entry to configurations of this name.
+                      nullable: true
+                      type: string
+                    kind:
+                      description: Narrows the entry to configurations of this kind.
+                      enum:
+                      - MutatingWebhookConfiguration
+                      - ValidatingWebhookConfiguration
+                      - ResourceInterpreterWebhookConfiguration
+                      - null
+                      nullable: true
+                      type: string
+                    webhook:
+                      description: The name of the webhook.
+                      minLength: 1
+                      type: string
+                  required:
+                  - webhook
+                  type: object
+                minItems: 1
+                type: array
+            required:
+            - action
+            - expiresAt
+            - reason
+            - set
+            - tenants
+            type: object
+            x-kubernetes-validations:
+            - message: "action: Exempt needs exempt.namespaces, and no other action takes it"
+              rule: (self.action == 'Exempt') == has(self.exempt)
+            - message: "action: Redirect needs redirect, and no other action takes it"
+              rule: (self.action == 'Redirect') == has(self.redirect)
+            - message: a Redirect is for exactly one tenant, given in tenants.names
+              rule: self.action != 'Redirect' || (has(self.tenants.names) && size(self.tenants.names) == 1)
+          status:
+            nullable: true
+            properties:
+              conditions:
+                default: []
+                items:
+                  properties:
+                    lastTransitionTime:
+                      description: Time is a wrapper around time.Time which supports correct marshaling to YAML and JSON.  Wrappers are provided for many of the factory methods that the time package offers.
+                      format: date-time
+                      nullable: true
+                      type: string
+                    message:
+                      default: ""
+                      type: string
+                    observedGeneration:
+                      format: int64
+                      nullable: true
+                      type: integer
+                    reason:
+                      type: string
+                    status:
+                      enum:
+                      - "True"
+                      - "False"
+                      - Unknown
+                      type: string
+                    type:
+                      type: string
+                  required:
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              observedGeneration:
+                format: int64
+                nullable: true
+                type: integer
+              problems:
+                default: []
+                description: At most ten of the others.
+                items:
+                  properties:
+                    message:
+                      type: string
+                    reason:
+                      type: string
+                    tenant:
+                      description: The TenantCluster, as `namespace/name`.
+                      type: string
+                  required:
+                  - message
+                  - reason
+                  - tenant
+                  type: object
+                type: array
+              tenants:
+                default:
+                  failed: 0
+                  matched: 0
+                  ready: 0
+                  unknown: 0
+                description: "`ready` are those that it is in force in."
+                properties:
+                  failed:
+                    default: 0
+                    format: int32
+                    type: integer
+                  matched:
+                    default: 0
+                    format: int32
+                    type: integer
+                  ready:
+                    default: 0
+                    format: int32
+                    type: integer
+                  unknown:
+                    default: 0
+                    description: Unreachable, suspended, asleep, or not there yet.
+                    format: int32
+                    type: integer
+                type: object
+            type: object
+        required:
+        - spec
+        title: WebhookOverride
         type: object
     served: true
     storage: true

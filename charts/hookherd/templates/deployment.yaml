@@ -53,6 +53,9 @@ spec:
             {{- if .Values.interpreters }}
             - --interpreters
             {{- end }}
+            {{- if .Values.allowRedirect }}
+            - --allow-redirect
+            {{- end }}
             {{- range .Values.allowExec }}
             - {{ printf "--allow-exec=%s" . | quote }}
             {{- end }}

@@ -12,7 +12,10 @@ rules:
     resources: [tenantclusters, webhooksets]
     verbs: [list, watch, patch]
   - apiGroups: [hookherd.dev]
-    resources: [tenantclusters/status, webhooksets/status]
+    resources: [webhookoverrides]
+    verbs: [list, watch]
+  - apiGroups: [hookherd.dev]
+    resources: [tenantclusters/status, webhooksets/status, webhookoverrides/status]
     verbs: [patch]
   {{- if .Values.discover }}
   - apiGroups: [hookherd.dev]

@@ -47,6 +47,10 @@ pub enum Reason {
     /// The set's revision could not be stored on the hub, so no tenant receives it.
     StoreFailed,
     TenantsNotReady,
+    /// An override has ended.
+    Expired,
+    /// An override fits no webhook that can be overridden.
+    NotOverridable,
     /// Also stands for a reason that another version wrote and this one does not know.
     #[serde(other)]
     Progressing,
@@ -142,7 +146,7 @@ impl Conditions {
             State::Failed => ConditionStatus::False,
         };
         let abnormal: Option<ConditionType> = match (state, reason) {
-            (State::Ready, _) | (_, Reason::Suspended) => None,
+            (State::Ready, _) | (_, Reason::Suspended | Reason::Expired) => None,
             _ if reason.is_asleep() => None,
             // One broken tenant does not stop a set from reaching the others.
             (State::Unknown, _) | (_, Reason::TenantsNotReady | Reason::BackendNotReady) => {

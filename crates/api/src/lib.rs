@@ -14,6 +14,7 @@ mod rollout;
 mod schema;
 pub mod selector;
 mod tenant_cluster;
+mod webhook_override;
 mod webhook_set;
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
@@ -31,9 +32,13 @@ pub use rollout::{HeldRemoval, OnFailure, Rollout, RolloutStatus, Wave};
 pub use tenant_cluster::{
     Delivery, Hashes, ObjectStatus, SecretRef, SetStatus, TenantCluster, TenantClusterSpec, TenantClusterStatus,
 };
+pub use webhook_override::{
+    Exempt, OverrideAction, OverrideTenants, Redirect, WebhookOverride, WebhookOverrideSpec, WebhookOverrideStatus,
+    WebhookRef,
+};
 pub use webhook_set::{
-    Kind, OwnedField, TenantCounts, TenantOwned, TenantProblem, TenantSelectors, WebhookSet, WebhookSetSpec,
-    WebhookSetStatus,
+    Controller, Kind, OwnedField, TenantCounts, TenantOwned, TenantProblem, TenantSelectors, WebhookSet,
+    WebhookSetSpec, WebhookSetStatus,
 };
 
 /// In one WebhookSet.
@@ -53,5 +58,5 @@ fn yes() -> bool {
 
 /// The definition of every custom resource.
 pub fn crds() -> Vec<CustomResourceDefinition> {
-    vec![TenantCluster::crd(), WebhookSet::crd()]
+    vec![TenantCluster::crd(), WebhookSet::crd(), WebhookOverride::crd()]
 }

@@ -15,6 +15,9 @@ pub const MANAGED_LABELS: &str = "hookherd.dev/managed-labels";
 /// As [`MANAGED_LABELS`], for annotations.
 pub const MANAGED_ANNOTATIONS: &str = "hookherd.dev/managed-annotations";
 
+/// Annotation on a delivered object: what overrides have displaced, as JSON.
+pub const DISPLACED: &str = "hookherd.dev/displaced";
+
 /// Label on the ConfigMaps that hold the sets' records.
 pub const RECORD: &str = "hookherd.dev/record";
 

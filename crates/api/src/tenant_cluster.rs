@@ -120,6 +120,9 @@ pub struct SetStatus {
     /// Identifies the current CA, while every webhook of the set is seen to have it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ca_hash: Option<String>,
+    /// The WebhookOverrides that are in force.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub overrides: Vec<String>,
     /// Since when the tenant has been ready at this revision.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ready_since: Option<Time>,

@@ -9,7 +9,7 @@ use strum::{Display, EnumIter, EnumString, IntoStaticStr};
 
 use crate::{
     Acknowledge, Ca, Conditions, DeletionPolicy, Endpoint, Gardener, HeldRemoval, Probe, Reason, Rollout,
-    RolloutStatus, schema,
+    RolloutStatus, State, schema,
 };
 
 /// Webhook configurations, and the tenants that receive them.
@@ -186,6 +186,14 @@ pub struct WebhookSetStatus {
     /// At most ten of the tenants that are not ready, failures first.
     #[serde(default)]
     pub problems: Vec<TenantProblem>,
+    pub controller: Option<Controller>,
+}
+
+/// The flags of the controller that keeps the set, for the commands that must see what it sees.
+#[derive(Clone, Debug, Deserialize, Eq, JsonSchema, PartialEq, Serialize)]
+pub struct Controller {
+    pub namespace: String,
+    pub instance: String,
 }
 
 /// `ready`, `failed` and `unknown` add up to `matched`.
@@ -197,6 +205,17 @@ pub struct TenantCounts {
     pub failed: i32,
     /// Unreachable, suspended, asleep, or not there yet.
     pub unknown: i32,
+}
+
+impl TenantCounts {
+    pub fn add(&mut self, state: State) {
+        self.matched += 1;
+        match state {
+            State::Ready => self.ready += 1,
+            State::Unknown => self.unknown += 1,
+            State::Failed => self.failed += 1,
+        }
+    }
 }
 
 #[derive(Clone, Debug, Deserialize, JsonSchema, PartialEq, Serialize)]

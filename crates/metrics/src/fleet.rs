@@ -1,6 +1,6 @@
 //! The gauges that mirror the status of tenants and sets.
 
-use hookherd_api::{Reason, State, TenantCounts};
+use hookherd_api::{OverrideAction, Reason, State, TenantCounts};
 use prometheus::proto::MetricFamily;
 use prometheus::{Error, IntGaugeVec, Opts, Registry};
 use strum::IntoEnumIterator;
@@ -11,6 +11,16 @@ use crate::register;
 pub struct Fleet {
     pub tenants: Vec<TenantSample>,
     pub sets: Vec<SetSample>,
+    /// Those that have not expired.
+    pub overrides: Vec<OverrideSample>,
+}
+
+#[derive(Debug)]
+pub struct OverrideSample {
+    pub set: String,
+    pub action: OverrideAction,
+    /// In seconds since 1970.
+    pub expiry: i64,
 }
 
 #[derive(Debug)]
@@ -74,6 +84,24 @@ impl Fleet {
             }
             stalled.with_label_values(&[&set.name]).set(set.stalled.into());
             contested.with_label_values(&[&set.name]).set(set.contested);
+        }
+
+        let active: IntGaugeVec =
+            gauge("hookherd_overrides_active", "Overrides that have not expired.", &["set", "action"])?;
+        let end: IntGaugeVec = gauge(
+            "hookherd_override_expiry_timestamp_seconds",
+            "When the first of the set's overrides ends, Redirects aside, or 0.",
+            &["set"],
+        )?;
+        for set in self.sets.iter().map(|set| &set.name).chain(self.overrides.iter().map(|it| &it.set)) {
+            let own = || self.overrides.iter().filter(|it| it.set == *set);
+            for action in OverrideAction::iter() {
+                active
+                    .with_label_values(&[set.as_str(), action.into()])
+                    .set(own().filter(|it| it.action == action).map(|_| 1).sum());
+            }
+            let first: Option<i64> = own().filter(|it| it.action != OverrideAction::Redirect).map(|it| it.expiry).min();
+            end.with_label_values(&[set]).set(first.unwrap_or(0));
         }
         Ok(registry.gather())
     }

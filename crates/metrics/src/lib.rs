@@ -15,7 +15,7 @@ pub use prometheus::{Error, TEXT_FORMAT};
 use prometheus::{Histogram, HistogramOpts, HistogramVec, IntCounterVec, IntGauge, Opts, Registry, TextEncoder};
 use strum::{IntoEnumIterator, IntoStaticStr};
 
-pub use crate::fleet::{Fleet, SetSample, TenantSample};
+pub use crate::fleet::{Fleet, OverrideSample, SetSample, TenantSample};
 pub use crate::proxy::{ProxyMetrics, ProxyResult};
 
 const BUCKETS: [f64; 13] = [0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0];
@@ -136,7 +136,9 @@ impl Metrics {
 }
 
 fn is_error(reason: Reason) -> bool {
-    reason == Reason::Unreachable || (reason.state() == State::Failed && reason != Reason::TenantsNotReady)
+    reason == Reason::Unreachable
+        || (reason.state() == State::Failed
+            && !matches!(reason, Reason::TenantsNotReady | Reason::Expired | Reason::NotOverridable))
 }
 
 #[must_use]

@@ -11,6 +11,7 @@ use kube::core::{FinalizerExt, Selector, SelectorExt};
 
 use crate::ca::{Settings, Source, Trust};
 use crate::gardener::{Seed, Shoot};
+use crate::overrides::Override;
 use crate::{Labels, Problem, Record, Revision, hash, render};
 
 /// A set without its status, so that two views are equal unless a tenant could care.
@@ -97,6 +98,8 @@ pub struct Sets {
     pub views: BTreeMap<String, Arc<SetView>>,
     pub records: BTreeMap<String, Arc<Record>>,
     pub hooks: Hooks,
+    /// By their own names, those that the controller may apply.
+    pub overrides: BTreeMap<String, Arc<Override>>,
 }
 
 /// The interpreter webhooks that are consulted about each kind. Each is a hash, which changes when the hook does.

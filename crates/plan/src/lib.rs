@@ -4,6 +4,7 @@
 //! - [`tenant`] decides what to write to one tenant, and what its status is.
 //! - [`fleet`] decides what to store for one set, and what its status is.
 //! - [`ca`] decides what tenants trust, and rotates managed CAs.
+//! - [`overrides`] lays expiring changes over delivered objects.
 //! - [`gardener`] reads and writes the objects through which Gardener delivers.
 //! - [`discover`] decides which TenantClusters other tools' Secrets call for.
 
@@ -20,6 +21,7 @@ pub mod kinds;
 mod merge;
 mod normalise;
 mod object;
+pub mod overrides;
 mod problem;
 mod record;
 pub mod render;

@@ -8,7 +8,7 @@ use crate::render::Desired;
 use crate::{Content, Labels, Owner, normalise};
 
 /// With any of these, cert-manager's injector would fight over the bundle.
-const INJECT_ANNOTATIONS: [&str; 6] = [
+pub(crate) const INJECT_ANNOTATIONS: [&str; 6] = [
     "cert-manager.io/inject-ca-from",
     "cert-manager.io/inject-ca-from-secret",
     "cert-manager.io/inject-apiserver-ca",

@@ -8,7 +8,7 @@ use kube::core::{DynamicObject, TypeMeta};
 use serde::Serialize;
 use serde_json::{Map, Value};
 
-use crate::{Labels, hash, kinds, normalise};
+use crate::{Labels, hash, kinds, normalise, overrides};
 
 #[derive(Clone, Debug, Eq, Ord, PartialEq, PartialOrd, Serialize)]
 pub struct ObjectKey {
@@ -99,7 +99,10 @@ pub(crate) fn webhook_name(webhook: &Value) -> &str {
 #[derive(Clone, Debug)]
 pub struct LiveObject {
     pub key: ObjectKey,
+    /// Without overrides.
     pub content: Content,
+    /// With them, if it has any.
+    pub(crate) overridden: Option<Box<Content>>,
     /// Without labels, annotations and managed fields.
     pub(crate) metadata: ObjectMeta,
     /// The managed fields of everyone but hookherd.
@@ -113,16 +116,23 @@ impl LiveObject {
         normalise::body(kind, &mut body);
         let mut writers: Vec<ManagedFieldsEntry> = metadata.managed_fields.take().unwrap_or_default();
         writers.retain(|entry| entry.manager.as_deref() != Some(marks::MANAGER));
+        let (labels, annotations) =
+            (metadata.labels.take().unwrap_or_default(), metadata.annotations.take().unwrap_or_default());
+        let mut content: Content = Content { labels, annotations, body };
+        let overridden: Option<Box<Content>> =
+            overrides::lift(&content).map(|lifted| Box::new(std::mem::replace(&mut content, lifted)));
         Self {
             key: ObjectKey { kind, name: metadata.name.clone().unwrap_or_default() },
-            content: Content {
-                labels: metadata.labels.take().unwrap_or_default(),
-                annotations: metadata.annotations.take().unwrap_or_default(),
-                body,
-            },
+            content,
+            overridden,
             metadata,
             writers,
         }
+    }
+
+    /// As the tenant has it, overrides and all.
+    pub fn stored(&self) -> &Content {
+        self.overridden.as_deref().unwrap_or(&self.content)
     }
 }
 

@@ -46,6 +46,8 @@ pub struct Settings {
     pub discover: Vec<Tool>,
     /// Whether the hub's interpreter webhooks are consulted.
     pub interpreters: bool,
+    /// Whether overrides with the action Redirect are applied.
+    pub allow_redirect: bool,
 }
 
 impl Settings {

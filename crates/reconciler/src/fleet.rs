@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use hookherd_api::{Reason, WebhookSet, WebhookSetStatus};
+use hookherd_api::{Controller, Reason, WebhookSet, WebhookSetStatus};
 use hookherd_metrics::SetSeries;
 use hookherd_plan::Problem;
 use hookherd_plan::fleet::{self, Action, FleetView, Member};
@@ -16,7 +16,7 @@ use crate::backoff::Backoff;
 use crate::ca::HubCas;
 use crate::client::CallError;
 use crate::clock;
-use crate::controller::Context;
+use crate::controller::{Context, Settings};
 use crate::health::Handle;
 use crate::hub::records::{self, OtherFormat, Stored};
 use crate::hub::{Entry, Key, Signal, Transitions, Writer};
@@ -201,7 +201,11 @@ impl SetLoop<'_> {
         let old: WebhookSetStatus = object.status.clone().unwrap_or_default();
         let unstorable: Option<&Problem> = other_format.as_ref().or(self.failure.as_ref().map(|(problem, _)| problem));
         let now = clock::now();
-        let status: WebhookSetStatus = fleet::status(set, view, &old, unstorable, now.wall);
+        let Settings { namespace, instance, .. } = &self.context.settings;
+        let controller: Option<Controller> =
+            Some(Controller { namespace: namespace.clone(), instance: instance.clone() });
+        let status: WebhookSetStatus =
+            WebhookSetStatus { controller, ..fleet::status(set, view, &old, unstorable, now.wall) };
         if status == old {
             self.status_due = None;
         } else if *self.status_due.get_or_insert(now.tick + GATHER) <= now.tick {

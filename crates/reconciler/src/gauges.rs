@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use hookherd_api::{ConditionType, Reason, TenantClusterStatus, WebhookSetStatus};
-use hookherd_metrics::{Fleet, SetSample, TenantSample};
+use hookherd_metrics::{Fleet, OverrideSample, SetSample, TenantSample};
 use hookherd_plan::ca::Trust;
 use hookherd_plan::hub::{Sets, tenant_name};
 use jiff::Timestamp;
@@ -50,5 +50,13 @@ pub(crate) fn sample(context: &Context) -> Fleet {
             contested: contested.get(&key.name).copied().unwrap_or(0),
         });
     }
+    let active = sets.overrides.values().filter(|it| it.is_active(Timestamp::now()));
+    fleet.overrides = active
+        .map(|it| OverrideSample {
+            set: it.spec.set.clone(),
+            action: it.spec.action,
+            expiry: it.spec.expires_at.0.as_second(),
+        })
+        .collect();
     fleet
 }

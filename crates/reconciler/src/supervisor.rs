@@ -14,7 +14,7 @@ use tracing::error;
 
 use crate::controller::Context;
 use crate::hub::{Hub, Key, Signal};
-use crate::{discovery, fleet, tenant};
+use crate::{discovery, fleet, overrides, tenant};
 
 const AFTER_PANIC: Duration = Duration::from_secs(5);
 
@@ -25,6 +25,7 @@ enum Job {
     /// A TenantCluster that has our finalizer and is outside `--namespace-selector`.
     Release(Key),
     Set(String),
+    Override(Key),
     Discovery,
 }
 
@@ -55,7 +56,8 @@ fn jobs(hub: &Hub) -> BTreeSet<Job> {
         let is_outside: bool = hub.state().namespaces.contains_key(&Key::global(&key.namespace));
         (is_outside && member.cluster.has_finalizer(marks::FINALIZER)).then_some(Job::Release(key))
     });
-    tenants.chain(hub.set_names().into_iter().map(Job::Set)).collect()
+    let overrides: Vec<Job> = hub.state().overrides.keys().cloned().map(Job::Override).collect();
+    tenants.chain(hub.set_names().into_iter().map(Job::Set)).chain(overrides).collect()
 }
 
 /// A bug that one object sets off must not take the rest of the fleet with it.
@@ -65,6 +67,7 @@ async fn work(context: Arc<Context>, job: Job) {
             match &job {
                 Job::Tenant(key, _) => tenant::run(&context, key).await,
                 Job::Release(key) => tenant::let_go(&context, key).await,
+                Job::Override(key) => overrides::run(&context, key).await,
                 Job::Discovery => discovery::run(&context).await,
                 Job::Set(name) => fleet::run(&context, name).await,
             }

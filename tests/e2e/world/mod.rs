@@ -23,6 +23,8 @@ pub use self::tenant::Tenant;
 pub const SETS: &str = "/apis/hookherd.dev/v1alpha1/webhooksets";
 pub const TENANTS: &str = "/apis/hookherd.dev/v1alpha1/tenantclusters";
 
+pub const OVERRIDES: &str = "/apis/hookherd.dev/v1alpha1/webhookoverrides";
+
 /// Several times the longest delay with which the controller writes a verdict.
 pub const A_WHILE: Duration = Duration::from_millis(1500);
 
@@ -114,7 +116,12 @@ impl World {
     }
 
     async fn hub_objects(&self) -> Vec<Value> {
-        [self.hub.list(SETS).await.unwrap(), self.hub.list(TENANTS).await.unwrap()].concat()
+        [
+            self.hub.list(SETS).await.unwrap(),
+            self.hub.list(TENANTS).await.unwrap(),
+            self.hub.list(OVERRIDES).await.unwrap(),
+        ]
+        .concat()
     }
 
     /// `hookherd run` as the hub account `account`, which may do anything, through `relay`.

@@ -60,6 +60,9 @@ pub struct Args {
     /// Consult the hub's Karmada interpreter webhooks: Retain before an update, InterpretHealth for readiness
     #[arg(long)]
     interpreters: bool,
+    /// Apply Redirect overrides, with which `hookherd debug` sends a tenant's requests, Secrets included, elsewhere
+    #[arg(long)]
+    allow_redirect: bool,
     #[arg(long, value_name = "FORMAT", value_enum, default_value = "text")]
     log_format: LogFormat,
 }
@@ -93,6 +96,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         secret_namespaces: args.secret_namespaces,
         discover: args.discover,
         interpreters: args.interpreters,
+        allow_redirect: args.allow_redirect,
     };
     let listener: TcpListener = server::bind(&args.listen).await?;
     let version: &str = env!("CARGO_PKG_VERSION");

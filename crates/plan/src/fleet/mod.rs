@@ -41,7 +41,7 @@ impl Member {
         self.cluster.metadata.deletion_timestamp.is_some()
     }
 
-    fn is_selected_by(&self, set: &SetView) -> bool {
+    pub fn is_selected_by(&self, set: &SetView) -> bool {
         !self.is_terminating()
             && self.namespace_labels.as_ref().is_some_and(|labels| set.selects(&self.cluster, labels))
     }
@@ -51,7 +51,7 @@ impl Member {
         self.cluster.status.as_ref().is_some_and(|status| status.kubernetes_version.is_some() || is_indirect)
     }
 
-    fn entry(&self, set: &str) -> Option<&SetStatus> {
+    pub fn entry(&self, set: &str) -> Option<&SetStatus> {
         self.cluster.status.as_ref()?.set(set)
     }
 

@@ -48,7 +48,9 @@ pub(super) fn is_accepted(set: &SetView, members: &[Member]) -> bool {
             reason,
             Progressing | RenderFailed | Rejected | CAUnavailable | Unsafe | BackendNotReady | ProbeFailed
         )
-    }) && answers().any(|reason| reason == Reason::Synced)
+    }) && members
+        .iter()
+        .any(|member| member.is_selected_by(set) && answer(member, set).0 == Reason::Synced && !member.is_neutral(set))
 }
 
 /// `unstorable` is why the set's record or finalizer cannot be written, if so.
@@ -63,12 +65,7 @@ pub fn status(
     let mut unready: Vec<(&Member, Reason, &str)> = Vec::new();
     for member in view.members.iter().filter(|member| member.is_selected_by(set)) {
         let (reason, message): (Reason, &str) = answer(member, set);
-        counts.matched += 1;
-        match reason.state() {
-            State::Ready => counts.ready += 1,
-            State::Unknown => counts.unknown += 1,
-            State::Failed => counts.failed += 1,
-        }
+        counts.add(reason.state());
         if reason.state() != State::Ready && !reason.is_asleep() {
             unready.push((member, reason, message));
         }
@@ -114,6 +111,7 @@ pub fn status(
         stable_revision,
         rollout,
         removal_held,
+        controller: None,
         tenants: counts,
         problems,
     }

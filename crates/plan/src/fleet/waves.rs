@@ -17,8 +17,8 @@ impl Member {
     }
 
     /// Whether it counts neither for nor against a rollout.
-    fn is_neutral(&self, set: &SetView) -> bool {
-        let is_idle = |entry: &SetStatus| entry.reason.is_asleep();
+    pub(super) fn is_neutral(&self, set: &SetView) -> bool {
+        let is_idle = |entry: &SetStatus| entry.reason.is_asleep() || !entry.overrides.is_empty();
         self.cluster.spec.suspend || self.entry(&set.name).is_some_and(is_idle)
     }
 }

@@ -17,10 +17,15 @@ fn split_url(url: &str) -> (&str, &str) {
     url.split_at(end.map_or(url.len(), |at| start + at))
 }
 
+/// The path that a `clientConfig` calls, or nothing.
+pub(crate) fn path_of(client: &Value) -> &str {
+    client["url"].as_str().map(|url| split_url(url).1).or(client["service"]["path"].as_str()).unwrap_or_default()
+}
+
 /// `mode` is the tenant's own, if it has one. The error is the fix.
 pub(super) fn repoint(client: &Value, endpoint: &Endpoint, mode: Option<EndpointMode>) -> Result<Value, &'static str> {
     let (url, old): (Option<&str>, &Value) = (client["url"].as_str(), &client["service"]);
-    let path: &str = url.map(|url| split_url(url).1).or(old["path"].as_str()).unwrap_or_default();
+    let path: &str = path_of(client);
     let slashed: String = if path.is_empty() || path.starts_with('/') { path.to_owned() } else { format!("/{path}") };
     let service = || -> Result<(String, String, i64), &'static str> {
         let EndpointService { namespace, name, port } = endpoint.service.clone().unwrap_or_default();

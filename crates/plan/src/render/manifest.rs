@@ -11,7 +11,7 @@ use super::{Desired, Fault, gate};
 use crate::bundle::{self, Bundle, BundleError};
 use crate::karmada::Violation;
 use crate::object::webhook_name;
-use crate::{Content, Labels, ObjectKey, kinds, normalise};
+use crate::{Content, Labels, ObjectKey, kinds, normalise, overrides};
 
 /// Of a manifest's metadata only the name, labels and annotations mean anything in another cluster.
 #[derive(Deserialize)]
@@ -72,10 +72,13 @@ pub(super) fn object(manifest: Value) -> Result<Desired, Fault> {
     let unmarked = |map: Option<Labels>| -> Labels {
         map.into_iter().flatten().filter(|(key, _)| !key.starts_with(marks::PREFIX)).collect()
     };
+    let content: Content =
+        Content { labels: unmarked(metadata.labels), annotations: unmarked(metadata.annotations), body };
     Ok(Desired {
         key: ObjectKey { kind, name: metadata.name },
         set: String::new(),
-        content: Content { labels: unmarked(metadata.labels), annotations: unmarked(metadata.annotations), body },
+        // An export that was made during an override has its matchConditions.
+        content: overrides::lift(&content).unwrap_or(content),
         tenant_owned: BTreeMap::new(),
         tolerated_selector_keys: Vec::new(),
         owns_bundle: false,

@@ -16,7 +16,7 @@ use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::Value;
 
-pub(crate) use self::endpoint::verify as verify_client;
+pub(crate) use self::endpoint::{path_of, verify as verify_client};
 use self::escape::Syntax;
 pub use self::hosts::{host_of, hosts};
 pub(crate) use self::manifest::recheck;

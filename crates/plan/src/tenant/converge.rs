@@ -25,6 +25,8 @@ pub(super) struct Work {
     /// What is worth saying even when all is well.
     pub(super) notes: Vec<String>,
     pub(super) is_probed: bool,
+    /// The overrides that are in force.
+    pub(super) overrides: Vec<String>,
     /// A write that is needed has to wait after a refusal or a failure.
     stuck: bool,
     /// So does part of a change.
@@ -45,8 +47,14 @@ impl Work {
 }
 
 impl Tenant {
-    pub(super) fn converge(&mut self, set: &str, intents: &Intents, writers: &Writers, now: Duration) -> Work {
-        let mut work: Work = Work::default();
+    pub(super) fn converge(
+        &mut self,
+        set: &str,
+        intents: &Intents,
+        writers: &Writers,
+        mut work: Work,
+        now: Duration,
+    ) -> Work {
         match intents.get(set) {
             Some(Intent::Deliver(delivery)) => self.deliver(delivery, intents, writers, &mut work, now),
             Some(Intent::Remove(policy)) => self.remove(set, *policy, writers, &mut work, now),
@@ -141,13 +149,14 @@ impl Tenant {
             content.annotations.extend(created_in.map(|revision| (marks::CREATED_IN.to_owned(), revision)));
         }
         let retained: Option<Arc<(String, Content)>> = hook.map(|hook| Arc::new((hook.to_owned(), content.clone())));
-        let object = content.into_object(key, live.as_deref());
+        let object = self.overlays.object(&desired.set, key, content, live.as_deref());
         let write: Write = Write {
             key: key.clone(),
             set: desired.set.clone(),
             action: if live.is_some() { Action::Update(object) } else { Action::Create(object) },
             cause,
             changes,
+            goal: desired.hash.clone(),
             desired: Some(desired.clone()),
             replaces: live,
             retained,
@@ -162,22 +171,8 @@ impl Tenant {
             content.set_bundle(bundle);
             let changes: Vec<Change> = diff(&live.content, &content);
             if !changes.is_empty() {
-                let (key, action) = (live.key.clone(), Action::Update(content.into_object(&live.key, Some(live))));
-                let replaces: Option<Arc<LiveObject>> = Some(live.clone());
-                self.attempt(
-                    Write {
-                        key,
-                        set: set.to_owned(),
-                        action,
-                        cause: Cause::Drift,
-                        changes,
-                        desired: None,
-                        replaces,
-                        retained: None,
-                    },
-                    work,
-                    now,
-                );
+                let action: Action = Action::Update(self.overlays.object(set, &live.key, content, Some(live)));
+                self.attempt(Write::over(live, set, action, Cause::Drift, changes), work, now);
             }
         }
     }
@@ -218,26 +213,15 @@ impl Tenant {
                     resource_version: live.metadata.resource_version.clone(),
                 }),
             };
-            let set: String = set.to_owned();
-            let write: Write = Write {
-                key,
-                set,
-                action,
-                cause: Cause::Removal,
-                changes,
-                desired: None,
-                replaces: Some(live),
-                retained: None,
-            };
-            self.attempt(write, work, now);
+            self.attempt(Write::over(&live, set, action, Cause::Removal, changes), work, now);
         }
     }
 
     fn attempt(&self, write: Write, work: &mut Work, now: Duration) {
-        if let Some(refusal) = self.refusals.in_force(&write.key, write.goal(), now) {
+        if let Some(refusal) = self.refusals.in_force(&write.key, &write.goal, now) {
             work.stall(write.cause);
             work.problems.push(refusal.problem.clone());
-        } else if let Some(truce) = self.fights.truce(&write.key, write.goal(), now) {
+        } else if let Some(truce) = self.fights.truce(&write.key, &write.goal, now) {
             work.problems.push(truce.clone());
         } else {
             work.writes.push(write);
@@ -255,7 +239,7 @@ impl Tenant {
         // A refused write is not repeated, not even by a restart, until a dry run says that it would now pass.
         let refused_before: bool = self.refused_at_start.contains(set)
             || writes.iter().any(|write| self.errands.has_missed(&Topic::Retain(write.key.clone())))
-            || writes.iter().any(|write| self.refusals.get(&write.key, write.goal()).is_some_and(|last| last.definite));
+            || writes.iter().any(|write| self.refusals.get(&write.key, &write.goal).is_some_and(|last| last.definite));
         (!writes.is_empty()).then_some(Batch { writes, dry_run_first: could_tear || refused_before })
     }
 

@@ -17,6 +17,7 @@ mod intent;
 mod interpret;
 mod live;
 mod order;
+mod overlays;
 mod ownership;
 mod probe;
 mod refusals;
@@ -37,6 +38,7 @@ pub use self::errands::{Answer, Errand, Errands, Ticket, Topic};
 use self::fights::Fights;
 use self::intent::{Inputs, Intent};
 pub use self::live::Live;
+use self::overlays::Overlays;
 use self::ownership::{Intents, Writers};
 use self::refusals::Refusals;
 pub use self::write::{Action, Batch, Cause, Outcome, Write};
@@ -85,6 +87,7 @@ pub struct Tenant {
     refused_at_start: BTreeSet<String>,
     refusals: Refusals<ObjectKey>,
     fights: Fights<ObjectKey>,
+    overlays: Overlays,
 }
 
 impl Tenant {
@@ -121,6 +124,7 @@ impl Tenant {
             refused_at_start: refused.map(|set| set.name.clone()).collect(),
             refusals: Refusals::new(),
             fights: Fights::new(),
+            overlays: Overlays::new(),
             status,
         }
     }
@@ -190,6 +194,7 @@ impl Tenant {
     fn plan_objects(&mut self, view: &TenantView, now: Now) -> Step {
         self.take_stock();
         self.errands.start_plan();
+        self.overlays.refresh(view, now);
         let inputs: Inputs<'_> = Inputs { view, facts: Arc::new(Facts::new(&view.cluster, &view.namespace_labels)) };
         let mut intents: Intents =
             self.set_names(view).into_iter().map(|set| (set.clone(), self.intent(&set, &inputs, now))).collect();
@@ -215,8 +220,17 @@ impl Tenant {
         let held: Vec<ObjectKey> = self.held().cloned().collect();
         let mut batches: Vec<Batch> = Vec::new();
         let mut verdicts: Vec<(&String, &Intent, Work)> = Vec::new();
-        for (set, intent) in &intents {
-            let mut work: Work = self.converge(set, &intents, &writers, now.tick);
+        let mut works: Vec<Work> = intents.iter().map(|_| Work::default()).collect();
+        for ((set, _), work) in
+            intents.iter().zip(&mut works).filter(|((_, intent), _)| !matches!(intent, Intent::Remove(_)))
+        {
+            batches.extend(self.overlay(set, work, now.tick));
+        }
+        if !batches.is_empty() {
+            return Step::Write(batches);
+        }
+        for ((set, intent), work) in intents.iter().zip(works) {
+            let mut work: Work = self.converge(set, &intents, &writers, work, now.tick);
             batches.extend(self.batch(set, &mut work));
             verdicts.push((set, intent, work));
         }
@@ -241,8 +255,9 @@ impl Tenant {
         }
         self.refused_at_start.clear();
         self.settle(view, verdicts, now);
-        let timers: [Option<Duration>; 5] = [
+        let timers: [Option<Duration>; 6] = [
             self.live.next_read(),
+            self.overlays.next_change(now),
             shipping,
             self.errands.next_due(),
             self.refusals.next_retry(now.tick),
@@ -256,19 +271,14 @@ impl Tenant {
         match outcome {
             Outcome::Done(stored) => {
                 self.live.answered(&write.key, stored.map(|object| *object), now.tick);
-                self.fights.note(
-                    &write.key,
-                    write.goal(),
-                    write.cause != Cause::Change,
-                    || blame::fight(write),
-                    now.tick,
-                );
+                let fights = if write.cause == Cause::Override { &mut self.overlays.fights } else { &mut self.fights };
+                fights.note(&write.key, &write.goal, write.cause != Cause::Change, || blame::fight(write), now.tick);
                 let stored = self.live.get(&write.key).map(|object| &object.content);
                 let hook =
                     write.retained.as_deref().filter(|(_, sent)| Some(sent) == stored).map(|(hook, _)| hook.as_str());
                 match &write.desired {
                     Some(desired) => self.hold(desired, &self.compare(desired).1, hook),
-                    None => self.refusals.clear(&write.key, write.goal()),
+                    None => self.refusals.clear(&write.key, &write.goal),
                 }
             }
             Outcome::Stale => self.live.doubt(&write.key),
@@ -277,8 +287,8 @@ impl Tenant {
                     format!("with its changes, {}", problem.message.trim_end_matches(": correct the WebhookSet"));
                 self.errands.veto(&Topic::Retain(write.key.clone()), why, now.tick)
             }
-            Outcome::Refused(problem) => self.refusals.note(&write.key, write.goal(), problem, true, now.tick),
-            Outcome::Failed(problem) => self.refusals.note(&write.key, write.goal(), problem, false, now.tick),
+            Outcome::Refused(problem) => self.refusals.note(&write.key, &write.goal, problem, true, now.tick),
+            Outcome::Failed(problem) => self.refusals.note(&write.key, &write.goal, problem, false, now.tick),
         }
     }
 

@@ -15,7 +15,12 @@ impl Tenant {
         let Some((rendering, trial)) = delivery.rendering.as_ref().and_then(|it| Some((it, it.probe.as_ref()?))) else {
             return;
         };
-        if delivery.setback.is_some() || !work.problems.is_empty() || work.pending.is_some() {
+        // What an override lets through says nothing about the webhook.
+        if delivery.setback.is_some()
+            || !work.overrides.is_empty()
+            || !work.problems.is_empty()
+            || work.pending.is_some()
+        {
             return;
         }
         if self.lacks_connection() {

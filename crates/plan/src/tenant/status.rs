@@ -49,6 +49,7 @@ impl Tenant {
                     order.and_then(|order| order.revision.as_ref()).map(|revision| &revision.id);
                 let entry: SetStatus = SetStatus {
                     ca_hash: self.confirmed_ca(view, name),
+                    overrides: work.overrides.clone(),
                     wanted_revision: wanted.filter(|id| entry.revision.as_ref() != Some(id)).cloned(),
                     proof: order.and_then(|order| self.proof(order, &entry, &work)),
                     ..entry
@@ -85,6 +86,7 @@ impl Tenant {
             Intent::Deliver(delivery) => Some(self.delivered(delivery, work, view)),
             Intent::Remove(_) => Problem::worst(&work.problems)
                 .or_else(|| set.filter(|set| set.terminating).map(|_| Problem::new(Reason::Removed, "cleaned up"))),
+            Intent::Suspended | Intent::Missing if !work.problems.is_empty() => Problem::worst(&work.problems),
             Intent::Suspended => (!held.is_empty() || set.is_some_and(|set| view.selected_by(set)))
                 .then(|| suspended(if view.cluster.spec.suspend { "TenantCluster" } else { "WebhookSet" })),
             Intent::Missing => (!held.is_empty()).then(|| {
@@ -115,11 +117,14 @@ impl Tenant {
         let Some(problem) =
             problem.or_else(|| work.pending.as_ref().map(|what| Problem::new(Reason::Progressing, what)))
         else {
+            let overridden =
+                (!work.overrides.is_empty()).then(|| format!("Overridden by {}", work.overrides.join(", ")));
             let behind = in_force
                 .filter(|id| **id != delivery.set.target.id)
                 .map(|_| "A newer revision has not reached this tenant's wave");
             let parts = [if work.is_probed { PROBED } else { UNPROBED }]
                 .into_iter()
+                .chain(overridden.as_deref())
                 .chain(behind)
                 .chain(work.notes.iter().map(String::as_str));
             return order
@@ -151,7 +156,8 @@ impl Tenant {
         let mut wanted = delivery.rendering.iter().flat_map(|rendering| &rendering.objects);
         let holds: bool = match old.reason {
             Synced | Unhealthy | HealthUnknown | ProbeFailed | RolledBack | RemovalHeld => {
-                old.wanted_revision.is_none()
+                old.overrides.is_empty()
+                    && old.wanted_revision.is_none()
                     && wanted.all(|object| old.objects.iter().any(|it| it.hashes.desired == object.hash))
             }
             InterpreterFailed | Rejected | BackendNotReady => old.set_generation == delivery.set.generation,
@@ -180,6 +186,7 @@ impl Tenant {
             ca_hash: None,
             wanted_revision: None,
             proof: None,
+            overrides: self.status.set(name).map(|old| old.overrides.clone()).unwrap_or_default(),
             ready_since: since.or(second).filter(|_| verdict.reason == Reason::Synced),
             reason: verdict.reason,
             message: verdict.message,

@@ -34,6 +34,8 @@ pub enum Cause {
     /// What is wanted was applied before, and the tenant moved away from it.
     Drift,
     Removal,
+    /// An override begins or ends, or was tampered with.
+    Override,
 }
 
 #[derive(Clone, Debug)]
@@ -43,6 +45,8 @@ pub struct Write {
     pub action: Action,
     pub cause: Cause,
     pub changes: Vec<Change>,
+    /// Identifies what the write is for, so that refusals and fights end when that changes.
+    pub(super) goal: String,
     /// None for a removal, or a change to a live object that has no rendering.
     pub(super) desired: Option<Arc<Desired>>,
     pub(super) replaces: Option<Arc<LiveObject>>,
@@ -51,9 +55,10 @@ pub struct Write {
 }
 
 impl Write {
-    /// Identifies what the write is for, so that refusals and fights end when that changes.
-    pub(super) fn goal(&self) -> &str {
-        self.desired.as_ref().map_or(self.action.verb(), |desired| &desired.hash)
+    /// A write to a live object that is not made from a rendering.
+    pub(super) fn over(live: &Arc<LiveObject>, set: &str, action: Action, cause: Cause, changes: Vec<Change>) -> Self {
+        let (key, goal, replaces) = (live.key.clone(), action.verb().to_owned(), Some(live.clone()));
+        Self { key, set: set.to_owned(), action, cause, changes, goal, desired: None, replaces, retained: None }
     }
 }
 

@@ -15,7 +15,7 @@ use kube_runtime::watcher;
 use tracing::{error, info};
 
 use super::foreign::{Interpreters, ManagedResources, ShootNamespaces, Shoots};
-use super::sources::{Clusters, Namespaces, Records, Secrets, Source, WebhookSets};
+use super::sources::{Clusters, Namespaces, Overrides, Records, Secrets, Source, WebhookSets};
 use super::{Deletion, Hub, Key, Signal, is_indirect};
 use crate::backoff::Backoff;
 use crate::client::{CallError, call};
@@ -38,6 +38,7 @@ pub(crate) async fn feed(context: &Context, synced: impl Clone + Send + Sync) {
         follow(context, Namespaces, Api::all(client.clone()), all.clone(), synced.clone()).boxed(),
         follow(context, Clusters, Api::all(client.clone()), all.clone(), synced.clone()).boxed(),
         follow(context, WebhookSets, Api::all(client.clone()), all.clone(), synced.clone()).boxed(),
+        follow(context, Overrides, Api::all(client.clone()), all.clone(), synced.clone()).boxed(),
         follow(context, Records, records, all.clone().labels(marks::RECORD), synced.clone()).boxed(),
     ];
     for api in context.apis_of_secrets() {

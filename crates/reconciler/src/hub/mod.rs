@@ -12,7 +12,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use hookherd_api::{Delivery, TenantCluster, WebhookSet};
+use hookherd_api::{Delivery, TenantCluster, WebhookOverride, WebhookSet};
 use hookherd_interpreter::Cache;
 use hookherd_plan::Labels;
 use hookherd_plan::discover::{Candidate, Tool};
@@ -67,7 +67,7 @@ pub(crate) struct Deletion {
     pub(crate) uninstalling: bool,
 }
 
-/// One of our own two kinds.
+/// One of our own kinds.
 pub(crate) struct Entry<K> {
     pub(crate) object: Arc<K>,
     pub(crate) deletion: Option<Deletion>,
@@ -96,6 +96,7 @@ pub(crate) struct State {
     pub(crate) secrets: BTreeMap<Key, SecretMeta>,
     pub(crate) clusters: BTreeMap<Key, Entry<TenantCluster>>,
     pub(crate) sets: BTreeMap<Key, Entry<WebhookSet>>,
+    pub(crate) overrides: BTreeMap<Key, Entry<WebhookOverride>>,
     /// By the name of the set.
     pub(crate) records: BTreeMap<Key, Stored>,
     /// By the key of the Secret or the namespace.
@@ -135,7 +136,7 @@ pub(crate) struct Hub {
     settings: Settings,
     /// What tenants need of sets and records.
     deliveries: watch::Sender<Arc<Sets>>,
-    /// Any set or record changed.
+    /// Any set, record or override changed.
     sets: watch::Sender<()>,
     /// Any TenantCluster, namespace or discovered Secret changed.
     fleet: watch::Sender<()>,

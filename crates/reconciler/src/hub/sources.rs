@@ -4,11 +4,12 @@ use std::collections::BTreeMap;
 use std::fmt::Debug;
 use std::sync::Arc;
 
-use hookherd_api::{TenantCluster, WebhookSet, marks};
+use hookherd_api::{TenantCluster, WebhookOverride, WebhookSet, marks};
 use hookherd_plan::Labels;
 use hookherd_plan::discover::{Candidate, Tool};
 use hookherd_plan::gardener::SecretMeta;
 use hookherd_plan::hub::{SetView, Sets};
+use hookherd_plan::overrides::Override;
 use k8s_openapi::api::core::v1::{ConfigMap, Namespace, Secret};
 use kube::core::{DeserializeGuard, ObjectMeta, PartialObjectMeta};
 use kube::{Resource, ResourceExt};
@@ -194,6 +195,31 @@ impl Source for WebhookSets {
 
     fn terminating(kept: &mut Self::Kept) -> Option<(Option<String>, &mut Option<Deletion>)> {
         terminating(kept)
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Overrides;
+
+impl Source for Overrides {
+    type Object = DeserializeGuard<WebhookOverride>;
+    type Kept = Entry<WebhookOverride>;
+    const PLURAL: &str = "webhookoverrides";
+
+    fn keep(self, object: Self::Object) -> (Key, Option<Self::Kept>) {
+        entry(object)
+    }
+
+    fn cache(self, state: &mut State) -> &mut BTreeMap<Key, Self::Kept> {
+        &mut state.overrides
+    }
+
+    fn announce(hub: &Hub, state: &mut State, key: &Key, _: Option<Self::Kept>) {
+        let living = state.overrides.get(key).filter(|entry| entry.object.metadata.deletion_timestamp.is_none());
+        let allowed = living
+            .map(|entry| Override::new(&entry.object))
+            .filter(|it| !it.is_redirect() || hub.settings.allow_redirect);
+        publish(hub, &key.name, allowed.map(Arc::new), |sets| &mut sets.overrides);
     }
 }
 

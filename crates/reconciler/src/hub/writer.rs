@@ -3,7 +3,7 @@
 
 use std::fmt::Debug;
 
-use hookherd_api::{Condition, ConditionStatus, Conditions, Reason, TenantCluster, WebhookSet, marks};
+use hookherd_api::{Condition, ConditionStatus, Conditions, Reason, TenantCluster, WebhookOverride, WebhookSet, marks};
 use hookherd_metrics::WriteResult;
 use hookherd_plan::gardener::{HubChange, HubWrite, Target};
 use hookherd_plan::{Problem, Record};
@@ -20,7 +20,7 @@ use super::{Hub, Key, Signal, State, records};
 use crate::client::{CallError, DEADLINE, call, post_params};
 use crate::controller::Context;
 
-/// One of our own two kinds.
+/// One of our own kinds.
 pub(crate) trait Own: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + Sync {
     fn api(&self, client: Client) -> Api<Self>;
     fn signal(hub: &Hub, key: &Key) -> Signal;
@@ -52,6 +52,20 @@ impl Own for WebhookSet {
 
     fn seen_version(state: &State, key: &Key) -> Option<String> {
         state.sets.get(key)?.object.resource_version()
+    }
+}
+
+impl Own for WebhookOverride {
+    fn api(&self, client: Client) -> Api<Self> {
+        Api::all(client)
+    }
+
+    fn signal(hub: &Hub, _: &Key) -> Signal {
+        hub.on_sets()
+    }
+
+    fn seen_version(state: &State, key: &Key) -> Option<String> {
+        state.overrides.get(key)?.object.resource_version()
     }
 }
 
@@ -246,7 +260,8 @@ impl Transitions {
     pub(crate) async fn tell<K: Own>(&mut self, writer: Writer<'_>, object: &K, conditions: &Conditions) {
         let Some(Condition { status, reason, message, .. }) = conditions.ready() else { return };
         if *reason != Reason::Progressing && self.0.replace((*status, *reason)) != Some((*status, *reason)) {
-            let is_normal: bool = matches!(reason, Reason::Synced | Reason::Suspended) || reason.is_asleep();
+            let is_normal: bool =
+                matches!(reason, Reason::Synced | Reason::Suspended | Reason::Expired) || reason.is_asleep();
             writer
                 .event(object, if is_normal { EventType::Normal } else { EventType::Warning }, reason.into(), message)
                 .await;

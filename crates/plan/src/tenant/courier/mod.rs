@@ -210,7 +210,7 @@ impl Courier {
         (version.as_ref() == seed.secrets.get(name).map(|secret| &secret.version)).then_some(data.as_ref())
     }
 
-    /// An entry may claim a revision or a CA only once the payload with it has arrived.
+    /// An entry may claim a revision, a CA or an override only once the payload with it has arrived.
     pub(super) fn temper(&self, entry: SetStatus, old: Option<&SetStatus>) -> SetStatus {
         if self.parcels.get(&entry.name).is_some_and(|parcel| parcel.has_arrived) {
             return entry;
@@ -219,7 +219,8 @@ impl Courier {
             entry.ca_hash.clone().filter(|hash| old.is_some_and(|old| old.ca_hash.as_ref() == Some(hash)));
         let revision: Option<String> = entry.revision.as_ref().and(old.and_then(|old| old.revision.clone()));
         let wanted_revision: Option<String> = entry.subject().filter(|id| revision.as_ref() != Some(id)).cloned();
-        SetStatus { ca_hash, revision, wanted_revision, ..entry }
+        let overrides: Vec<String> = old.map(|old| old.overrides.clone()).unwrap_or_default();
+        SetStatus { ca_hash, revision, wanted_revision, overrides, ..entry }
     }
 
     /// What holds for the tenant whatever its sets ask for.

@@ -41,7 +41,7 @@ impl Courier {
         name: &str,
     ) -> Result<Option<&'a ManagedResource>, Next> {
         let wanted: Vec<(ObjectKey, Content)> =
-            cargo.objects().map(|it| (it.key.clone(), it.content.clone())).collect();
+            cargo.objects().map(|it| (it.key.clone(), it.stored().clone())).collect();
         let parting: Vec<(ObjectKey, Content)> =
             seed.resources.get(name).map_or_else(Vec::new, |it| self.parting(seed, cargo, it));
         if !parting.is_empty() {
@@ -52,6 +52,12 @@ impl Courier {
             }
         }
         self.store_exactly(seed, cargo, name, wanted)
+    }
+
+    /// Whether an override has begun or ended since the ManagedResource was written.
+    pub(super) fn owes_override(&self, seed: &Seed, payloads: &Live, resource: &ManagedResource) -> bool {
+        let mut stored = resource.secrets.iter().flat_map(|name| self.unpack(seed, name));
+        stored.any(|old| payloads.get(&old.key).is_some_and(|new| new.overridden != old.overridden))
     }
 
     /// What the set has dropped, in the form in which it must be applied once more before it leaves the payload.
@@ -68,7 +74,8 @@ impl Courier {
             Shoot::Hibernated => cargo.objects().any(|object| !resource.applied.contains(&object.key.to_string())),
             _ => cargo.objects().next().is_some(),
         };
-        let part = |LiveObject { key, content, .. }: LiveObject| -> Option<(ObjectKey, Content)> {
+        let part = |old: LiveObject| -> Option<(ObjectKey, Content)> {
+            let (key, content): (ObjectKey, Content) = (old.key.clone(), old.stored().clone());
             let has_moved: bool = cargo.payloads.get(&key).is_some();
             if has_moved || cargo.removal == DeletionPolicy::Orphan || content.annotations.contains_key(LET_GO.0) {
                 let mut content: Content = unmark(&content);

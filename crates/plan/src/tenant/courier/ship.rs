@@ -51,7 +51,8 @@ impl Courier {
             let result: Result<(), Next> = match intent {
                 Intent::Deliver(delivery) => self.deliver(seed, delivery, payloads, view, work, now),
                 Intent::Remove(policy) => self.remove(seed, set, *policy, payloads, view, work),
-                Intent::Suspended | Intent::Missing => Ok(()),
+                Intent::Suspended => self.override_only(seed, set, payloads, view),
+                Intent::Missing => Ok(()),
             };
             let refusal: Option<Problem> = self.refusals.in_force(set, "", now).map(|refusal| refusal.problem.clone());
             let truce: Option<Problem> = self.fights.truce(set, "", now).cloned();
@@ -60,7 +61,9 @@ impl Courier {
                 Err(Next::Fetch(name)) => return self.fetch(seed, vec![name]),
                 // New settings would be shipped twice: with the old revision now, and with their own in a moment.
                 Err(Next::Write(write))
-                    if !write.is_repair && matches!(intent, Intent::Deliver(it) if it.awaits_revision()) => {}
+                    if !write.is_repair
+                        && matches!(intent, Intent::Deliver(it) if it.awaits_revision())
+                        && !self.held(seed, set).iter().any(|it| self.owes_override(seed, payloads, it)) => {}
                 Err(Next::Write(write)) => match refusal.or(truce.filter(|_| write.is_repair)) {
                     Some(problem) => work.problems.push(problem),
                     None => writes.push(write),
@@ -134,6 +137,17 @@ impl Courier {
         former.iter().try_for_each(|old| self.retire(seed, old, set, Some(&delivery.set), true))?;
         self.sweep(seed, set, false)?;
         self.check_drift(resource, delivery, work, now).map_or(Ok(()), |trigger| Err(trigger.into()))
+    }
+
+    fn override_only(&mut self, seed: &Seed, name: &str, payloads: &Live, view: &TenantView) -> Result<(), Next> {
+        let Some((set, resource)) = view.sets.views.get(name).zip(self.held(seed, name).pop()) else { return Ok(()) };
+        let is_owed: bool = self.owes_override(seed, payloads, resource);
+        self.parcel(name).has_arrived = !is_owed && (resource.progress.is_applied() || seed.shoot == Shoot::Hibernated);
+        if is_owed {
+            let policy: DeletionPolicy = view.policy(set.policy);
+            self.store(seed, Consignment { set, payloads, policy, removal: policy }, &resource.name)?;
+        }
+        Ok(())
     }
 
     fn judge(&mut self, resource: &ManagedResource, set: &str, view: &TenantView, work: &mut Work, now: Duration) {

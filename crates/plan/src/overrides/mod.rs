@@ -1,0 +1,64 @@
+//! Expiring changes that lie over delivered objects. The rest of the planner sees each object without them.
+
+mod overlay;
+mod status;
+
+use hookherd_api::{Kind, OverrideAction, TenantCluster, WebhookOverride, WebhookOverrideSpec, WebhookRef};
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
+use kube::ResourceExt;
+use kube::core::{Selector, SelectorExt};
+
+pub(crate) use self::overlay::{apply, lift};
+pub use self::status::{Standing, objection, standings, status};
+use crate::Labels;
+use crate::hub::tenant_name;
+
+/// An override without its status.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Override {
+    pub name: String,
+    pub spec: WebhookOverrideSpec,
+    pub(crate) created: Option<Timestamp>,
+}
+
+impl Override {
+    pub fn new(object: &WebhookOverride) -> Self {
+        Self {
+            name: object.name_any(),
+            spec: object.spec.clone(),
+            created: object.creation_timestamp().map(|time| time.0),
+        }
+    }
+
+    pub fn is_active(&self, now: Timestamp) -> bool {
+        now < self.spec.expires_at.0
+    }
+
+    pub fn is_redirect(&self) -> bool {
+        self.spec.action == OverrideAction::Redirect
+    }
+
+    pub(crate) fn selects(&self, cluster: &TenantCluster, namespace_labels: &Labels) -> bool {
+        let tenants = &self.spec.tenants;
+        let fits = |selector: &Option<LabelSelector>, labels: &Labels| -> bool {
+            selector
+                .clone()
+                .is_none_or(|selector| Selector::try_from(selector).is_ok_and(|selector| selector.matches(labels)))
+        };
+        if tenants.namespace_selector.is_some() || tenants.cluster_selector.is_some() {
+            return fits(&tenants.namespace_selector, namespace_labels)
+                && fits(&tenants.cluster_selector, cluster.labels());
+        }
+        tenants.all || tenants.names.contains(&tenant_name(cluster))
+    }
+
+    fn covers(&self, kind: Kind, configuration: &str, webhook: &str) -> bool {
+        let fits = |entry: &WebhookRef| -> bool {
+            entry.webhook == webhook
+                && entry.kind.is_none_or(|own| own == kind)
+                && entry.configuration.as_ref().is_none_or(|own| own == configuration)
+        };
+        self.spec.webhooks.is_empty() || self.spec.webhooks.iter().any(fits)
+    }
+}

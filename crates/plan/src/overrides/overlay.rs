@@ -1,0 +1,208 @@
+//! Lays overrides over an object, and lifts them off again. An object carries all that it takes to do the latter.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use hookherd_api::{OverrideAction, Redirect, marks};
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value, json};
+
+use super::Override;
+use crate::merge::INJECT_ANNOTATIONS;
+use crate::object::webhook_name;
+use crate::render::path_of;
+use crate::{Content, Labels, ObjectKey, kinds, normalise};
+
+/// The value of [`marks::DISPLACED`]. The matchConditions that were added are known by their names.
+#[derive(Default, Deserialize, Serialize)]
+#[serde(default)]
+struct Displaced {
+    /// By webhook, the fields that were replaced.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    webhooks: BTreeMap<String, Map<String, Value>>,
+    /// The webhooks that were added.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    added: BTreeSet<String>,
+    /// Those that were taken away.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    annotations: Labels,
+}
+
+const DISABLED: &str = "hookherd.dev/disabled";
+const EXEMPT: &str = "hookherd.dev/exempt";
+const REDIRECTED: &str = "hookherd.dev/redirected";
+
+/// `content` with `overrides`, which are oldest first, and the names of the Redirects that lost to another.
+pub(crate) fn apply(key: &ObjectKey, mut content: Content, overrides: &[Arc<Override>]) -> (Content, BTreeSet<String>) {
+    let (mut displaced, mut losers, mut is_touched): (Displaced, BTreeSet<String>, bool) = Default::default();
+    if overrides.is_empty() || !kinds::BUILT_IN.contains(&key.kind) || content.webhooks().is_empty() {
+        return (content, losers);
+    }
+    let mut webhooks: Vec<Value> = Vec::new();
+    for original in content.webhooks() {
+        let name: &str = webhook_name(original);
+        let covering = || overrides.iter().filter(|it| it.covers(key.kind, &key.name, name) && original.is_object());
+        let has = |action: OverrideAction| covering().any(|it| it.spec.action == action);
+        let mut redirects = covering().filter_map(|it| Some((&it.name, it.spec.redirect.as_ref()?)));
+        let redirect: Option<&Redirect> =
+            if has(OverrideAction::Disable) { None } else { redirects.next().map(|(_, to)| to) };
+        losers.extend(redirects.map(|(name, _)| name.clone()));
+        is_touched |= covering().next().is_some();
+
+        let mut parts: Vec<Value> = redirect.map_or_else(|| vec![original.clone()], |to| redirected(original, to));
+        let exempt: BTreeSet<&String> =
+            covering().flat_map(|it| &it.spec.exempt).flat_map(|it| &it.namespaces).collect();
+        for part in &mut parts {
+            if has(OverrideAction::Disable) {
+                add_condition(part, DISABLED, "false");
+            }
+            if has(OverrideAction::FailOpen) {
+                part["failurePolicy"] = json!("Ignore");
+            }
+            if !exempt.is_empty() {
+                add_condition(part, EXEMPT, &format!("!({})", in_namespaces(&exempt)));
+            }
+        }
+        for field in ["failurePolicy", "clientConfig"].into_iter().filter(|field| parts[0][field] != original[field]) {
+            displaced.webhooks.entry(name.to_owned()).or_default().insert(field.to_owned(), original[field].clone());
+        }
+        displaced.added.extend(parts[1..].iter().map(|part| webhook_name(part).to_owned()));
+        if redirect.is_some() {
+            // The injector would put its own CA into the redirected webhook too.
+            let inject = content.annotations.iter().filter(|(key, _)| INJECT_ANNOTATIONS.contains(&key.as_str()));
+            displaced.annotations = inject.map(|(key, value)| (key.clone(), value.clone())).collect();
+        }
+        webhooks.append(&mut parts);
+    }
+    if is_touched {
+        content.body.insert("webhooks".to_owned(), webhooks.into());
+        content.annotations.retain(|key, _| !displaced.annotations.contains_key(key));
+        content.annotations.insert(marks::DISPLACED.to_owned(), json!(displaced).to_string());
+    }
+    (content, losers)
+}
+
+/// The webhook as it is redirected, or its two halves: first the one that everyone else keeps.
+fn redirected(original: &Value, to: &Redirect) -> Vec<Value> {
+    let has_path: bool = path_of(&json!({"url": to.url})).len() > 1;
+    let url: String = if has_path {
+        to.url.clone()
+    } else {
+        format!("{}{}", to.url.trim_end_matches('/'), path_of(&original["clientConfig"]))
+    };
+    let mut twin: Value = original.clone();
+    twin["clientConfig"] = json!({"url": url});
+    to.ca_bundle.iter().filter(|it| !it.is_empty()).for_each(|bundle| twin["clientConfig"]["caBundle"] = json!(bundle));
+    twin["failurePolicy"] = json!(if to.fail_closed { "Fail" } else { "Ignore" });
+    let users = (!to.users.is_empty())
+        .then(|| format!("has(request.userInfo.username) && request.userInfo.username in {}", json!(to.users)));
+    let terms: Vec<String> =
+        users.into_iter().chain((!to.namespaces.is_empty()).then(|| in_namespaces(&to.namespaces))).collect();
+    if terms.is_empty() {
+        return vec![twin];
+    }
+    let (mut rest, test): (Value, String) = (original.clone(), terms.join(" && "));
+    add_condition(&mut rest, REDIRECTED, &format!("!({test})"));
+    add_condition(&mut twin, REDIRECTED, &test);
+    twin["name"] = json!(format!("hookherd-redirect.{}", webhook_name(original)));
+    vec![rest, twin]
+}
+
+/// A request about a cluster-scoped object has no such field, and asking for it would be an error. A list of JSON
+/// strings is one in CEL too.
+fn in_namespaces(names: &impl Serialize) -> String {
+    format!("has(request.namespace) && request.namespace in {}", json!(names))
+}
+
+fn add_condition(webhook: &mut Value, name: &str, expression: &str) {
+    let mut conditions: Vec<Value> = webhook["matchConditions"].as_array().cloned().unwrap_or_default();
+    conditions.push(json!({"name": name, "expression": expression}));
+    webhook["matchConditions"] = conditions.into();
+}
+
+/// The object without its overrides. None if it has none.
+pub(crate) fn lift(stored: &Content) -> Option<Content> {
+    let is_ours = |condition: &Value| [DISABLED, EXEMPT, REDIRECTED].iter().any(|name| condition["name"] == *name);
+    let mut conditions = stored.webhooks().iter().filter_map(|webhook| webhook["matchConditions"].as_array()).flatten();
+    if !stored.annotations.contains_key(marks::DISPLACED) && !conditions.any(is_ours) {
+        return None;
+    }
+    let mut content: Content = stored.clone();
+    let mark: Option<String> = content.annotations.remove(marks::DISPLACED);
+    let mut displaced: Displaced = mark.and_then(|text| serde_json::from_str(&text).ok()).unwrap_or_default();
+    content
+        .annotations
+        .extend(displaced.annotations.into_iter().filter(|(key, _)| INJECT_ANNOTATIONS.contains(&key.as_str())));
+    if let Some(Value::Array(webhooks)) = content.body.get_mut("webhooks") {
+        webhooks.retain(|webhook| !displaced.added.contains(webhook_name(webhook)));
+    }
+    for webhook in normalise::items(content.body.get_mut("webhooks")) {
+        let fields: Map<String, Value> = displaced.webhooks.remove(webhook_name(webhook)).unwrap_or_default();
+        let Some(webhook) = webhook.as_object_mut() else { continue };
+        webhook.extend(fields);
+        if let Some(Value::Array(conditions)) = webhook.get_mut("matchConditions") {
+            conditions.retain(|condition| !is_ours(condition));
+        }
+        webhook.retain(|_, value| !value.is_null() && value.as_array().is_none_or(|items| !items.is_empty()));
+    }
+    Some(content)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn object() -> (ObjectKey, Content) {
+        let webhooks = json!([
+            {"name": "a", "failurePolicy": "Fail", "clientConfig": {"service": {"name": "s", "path": "/p"}, "caBundle": "theirs"}},
+            {"name": "b", "failurePolicy": "Ignore", "clientConfig": {"url": "https://h/q"}, "matchConditions": [{"name": "own"}]},
+        ]);
+        let annotations = Labels::from([(INJECT_ANNOTATIONS[0].to_owned(), "n/c".to_owned())]);
+        let body = Map::from_iter([("webhooks".to_owned(), webhooks)]);
+        (ObjectKey { kind: kinds::BUILT_IN[0], name: "x".into() }, Content { annotations, body, ..Content::default() })
+    }
+
+    fn every_sort() -> Vec<Arc<Override>> {
+        let specs = [
+            json!({"action": "FailOpen"}),
+            json!({"action": "Disable", "webhooks": [{"webhook": "b"}]}),
+            json!({"action": "Exempt", "exempt": {"namespaces": ["n"]}}),
+            json!({"action": "Exempt", "exempt": {"namespaces": ["m"]}}),
+            json!({"action": "Redirect", "redirect": {"url": "https://me", "users": ["u\"'"], "failClosed": true}}),
+            json!({"action": "Redirect", "redirect": {"url": "https://you/own", "caBundle": "mine"}}),
+        ];
+        let of = |(index, mut spec): (usize, Value)| {
+            (spec["set"], spec["tenants"], spec["reason"], spec["expiresAt"]) =
+                (json!("s"), json!({}), json!("r"), json!("2030-01-01T00:00:00Z"));
+            Arc::new(Override { name: index.to_string(), spec: serde_json::from_value(spec).unwrap(), created: None })
+        };
+        specs.into_iter().enumerate().map(of).collect()
+    }
+
+    #[test]
+    fn every_combination_lifts_off_without_a_trace() {
+        let ((key, content), all) = (object(), every_sort());
+        for chosen in 1..1 << all.len() {
+            let some: Vec<_> =
+                all.iter().enumerate().filter(|(bit, _)| chosen >> bit & 1 == 1).map(|(_, it)| it.clone()).collect();
+            assert_eq!(lift(&apply(&key, content.clone(), &some).0).as_ref(), Some(&content), "{chosen:b}");
+        }
+        assert_eq!(lift(&content), None);
+    }
+
+    #[test]
+    fn disable_beats_redirect_the_oldest_redirect_wins_and_the_rest_add_up() {
+        let ((key, content), all) = (object(), every_sort());
+        let (result, losers) = apply(&key, content, &all);
+        let names = |webhook: &Value| {
+            webhook["matchConditions"].as_array().unwrap().iter().map(|it| it["name"].clone()).collect::<Vec<_>>()
+        };
+        let [rest, twin, disabled] = result.webhooks() else { panic!("{result:?}") };
+        assert_eq!([&rest["failurePolicy"], &twin["failurePolicy"]], ["Ignore"; 2]);
+        assert_eq!([&rest["clientConfig"]["caBundle"], &twin["clientConfig"]["url"]], ["theirs", "https://me/p"]);
+        assert_eq!([names(rest), names(twin)], [[REDIRECTED, EXEMPT]; 2]);
+        assert_eq!(names(disabled), ["own", DISABLED, EXEMPT]);
+        assert!(rest["matchConditions"][1]["expression"].as_str().unwrap().contains(r#"["m","n"]"#));
+        assert_eq!(Vec::from_iter(losers), ["4", "5"]);
+    }
+}

@@ -1,0 +1,106 @@
+//! An override's status, from what the tenants report.
+
+use hookherd_api::{Kind, Reason, State, TenantCounts, TenantProblem, WebhookOverrideStatus};
+use jiff::Timestamp;
+use serde_json::Value;
+
+use super::Override;
+use crate::fleet::Member;
+use crate::hub::{SetView, tenant_name};
+use crate::{Problem, kinds};
+
+const MAX_PROBLEMS: usize = 10;
+
+/// How an override stands in one tenant. `Synced` is in force, and `Progressing` is on its way.
+pub type Standing = TenantProblem;
+
+/// Of each tenant that it selects and that has objects of its set.
+pub fn standings(it: &Override, members: &[Member]) -> Vec<Standing> {
+    let standing = |member: &Member| -> Option<Standing> {
+        let entry = member.entry(&it.spec.set).filter(|entry| !entry.objects.is_empty())?;
+        member.namespace_labels.as_ref().filter(|labels| it.selects(&member.cluster, labels))?;
+        let (reason, message): (Reason, &str) = match entry.reason {
+            _ if entry.overrides.contains(&it.name) => (Reason::Synced, ""),
+            _ if entry.message.contains(&format!("override {} yields", it.name)) => (Reason::Conflict, &entry.message),
+            reason if reason.is_of_connection() || entry.message.contains("an override cannot") => {
+                (reason, &entry.message)
+            }
+            _ => (Reason::Progressing, ""),
+        };
+        Some(Standing { tenant: tenant_name(&member.cluster), reason, message: message.to_owned() })
+    };
+    members.iter().filter_map(standing).collect()
+}
+
+/// Why the override, or a part of it, can have no effect on the set as it is written.
+pub fn objection(it: &Override, set: &SetView) -> Option<Problem> {
+    let text = |value: &Value| -> String { value.as_str().unwrap_or_default().to_owned() };
+    let webhooks = set.target.spec.configurations.iter().flat_map(|manifest| {
+        let (kind, name): (Option<Kind>, String) =
+            (text(&manifest["kind"]).parse().ok(), text(&manifest["metadata"]["name"]));
+        let all = manifest["webhooks"].as_array().into_iter().flatten();
+        all.filter_map(move |webhook| Some((kind?, name.clone(), text(&webhook["name"]))))
+    });
+    let (able, unable): (Vec<_>, Vec<_>) = webhooks.partition(|(kind, ..)| kinds::BUILT_IN.contains(kind));
+    let fits = |entry: &hookherd_api::WebhookRef, (kind, configuration, webhook): &(Kind, String, String)| -> bool {
+        // What a name with a variable is depends on the tenant.
+        let may_be = |written: &String, given: &String| written == given || written.contains("${");
+        may_be(webhook, &entry.webhook)
+            && entry.kind.is_none_or(|own| own == *kind)
+            && entry.configuration.as_ref().is_none_or(|own| may_be(configuration, own))
+    };
+    let cannot = |kind: &Kind| format!("a {kind} cannot be overridden: it has no failurePolicy and no matchConditions");
+    let message: String = match it.spec.webhooks.iter().find(|entry| !able.iter().any(|webhook| fits(entry, webhook))) {
+        Some(entry) => unable.iter().find(|webhook| fits(entry, webhook)).map_or_else(
+            || {
+                let names: Vec<&str> = able.iter().map(|(.., name)| name.as_str()).collect();
+                format!("WebhookSet {} has no such webhook as {}; it has {}", set.name, entry.webhook, names.join(", "))
+            },
+            |(kind, ..)| cannot(kind),
+        ),
+        None => cannot(&unable.first().filter(|_| able.is_empty())?.0),
+    };
+    Some(Problem::new(Reason::NotOverridable, message))
+}
+
+/// `refusal` is why the controller does not apply it at all, if so.
+pub fn status(
+    it: &Override,
+    (generation, old): (Option<i64>, &WebhookOverrideStatus),
+    set: Option<&SetView>,
+    members: &[Member],
+    refusal: Option<Problem>,
+    now: Timestamp,
+) -> WebhookOverrideStatus {
+    let mut standings: Vec<Standing> = if it.is_active(now) { standings(it, members) } else { Vec::new() };
+    let mut tenants: TenantCounts = TenantCounts::default();
+    standings.iter().for_each(|standing| tenants.add(standing.reason.state()));
+    standings.retain(|standing| !matches!(standing.reason, Reason::Synced | Reason::Progressing));
+    standings.truncate(MAX_PROBLEMS);
+
+    let (action, name, why) = (it.spec.action, &it.spec.set, &it.spec.reason);
+    let tally: String = format!(
+        "{action} of WebhookSet {name} is in force in {} of {} tenants ({why})",
+        tenants.ready, tenants.matched
+    );
+    let verdict = || -> Problem {
+        match standings.first() {
+            Some(first) => {
+                Problem::new(Reason::TenantsNotReady, format!("{tally}; {} is {}", first.tenant, first.reason))
+            }
+            None if tenants.ready < tenants.matched => Problem::new(Reason::Progressing, &tally),
+            None if set.is_none() && tenants.matched == 0 => {
+                Problem::new(Reason::SetMissing, format!("the hub has no WebhookSet {name}"))
+            }
+            None => Problem::new(Reason::Synced, &tally),
+        }
+    };
+    let ended = (!it.is_active(now))
+        .then(|| Problem::new(Reason::Expired, format!("{action} of WebhookSet {name} has ended ({why})")));
+    // Tenants at an earlier revision may have a webhook that the set no longer does, and get the override all the same.
+    let Problem { reason, message } = ended.or(refusal).or_else(|| objection(it, set?)).unwrap_or_else(verdict);
+    let state: State =
+        if reason == Reason::TenantsNotReady && tenants.failed == 0 { State::Unknown } else { reason.state() };
+    let conditions = old.conditions.next(state, reason, &message, generation, now);
+    WebhookOverrideStatus { conditions, observed_generation: generation, tenants, problems: standings }
+}

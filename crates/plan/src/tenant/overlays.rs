@@ -1,0 +1,100 @@
+//! Puts overrides into force, and takes them out. That comes before all else, and needs nothing but the live objects.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use kube::core::DynamicObject;
+
+use super::converge::Work;
+use super::fights::Fights;
+use super::{Action, Batch, Cause, Tenant, Write};
+use crate::diff::diff;
+use crate::hub::TenantView;
+use crate::overrides::{self, Override};
+use crate::{Content, LiveObject, Now, ObjectKey, Problem, hash, kinds};
+
+/// The wall clock can jump, so a far expiry is approached in steps.
+const LONGEST_SLEEP: Duration = Duration::from_secs(60);
+
+#[derive(Debug)]
+pub(super) struct Overlays {
+    /// By set, those that are to be in force here, oldest first.
+    active: BTreeMap<String, Vec<Arc<Override>>>,
+    /// Apart from the fights over drift, so that an object which is contested can still be overridden.
+    pub(super) fights: Fights<ObjectKey>,
+}
+
+impl Overlays {
+    pub(super) fn new() -> Self {
+        Self { active: BTreeMap::new(), fights: Fights::new() }
+    }
+
+    pub(super) fn refresh(&mut self, view: &TenantView, now: Now) {
+        self.active.clear();
+        let mut all: Vec<&Arc<Override>> = view.sets.overrides.values().filter(|it| it.is_active(now.wall)).collect();
+        all.retain(|it| it.selects(&view.cluster, &view.namespace_labels));
+        all.sort_by_key(|it| it.created);
+        all.into_iter().for_each(|it| self.active.entry(it.spec.set.clone()).or_default().push(it.clone()));
+    }
+
+    pub(super) fn of(&self, set: &str) -> &[Arc<Override>] {
+        self.active.get(set).map_or(&[], Vec::as_slice)
+    }
+
+    /// The object to send for `content`.
+    pub(super) fn object(
+        &self,
+        set: &str,
+        key: &ObjectKey,
+        content: Content,
+        live: Option<&LiveObject>,
+    ) -> DynamicObject {
+        overrides::apply(key, content, self.of(set)).0.into_object(key, live)
+    }
+
+    pub(super) fn next_change(&mut self, now: Now) -> Option<Duration> {
+        let first = self.active.values().flatten().map(|it| it.spec.expires_at.0).min();
+        let left =
+            first.map(|end| Duration::try_from(end.duration_since(now.wall)).unwrap_or_default().min(LONGEST_SLEEP));
+        left.map(|left| now.tick + left).into_iter().chain(self.fights.next_end(now.tick)).min()
+    }
+}
+
+impl Tenant {
+    /// The writes that the set's overrides need. With none left, `work` says which are in force.
+    pub(super) fn overlay(&self, set: &str, work: &mut Work, now: Duration) -> Option<Batch> {
+        let active: &[Arc<Override>] = self.overlays.of(set);
+        let (mut writes, mut losers): (Vec<Write>, BTreeSet<String>) = Default::default();
+        let objects = self.held_by(set).filter_map(|key| self.live.get(key));
+        for live in objects.filter(|live| !active.is_empty() || live.overridden.is_some()) {
+            let key: &ObjectKey = &live.key;
+            let (wanted, lost): (Content, BTreeSet<String>) = overrides::apply(key, live.content.clone(), active);
+            losers.extend(lost);
+            if !kinds::BUILT_IN.contains(&key.kind) {
+                work.notes.push(format!("{key} is of a kind that cannot be overridden"));
+            }
+            if wanted == *live.stored() {
+                continue;
+            }
+            let goal: String = hash(&wanted, 16);
+            let refusal: Option<&Problem> = self.refusals.in_force(key, &goal, now).map(|refusal| &refusal.problem);
+            match refusal.or(self.overlays.fights.truce(key, &goal, now)) {
+                Some(Problem { reason, message }) => {
+                    work.problems.push(Problem::new(*reason, format!("an override cannot be changed: {message}")))
+                }
+                None => {
+                    let (changes, action) =
+                        (diff(live.stored(), &wanted), Action::Update(wanted.into_object(key, Some(live))));
+                    writes.push(Write { goal, ..Write::over(live, set, action, Cause::Override, changes) });
+                }
+            }
+        }
+        if work.problems.is_empty() {
+            work.overrides = active.iter().map(|it| it.name.clone()).filter(|name| !losers.contains(name)).collect();
+        }
+        work.notes
+            .extend(losers.iter().map(|name| format!("The override {name} yields to a Disable or an older Redirect")));
+        (!writes.is_empty()).then_some(Batch { writes, dry_run_first: false })
+    }
+}

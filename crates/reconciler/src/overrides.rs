@@ -1,0 +1,57 @@
+//! The loop of one override. It only reports: each tenant's own loop applies and ends it.
+
+use std::time::Duration;
+
+use hookherd_api::{Reason, WebhookOverrideStatus};
+use hookherd_plan::Problem;
+use hookherd_plan::overrides::{self, Override};
+use tracing::warn;
+
+use crate::backoff::Backoff;
+use crate::clock;
+use crate::controller::Context;
+use crate::hub::{Key, Signal, Transitions, Writer};
+
+/// How long tenants' reports are gathered into one status write.
+const GATHER: Duration = Duration::from_millis(300);
+const LONGEST_SLEEP: Duration = Duration::from_secs(60);
+
+pub(crate) async fn run(context: &Context, key: &Key) {
+    let (mut sets, mut fleet): (Signal, Signal) = (context.hub.on_sets(), context.hub.on_fleet());
+    let (mut transitions, mut backoff): (Option<Transitions>, Backoff) = Default::default();
+    loop {
+        tokio::time::sleep(GATHER).await;
+        let Some(object) = context.hub.state().overrides.get(key).map(|entry| entry.object.clone()) else { return };
+        let (it, now) = (Override::new(&object), clock::now().wall);
+        let old: WebhookOverrideStatus = object.status.clone().unwrap_or_default();
+        let set = context.hub.deliveries().borrow().views.get(&it.spec.set).cloned();
+        let refusal: Option<Problem> = (it.is_redirect() && !context.settings.allow_redirect).then(|| {
+            Problem::new(
+                Reason::Forbidden,
+                "the controller applies a Redirect only with --allow-redirect (the chart's allowRedirect)",
+            )
+        });
+        let members = if it.is_active(now) { context.hub.members() } else { Vec::new() };
+        let status = overrides::status(&it, (object.metadata.generation, &old), set.as_deref(), &members, refusal, now);
+        if status != old {
+            match Writer(context).status(&*object, &status).await {
+                Ok(true) => {
+                    let transitions = transitions.get_or_insert_with(|| Transitions::since(Some(&old.conditions)));
+                    transitions.tell(Writer(context), &*object, &status.conditions).await;
+                }
+                Ok(false) => {}
+                Err(error) => {
+                    warn!(name = key.name, %error, "cannot write the status of the override");
+                    backoff.pause().await;
+                }
+            }
+            continue;
+        }
+        let left: Option<Duration> = it.spec.expires_at.0.duration_since(now).try_into().ok();
+        tokio::select! {
+            () = sets.changed() => {}
+            () = fleet.changed(), if left.is_some() => {}
+            () = clock::until(left.map(|left| clock::tick() + left.min(LONGEST_SLEEP))) => {}
+        }
+    }
+}
