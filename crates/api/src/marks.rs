@@ -18,6 +18,9 @@ pub const MANAGED_ANNOTATIONS: &str = "hookherd.dev/managed-annotations";
 /// Annotation on a delivered object: what overrides have displaced, as JSON.
 pub const DISPLACED: &str = "hookherd.dev/displaced";
 
+/// Label on a WebhookOverride that `hookherd debug` made.
+pub const DEBUG: &str = "hookherd.dev/debug";
+
 /// Label on the ConfigMaps that hold the sets' records.
 pub const RECORD: &str = "hookherd.dev/record";
 

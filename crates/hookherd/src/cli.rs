@@ -2,11 +2,11 @@
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use hookherd_api::selector::is_object_name;
 use tokio::runtime::{Builder, Runtime};
 
-use crate::commands::{approve, crds, import, interpret, lint, onboard, proxy, rotate_ca, run};
+use crate::commands::*;
 
 /// Keeps Kubernetes webhook configurations right across many clusters.
 #[derive(Parser)]
@@ -28,19 +28,35 @@ enum Command {
     Import(import::Args),
     Lint(lint::Args),
     Onboard(onboard::Args),
+    Status(status::Args),
     Approve(approve::Args),
+    Override(Box<overrides::Args>),
+    Debug(Box<debug::Args>),
     RotateCa(rotate_ca::Args),
     Proxy(Box<proxy::Args>),
     Interpret(Box<interpret::Args>),
+    Completions(completions::Args),
 }
 
 impl Cli {
+    /// kubectl runs a plugin under the name kubectl-hookherd, and the help then says what a person types.
+    pub fn from_environment() -> Self {
+        let is_plugin: bool =
+            std::env::args_os().next().is_some_and(|name| name.to_string_lossy().ends_with("kubectl-hookherd"));
+        let command: clap::Command = Self::command().bin_name(if is_plugin { "kubectl hookherd" } else { "hookherd" });
+        Self::from_arg_matches(&command.get_matches()).unwrap_or_else(|error| error.exit())
+    }
+
     pub fn run(self) -> anyhow::Result<ExitCode> {
         match self.command {
             Command::Run(args) => block_on(few_threads(), run::run(args)),
             Command::Crds(args) => crds::run(&args),
             Command::Onboard(args) => block_on(few_threads(), onboard::run(args)),
             Command::Approve(args) => block_on(few_threads(), approve::run(args)),
+            Command::Status(args) => block_on(few_threads(), status::run(args)),
+            Command::Override(args) => return block_on(few_threads(), overrides::run(*args)),
+            Command::Debug(args) => block_on(few_threads(), debug::run(*args)),
+            Command::Completions(args) => completions::run(&args, Self::command()),
             Command::RotateCa(args) => block_on(few_threads(), rotate_ca::run(args)),
             // Passing a request between threads costs more than forwarding it.
             Command::Proxy(args) => block_on(Builder::new_current_thread(), proxy::run(*args)),
@@ -69,6 +85,13 @@ fn block_on<T>(mut builder: Builder, command: impl Future<Output = anyhow::Resul
 
 pub fn object_name(text: &str) -> Result<String, &'static str> {
     is_object_name(text).then(|| text.to_owned()).ok_or("use at most 253 lower-case letters, digits, '-' and '.'")
+}
+
+/// A TenantCluster.
+pub fn tenant(text: &str) -> Result<String, &'static str> {
+    let (namespace, name): (&str, &str) =
+        text.split_once('/').ok_or("write NAMESPACE/NAME, such as tenant-acme/acme")?;
+    Ok(format!("{}/{}", namespace_name(namespace)?, object_name(name)?))
 }
 
 pub fn namespace_name(text: &str) -> Result<String, &'static str> {

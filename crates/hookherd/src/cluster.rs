@@ -9,10 +9,10 @@ use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
 #[derive(clap::Args)]
 pub struct ClusterArgs {
     /// The hub's kubeconfig [default: $KUBECONFIG, ~/.kube/config, or the pod's ServiceAccount]
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, global = true, value_name = "FILE")]
     kubeconfig: Option<PathBuf>,
     /// The context to use in that kubeconfig
-    #[arg(long, value_name = "NAME")]
+    #[arg(long, global = true, value_name = "NAME")]
     context: Option<String>,
 }
 

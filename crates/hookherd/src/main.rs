@@ -11,10 +11,8 @@ mod server;
 
 use std::process::ExitCode;
 
-use clap::Parser;
-
 fn main() -> ExitCode {
-    match cli::Cli::parse().run() {
+    match cli::Cli::from_environment().run() {
         Ok(code) => code,
         Err(error) => {
             output::say(format_args!("error: {error:#}"));

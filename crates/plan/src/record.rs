@@ -66,6 +66,9 @@ pub struct Record {
     /// The revisions that were rolled back. No tenant stays at one.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub failed: BTreeSet<String>,
+    /// The revisions whose rollouts have begun since the stable one. A rollback returns from them all.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub unproven: BTreeSet<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rollout: Option<Progress>,
     #[serde(skip_serializing_if = "Removals::is_empty")]

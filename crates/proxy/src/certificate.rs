@@ -46,7 +46,7 @@ pub enum CertificateError {
 type Contents = Result<(Vec<u8>, Vec<u8>), CertificateError>;
 
 #[expect(deprecated, reason = "ring lacks post-quantum key exchange, but is what kube's client uses already")]
-fn provider() -> CryptoProvider {
+pub(crate) fn provider() -> CryptoProvider {
     rustls::crypto::ring::default_provider()
 }
 

@@ -80,7 +80,7 @@ async fn exchange(proxy: &Proxy, request: Request<Incoming>) -> Result<Response<
 }
 
 /// None if it is longer than `limit`.
-async fn read(body: Incoming, limit: usize) -> Result<Option<Bytes>, BoxError> {
+pub(crate) async fn read(body: Incoming, limit: usize) -> Result<Option<Bytes>, BoxError> {
     if body.size_hint().lower() > limit as u64 {
         return Ok(None);
     }

@@ -3,6 +3,7 @@
 
 mod certificate;
 mod forward;
+mod tap;
 mod upstream;
 
 use std::convert::Infallible;
@@ -23,6 +24,7 @@ use tracing::{info, warn};
 use crate::certificate::Reloading;
 pub use crate::certificate::{CertificateError, Files};
 pub use crate::forward::Limits;
+pub use crate::tap::tap;
 use crate::upstream::Pool;
 pub use crate::upstream::Upstream;
 
@@ -77,13 +79,7 @@ impl Proxy {
         let (mut shutdown, mut upkeep) = (pin!(shutdown), pin!(upkeep));
         loop {
             tokio::select! {
-                accepted = listener.accept() => match accepted {
-                    Ok((stream, _)) => _ = tokio::spawn(self.clone().connection(stream, connections.watcher())),
-                    Err(error) => {
-                        warn!(%error, "cannot accept a connection");
-                        sleep(Duration::from_millis(100)).await;
-                    }
-                },
+                stream = accept(&listener) => drop(tokio::spawn(self.clone().connection(stream, connections.watcher()))),
                 _ = &mut upkeep => {}
                 () = &mut shutdown => break,
             }
@@ -111,5 +107,18 @@ impl Proxy {
             async move { Ok::<_, Infallible>(forward::answer(&proxy, request).await) }
         });
         _ = drain.watch(http.serve_connection(TokioIo::new(stream), service)).await;
+    }
+}
+
+/// Safe to cancel.
+async fn accept(listener: &TcpListener) -> TcpStream {
+    loop {
+        match listener.accept().await {
+            Ok((stream, _)) => return stream,
+            Err(error) => {
+                warn!(%error, "cannot accept a connection");
+                sleep(Duration::from_millis(100)).await;
+            }
+        }
     }
 }

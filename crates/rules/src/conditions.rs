@@ -129,7 +129,10 @@ fn fact(path: &[&str], request: &Request<'_>) -> Option<Value> {
                 labels.iter().copied().collect()
             })
         }
-        ["object", "metadata", "annotations"] if has_object => Some(Value::Null),
+        // So do many of them annotations, and a condition that only lets pods opt out catches those.
+        ["object", "metadata", "annotations"] if has_object => {
+            Some(if request.resource == "pods" { json!({}) } else { Value::Null })
+        }
         _ => None,
     }
 }

@@ -110,6 +110,19 @@ mod tests {
         lock_outs(&subject, Some(jiff::Timestamp::MAX)).iter().map(|finding| finding.rule.id).collect()
     }
 
+    #[test]
+    fn an_annotation_that_opts_in_is_safe_and_one_that_opts_out_is_not() {
+        let rules =
+            json!([{"operations": ["CREATE"], "apiGroups": [""], "apiVersions": ["v1"], "resources": ["pods"]}]);
+        let with = |test: &str| {
+            found(
+                json!({"rules": rules, "matchConditions": [{"expression": format!("has(object.metadata.annotations) && {test}")}]}),
+            )
+        };
+        assert_eq!(with("'inject' in object.metadata.annotations"), [""; 0]);
+        assert_eq!(with("!('skip' in object.metadata.annotations)"), ["intercepts-kube-system"]);
+    }
+
     /// The controller passes in whatever a set holds, on a thread with an ordinary stack.
     #[test]
     fn nothing_in_a_condition_hides_a_lock_out_or_overflows_the_stack() {

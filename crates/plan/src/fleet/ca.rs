@@ -67,7 +67,7 @@ pub fn obsolete<'a>(set: &SetView, view: &FleetView<'a>) -> Vec<&'a Source> {
 
 impl Member {
     fn is_concerned_by(&self, set: &SetView) -> bool {
-        self.is_selected_by(set) || self.entry(&set.name).is_some_and(|entry| !entry.objects.is_empty())
+        self.is_selected_by(set) || self.holds(set)
     }
 
     /// What a running tenant loop has seen in the cluster.

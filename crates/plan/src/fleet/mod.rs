@@ -55,6 +55,10 @@ impl Member {
         self.cluster.status.as_ref()?.set(set)
     }
 
+    fn holds(&self, set: &SetView) -> bool {
+        self.entry(&set.name).is_some_and(|entry| !entry.objects.is_empty())
+    }
+
     /// Whether it has yet to confirm the deletion of `set`.
     fn owes_cleanup(&self, set: &SetView) -> bool {
         match self.entry(&set.name) {
@@ -147,6 +151,7 @@ fn record(set: &SetView, view: &FleetView<'_>) -> Record {
         Record { tombstone: None, cas: view.cas.clone(), ..view.record.cloned().unwrap_or_default() };
     record.removals.advance(set, view);
     if set.invalid.is_some() {
+        rollout::abandon(set, &mut record);
         return record;
     }
     if record.revision(&set.target.id).is_none() {
@@ -157,11 +162,13 @@ fn record(set: &SetView, view: &FleetView<'_>) -> Record {
         let keep: BTreeSet<String> = reported.chain(recent).chain(record.stable.clone()).collect();
         record.revisions.retain(|revision| keep.contains(&revision.id));
         record.failed.retain(|id| keep.contains(id));
+        record.unproven.retain(|id| keep.contains(id));
     }
     match &set.rollout {
         Some(spec) => rollout::advance(set, spec, view, &mut record),
         None => {
             record.rollout = None;
+            record.unproven.clear();
             record.failed.remove(&set.target.id);
             if record.stable.as_ref() != Some(&set.target.id) && status::is_accepted(set, view.members) {
                 record.stable = Some(set.target.id.clone());

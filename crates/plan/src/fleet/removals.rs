@@ -28,10 +28,7 @@ pub struct Removals {
 impl Member {
     /// Whether it has objects of a set that does not select it any more.
     pub fn has_left(&self, set: &SetView) -> bool {
-        self.namespace_labels.is_some()
-            && !self.is_terminating()
-            && self.entry(&set.name).is_some_and(|entry| !entry.objects.is_empty())
-            && !self.is_selected_by(set)
+        self.namespace_labels.is_some() && !self.is_terminating() && self.holds(set) && !self.is_selected_by(set)
     }
 }
 
@@ -65,11 +62,13 @@ impl Removals {
         self.released.retain(|name, _| !selected.contains(name));
         let is_recent = |at: &Option<Timestamp>| at.is_some_and(|at| view.now.duration_since(at) < WINDOW);
         let gone: usize = departures.len() + self.released.values().filter(|at| is_recent(at)).count();
+        // The same typo may have brought others in. They have nothing yet, since this is decided at once.
+        let stayed: usize = names(|member, set| member.is_selected_by(set) && member.holds(set)).len();
         let at: Option<Timestamp> = match self.id(&departures) {
             _ if departures.is_empty() => return self.held_since = None,
             Some(id) if Some(&id) == set.approval.as_ref() => None,
             Some(_) => return,
-            None if gone > MOST && gone * 100 > (gone + selected.len()) * MOST_PERCENT => {
+            None if gone > MOST && gone * 100 > (gone + stayed) * MOST_PERCENT => {
                 return self.held_since = Some(view.now);
             }
             None if view.is_calm => Some(view.now),

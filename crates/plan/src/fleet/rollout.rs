@@ -7,8 +7,8 @@ use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use super::waves::{self, Tally};
-use super::{FleetView, count};
-use crate::hub::SetView;
+use super::{FleetView, count, list};
+use crate::hub::{SetView, tenant_name};
 use crate::{Problem, Record, hash};
 
 /// After a start, tenants get this long to report before a deadline that passed meanwhile is held against them.
@@ -117,7 +117,7 @@ pub(super) fn advance(set: &SetView, spec: &Rollout, view: &FleetView<'_>, recor
     let target: &String = &set.target.id;
     let old: Option<Progress> = record.rollout.take();
     if record.stable.as_ref() == Some(target) {
-        return;
+        return record.unproven.clear();
     }
     let resumed = old.filter(|old| old.revision == *target && (old.is_running() || old.attempt == set.attempt));
     let mut progress: Progress = resumed.unwrap_or_else(|| Progress {
@@ -133,17 +133,39 @@ pub(super) fn advance(set: &SetView, spec: &Rollout, view: &FleetView<'_>, recor
     if progress.is_running() {
         progress.attempt.clone_from(&set.attempt);
         record.failed.remove(target);
+        record.unproven.insert(target.clone());
         match progress.step(set, spec, view) {
-            Ok(true) => return record.stable = Some(target.clone()),
+            Ok(true) => {
+                record.unproven.clear();
+                return record.stable = Some(target.clone());
+            }
             Ok(false) => {}
             Err(why) if spec.on_failure == OnFailure::Halt => progress.stage = Stage::Halted(why),
             Err(why) => {
                 record.failed.insert(target.clone());
+                record.fail_unproven();
                 progress.stage = Stage::RolledBack(why);
             }
         }
     }
     record.rollout = Some(progress);
+}
+
+/// For a spec that no tenant can have. Nothing would judge the rollout that it interrupts, so that one is rolled back.
+pub(super) fn abandon(set: &SetView, record: &mut Record) {
+    let rolls_back: bool = set.rollout.as_ref().is_some_and(|spec| spec.on_failure == OnFailure::Rollback);
+    if rolls_back && record.stable.is_some() && record.rollout.take_if(|progress| progress.is_running()).is_some() {
+        record.fail_unproven();
+    }
+}
+
+impl Record {
+    /// Without a stable revision, a rollback undoes only its own rollout.
+    fn fail_unproven(&mut self) {
+        if self.stable.is_some() {
+            self.failed.append(&mut self.unproven);
+        }
+    }
 }
 
 /// The rollout of the set's target, and what it makes of the set's Ready.
@@ -161,7 +183,14 @@ pub(super) fn report(set: &SetView, view: &FleetView<'_>) -> Option<(RolloutStat
         (Stage::Proving, _) => (Reason::Progressing, format!("{at}: waiting for a fresh probe")),
         (Stage::Halted(why), _) => (Reason::RolloutHalted, format!("{at} was halted, because {why}. {RETRY}")),
         (Stage::RolledBack(why), Some(stable)) => {
-            (Reason::RolledBack, format!("{at} was rolled back to {stable}, because {why}. {RETRY}"))
+            let is_behind = |member: &&super::Member| {
+                member.entry(&set.name).and_then(|it| it.revision.as_ref()).is_some_and(|id| record.failed.contains(id))
+            };
+            let behind: Vec<String> =
+                view.members.iter().filter(is_behind).map(|member| tenant_name(&member.cluster)).collect();
+            let except: String =
+                if behind.is_empty() { String::new() } else { format!(" (not yet in {})", list(behind.iter())) };
+            (Reason::RolledBack, format!("{at} was rolled back to {stable}{except}, because {why}. {RETRY}"))
         }
         (Stage::RolledBack(why), None) if view.members.iter().any(is_left) => (
             Reason::RolloutHalted,

@@ -16,11 +16,22 @@ impl Member {
             && self.cluster.spec.secret_ref.is_none()
     }
 
+    /// Whether it is known to give no verdict just now.
+    fn is_mute(&self, set: &SetView) -> bool {
+        self.is_neutral(set)
+            || self.escapes_probe(set)
+            || self.entry(&set.name).is_some_and(|entry| is_unreachable(entry.reason))
+    }
+
     /// Whether it counts neither for nor against a rollout.
     pub(super) fn is_neutral(&self, set: &SetView) -> bool {
         let is_idle = |entry: &SetStatus| entry.reason.is_asleep() || !entry.overrides.is_empty();
         self.cluster.spec.suspend || self.entry(&set.name).is_some_and(is_idle)
     }
+}
+
+fn is_unreachable(reason: Reason) -> bool {
+    reason.is_of_connection() || reason == Reason::ShootMissing
 }
 
 /// Adds the tenants that the wave calls for by now. Without a `wave` that is all the rest. Returns whether it is to be
@@ -36,9 +47,7 @@ pub(super) fn fill(progress: &mut Progress, wave: Option<&Wave>, set: &SetView, 
                 ((admitted.len() + rest.len()) * usize::from(*percent)).div_ceil(100).saturating_sub(admitted.len());
             if missing > 0 {
                 // Those that can give a verdict go first.
-                rest.sort_by_cached_key(|(name, member)| {
-                    (member.is_neutral(set) || member.escapes_probe(set), hash(&(&set.name, name), 16))
-                });
+                rest.sort_by_cached_key(|(name, member)| (member.is_mute(set), hash(&(&set.name, name), 16)));
             }
             rest.truncate(missing);
             true
@@ -80,9 +89,7 @@ impl Tally {
             tally.members += usize::from(is_current);
             match reason {
                 _ if !progress.admits(&name) || member.is_neutral(set) || reason == Reason::Suspended => {}
-                _ if reason.is_of_connection() || reason == Reason::ShootMissing => {
-                    tally.unreachable.extend(is_current.then_some(name))
-                }
+                _ if is_unreachable(reason) => tally.unreachable.extend(is_current.then_some(name)),
                 Reason::Synced if !is_current || member.escapes_probe(set) => {}
                 Reason::Synced => {
                     tally.successes += 1;

@@ -39,7 +39,7 @@ impl Override {
         self.spec.action == OverrideAction::Redirect
     }
 
-    pub(crate) fn selects(&self, cluster: &TenantCluster, namespace_labels: &Labels) -> bool {
+    pub fn selects(&self, cluster: &TenantCluster, namespace_labels: &Labels) -> bool {
         let tenants = &self.spec.tenants;
         let fits = |selector: &Option<LabelSelector>, labels: &Labels| -> bool {
             selector

@@ -114,14 +114,17 @@ impl Tenant {
             return old.clone();
         }
         let in_force: Option<&String> = self.revisions.get(name);
-        let Some(problem) =
-            problem.or_else(|| work.pending.as_ref().map(|what| Problem::new(Reason::Progressing, what)))
-        else {
+        let Some(problem) = problem.or_else(|| {
+            work.pending
+                .as_ref()
+                .filter(|_| order.standing.is_none())
+                .map(|what| Problem::new(Reason::Progressing, what))
+        }) else {
             let overridden =
                 (!work.overrides.is_empty()).then(|| format!("Overridden by {}", work.overrides.join(", ")));
             let behind = in_force
                 .filter(|id| **id != delivery.set.target.id)
-                .map(|_| "A newer revision has not reached this tenant's wave");
+                .map(|_| "The set's rollout has not brought its newest revision here");
             let parts = [if work.is_probed { PROBED } else { UNPROBED }]
                 .into_iter()
                 .chain(overridden.as_deref())
@@ -161,7 +164,12 @@ impl Tenant {
                     && wanted.all(|object| old.objects.iter().any(|it| it.hashes.desired == object.hash))
             }
             InterpreterFailed | Rejected | BackendNotReady => old.set_generation == delivery.set.generation,
-            _ => false,
+            reason => {
+                delivery.is_asking
+                    && reason.state() == State::Failed
+                    && !reason.is_of_connection()
+                    && old.set_generation == delivery.set.generation
+            }
         };
         (holds && old.subject() == delivery.order.revision.as_ref().map(|revision| &revision.id))
             .then(|| Problem::new(old.reason, &old.message))

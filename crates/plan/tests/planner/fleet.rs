@@ -10,15 +10,15 @@ use serde_json::{Value, json};
 
 use crate::model::{at, cluster, configuration, set};
 
-fn version(number: u32) -> WebhookSet {
+pub fn version(number: u32) -> WebhookSet {
     set("s", json!({"configurations": [configuration(kinds::BUILT_IN[0], &format!("x{number}"), vec![])]}))
 }
 
-fn id(number: u32) -> String {
+pub fn id(number: u32) -> String {
     Revision::of(&version(number).spec).id
 }
 
-fn member(name: &str, mut entry: Value) -> Member {
+pub fn member(name: &str, mut entry: Value) -> Member {
     let mut cluster = cluster(name, json!({}));
     entry["name"] = json!("s");
     cluster.status = serde_json::from_value(json!({"observedGeneration": 1, "sets": [entry]})).unwrap();
@@ -50,7 +50,7 @@ fn with_view<T>(
     )
 }
 
-fn stored(set: &WebhookSet, mut record: Record, members: &[Member]) -> Record {
+pub fn stored(set: &WebhookSet, mut record: Record, members: &[Member]) -> Record {
     while let Some(Action::Store(next)) = with_view(set, &record, members, |_, view| next_action(&view)) {
         record = *next;
     }

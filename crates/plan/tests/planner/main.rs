@@ -4,5 +4,6 @@
 mod fleet;
 mod model;
 mod properties;
+mod rollout;
 mod rotation;
 mod situations;

@@ -1,0 +1,99 @@
+//! The Redirect override, which lasts only for as long as it is renewed.
+
+use std::time::Duration;
+
+use anyhow::{Context, bail};
+use hookherd_api::{Reason, WebhookOverride, WebhookOverrideSpec, marks};
+use hookherd_reconciler::client::{CallError, call};
+use jiff::{SignedDuration, Timestamp};
+use kube::api::{DeleteParams, Patch, PatchParams, PostParams};
+use kube::{Api, ResourceExt};
+use serde_json::json;
+use tokio::time::{Instant, sleep};
+
+use crate::commands::overrides;
+use crate::hub::Hub;
+use crate::output::say;
+
+const TERM: SignedDuration = SignedDuration::from_secs(30);
+const RENEW_EVERY: Duration = Duration::from_secs(10);
+
+pub(super) struct Lease {
+    api: Api<WebhookOverride>,
+    name: String,
+    /// The hub's clock less ours. The controller ends the override by a clock like the hub's.
+    skew: SignedDuration,
+}
+
+impl Lease {
+    pub(super) async fn take(hub: &Hub, spec: WebhookOverrideSpec) -> anyhow::Result<Self> {
+        let mut object: WebhookOverride = WebhookOverride::new("", spec);
+        (object.metadata.name, object.metadata.generate_name) = (None, Some("debug-".to_owned()));
+        object.labels_mut().insert(marks::DEBUG.to_owned(), "true".to_owned());
+        overrides::check(hub, &object).await?;
+        let api: Api<WebhookOverride> = Api::all(hub.client.clone());
+        // A dry run tells the hub's time.
+        let dry_run: PostParams = PostParams { dry_run: true, ..PostParams::default() };
+        let created =
+            call(api.create(&dry_run, &object)).await.context("cannot create the override")?.creation_timestamp();
+        let skew: SignedDuration = created.map_or(SignedDuration::ZERO, |time| time.0.duration_since(Timestamp::now()));
+        object.spec.expires_at.0 = Timestamp::now() + skew + TERM;
+        let name: String =
+            call(api.create(&PostParams::default(), &object)).await.context("cannot create the override")?.name_any();
+
+        // What killed runs have left behind is of no use to anybody.
+        for old in hub.list::<WebhookOverride>().await.unwrap_or_default() {
+            if old.labels().contains_key(marks::DEBUG) && old.spec.expires_at.0 < Timestamp::now() + skew - TERM {
+                _ = call(api.delete(&old.name_any(), &DeleteParams::default())).await;
+            }
+        }
+        Ok(Self { api, name, skew })
+    }
+
+    /// Renews it and tells how it stands, until it is deleted or refused.
+    pub(super) async fn keep(&self) -> anyhow::Result<()> {
+        let (mut renewed, mut said): (Instant, String) = (Instant::now(), String::new());
+        loop {
+            let result: Result<WebhookOverride, CallError> = if renewed.elapsed() < RENEW_EVERY {
+                call(self.api.get(&self.name)).await
+            } else {
+                let patch = Patch::Merge(
+                    json!({"spec": {"expiresAt": (Timestamp::now() + self.skew + TERM).round(jiff::Unit::Second)?}}),
+                );
+                call(self.api.patch(&self.name, &PatchParams::default(), &patch))
+                    .await
+                    .inspect(|_| renewed = Instant::now())
+            };
+            let (news, pause): (String, u64) = match result.map(|object| object.status.unwrap_or_default()) {
+                Err(error) if error.code() == Some(404) => bail!("somebody has ended the override {}", self.name),
+                Err(error) => {
+                    (format!("warning: cannot renew the override, which ends within {TERM:#}: {error}"), 1000)
+                }
+                Ok(status) => match (status.conditions.ready(), status.problems.first()) {
+                    (Some(ready), _) if ready.reason == Reason::Forbidden => bail!("{}", ready.message),
+                    (Some(ready), _) if ready.reason == Reason::Synced => {
+                        ("Redirecting. Ctrl-C ends it.".to_owned(), 2000)
+                    }
+                    (_, Some(problem)) => {
+                        (format!("Not redirected: the tenant is {}: {}", problem.reason, problem.message), 1000)
+                    }
+                    _ => ("Waiting for the controller".to_owned(), 200),
+                },
+            };
+            if news != said {
+                say(&news);
+                said = news;
+            }
+            sleep(Duration::from_millis(pause)).await;
+        }
+    }
+
+    pub(super) async fn release(&self) {
+        match call(self.api.delete(&self.name, &DeleteParams::default())).await {
+            Err(error) if !error.is_stale() => {
+                say(format_args!("warning: cannot delete the override, which ends within {TERM:#}: {error}"))
+            }
+            _ => say("The redirection has ended."),
+        }
+    }
+}

@@ -1,0 +1,121 @@
+//! One call and its answer, as text with no Secret's data in it.
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use bytes::Bytes;
+use hookherd_reconciler::client::CallError;
+use http::Response;
+use serde_json::Value;
+
+const REDACTED: &str = "[redacted]";
+
+fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_default()
+}
+
+fn items(array: &Value) -> impl Iterator<Item = &Value> {
+    array.as_array().into_iter().flatten()
+}
+
+pub(super) fn exchange(request: &[u8], reply: Result<&Response<Bytes>, &CallError>, verbose: bool) -> String {
+    let review: Value = serde_json::from_slice(request).unwrap_or_default();
+    let request: &Value = &review["request"];
+    let is_secret: bool = request["kind"]["kind"] == "Secret";
+    let shown =
+        |pointer: &str, value: &Value| -> Value { if is_secret { redact(pointer, value) } else { value.clone() } };
+    // The process may quote the data in its own words.
+    let quoted = |words: &str| -> String { if is_secret { scrub(words, request) } else { words.to_owned() } };
+
+    let place: String = [&request["namespace"], &request["name"]].map(text).join("/").trim_matches('/').to_owned();
+    let dry_run: &str = if request["dryRun"] == true { " (dry run)" } else { "" };
+    let [operation, kind, user] =
+        [&request["operation"], &request["kind"]["kind"], &request["userInfo"]["username"]].map(text);
+    let body: Value = reply.ok().and_then(|reply| serde_json::from_slice(reply.body()).ok()).unwrap_or_default();
+    let response: &Value = &body["response"];
+    let verdict: String = match reply {
+        Err(error) => format!("no answer from your process: {error}"),
+        Ok(reply) if !reply.status().is_success() => format!("your process answered HTTP {}", reply.status()),
+        Ok(_) if !response.is_object() => "the answer is no AdmissionReview".to_owned(),
+        Ok(_) if response["uid"] != request["uid"] => {
+            "the answer does not repeat the uid, so it counts as a failed call".to_owned()
+        }
+        Ok(_) if response["allowed"] == true => "allowed".to_owned(),
+        Ok(_) => format!("denied: {}", quoted(text(&response["status"]["message"]))),
+    };
+
+    let mut lines: Vec<String> = vec![format!("{operation} {kind} {place} by {user}{dry_run}: {verdict}")];
+    lines.extend(items(&response["warnings"]).map(|warning| format!("  warning: {}", quoted(text(warning)))));
+    if let Some(encoded) = response["patch"].as_str() {
+        match BASE64_STANDARD.decode(encoded).ok().and_then(|patch| serde_json::from_slice::<Vec<Value>>(&patch).ok()) {
+            Some(steps) => lines.extend(steps.iter().map(|step| {
+                let value: String = step
+                    .get("value")
+                    .map(|value| format!(" {}", shown(text(&step["path"]), value)))
+                    .unwrap_or_default();
+                format!("  patch: {} {}{}", text(&step["op"]), text(&step["path"]), quoted(&value))
+            })),
+            None => lines.push("  patch: not a JSON Patch in base64".to_owned()),
+        }
+    }
+    for field in ["object", "oldObject"].into_iter().filter(|field| verbose && !request[*field].is_null()) {
+        lines.push(format!("  {field}: {}", shown("", &request[field])));
+    }
+    lines.iter().map(|line| line.replace(char::is_control, " ") + "\n").collect()
+}
+
+/// `value` stands at `pointer` in a Secret. An annotation may hold a copy of the whole of it.
+fn redact(pointer: &str, value: &Value) -> Value {
+    let is_hidden = ["/data/", "/stringData/", "/metadata/annotations/kubectl.kubernetes.io~1last-applied"]
+        .iter()
+        .any(|it| pointer.starts_with(it));
+    match value {
+        _ if is_hidden => REDACTED.into(),
+        Value::Object(map) => map
+            .iter()
+            .map(|(key, child)| (key.clone(), redact(&format!("{pointer}/{}", key.replace('/', "~1")), child)))
+            .collect(),
+        other => other.clone(),
+    }
+}
+
+fn scrub(words: &str, request: &Value) -> String {
+    let encoded = ["object", "oldObject"]
+        .into_iter()
+        .filter_map(|field| request[field]["data"].as_object())
+        .flat_map(|data| data.values())
+        .map(text);
+    let both = encoded.flat_map(|value| {
+        [value.to_owned(), String::from_utf8_lossy(&BASE64_STANDARD.decode(value).unwrap_or_default()).into_owned()]
+    });
+    both.filter(|secret| !secret.is_empty()).fold(words.to_owned(), |words, secret| words.replace(&secret, REDACTED))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn no_part_of_the_output_has_a_secrets_data() {
+        let annotations = json!({"kubectl.kubernetes.io/last-applied-configuration": "hunter2", "plain": "kept"});
+        let object =
+            json!({"metadata": {"annotations": annotations}, "data": {"k": BASE64_STANDARD.encode("hunter2")}});
+        let request = json!({"request": {"uid": "u", "kind": {"kind": "Secret"}, "operation": "UPDATE", "object": object, "oldObject": object}});
+        let patch = json!([
+            {"op": "add", "path": "/data/new", "value": "added"},
+            {"op": "replace", "path": "", "value": {"stringData": {"k": "added"}}},
+            {"op": "add", "path": "/metadata/labels", "value": {"copy": "hunter2"}},
+        ]);
+        let response = json!({"uid": "u", "status": {"message": "hunter2 is weak"}, "patch": BASE64_STANDARD.encode(patch.to_string())});
+        let reply = Response::new(Bytes::from(json!({"response": response}).to_string()));
+        let shown = exchange(request.to_string().as_bytes(), Ok(&reply), true);
+        assert!(
+            shown.contains("denied: [redacted] is weak")
+                && shown.contains("patch: add /data/new")
+                && shown.contains("kept"),
+            "{shown}"
+        );
+        assert!(["hunter2", "aHVudGVyMg", "added"].iter().all(|secret| !shown.contains(secret)), "{shown}");
+    }
+}

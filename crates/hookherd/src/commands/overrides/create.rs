@@ -1,0 +1,141 @@
+use std::process::ExitCode;
+
+use anyhow::{Context, bail, ensure};
+use hookherd_api::{
+    Exempt, OverrideAction, OverrideTenants, Reason, WebhookOverride, WebhookOverrideSpec, WebhookRef, WebhookSet,
+    selector,
+};
+use hookherd_plan::fleet::Member;
+use hookherd_plan::hub::{SetView, tenant_name};
+use hookherd_plan::overrides::{self, Override};
+use hookherd_reconciler::client::call;
+use jiff::{SignedDuration, Timestamp};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, Time};
+use kube::api::PostParams;
+use kube::{Api, ResourceExt};
+
+use super::wait::Waiting;
+use crate::cli::{object_name, tenant};
+use crate::hub::Hub;
+use crate::output::{self, say};
+
+#[derive(clap::Args)]
+#[command(group = clap::ArgGroup::new("tenants").required(true).multiple(true))]
+pub struct Args {
+    /// The WebhookSet
+    #[arg(value_parser = object_name)]
+    set: String,
+    /// Why, for whoever finds it later
+    #[arg(long, value_parser = reason)]
+    reason: String,
+    /// How long it lasts, as in 90s, 10m or 24h
+    #[arg(long = "for", value_name = "DURATION", value_parser = duration)]
+    lasts: SignedDuration,
+    /// Every tenant of the set
+    #[arg(long, group = "tenants", conflicts_with_all = ["tenant", "namespace_selector", "cluster_selector"])]
+    all: bool,
+    /// This tenant. Repeatable
+    #[arg(long, group = "tenants", value_name = "NAMESPACE/NAME", value_delimiter = ',', value_parser = tenant, conflicts_with_all = ["namespace_selector", "cluster_selector"])]
+    tenant: Vec<String>,
+    /// The tenants in these hub namespaces, as for `kubectl -l`
+    #[arg(long, group = "tenants", value_name = "SELECTOR", value_parser = narrowing)]
+    namespace_selector: Option<LabelSelector>,
+    /// The TenantClusters with these labels
+    #[arg(long, group = "tenants", value_name = "SELECTOR", value_parser = narrowing)]
+    cluster_selector: Option<LabelSelector>,
+    /// Only this webhook. Repeatable [default: all of the set's]
+    #[arg(long, value_name = "NAME")]
+    webhook: Vec<String>,
+    /// The name of the WebhookOverride [default: from the set and the action]
+    #[arg(long, value_parser = object_name)]
+    name: Option<String>,
+    #[command(flatten)]
+    waiting: Waiting,
+}
+
+fn reason(text: &str) -> Result<String, &'static str> {
+    (!text.trim().is_empty() && text.chars().count() <= 512)
+        .then(|| text.to_owned())
+        .ok_or("say why, in at most 512 characters")
+}
+
+pub(super) fn duration(text: &str) -> Result<SignedDuration, &'static str> {
+    let parsed: Option<SignedDuration> = humantime::parse_duration(text).ok().and_then(|it| it.try_into().ok());
+    parsed.filter(|it| it.as_secs() > 0).ok_or("write at least a second, as in 90s, 10m or 24h")
+}
+
+/// An empty shell variable must not mean the whole fleet.
+fn narrowing(text: &str) -> Result<LabelSelector, String> {
+    if text.trim().is_empty() {
+        Err("it is empty: pass --all for every tenant".to_owned())
+    } else {
+        selector::parse(text).map_err(|error| error.to_string())
+    }
+}
+
+pub fn webhooks(names: Vec<String>) -> Vec<WebhookRef> {
+    names.into_iter().map(|webhook| WebhookRef { webhook, kind: None, configuration: None }).collect()
+}
+
+/// Refuses an override that a typo keeps from doing anything. One that might still work goes on, with a warning.
+pub async fn check(hub: &Hub, object: &WebhookOverride) -> anyhow::Result<()> {
+    let (it, members): (Override, Vec<Member>) = (Override::new(object), hub.members().await?);
+    let unknown =
+        it.spec.tenants.names.iter().find(|name| members.iter().all(|member| tenant_name(&member.cluster) != **name));
+    if let Some(name) = unknown {
+        bail!("the hub has no TenantCluster {name}: see `hookherd status`");
+    }
+    let is_delivered: bool = !overrides::standings(&it, &members).is_empty();
+    let set: WebhookSet = match hub.set(&it.spec.set).await {
+        Err(_) if is_delivered => return Ok(()),
+        set => set?,
+    };
+    ensure!(is_delivered, "no such tenant has anything of WebhookSet {}: see `hookherd status {0}`", it.spec.set);
+    if let Some(problem) = overrides::objection(&it, &SetView::new(&set, false)?) {
+        // Otherwise tenants may be at an earlier revision, which has that webhook.
+        let ready = set.status.as_ref().and_then(|status| status.conditions.ready());
+        ensure!(
+            !ready.is_some_and(|it| it.reason == Reason::Synced && it.observed_generation == set.metadata.generation),
+            "{}",
+            problem.message
+        );
+        say(format_args!("warning: {}", problem.message));
+    }
+    Ok(())
+}
+
+pub(super) async fn run(
+    hub: &Hub,
+    args: Args,
+    action: OverrideAction,
+    exempt: Option<Exempt>,
+) -> anyhow::Result<ExitCode> {
+    let Args { set, reason, all, tenant: names, namespace_selector, cluster_selector, .. } = args;
+    let end: Timestamp = Timestamp::now()
+        .checked_add(args.lasts)
+        .and_then(|end| end.round(jiff::Unit::Second))
+        .context("--for is too long")?;
+    let prefix: String = format!("{set:.40}-{}-", action.to_string().to_lowercase()).replace(".-", "-");
+    let tenants: OverrideTenants = OverrideTenants { names, namespace_selector, cluster_selector, all };
+    let spec = WebhookOverrideSpec {
+        set,
+        webhooks: webhooks(args.webhook),
+        tenants,
+        action,
+        exempt,
+        redirect: None,
+        reason,
+        expires_at: Time(end),
+    };
+    let mut object: WebhookOverride = WebhookOverride::new("", spec);
+    (object.metadata.name, object.metadata.generate_name) = (args.name, Some(prefix));
+    check(hub, &object).await?;
+
+    let api: Api<WebhookOverride> = Api::all(hub.client.clone());
+    let object: WebhookOverride =
+        call(api.create(&PostParams::default(), &object)).await.context("cannot create the override")?;
+    let name: String = object.name_any();
+    output::data(&format!("{name}\n"))?;
+    say(format_args!("It ends at {end}. To end it sooner: hookherd override end {name}"));
+    args.waiting.until_in_force(hub, &Override::new(&object)).await
+}

@@ -1,0 +1,143 @@
+//! Break-glass and exemptions.
+
+mod create;
+mod wait;
+
+use std::process::ExitCode;
+
+use anyhow::{Context, ensure};
+use hookherd_api::{Exempt, OverrideAction, WebhookOverride};
+use hookherd_plan::overrides::Override;
+use hookherd_reconciler::client::call;
+use jiff::{SignedDuration, Timestamp};
+use kube::api::{DeleteParams, Patch, PatchParams};
+use kube::{Api, ResourceExt};
+use serde_json::{Value, json};
+
+pub use self::create::{check, webhooks};
+use self::wait::Waiting;
+use crate::cli::{namespace_name, object_name};
+use crate::cluster::ClusterArgs;
+use crate::hub::Hub;
+use crate::output::{self, Listing, say};
+
+/// Open, disable or narrow a set's webhooks for a time
+///
+/// An override goes to all its tenants at once, whatever state the set is in, and ends by itself. The command exits
+/// with 1 if it could not reach them all.
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  hookherd override fail-open images --all --for 1h --reason 'backend down'
+  hookherd override disable images --tenant tenant-acme/acme --for 30m --reason 'testing locally'
+  hookherd override exempt images --exempt-namespace legacy --cluster-selector tier=dev --for 72h --reason migration
+  hookherd override list")]
+pub struct Args {
+    #[command(subcommand)]
+    verb: Verb,
+    #[command(flatten)]
+    hub: ClusterArgs,
+}
+
+#[derive(clap::Subcommand)]
+enum Verb {
+    /// Admit requests when a call fails. The webhooks are still called
+    FailOpen(create::Args),
+    /// Do not call the webhooks at all
+    Disable(create::Args),
+    /// Do not call the webhooks for requests in some namespaces
+    Exempt {
+        #[command(flatten)]
+        common: create::Args,
+        /// A namespace in the tenants. Repeatable
+        #[arg(long, visible_aliases = ["namespace", "namespaces"], required = true, value_name = "NAME", value_delimiter = ',', value_parser = namespace_name)]
+        exempt_namespace: Vec<String>,
+    },
+    /// Show the overrides that have not expired
+    List {
+        /// The expired ones too
+        #[arg(long)]
+        all: bool,
+        #[arg(short, long, value_enum, default_value_t)]
+        output: Listing,
+    },
+    /// Make an override last longer
+    Extend {
+        #[arg(value_parser = object_name)]
+        name: String,
+        /// How much longer
+        #[arg(long = "for", value_name = "DURATION", value_parser = create::duration)]
+        longer: SignedDuration,
+    },
+    /// End an override now, and delete it
+    End {
+        #[arg(value_parser = object_name)]
+        name: String,
+        #[command(flatten)]
+        waiting: Waiting,
+    },
+}
+
+pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let hub: Hub = Hub::connect(&args.hub).await?;
+    let api: Api<WebhookOverride> = Api::all(hub.client.clone());
+    let get = async |name: &str| -> anyhow::Result<WebhookOverride> {
+        let found: Option<WebhookOverride> = call(api.get_opt(name)).await.context("cannot read the override")?;
+        found.with_context(|| format!("the hub has no WebhookOverride {name}: see `hookherd override list`"))
+    };
+    match args.verb {
+        Verb::FailOpen(args) => return create::run(&hub, args, OverrideAction::FailOpen, None).await,
+        Verb::Disable(args) => return create::run(&hub, args, OverrideAction::Disable, None).await,
+        Verb::Exempt { common, exempt_namespace: namespaces } => {
+            return create::run(&hub, common, OverrideAction::Exempt, Some(Exempt { namespaces })).await;
+        }
+        Verb::List { all, output } => list(hub.list().await?, all, output)?,
+        Verb::Extend { name, longer } => {
+            let object: WebhookOverride = get(&name).await?;
+            let old: Timestamp = object.spec.expires_at.0;
+            ensure!(Timestamp::now() < old, "{name} ended at {old}: make a new override");
+            let end: Timestamp = old.checked_add(longer).context("that is too far away")?;
+            let patch: Value = json!({"metadata": {"uid": object.uid()}, "spec": {"expiresAt": end}});
+            call(api.patch(&name, &PatchParams::default(), &Patch::Merge(patch)))
+                .await
+                .context("cannot change the override")?;
+            say(format_args!("{name} now ends at {end}"));
+        }
+        Verb::End { name, waiting } => {
+            let it: Override = Override::new(&get(&name).await?);
+            call(api.delete(&name, &DeleteParams::default())).await.context("cannot delete the override")?;
+            return waiting.until_lifted(&hub, &it).await;
+        }
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn list(mut objects: Vec<WebhookOverride>, all: bool, output: Listing) -> anyhow::Result<()> {
+    let now: Timestamp = Timestamp::now();
+    objects.retain(|object| all || now < object.spec.expires_at.0);
+    objects.sort_by_key(|object| object.spec.expires_at.0);
+    objects.iter_mut().for_each(|object| object.metadata.managed_fields = None);
+    if output == Listing::Json {
+        return output::json(&objects);
+    } else if objects.is_empty() {
+        say("No override is active.");
+        return Ok(());
+    }
+    let row = |object: &WebhookOverride| -> [String; 7] {
+        let (spec, status) = (&object.spec, object.status.clone().unwrap_or_default());
+        let left: Option<std::time::Duration> =
+            u64::try_from(spec.expires_at.0.duration_since(now).as_secs()).ok().map(std::time::Duration::from_secs);
+        [
+            object.name_any(),
+            spec.set.clone(),
+            spec.action.to_string(),
+            format!("{}/{}", status.tenants.ready, status.tenants.matched),
+            status.conditions.ready().map_or("-".to_owned(), |ready| ready.reason.to_string()),
+            left.map_or("ended".to_owned(), |left| humantime::format_duration(left).to_string()),
+            spec.reason.clone(),
+        ]
+    };
+    output::data(&output::table(
+        ["NAME", "SET", "ACTION", "IN FORCE", "STATUS", "ENDS IN", "REASON"],
+        objects.iter().map(row),
+    ))
+}

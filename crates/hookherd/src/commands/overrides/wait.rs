@@ -1,0 +1,78 @@
+//! Follows an override into its tenants, or out of them.
+
+use std::process::ExitCode;
+use std::time::Duration;
+
+use hookherd_api::Reason;
+use hookherd_plan::fleet::Member;
+use hookherd_plan::hub::tenant_name;
+use hookherd_plan::overrides::{self, Override, Standing};
+use tokio::time::{Instant, sleep};
+
+use crate::hub::Hub;
+use crate::output::say;
+
+#[derive(clap::Args)]
+pub struct Waiting {
+    /// How long to wait for the tenants. The override does not depend on it
+    #[arg(long, value_name = "DURATION", default_value = "30s")]
+    timeout: humantime::Duration,
+}
+
+impl Waiting {
+    pub(super) async fn until_in_force(&self, hub: &Hub, it: &Override) -> anyhow::Result<ExitCode> {
+        self.follow(hub, "In force in", |members| overrides::standings(it, members)).await
+    }
+
+    pub(super) async fn until_lifted(&self, hub: &Hub, it: &Override) -> anyhow::Result<ExitCode> {
+        let standing = |member: &Member| -> Option<Standing> {
+            let entry = member.entry(&it.spec.set).filter(|_| {
+                member.namespace_labels.as_ref().is_some_and(|labels| it.selects(&member.cluster, labels))
+            })?;
+            let reason: Reason = match entry.reason {
+                _ if !entry.overrides.contains(&it.name) => Reason::Synced,
+                reason if reason.is_of_connection() => reason,
+                _ => Reason::Progressing,
+            };
+            Some(Standing { tenant: tenant_name(&member.cluster), reason, message: entry.message.clone() })
+        };
+        self.follow(hub, "Ended in", |members| members.iter().filter_map(standing).collect()).await
+    }
+
+    async fn follow(
+        &self,
+        hub: &Hub,
+        words: &str,
+        look: impl Fn(&[Member]) -> Vec<Standing>,
+    ) -> anyhow::Result<ExitCode> {
+        let (started, mut said): (Instant, String) = (Instant::now(), String::new());
+        let missed: Vec<Standing> = loop {
+            let asked: Instant = Instant::now();
+            let (done, rest): (Vec<Standing>, Vec<Standing>) =
+                look(&hub.members().await?).into_iter().partition(|it| it.reason == Reason::Synced);
+            let progress: String = format!("{words} {} of {} tenants", done.len(), done.len() + rest.len());
+            if progress != said {
+                say(&progress);
+                said = progress;
+            }
+            if started.elapsed() >= *self.timeout || rest.iter().all(|it| it.reason != Reason::Progressing) {
+                break rest;
+            }
+            // Listing a large fleet takes the hub a while, and it has better things to do just now.
+            sleep(Duration::from_millis(200).max(asked.elapsed() * 2)).await;
+        };
+        if missed.is_empty() {
+            return Ok(ExitCode::SUCCESS);
+        }
+        say("Not reached. The controller keeps trying:");
+        for Standing { tenant, reason, message } in missed {
+            match reason {
+                Reason::Progressing => {
+                    say(format_args!("  {tenant}: no report in {}. Is it hung, or the controller down?", self.timeout))
+                }
+                _ => say(format_args!("  {tenant}: {reason}: {message}")),
+            }
+        }
+        Ok(ExitCode::FAILURE)
+    }
+}

@@ -1,0 +1,68 @@
+//! A TLS server that hands each whole request to a function, for watching a webhook's traffic.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use hookherd_pki::Pair;
+use http::{Request, Response, StatusCode};
+use http_body_util::Full;
+use hyper::body::Incoming;
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper_util::rt::{TokioIo, TokioTimer};
+use rustls::ServerConfig;
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use tokio::net::TcpListener;
+use tokio::time::timeout;
+use tokio_rustls::TlsAcceptor;
+
+use crate::certificate::provider;
+use crate::upstream::BoxError;
+use crate::{HANDSHAKE, IDLE, accept, forward};
+
+const MAX_BODY: usize = 8 << 20;
+
+/// Serves for ever, unless `pair` is of no use.
+pub async fn tap<F>(
+    listener: TcpListener,
+    pair: &Pair,
+    answer: impl Fn(Request<Bytes>) -> F + Send + Sync + 'static,
+) -> Result<Infallible, BoxError>
+where
+    F: Future<Output = Response<Bytes>> + Send + 'static,
+{
+    let chain: Vec<CertificateDer<'static>> = vec![CertificateDer::from_pem_slice(pair.certificate.pem().as_bytes())?];
+    let key: PrivateKeyDer<'static> = PrivateKeyDer::from_pem_slice(pair.key_pem().as_bytes())?;
+    let builder = ServerConfig::builder_with_provider(provider().into()).with_safe_default_protocol_versions()?;
+    let (tls, answer): (TlsAcceptor, Arc<_>) =
+        (Arc::new(builder.with_no_client_auth().with_single_cert(chain, key)?).into(), Arc::new(answer));
+    loop {
+        let (handshake, answer) = (tls.accept(accept(&listener).await), answer.clone());
+        let service = service_fn(move |request: Request<Incoming>| {
+            let (answer, (head, body)) = (answer.clone(), request.into_parts());
+            async move {
+                let response: Response<Bytes> = match forward::read(body, MAX_BODY).await.ok().flatten() {
+                    Some(body) => answer(Request::from_parts(head, body)).await,
+                    None => {
+                        let mut refusal: Response<Bytes> =
+                            Response::new("the request broke off, or is too large".into());
+                        *refusal.status_mut() = StatusCode::BAD_REQUEST;
+                        refusal
+                    }
+                };
+                Ok::<_, Infallible>(response.map(Full::new))
+            }
+        });
+        tokio::spawn(async move {
+            let stream = TokioIo::new(timeout(HANDSHAKE, handshake).await.ok()?.ok()?);
+            http1::Builder::new()
+                .timer(TokioTimer::new())
+                .header_read_timeout(IDLE)
+                .serve_connection(stream, service)
+                .await
+                .ok()
+        });
+    }
+}
