@@ -8,8 +8,10 @@ image:
   pullPolicy: IfNotPresent
 imagePullSecrets: []
 
-# One leads, and the others stand by.
+# Of each shard. One leads, and the others stand by.
 replicaCount: 2
+# Splits the tenants among this many Deployments: see docs/performance.md.
+shards: 1
 
 nameOverride: ""
 fullnameOverride: ""

@@ -36,6 +36,7 @@ mod revisions;
 mod rollout;
 mod rotation;
 mod schema;
+mod shards;
 mod shoots;
 mod status;
 mod testbed;

@@ -1,7 +1,12 @@
-{{- $selector := include "hookherd.selectorLabels" . | fromYaml }}
+{{- $shards := int .Values.shards }}
+{{- range $shard := until $shards }}
+{{- with $ }}
+{{- $own := ternary (dict "hookherd.dev/shard" (toString $shard)) dict (gt $shards 1) }}
+{{- $selector := merge (include "hookherd.selectorLabels" . | fromYaml) $own }}
+---
 apiVersion: apps/v1
 kind: Deployment
-{{ include "hookherd.metadata" (dict "root" .) }}
+{{ include "hookherd.metadata" (dict "root" . "labels" $own "suffix" (ternary (printf "-%d" $shard) "" (gt $shards 1))) }}
 spec:
   replicas: {{ .Values.replicaCount }}
   selector:
@@ -10,7 +15,7 @@ spec:
   template:
     metadata:
       labels:
-        {{- merge (include "hookherd.labels" . | fromYaml) .Values.podLabels | toYaml | nindent 8 }}
+        {{- merge (include "hookherd.labels" . | fromYaml) $own .Values.podLabels | toYaml | nindent 8 }}
       {{- with .Values.podAnnotations }}
       annotations:
         {{- toYaml . | nindent 8 }}
@@ -37,6 +42,9 @@ spec:
             - --namespace={{ .Release.Namespace }}
             - --listen=:{{ .Values.metrics.port }}
             - --leader-elect=true
+            {{- if gt $shards 1 }}
+            - --shard={{ $shard }}/{{ $shards }}
+            {{- end }}
             - --instance={{ .Values.instance }}
             - --concurrency={{ int .Values.concurrency }}
             - --cleanup-timeout={{ .Values.cleanupTimeout }}
@@ -105,3 +113,5 @@ spec:
       {{- dict $field . | toYaml | nindent 6 }}
       {{- end }}
       {{- end }}
+{{- end }}
+{{- end }}

@@ -24,6 +24,9 @@ pub const DEBUG: &str = "hookherd.dev/debug";
 /// Label on the ConfigMaps that hold the sets' records.
 pub const RECORD: &str = "hookherd.dev/record";
 
+/// Annotation on the fleet's Lease: the number of shards.
+pub const SHARDS: &str = "hookherd.dev/shards";
+
 /// Finalizer on both hub kinds.
 pub const FINALIZER: &str = "hookherd.dev/cleanup";
 

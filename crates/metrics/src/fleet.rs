@@ -9,6 +9,8 @@ use crate::register;
 
 #[derive(Debug, Default)]
 pub struct Fleet {
+    /// Another process exports the fleet, and this one only what its own tenants show of their CAs.
+    pub is_partial: bool,
     pub tenants: Vec<TenantSample>,
     pub sets: Vec<SetSample>,
     /// Those that have not expired.
@@ -103,6 +105,10 @@ impl Fleet {
             let first: Option<i64> = own().filter(|it| it.action != OverrideAction::Redirect).map(|it| it.expiry).min();
             end.with_label_values(&[set]).set(first.unwrap_or(0));
         }
-        Ok(registry.gather())
+        Ok(registry
+            .gather()
+            .into_iter()
+            .filter(|family| !self.is_partial || family.name().starts_with("hookherd_ca_"))
+            .collect())
     }
 }

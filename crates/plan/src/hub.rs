@@ -110,6 +110,13 @@ pub struct Hooks {
 }
 
 impl Sets {
+    /// Whether some set's revision is about to be stored.
+    pub fn awaits_revision(&self) -> bool {
+        let is_stored =
+            |set: &SetView| self.records.get(&set.name).is_some_and(|record| record.revision(&set.target.id).is_some());
+        self.views.values().any(|set| set.invalid.is_none() && !set.terminating && !is_stored(set))
+    }
+
     pub(crate) fn tombstone(&self, set: &str) -> Option<DeletionPolicy> {
         Some(self.records.get(set)?.tombstone.as_ref()?.policy)
     }

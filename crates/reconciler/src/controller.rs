@@ -5,6 +5,7 @@ use std::pin::pin;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
+use futures::FutureExt;
 use hookherd_metrics::Metrics;
 use hookherd_plan::discover::Tool;
 use k8s_openapi::NamespaceResourceScope;
@@ -19,7 +20,8 @@ use crate::credentials::AllowedCommand;
 use crate::gauges::TenantCas;
 use crate::health::{Handle, Health};
 use crate::hub::{self, Hub, Key};
-use crate::lease::Candidate;
+use crate::lease::{self, Candidate};
+use crate::shard::Shard;
 use crate::slots::Slots;
 use crate::{clock, gauges, supervisor};
 
@@ -36,6 +38,8 @@ pub struct Settings {
     pub instance: String,
     /// The name under which this process holds the Lease. None runs without an election.
     pub candidate: Option<String>,
+    /// Which tenants are this process's. More than one shard needs an election.
+    pub shard: Shard,
     /// How many tenants are worked on at once.
     pub concurrency: usize,
     pub cleanup_timeout: Duration,
@@ -54,6 +58,16 @@ impl Settings {
     pub(crate) fn reads_secrets_in(&self, namespace: &str) -> bool {
         self.secret_namespaces.is_empty() || self.secret_namespaces.iter().any(|name| name == namespace)
     }
+}
+
+/// Which loops a Lease is for.
+#[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
+pub(crate) enum Role {
+    /// Those of sets, overrides and discovery.
+    Fleet,
+    /// Those of one shard's tenants.
+    Tenants,
+    Both,
 }
 
 /// What the loops of one term share.
@@ -92,8 +106,8 @@ pub struct Controller {
     metrics: Metrics,
     health: Health,
     starting: Mutex<Option<Handle>>,
-    /// The present term, once it has seen the whole hub.
-    term: Mutex<Weak<Context>>,
+    /// The roles that this process has, each with its term once that has seen the whole hub.
+    terms: Mutex<BTreeMap<Role, Weak<Context>>>,
 }
 
 impl Controller {
@@ -101,7 +115,7 @@ impl Controller {
     pub fn new(config: Config, settings: Settings, metrics: Metrics) -> Self {
         let health: Health = Health::default();
         let starting: Mutex<Option<Handle>> = Mutex::new(Some(health.unready("starting")));
-        Self { settings, config, metrics, health, starting, term: Mutex::default() }
+        Self { settings, config, metrics, health, starting, terms: Mutex::default() }
     }
 
     /// Fails, with the reason, if a loop is stuck.
@@ -115,36 +129,58 @@ impl Controller {
     }
 
     pub fn scrape(&self) -> Result<String, hookherd_metrics::Error> {
-        let term: Option<Arc<Context>> = self.term.lock().upgrade();
-        self.metrics.encode(self.ready().is_ok(), term.map(|context| gauges::sample(&context)).as_ref())
+        let terms: BTreeMap<Role, Weak<Context>> = self.terms.lock().clone();
+        let of = |role: Role| -> Option<Arc<Context>> { terms.get(&role).or(terms.get(&Role::Both))?.upgrade() };
+        self.metrics.set_leader(!terms.is_empty());
+        self.metrics.encode(
+            self.ready().is_ok(),
+            gauges::sample(of(Role::Fleet).as_deref(), of(Role::Tenants).as_deref()).as_ref(),
+        )
     }
 
     /// Runs until `shutdown` resolves. Stopping at any point is safe, since every write stands on its own.
     pub async fn run(&self, shutdown: impl Future<Output = ()>) -> Result<(), BuildError> {
-        let mut shutdown = pin!(shutdown);
+        let (shutdown, shard) = (shutdown.shared(), self.settings.shard);
         let Some(identity) = &self.settings.candidate else {
-            return tokio::select! { result = self.lead(Fence::open()) => result, () = shutdown => Ok(()) };
+            return tokio::select! { result = self.lead(Role::Both, Fence::open()) => result, () = shutdown => Ok(()) };
         };
+        let stand = |role: Role, lease: String| self.stand_for(role, lease, identity, shutdown.clone());
+        if shard == Shard::ALL {
+            return stand(Role::Both, lease::FLEET.to_owned()).await;
+        }
+        tokio::try_join!(stand(Role::Fleet, lease::FLEET.to_owned()), stand(Role::Tenants, Shard::lease(shard.index)))
+            .map(drop)
+    }
+
+    /// Leads whenever this process holds the Lease.
+    async fn stand_for(
+        &self,
+        role: Role,
+        lease: String,
+        identity: &str,
+        shutdown: impl Future<Output = ()>,
+    ) -> Result<(), BuildError> {
+        let mut shutdown = pin!(shutdown);
         // The Lease has a connection of its own, so that no queue of other requests can cost it.
         let client: Client = client::build(&self.config, Fence::open())?;
-        let mut candidate: Candidate = Candidate::new(client, &self.settings.namespace, identity, self.health.clone());
+        let mut candidate: Candidate =
+            Candidate::new(client, &self.settings, lease.clone(), identity, self.health.clone());
         self.starting.lock().take();
         let result: Result<(), BuildError> = loop {
             let fence: Fence =
                 tokio::select! { fence = candidate.acquire() => fence, () = &mut shutdown => break Ok(()) };
-            info!(identity, "leading");
+            info!(identity, lease, "leading");
             let end: Option<Result<(), BuildError>> = tokio::select! {
                 biased;
                 () = candidate.keep(&fence) => None,
                 () = &mut shutdown => Some(Ok(())),
-                result = self.lead(fence.clone()) => Some(result),
+                result = self.lead(role, fence.clone()) => Some(result),
             };
             fence.close_at(Duration::ZERO);
-            self.metrics.set_leader(false);
-            *self.term.lock() = Weak::new();
+            self.terms.lock().remove(&role);
             match end {
                 Some(result) => break result,
-                None => warn!(identity, "lost the Lease, and stopped all writes"),
+                None => warn!(identity, lease, "lost the Lease, and stopped all writes"),
             }
         };
         candidate.release().await;
@@ -152,10 +188,10 @@ impl Controller {
     }
 
     /// One term. It lists the hub afresh: a cache from before could be stale, and would undo the last leader's work.
-    async fn lead(&self, fence: Fence) -> Result<(), BuildError> {
+    async fn lead(&self, role: Role, fence: Fence) -> Result<(), BuildError> {
         let listing: Handle = self.health.unready("the hub is not listed yet");
         self.starting.lock().take();
-        self.metrics.set_leader(true);
+        self.terms.lock().insert(role, Weak::new());
         let client: Client = client::build(&self.config, fence.clone())?;
         let metrics: Metrics = self.metrics.clone();
         let context: Arc<Context> = Arc::new(Context {
@@ -176,10 +212,10 @@ impl Controller {
         let (unlisted, mut all_listed): (mpsc::Sender<()>, mpsc::Receiver<()>) = mpsc::channel(1);
         let loops = async {
             all_listed.recv().await;
-            *self.term.lock() = Arc::downgrade(&context);
+            self.terms.lock().insert(role, Arc::downgrade(&context));
             drop(listing);
             info!("the hub is listed; running");
-            supervisor::run(&context).await;
+            supervisor::run(&context, role).await;
         };
         tokio::join!(hub::feed(&context, unlisted), loops);
         Ok(())

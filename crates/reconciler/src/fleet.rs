@@ -32,6 +32,9 @@ const CALM: Duration = Duration::from_secs(2);
 
 const ROLLOUT_TICK: Duration = Duration::from_millis(250);
 
+/// A look costs as much as the fleet is large, so it must come as much more rarely.
+const PAUSE_PER_TENANT: Duration = Duration::from_micros(250);
+
 struct SetLoop<'a> {
     context: &'a Context,
     key: Key,
@@ -67,8 +70,10 @@ pub(crate) async fn run(context: &Context, name: &str) {
         let exists: bool = context.hub.state().sets.contains_key(&this.key);
         series = series.filter(|_| exists).or_else(|| exists.then(|| context.metrics.track_set(name)));
         let wake_at: Option<Duration> = this.pass().await;
+        let tenants: u32 = context.hub.state().clusters.len().try_into().unwrap_or(u32::MAX);
+        let pause: Duration = FLEET_PAUSE.max(PAUSE_PER_TENANT * tenants);
         let reports = async {
-            tokio::time::sleep(FLEET_PAUSE).await;
+            tokio::time::sleep(pause).await;
             fleet.changed().await;
         };
         tokio::select! {

@@ -19,10 +19,12 @@ pub(crate) struct TenantCas {
     pub(crate) behind: BTreeSet<String>,
 }
 
-pub(crate) fn sample(context: &Context) -> Fleet {
-    let (hub, sets): (&Hub, Arc<Sets>) = (&context.hub, context.hub.deliveries().borrow().clone());
-    let in_tenants = context.tenant_cas.lock().clone();
-    let mut fleet: Fleet = Fleet::default();
+/// The terms are those that run the fleet's loops, and tenants'. With shards, a process may have either alone.
+pub(crate) fn sample(of_fleet: Option<&Context>, of_tenants: Option<&Context>) -> Option<Fleet> {
+    let hub: &Hub = &of_fleet.or(of_tenants)?.hub;
+    let sets: Arc<Sets> = hub.deliveries().borrow().clone();
+    let in_tenants = of_tenants.map(|context| context.tenant_cas.lock().clone()).unwrap_or_default();
+    let mut fleet: Fleet = Fleet { is_partial: of_fleet.is_none(), ..Fleet::default() };
     let mut contested: BTreeMap<String, i64> = BTreeMap::new();
     for member in hub.members().iter().filter(|member| member.is_managed()) {
         let status: Option<&TenantClusterStatus> = member.cluster.status.as_ref();
@@ -58,5 +60,5 @@ pub(crate) fn sample(context: &Context) -> Fleet {
             expiry: it.spec.expires_at.0.as_second(),
         })
         .collect();
-    fleet
+    Some(fleet)
 }

@@ -5,21 +5,29 @@
 
 use std::time::Duration;
 
+use hookherd_api::marks;
 use jiff::Timestamp;
 use k8s_openapi::api::coordination::v1::{Lease, LeaseSpec};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use kube::{Api, Client, ResourceExt};
 use tokio::time::{sleep, timeout};
-use tracing::{error, info};
+use tracing::{error, info, warn};
 
 use crate::client::{CallError, Fence, call, post_params};
 use crate::clock;
+use crate::controller::Settings;
 use crate::health::{Handle, Health};
 
-const NAME: &str = "hookherd";
+/// Its holder runs the fleet's loops, and without shards the tenants' too.
+pub(crate) const FLEET: &str = "hookherd";
+
+/// The number of shards while it is being changed, which no shard has.
+const CHANGING: &str = "changing";
+/// How much longer a process with another number of shards leaves a free Lease to those that have the recorded one.
+const DEFERENCE: Duration = Duration::from_secs(5);
 
 /// How long a standby waits for a Lease to change.
-const DURATION: Duration = Duration::from_secs(15);
+pub(crate) const DURATION: Duration = Duration::from_secs(15);
 /// How long after sending its last successful renewal the leader may write.
 const RENEW_DEADLINE: Duration = Duration::from_secs(10);
 const RENEW_EVERY: Duration = Duration::from_secs(2);
@@ -31,6 +39,13 @@ const RELEASED: i32 = 1;
 
 pub(crate) struct Candidate {
     api: Api<Lease>,
+    name: String,
+    /// How many shards this process takes there to be.
+    shards: String,
+    /// Since when the fleet's Lease has said, on our behalf, that this number is changing.
+    changing_since: Option<Duration>,
+    /// Whether it was told that the fleet has another number.
+    has_warned: bool,
     identity: String,
     health: Health,
     /// Held while the Lease cannot be reached.
@@ -43,14 +58,23 @@ pub(crate) struct Candidate {
     taken_until: Duration,
 }
 
-fn holder(lease: &Lease) -> Option<&str> {
+/// How many shards the fleet's Lease says that there are.
+fn recorded(lease: &Lease) -> &str {
+    lease.annotations().get(marks::SHARDS).map_or("1", String::as_str)
+}
+
+pub(crate) fn holder(lease: &Lease) -> Option<&str> {
     lease.spec.as_ref()?.holder_identity.as_deref().filter(|holder| !holder.is_empty())
 }
 
 impl Candidate {
-    pub(crate) fn new(client: Client, namespace: &str, identity: &str, health: Health) -> Self {
+    pub(crate) fn new(client: Client, settings: &Settings, name: String, identity: &str, health: Health) -> Self {
         Self {
-            api: Api::namespaced(client, namespace),
+            api: Api::namespaced(client, &settings.namespace),
+            name,
+            shards: settings.shard.count.to_string(),
+            changing_since: None,
+            has_warned: false,
             identity: identity.to_owned(),
             outage: Some(health.unready("the Lease is not read yet")),
             health,
@@ -99,11 +123,11 @@ impl Candidate {
     /// Lets a standby take over at once. It reads first, because a renewal may have been cancelled in flight.
     pub(crate) async fn release(&mut self) {
         let release = async {
-            let mut lease: Lease = call(self.api.get(NAME)).await.ok()?;
+            let mut lease: Lease = call(self.api.get(&self.name)).await.ok()?;
             (holder(&lease) == Some(&self.identity)).then_some(())?;
             let spec: &mut LeaseSpec = lease.spec.as_mut()?;
             (spec.holder_identity, spec.lease_duration_seconds) = (None, Some(RELEASED));
-            call(self.api.replace(NAME, &post_params(), &lease)).await.ok()
+            call(self.api.replace(&self.name, &post_params(), &lease)).await.ok()
         };
         if let Ok(Some(_)) = timeout(RELEASE_WITHIN, release).await {
             info!("released the Lease");
@@ -117,7 +141,7 @@ impl Candidate {
         let error: Option<&CallError> = result.as_ref().err().filter(|error| error.code() != Some(409));
         if let Some(error) = error.filter(|error| self.last_error.as_ref() != Some(error)) {
             let namespace: &str = self.api.namespace().unwrap_or_default();
-            error!(%error, "cannot use the Lease {namespace}/{NAME}: check the hub, and that --namespace exists");
+            error!(%error, "cannot use the Lease {namespace}/{}: check the hub, and that --namespace exists", self.name);
         }
         self.last_error = error.cloned();
         self.outage = error.map(|_| self.health.unready("the Lease cannot be used"));
@@ -125,7 +149,11 @@ impl Candidate {
     }
 
     async fn claim(&mut self) -> Result<Option<Duration>, CallError> {
-        let current: Option<Lease> = call(self.api.get_opt(NAME)).await?;
+        let asked: Duration = clock::tick();
+        if self.name != FLEET && !self.agrees_with(call(self.api.get_opt(FLEET)).await?.as_ref()) {
+            return Ok(None);
+        }
+        let current: Option<Lease> = call(self.api.get_opt(&self.name)).await?;
         let now: Duration = clock::tick();
         let version = |lease: &Option<Lease>| -> Option<String> { lease.as_ref()?.resource_version() };
         if version(&current) != version(&self.seen) {
@@ -140,15 +168,28 @@ impl Candidate {
             _ if self.seen.as_ref().is_some_and(is_other) => self.taken_until = now + DURATION,
             _ => {}
         }
+        let is_stranger: bool =
+            self.name == FLEET && current.as_ref().is_some_and(|lease| recorded(lease) != self.shards);
+        let is_ours: bool = current.as_ref().is_some_and(|lease| holder(lease) == Some(&self.identity));
         self.seen = current;
-        if now < self.taken_until {
+        if now < self.taken_until
+            || (is_stranger && !is_ours && now < self.taken_until.max(self.unchanged_since) + DEFERENCE)
+        {
             return Ok(None);
         }
+        // The old shards stop when they next fail to renew, and only then may the new ones begin.
+        self.changing_since = self.changing_since.filter(|_| is_stranger && is_ours);
+        let is_changing: bool = is_stranger && self.changing_since.is_none_or(|since| now < since + RENEW_DEADLINE);
 
         let mut lease: Lease = self.seen.clone().unwrap_or_default();
         let is_renewal: bool = holder(&lease) == Some(&self.identity);
         let (old, time): (LeaseSpec, MicroTime) = (lease.spec.take().unwrap_or_default(), MicroTime(Timestamp::now()));
-        lease.metadata.name = Some(NAME.to_owned());
+        lease.metadata.name = Some(self.name.clone());
+        if self.name == FLEET {
+            lease
+                .annotations_mut()
+                .insert(marks::SHARDS.to_owned(), if is_changing { CHANGING.to_owned() } else { self.shards.clone() });
+        }
         lease.spec = Some(LeaseSpec {
             holder_identity: Some(self.identity.clone()),
             lease_duration_seconds: DURATION.as_secs().try_into().ok(),
@@ -160,9 +201,26 @@ impl Candidate {
             ..LeaseSpec::default()
         });
         self.seen = Some(match self.seen {
-            Some(_) => call(self.api.replace(NAME, &post_params(), &lease)).await?,
+            Some(_) => call(self.api.replace(&self.name, &post_params(), &lease)).await?,
             None => call(self.api.create(&post_params(), &lease)).await?,
         });
-        Ok(Some(now + RENEW_DEADLINE))
+        if is_changing {
+            self.changing_since.get_or_insert_with(clock::tick);
+        }
+        Ok((!is_changing).then_some(asked + RENEW_DEADLINE))
+    }
+
+    /// Whether the fleet has as many shards as this process was told.
+    fn agrees_with(&mut self, fleet: Option<&Lease>) -> bool {
+        let other: Option<&str> = fleet.map(recorded).filter(|shards| *shards != self.shards);
+        if !std::mem::replace(&mut self.has_warned, other.is_some())
+            && let Some(other) = other
+        {
+            warn!(
+                "the fleet's number of shards is {other}, not {}: this shard writes nothing until the others have gone",
+                self.shards
+            );
+        }
+        fleet.is_some() && other.is_none()
     }
 }

@@ -16,12 +16,14 @@ mod health;
 mod hub;
 mod lease;
 mod overrides;
+mod shard;
 mod slots;
 mod supervisor;
 mod tenant;
 mod watch;
 
 pub use controller::{Controller, Settings};
+pub use shard::Shard;
 
 /// Crates whose logs can quote a response or a header, and so a credential. No log filter may let them through.
 pub const UNSAFE_LOG_TARGETS: [&str; 7] = ["kube", "hyper", "h2", "rustls", "tower", "serde_saphyr", "log"];

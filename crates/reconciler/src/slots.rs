@@ -3,20 +3,39 @@
 use std::pin::pin;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use tokio::sync::Semaphore;
+
+use crate::clock;
 
 /// Work that takes longer than this is waiting on its tenant and costs us nothing, so it gives up its slot.
 const PATIENCE: Duration = Duration::from_millis(250);
 
-pub(crate) struct Slots(Semaphore);
+/// A change has reached all the tenants that it can once none has been written for this long.
+const LULL: Duration = Duration::from_millis(60);
+
+pub(crate) struct Slots {
+    permits: Semaphore,
+    /// When a tenant last took a change.
+    last_change: Mutex<Duration>,
+}
 
 impl Slots {
     pub(crate) fn new(count: usize) -> Self {
-        Self(Semaphore::new(count.clamp(1, Semaphore::MAX_PERMITS)))
+        Self { permits: Semaphore::new(count.clamp(1, Semaphore::MAX_PERMITS)), last_change: Mutex::default() }
+    }
+
+    pub(crate) fn note_change(&self) {
+        *self.last_change.lock() = clock::tick();
+    }
+
+    /// When the change that is being delivered will be over, unless another tenant takes it first.
+    pub(crate) fn lull_at(&self) -> Duration {
+        *self.last_change.lock() + LULL
     }
 
     pub(crate) async fn run<T>(&self, work: impl Future<Output = T>) -> T {
-        let slot = self.0.acquire().await;
+        let slot = self.permits.acquire().await;
         let mut work = pin!(work);
         if let Ok(output) = tokio::time::timeout(PATIENCE, &mut work).await {
             return output;

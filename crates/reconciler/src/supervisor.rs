@@ -12,8 +12,9 @@ use kube::core::FinalizerExt;
 use tokio_util::task::AbortOnDropHandle;
 use tracing::error;
 
-use crate::controller::Context;
+use crate::controller::{Context, Role};
 use crate::hub::{Hub, Key, Signal};
+use crate::shard::{self, Shard};
 use crate::{discovery, fleet, overrides, tenant};
 
 const AFTER_PANIC: Duration = Duration::from_secs(5);
@@ -27,15 +28,28 @@ enum Job {
     Set(String),
     Override(Key),
     Discovery,
+    Shards,
+}
+
+impl Job {
+    fn is_for(&self, role: Role, shard: Shard) -> bool {
+        match self {
+            Self::Tenant(key, _) | Self::Release(key) => role != Role::Fleet && shard.has(key),
+            Self::Shards => role == Role::Fleet,
+            Self::Set(_) | Self::Override(_) | Self::Discovery => role != Role::Tenants,
+        }
+    }
 }
 
 /// Runs for ever. Dropping it cancels every task.
-pub(crate) async fn run(context: &Arc<Context>) {
+pub(crate) async fn run(context: &Arc<Context>, role: Role) {
     let mut roster: Signal = context.hub.on_roster();
     let mut tasks: BTreeMap<Job, AbortOnDropHandle<()>> = BTreeMap::new();
     loop {
         let mut wanted: BTreeSet<Job> = jobs(&context.hub);
         wanted.extend((!context.settings.discover.is_empty()).then_some(Job::Discovery));
+        wanted.insert(Job::Shards);
+        wanted.retain(|job| tasks.contains_key(job) || job.is_for(role, context.settings.shard));
         tasks.retain(|job, _| wanted.contains(job));
         for job in wanted {
             tasks
@@ -68,6 +82,7 @@ async fn work(context: Arc<Context>, job: Job) {
                 Job::Tenant(key, _) => tenant::run(&context, key).await,
                 Job::Release(key) => tenant::let_go(&context, key).await,
                 Job::Override(key) => overrides::run(&context, key).await,
+                Job::Shards => shard::monitor(&context).await,
                 Job::Discovery => discovery::run(&context).await,
                 Job::Set(name) => fleet::run(&context, name).await,
             }

@@ -8,7 +8,7 @@ use hookherd_api::selector;
 use hookherd_metrics::Metrics;
 use hookherd_plan::discover::Tool;
 use hookherd_reconciler::credentials::AllowedCommand;
-use hookherd_reconciler::{Controller, Settings};
+use hookherd_reconciler::{Controller, Settings, Shard};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use kube::Config;
 use tokio::net::TcpListener;
@@ -39,6 +39,9 @@ pub struct Args {
     /// Write only while holding the Lease. Turn it off only if no second process can ever run
     #[arg(long, value_name = "BOOL", default_value_t = true, num_args = 0..=1, default_missing_value = "true", action = ArgAction::Set)]
     leader_elect: bool,
+    /// Keep only the I-th of N parts of the tenants, counting from 0. Every part needs a process
+    #[arg(long, value_name = "I/N", default_value = "0/1")]
+    shard: Shard,
     /// How many tenants are worked on at once. A slow tenant does not count
     #[arg(long, value_name = "N", default_value = "64")]
     concurrency: NonZeroUsize,
@@ -82,6 +85,10 @@ impl Observable for Controller {
 }
 
 pub async fn run(args: Args) -> anyhow::Result<()> {
+    anyhow::ensure!(
+        args.leader_elect || args.shard == Shard::ALL,
+        "--shard needs --leader-elect: the shards agree through Leases"
+    );
     logging::init(args.log_format);
     let shutdown = server::shutdown()?;
     let config: Config = args.cluster.load().await?;
@@ -91,6 +98,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         instance: args.instance,
         candidate: args.leader_elect.then(identity),
         concurrency: args.concurrency.get(),
+        shard: args.shard,
         cleanup_timeout: args.cleanup_timeout.into(),
         allowed_commands: args.allow_exec,
         secret_namespaces: args.secret_namespaces,

@@ -9,7 +9,7 @@ mod waves;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use hookherd_api::{Delivery, Reason, SetStatus, TenantCluster, marks};
+use hookherd_api::{Delivery, Reason, SetStatus, State, TenantCluster, marks};
 use jiff::{SignedDuration, Timestamp};
 use kube::core::FinalizerExt;
 
@@ -35,6 +35,21 @@ impl Member {
     /// Whether a tenant loop runs for it.
     pub fn is_managed(&self) -> bool {
         self.namespace_labels.is_some() && (!self.is_terminating() || self.cluster.has_finalizer(marks::FINALIZER))
+    }
+
+    /// As it counts while nobody keeps its status: unreachable, whatever that last said.
+    #[must_use]
+    pub fn out_of_sight(mut self, why: &str) -> Self {
+        let cluster: &mut TenantCluster = Arc::make_mut(&mut self.cluster);
+        let generation: Option<i64> = cluster.metadata.generation;
+        let status = cluster.status.get_or_insert_default();
+        status.conditions =
+            status.conditions.next(State::Unknown, Reason::Unreachable, why, generation, Timestamp::UNIX_EPOCH);
+        status.observed_generation = generation;
+        for entry in status.sets.iter_mut().filter(|entry| entry.reason != Reason::Removed) {
+            (entry.reason, entry.message) = (Reason::Unreachable, why.to_owned());
+        }
+        self
     }
 
     fn is_terminating(&self) -> bool {

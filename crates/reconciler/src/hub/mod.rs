@@ -30,6 +30,7 @@ use self::records::Stored;
 pub(crate) use self::writer::{Transitions, Writer, only_at, outcome};
 use crate::client::CallError;
 use crate::controller::Settings;
+use crate::shard::Shard;
 
 /// The namespace is empty for a cluster-scoped object.
 #[derive(Clone, Debug, Eq, Ord, PartialEq, PartialOrd)]
@@ -108,6 +109,7 @@ pub(crate) struct State {
     pub(crate) interpreters: Cache,
     /// By plural, whether each kind that a hub need not have could be listed.
     optional: BTreeMap<&'static str, Result<(), CallError>>,
+    dead_shards: BTreeSet<u16>,
     tenant_signals: BTreeMap<Key, watch::Sender<()>>,
 }
 
@@ -200,9 +202,23 @@ impl Hub {
     pub(crate) fn members(&self) -> Vec<Member> {
         let state: MutexGuard<'_, State> = self.state();
         let member = |(key, entry): (&Key, &Entry<TenantCluster>)| -> Member {
-            Member { cluster: entry.object.clone(), namespace_labels: self.covered(&state, &key.namespace) }
+            let shard: Option<u16> = (!state.dead_shards.is_empty()).then(|| Shard::of(key, self.settings.shard.count));
+            let member: Member =
+                Member { cluster: entry.object.clone(), namespace_labels: self.covered(&state, &key.namespace) };
+            match shard.filter(|shard| state.dead_shards.contains(shard)) {
+                Some(shard) => {
+                    member.out_of_sight(&format!("no process leads its shard {shard}: check that shard's pods"))
+                }
+                None => member,
+            }
         };
         state.clusters.iter().map(member).collect()
+    }
+
+    /// Returns whether this is news.
+    pub(crate) fn set_dead_shards(&self, dead: &BTreeSet<u16>) -> bool {
+        let is_news: bool = std::mem::replace(&mut self.state().dead_shards, dead.clone()) != *dead;
+        self.fleet.send_if_modified(|()| is_news)
     }
 
     /// What discovery has found in the namespaces that the controller covers.

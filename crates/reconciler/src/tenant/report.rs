@@ -16,11 +16,14 @@ use crate::controller::Context;
 use crate::health::Handle;
 use crate::hub::{Key, Signal, Transitions, Writer};
 
-/// Lets the other tenants' writes go first, and folds a burst of verdicts into one.
+/// Folds a burst of verdicts into one.
 const VERDICT_DELAY: Duration = Duration::from_millis(100);
 
 /// `Progressing` is worth a write only if it lasts.
 const PROGRESS_DELAY: Duration = Duration::from_secs(2);
+
+/// The other tenants' writes go first, but not for ever.
+const LONGEST_DELAY: Duration = Duration::from_secs(8);
 
 /// Returns when the TenantCluster is gone. Until `latest` has a first verdict, the stored status stands.
 pub(super) async fn run(context: &Context, key: &Key, mut latest: watch::Receiver<Option<TenantClusterStatus>>) {
@@ -34,7 +37,9 @@ pub(super) async fn run(context: &Context, key: &Key, mut latest: watch::Receive
         let status: Option<TenantClusterStatus> =
             latest.borrow_and_update().as_ref().filter(|new| Some(*new) != stored).cloned();
         differs_since = status.as_ref().map(|_| differs_since.unwrap_or_else(clock::tick));
-        let due: Option<Duration> = differs_since.zip(status.as_ref()).map(|(since, status)| since + delay(status));
+        let due: Option<Duration> = differs_since.zip(status.as_ref()).map(|(since, status)| {
+            (since + delay(status)).max(context.tenant_slots.lull_at().min(since + LONGEST_DELAY))
+        });
         let needs_finalizer: bool = entry.deletion.is_none() && !cluster.has_finalizer(marks::FINALIZER);
         if !needs_finalizer && due.is_none_or(|due| due > clock::tick()) {
             tokio::select! { _ = latest.changed() => {}, () = signal.changed() => {}, () = clock::until(due) => {} }

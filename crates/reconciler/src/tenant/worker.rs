@@ -3,10 +3,11 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::FutureExt;
 use hookherd_api::{TenantCluster, TenantClusterStatus, marks};
 use hookherd_plan::Problem;
 use hookherd_plan::hub::{Sets, TenantView};
-use hookherd_plan::tenant::{Step, Tenant};
+use hookherd_plan::tenant::{Cause, Step, Tenant};
 use kube::core::FinalizerExt;
 use tokio::sync::watch;
 
@@ -28,6 +29,8 @@ const STEP_DEADLINE: Duration = Duration::from_secs(60);
 
 /// A change takes a handful of steps. Many more mean a race with another writer, which is then run more slowly.
 const BRISK_STEPS: usize = 30;
+
+const STORING: Duration = Duration::from_millis(200);
 
 /// Why the work ended, other than by a connection that broke.
 pub(super) enum End {
@@ -138,7 +141,7 @@ impl<'a> Worker<'a> {
     async fn news(&mut self, wake_at: Option<Duration>) {
         tokio::select! {
             () = self.own_changes.changed() => {}
-            _ = self.set_changes.changed() => {}
+            () = next_sets(&mut self.set_changes) => {}
             (ticket, answer) = self.errands.next() => self.tenant.errands.answered(&ticket, answer, clock::tick()),
             () = clock::until(wake_at) => {}
         }
@@ -195,7 +198,12 @@ impl<'a> Worker<'a> {
         let requests = async {
             match (step, link) {
                 (Step::Read(keys), Some(link)) => link.read(keys, &mut self.tenant.live).await?,
-                (Step::Write(batches), Some(link)) => link.write(&batches, &mut self.tenant).await?,
+                (Step::Write(batches), Some(link)) => {
+                    link.write(&batches, &mut self.tenant).await?;
+                    if batches.iter().flat_map(|batch| &batch.writes).any(|write| write.cause == Cause::Change) {
+                        self.context.tenant_slots.note_change();
+                    }
+                }
                 (Step::Fetch(names), _) => {
                     return Ok(shipping::fetch(self.context, self.key, names, &mut self.tenant).await);
                 }
@@ -217,6 +225,12 @@ impl<'a> Worker<'a> {
         }
         is_news
     }
+}
+
+/// A new revision is stored within moments. Planning without it would only take time from that write.
+async fn next_sets(changes: &mut watch::Receiver<Arc<Sets>>) {
+    _ = changes.changed().await;
+    _ = tokio::time::timeout(STORING, changes.wait_for(|sets| !sets.awaits_revision()).map(drop)).await;
 }
 
 impl Drop for Worker<'_> {

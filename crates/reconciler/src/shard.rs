@@ -1,0 +1,116 @@
+//! Splits the tenants among processes, and finds out which of those are running.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+use std::str::FromStr;
+use std::time::Duration;
+
+use futures::future::join_all;
+use hookherd_plan::hash;
+use k8s_openapi::api::coordination::v1::Lease;
+use kube::Api;
+use tracing::warn;
+
+use crate::client::call;
+use crate::controller::Context;
+use crate::hub::Key;
+use crate::{clock, lease};
+
+const MAX_SHARDS: u16 = 64;
+const LOOK_EVERY: Duration = Duration::from_secs(2);
+
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub struct Shard {
+    pub(crate) index: u16,
+    pub(crate) count: u16,
+}
+
+impl Shard {
+    pub const ALL: Self = Self { index: 0, count: 1 };
+
+    pub(crate) fn lease(index: u16) -> String {
+        format!("{}-shard-{index}", lease::FLEET)
+    }
+
+    /// By rendezvous hash, so that one more shard takes tenants from the others, and moves none among them.
+    pub(crate) fn of(tenant: &Key, count: u16) -> u16 {
+        if count == 1 {
+            return 0;
+        }
+        (0..count).max_by_key(|index| hash(&(&tenant.namespace, &tenant.name, index), 16)).unwrap_or(0)
+    }
+
+    pub(crate) fn has(self, tenant: &Key) -> bool {
+        Self::of(tenant, self.count) == self.index
+    }
+}
+
+impl FromStr for Shard {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let shard = || {
+            text.split_once('/')
+                .and_then(|(index, count)| Some(Self { index: index.parse().ok()?, count: count.parse().ok()? }))
+        };
+        shard()
+            .filter(|it| it.index < it.count && it.count <= MAX_SHARDS)
+            .ok_or("write I/N with I from 0 to N-1, and N at most 64, as in 0/3")
+    }
+}
+
+impl fmt::Display for Shard {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.index, self.count)
+    }
+}
+
+/// Tells the hub which shards are dead: those whose Lease nobody has renewed for as long as a standby would wait.
+pub(crate) async fn monitor(context: &Context) {
+    let api: Api<Lease> = Api::namespaced(context.client.clone(), &context.settings.namespace);
+    let shards = 0..context.settings.shard.count;
+    let mut seen: BTreeMap<u16, (Option<String>, Duration)> =
+        shards.clone().map(|index| (index, (None, clock::tick()))).collect();
+    loop {
+        let names: Vec<String> = shards.clone().map(Shard::lease).collect();
+        for (answer, (version, since)) in
+            join_all(names.iter().map(|name| call(api.get_opt(name)))).await.into_iter().zip(seen.values_mut())
+        {
+            let renewed: Option<String> = answer
+                .ok()
+                .flatten()
+                .filter(|it| lease::holder(it).is_some())
+                .and_then(|it| it.metadata.resource_version);
+            if renewed.is_some() && renewed != *version {
+                (*version, *since) = (renewed, clock::tick());
+            }
+        }
+        let dead: BTreeSet<u16> = seen
+            .iter()
+            .filter(|(_, (_, since))| *since + lease::DURATION < clock::tick())
+            .map(|(index, _)| *index)
+            .collect();
+        if context.hub.set_dead_shards(&dead) && !dead.is_empty() {
+            warn!(shards = ?dead, "no process leads these shards, so their tenants count as unknown");
+        }
+        tokio::time::sleep(LOOK_EVERY).await;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn tenants_spread_evenly_and_one_more_shard_moves_them_only_to_itself() {
+        let tenants: Vec<Key> =
+            (0..1200).map(|index| Key { namespace: format!("n{index}"), name: "t".into() }).collect();
+        for index in 0..4 {
+            assert!(
+                (240..360).contains(&tenants.iter().filter(|tenant| Shard { index, count: 4 }.has(tenant)).count())
+            );
+        }
+        assert!(tenants.iter().all(|tenant| [Shard::of(tenant, 3), 3].contains(&Shard::of(tenant, 4))));
+        assert!(["3/3", "1", "0/0", "-1/2", "0/65"].iter().all(|text| text.parse::<Shard>().is_err()));
+    }
+}

@@ -1,0 +1,169 @@
+//! One change, made in three ways. Each is timed from just before its first write until the last tenant's watch shows it.
+
+use std::collections::BTreeSet;
+use std::process::Stdio;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use futures::stream::{BoxStream, select_all};
+use futures::{StreamExt, TryStreamExt, stream};
+use hookherd_reconciler::client::{self, Fence};
+use hookherd_testbed::path;
+use hookherd_testbed::tools::Tool;
+use k8s_openapi::api::admissionregistration::v1::ValidatingWebhookConfiguration as Configuration;
+use kube::api::{DeleteParams, ListParams, PostParams, WatchEvent, WatchParams};
+use kube::config::Kubeconfig;
+use kube::{Api, ResourceExt};
+use serde_json::{Value, json};
+
+use crate::fleet::{Fleet, PATIENCE, Tenant};
+
+pub const SET: &str = "managed";
+
+/// Lets status writes and caches finish between runs.
+const PAUSE: Duration = Duration::from_millis(1200);
+
+fn api(kubeconfig: &Value) -> Result<Api<Configuration>> {
+    let config: kube::Config = serde_json::from_value::<Kubeconfig>(kubeconfig.clone())?.try_into()?;
+    Ok(Api::all(client::build(&config, Fence::open())?))
+}
+
+/// One watch on each server, from now on.
+pub struct Watches(BoxStream<'static, kube::Result<WatchEvent<Configuration>>>);
+
+impl Watches {
+    pub async fn open(fleet: &Fleet) -> Result<Self> {
+        let mut watches = Vec::new();
+        for tenant in fleet.tenants.iter().take(fleet.servers.len()) {
+            let api: Api<Configuration> = api(&tenant.kubeconfig)?;
+            let version: String =
+                api.list(&ListParams::default().limit(1)).await?.metadata.resource_version.unwrap_or_default();
+            watches.push(api.watch(&WatchParams::default(), &version).await?.boxed());
+        }
+        tokio::time::sleep(PAUSE).await;
+        Ok(Self(select_all(watches).boxed()))
+    }
+
+    /// The moment by which each of `tenants` has shown its object `prefix` with this timeout.
+    pub async fn show(
+        &mut self,
+        prefix: &str,
+        tenants: impl IntoIterator<Item = &Tenant>,
+        timeout: i32,
+    ) -> Result<Instant> {
+        let mut awaited: BTreeSet<String> =
+            tenants.into_iter().map(|tenant| format!("{prefix}-{}", tenant.name)).collect();
+        while !awaited.is_empty() {
+            if let WatchEvent::Modified(object) =
+                tokio::time::timeout(PATIENCE, self.0.try_next()).await??.context("a watch ended")?
+                && object.webhooks.iter().flatten().any(|webhook| webhook.timeout_seconds == Some(timeout))
+            {
+                awaited.remove(&object.name_any());
+            }
+        }
+        Ok(Instant::now())
+    }
+}
+
+/// Gives each run a timeout that no recent one had, so that each is a new revision.
+#[derive(Default)]
+pub struct Changes(i32);
+
+pub struct Timing {
+    /// Until the hub has answered the write.
+    pub answered: Duration,
+    pub delivered: Duration,
+    /// Until the set's status says so.
+    pub ready: Duration,
+}
+
+impl Changes {
+    pub fn next(&mut self) -> i32 {
+        self.0 += 1;
+        11 + self.0 % 20
+    }
+
+    /// Through the controller, to `tenants`. The others are hung.
+    pub async fn by_hookherd(&mut self, fleet: &Fleet, tenants: &[&Tenant]) -> Result<Timing> {
+        let (mut watches, timeout): (Watches, i32) = (Watches::open(fleet).await?, self.next());
+        let (set, started): (Value, Instant) = (fleet.set(SET, timeout), Instant::now());
+        let write =
+            async { fleet.hub.merge(&path(&set), &json!({"spec": set["spec"]})).await.map(|_| started.elapsed()) };
+        let (answered, shown) = tokio::try_join!(write, watches.show(SET, tenants.iter().copied(), timeout))?;
+        fleet.ready(SET, tenants.len()).await?;
+        Ok(Timing { answered, delivered: shown - started, ready: started.elapsed() })
+    }
+
+    /// One `kubectl apply` for each tenant, all at once.
+    pub async fn by_kubectl(&mut self, fleet: &Fleet) -> Result<Duration> {
+        let (mut watches, timeout): (Watches, i32) = (Watches::open(fleet).await?, self.next());
+        let mut commands: Vec<tokio::process::Command> = Vec::new();
+        for Tenant { name, kubeconfig, .. } in &fleet.tenants {
+            let mut kubectl: tokio::process::Command = Tool::Kubectl.command()?.into();
+            kubectl
+                .arg("--kubeconfig")
+                .arg(fleet.dir.write(name, kubeconfig.to_string())?)
+                .env("HOME", fleet.dir.path());
+            kubectl.args(["apply", "-f"]).arg(
+                fleet.dir.write(&format!("{name}.json"), fleet.configuration("kubectl", name, timeout).to_string())?,
+            );
+            kubectl.stdout(Stdio::null()).stderr(Stdio::null());
+            commands.push(kubectl);
+        }
+        let started: Instant = Instant::now();
+        let applies = stream::iter(&mut commands).map(Ok).try_for_each_concurrent(None, async |kubectl| {
+            ensure!(kubectl.status().await?.success(), "kubectl failed");
+            Ok(())
+        });
+        Ok(tokio::try_join!(applies, watches.show("kubectl", &fleet.tenants, timeout))?.1 - started)
+    }
+}
+
+/// Bare PUTs of the same payload, over warm connections of hookherd's own HTTP stack.
+pub struct Floor {
+    objects: Vec<(Api<Configuration>, Configuration)>,
+    pub concurrency: usize,
+}
+
+impl Floor {
+    /// Tries several degrees of concurrency, and keeps the best.
+    pub async fn new(fleet: &Fleet, changes: &mut Changes) -> Result<Self> {
+        let create = async |tenant: &Tenant| -> Result<(Api<Configuration>, Configuration)> {
+            let (api, object) =
+                (api(&tenant.kubeconfig)?, serde_json::from_value(fleet.configuration("bare", &tenant.name, 10))?);
+            let stored: Configuration = api.create(&PostParams::default(), &object).await?;
+            Ok((api, stored))
+        };
+        let mut floor: Self = Self {
+            objects: stream::iter(&fleet.tenants).map(create).buffered(16).try_collect().await?,
+            concurrency: 0,
+        };
+        let mut trials: Vec<(Duration, usize)> = Vec::new();
+        for concurrency in BTreeSet::from([8, 64, 256, usize::MAX].map(|it| it.min(fleet.tenants.len()))) {
+            floor.concurrency = concurrency;
+            trials.push((floor.run(fleet, changes).await? + floor.run(fleet, changes).await?, concurrency));
+        }
+        floor.concurrency = trials.into_iter().min().context("no trial")?.1;
+        Ok(floor)
+    }
+
+    pub async fn run(&mut self, fleet: &Fleet, changes: &mut Changes) -> Result<Duration> {
+        let (mut watches, timeout): (Watches, i32) = (Watches::open(fleet).await?, changes.next());
+        let started: Instant = Instant::now();
+        let writes =
+            stream::iter(&mut self.objects).map(Ok).try_for_each_concurrent(self.concurrency, async |(api, object)| {
+                object.webhooks.iter_mut().flatten().for_each(|webhook| webhook.timeout_seconds = Some(timeout));
+                object.metadata.managed_fields = None;
+                *object = api.replace(&object.name_any(), &PostParams::default(), object).await?;
+                anyhow::Ok(())
+            });
+        Ok(tokio::try_join!(writes, watches.show("bare", &fleet.tenants, timeout))?.1 - started)
+    }
+
+    pub async fn remove(self) -> Result<()> {
+        let delete = async |(api, object): (Api<Configuration>, Configuration)| {
+            api.delete(&object.name_any(), &DeleteParams::default()).await.map(drop)
+        };
+        Ok(stream::iter(self.objects).map(Ok).try_for_each_concurrent(16, delete).await?)
+    }
+}

@@ -1,0 +1,31 @@
+//! `cargo fanout [servers] [fleet] [churn]`: the figures of docs/performance.md. Without an argument, all three.
+
+mod change;
+mod fleet;
+mod plot;
+mod scenarios;
+mod usage;
+
+use anyhow::{Context, Result, bail};
+use hookherd_testbed::build_hookherd;
+
+use self::plot::Plot;
+
+#[tokio::main]
+async fn main() -> Result<()> {
+    let mut names: Vec<String> = std::env::args().skip(1).collect();
+    if names.is_empty() {
+        names = ["servers", "fleet", "churn"].map(str::to_owned).into();
+    }
+    let runs: usize = std::env::var("RUNS").map_or(Ok(20), |text| text.parse()).context("RUNS is not a number")?;
+    let (binary, mut plot) = (build_hookherd()?, Plot::default());
+    for name in names {
+        match name.as_str() {
+            "servers" => scenarios::servers(&binary, runs, &mut plot).await?,
+            "fleet" => scenarios::fleet(&binary, runs, &mut plot).await?,
+            "churn" => scenarios::churn(&binary).await?,
+            _ => bail!("usage: [RUNS=20] [PLOT=FILE] cargo fanout [servers] [fleet] [churn]"),
+        }
+    }
+    std::env::var_os("PLOT").map_or(Ok(()), |file| Ok(std::fs::write(file, plot.svg())?))
+}
