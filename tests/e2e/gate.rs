@@ -36,7 +36,7 @@ async fn a_lock_out_is_held_until_that_webhook_and_rule_are_acknowledged() {
     a.api.delete(&a.object_path(&good)).await.unwrap();
     a.has(&good, "/webhooks/0/rules/0/resources", json!(["configmaps"])).await;
     let newcomer = world.tenant("newcomer", 1).await;
- newcomer.has(&good, "/webhooks/0/rules/0/resources", json!(["configmaps"])).await;
+    newcomer.has(&good, "/webhooks/0/rules/0/resources", json!(["configmaps"])).await;
 
     world
         .set("policy", &[&hazard], json!({"acknowledge": [entry("deny.example.com", "intercepts-kube-system")]}))

@@ -1,11 +1,13 @@
 //! Black-box tests: the built binary, against real API servers on loopback. One file for each feature.
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
+mod audit;
 mod ca_sources;
 mod chart;
 mod cleanup;
 mod credentials;
 mod delivery;
+mod diff;
 mod discovery;
 mod docs;
 mod drift;
@@ -29,6 +31,7 @@ mod operations;
 mod ownership;
 mod probe;
 mod proxy;
+mod purge;
 mod removals;
 mod revisions;
 mod rollout;

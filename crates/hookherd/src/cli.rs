@@ -6,7 +6,7 @@ use clap::{Parser, Subcommand};
 use hookherd_api::selector::is_object_name;
 use tokio::runtime::{Builder, Runtime};
 
-use crate::commands::{approve, crds, import, interpret, lint, onboard, proxy, rotate_ca, run};
+use crate::commands::{approve, audit, crds, diff, import, interpret, lint, onboard, proxy, purge, rotate_ca, run};
 
 /// Keeps Kubernetes webhook configurations right across many clusters.
 #[derive(Parser)]
@@ -28,6 +28,9 @@ enum Command {
     Import(import::Args),
     Lint(lint::Args),
     Onboard(onboard::Args),
+    Diff(diff::Args),
+    Audit(audit::Args),
+    Purge(purge::Args),
     Approve(approve::Args),
     RotateCa(rotate_ca::Args),
     Proxy(Box<proxy::Args>),
@@ -40,6 +43,9 @@ impl Cli {
             Command::Run(args) => block_on(few_threads(), run::run(args)),
             Command::Crds(args) => crds::run(&args),
             Command::Onboard(args) => block_on(few_threads(), onboard::run(args)),
+            Command::Diff(args) => return block_on(few_threads(), diff::run(args)),
+            Command::Audit(args) => return block_on(few_threads(), audit::run(args)),
+            Command::Purge(args) => return block_on(few_threads(), purge::run(args)),
             Command::Approve(args) => block_on(few_threads(), approve::run(args)),
             Command::RotateCa(args) => block_on(few_threads(), rotate_ca::run(args)),
             // Passing a request between threads costs more than forwarding it.

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, anyhow};
+use anyhow::{Context, anyhow, bail};
 use kube::Config;
 use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
 
@@ -30,16 +30,40 @@ impl ClusterArgs {
             result => result,
         }
     }
+
+    /// The named contexts of the kubeconfig, or without names all of them.
+    pub async fn contexts(&self, names: &[String]) -> anyhow::Result<Vec<(String, anyhow::Result<Config>)>> {
+        let file: Kubeconfig =
+            read(self.kubeconfig.as_ref()).map_err(without_source_text).context("cannot use the kubeconfig")?;
+        let all: Vec<String> = file.contexts.iter().map(|context| context.name.clone()).collect();
+        if let Some(unknown) = names.iter().find(|name| !all.contains(name)) {
+            bail!("the kubeconfig has no context {unknown}");
+        }
+        let mut configs: Vec<(String, anyhow::Result<Config>)> = Vec::new();
+        for name in all.into_iter().filter(|name| names.is_empty() || names.contains(name)) {
+            let options: KubeConfigOptions =
+                KubeConfigOptions { context: Some(name.clone()), ..KubeConfigOptions::default() };
+            configs.push((
+                name,
+                Config::from_custom_kubeconfig(file.clone(), &options).await.map_err(without_source_text),
+            ));
+        }
+        Ok(configs)
+    }
 }
 
 pub async fn load(path: Option<&PathBuf>, context: Option<String>) -> anyhow::Result<Config> {
     let config = async {
-        let path: Option<&Path> = path.map(|path| if path.as_os_str() == "-" { Path::new("/dev/stdin") } else { path });
-        let file: Kubeconfig = path.map_or_else(Kubeconfig::read, Kubeconfig::read_from)?;
+        let file: Kubeconfig = read(path)?;
         Config::from_custom_kubeconfig(file, &KubeConfigOptions { context, ..KubeConfigOptions::default() }).await
     };
     let name: String = path.map_or("the kubeconfig".to_owned(), |path| format!("the kubeconfig {}", path.display()));
     config.await.map_err(without_source_text).with_context(|| format!("cannot use {name}"))
+}
+
+fn read(path: Option<&PathBuf>) -> Result<Kubeconfig, KubeconfigError> {
+    let path: Option<&Path> = path.map(|path| if path.as_os_str() == "-" { Path::new("/dev/stdin") } else { path });
+    path.map_or_else(Kubeconfig::read, Kubeconfig::read_from)
 }
 
 /// A YAML error quotes the lines around it, and they may hold a credential.

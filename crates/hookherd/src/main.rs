@@ -1,12 +1,15 @@
 //! The `hookherd` command: arguments, wiring and output.
 
+mod bundle;
 mod cli;
 mod cluster;
 mod commands;
 mod hub;
 mod input;
+mod installation;
 mod logging;
 mod output;
+mod reach;
 mod server;
 
 use std::process::ExitCode;

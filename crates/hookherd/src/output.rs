@@ -4,6 +4,7 @@ use std::fmt::Display;
 use std::io::{ErrorKind, Write};
 
 use anyhow::Context;
+use comfy_table::Table;
 use serde_json::{Value, json};
 
 #[derive(Clone, Copy, Default, clap::ValueEnum)]
@@ -11,6 +12,28 @@ pub enum Format {
     #[default]
     Yaml,
     Json,
+}
+
+/// For the commands that print a table.
+#[derive(Clone, Copy, Default, Eq, PartialEq, clap::ValueEnum)]
+pub enum Listing {
+    #[default]
+    Table,
+    Json,
+}
+
+/// Aligned columns without borders. Control characters, which a cluster may have put into a cell, become spaces.
+pub fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> String {
+    let mut table: Table = Table::new();
+    table.load_preset(comfy_table::presets::NOTHING).set_header(header);
+    table.add_rows(rows.into_iter().map(|row| row.map(|cell| cell.replace(char::is_control, " "))));
+    table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 3)));
+    table.trim_fmt() + "\n"
+}
+
+/// Prints any data as JSON.
+pub fn json(value: &impl serde::Serialize) -> anyhow::Result<()> {
+    data(&(serde_json::to_string_pretty(value)? + "\n"))
 }
 
 /// Prints Kubernetes objects in a form that `kubectl apply -f -` takes.

@@ -4,6 +4,7 @@ use std::net::IpAddr;
 use jiff::Timestamp;
 use pem::{EncodeConfig, LineEnding, Pem};
 use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
 use x509_parser::certificate::X509Certificate;
 use x509_parser::extensions::GeneralName;
 
@@ -48,6 +49,15 @@ impl Certificate {
 
     fn parsed(&self) -> Option<X509Certificate<'_>> {
         x509_parser::parse_x509_certificate(&self.der).ok().map(|(_, parsed)| parsed)
+    }
+
+    pub fn subject(&self) -> String {
+        self.parsed().map(|parsed| parsed.subject().to_string()).unwrap_or_default()
+    }
+
+    /// The SHA-256 of its DER, in hex.
+    pub fn fingerprint(&self) -> String {
+        hex::encode(Sha256::digest(&self.der))
     }
 
     /// The host names and addresses that it serves.

@@ -6,6 +6,7 @@
 //! - [`ca`] decides what tenants trust, and rotates managed CAs.
 //! - [`overrides`] lays expiring changes over delivered objects.
 //! - [`gardener`] reads and writes the objects through which Gardener delivers.
+//! - [`purge`] decides how all that was delivered is taken back without a controller.
 //! - [`discover`] decides which TenantClusters other tools' Secrets call for.
 
 pub mod bundle;
@@ -23,6 +24,7 @@ mod normalise;
 mod object;
 pub mod overrides;
 mod problem;
+pub mod purge;
 mod record;
 pub mod render;
 pub mod tenant;

@@ -15,6 +15,7 @@ mod gauges;
 mod health;
 mod hub;
 mod lease;
+pub mod oneshot;
 mod overrides;
 mod slots;
 mod supervisor;

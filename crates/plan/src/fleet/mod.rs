@@ -1,6 +1,7 @@
 //! The planner for one set across the fleet: its finalizer, its record and its status.
 
 pub mod ca;
+pub mod preview;
 mod removals;
 mod rollout;
 mod status;

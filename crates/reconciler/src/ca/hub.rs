@@ -1,23 +1,21 @@
 //! The CAs that the hub keeps for one set.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 use std::time::Duration;
 
-use hookherd_api::{KeyRef, ObjectRef};
+use hookherd_api::ObjectRef;
 use hookherd_plan::ca::hub::{self, Keyring, Step};
-use hookherd_plan::ca::{Data, Demand, Serving, Source, Trust, source};
+use hookherd_plan::ca::{Data, Demand, Serving, Source, Trust};
 use hookherd_plan::fleet::FleetView;
 use hookherd_plan::fleet::ca::{self as fleet, Wanted};
 use hookherd_plan::hub::SetView;
 use hookherd_plan::{Now, Owner};
-use kube::ResourceExt;
-use kube::api::DynamicObject;
 use tracing::warn;
 
 use super::Timers;
-use super::follow::{Followed, Kind};
-use super::secret::{Failure, OwnSecret, TLS, decode};
+use super::follow::Followed;
+use super::secret::{Failure, OwnSecret, TLS};
+use super::source::Reader;
 use crate::backoff::Backoff;
 use crate::clock;
 use crate::controller::Context;
@@ -102,62 +100,13 @@ impl<'a> HubCas<'a> {
         view: &FleetView<'_>,
         wanted: &Wanted<'_>,
     ) -> Result<(), Failure> {
-        let (kind, reference): (Kind, KeyRef) = match wanted.source {
-            Source::Secret(reference) => (Kind::Secret, reference.clone()),
-            Source::ConfigMap(reference) => (Kind::ConfigMap, reference.clone()),
-            Source::Certificate(certificate) => (Kind::Secret, self.secret_of(certificate).await?),
-            Source::Managed { secret, .. } => return self.manage(trust, set, view, wanted, secret).await,
-        };
-        let (object, KeyRef { object: place, key }) = (self.read(kind, &reference.object).await?, &reference);
-        let content: Option<Vec<u8>> = match kind {
-            Kind::Secret => decode(&object.data["data"]).remove(key),
-            _ => object.data["data"][key]
-                .as_str()
-                .map(Vec::from)
-                .or_else(|| decode(&object.data["binaryData"]).remove(key)),
-        };
-        let content = content.ok_or_else(|| format!("{kind:?} {place} has no key {key}: add it, or name another"));
-        source::follow(trust, &format!("key {key} of {kind:?} {place}"), content, &set.ca, clock::now().wall);
-        Ok(())
-    }
-
-    fn check_readable(&self, place: &ObjectRef) -> Result<(), Failure> {
-        let is_readable: bool = self.context.settings.reads_secrets_in(&place.namespace)
-            || place.namespace == self.context.settings.namespace;
-        is_readable.then_some(()).ok_or_else(|| {
-            Failure::Lasting(format!("Secret {place} is out of reach: add {} to --secret-namespaces", place.namespace))
-        })
-    }
-
-    async fn read(&mut self, kind: Kind, place: &ObjectRef) -> Result<Arc<DynamicObject>, Failure> {
-        if kind == Kind::Secret {
-            self.check_readable(place)?;
+        if let Source::Managed { secret, .. } = wanted.source {
+            return self.manage(trust, set, view, wanted, secret).await;
         }
-        let found = self
-            .followed
-            .get(kind, place)
-            .await
-            .map_err(|error| Failure::of(error, &format!("list and watch {kind:?} {place}")))?;
-        found.ok_or_else(|| {
-            Failure::Lasting(format!("{kind:?} {place} does not exist on the hub: create it, or correct spec.ca"))
-        })
-    }
-
-    /// As cert-manager's injector does, this takes only a Secret that names the Certificate back.
-    async fn secret_of(&mut self, certificate: &ObjectRef) -> Result<KeyRef, Failure> {
-        const NAMED_BACK: &str = "cert-manager.io/certificate-name";
-        let name: Option<String> =
-            self.read(Kind::Certificate, certificate).await?.data["spec"]["secretName"].as_str().map(str::to_owned);
-        let name: String =
-            name.ok_or_else(|| Failure::Lasting(format!("Certificate {certificate} has no spec.secretName: set it")))?;
-        let object: ObjectRef = ObjectRef { namespace: certificate.namespace.clone(), name };
-        if self.read(Kind::Secret, &object).await?.annotations().get(NAMED_BACK) != Some(&certificate.name) {
-            return Err(Failure::Lasting(format!(
-                "Secret {object} lacks the annotation {NAMED_BACK}: {}: let cert-manager issue it",
-                certificate.name
-            )));
-        }
-        Ok(KeyRef { object, key: "ca.crt".to_owned() })
+        let context: &Context = self.context;
+        let mut reader: Reader<'_> =
+            Reader { followed: &mut self.followed, check_readable: &|place| check_readable(context, place) };
+        reader.follow(trust, wanted.source, &set.ca).await
     }
 
     fn keyring(&self, set: &SetView, source: &Source) -> ObjectRef {
@@ -173,7 +122,7 @@ impl<'a> HubCas<'a> {
         wanted: &Wanted<'_>,
         place: &ObjectRef,
     ) -> Result<(), Failure> {
-        self.check_readable(place)?;
+        check_readable(self.context, place)?;
         let (ring_place, owner): (ObjectRef, Owner) = (self.keyring(set, wanted.source), self.owner.clone());
         let serving: OwnSecret<'_> =
             OwnSecret { place, type_: TLS, owner: &owner, set: &set.name, site: "hub", metrics: &self.context.metrics };
@@ -223,4 +172,12 @@ impl<'a> HubCas<'a> {
         self.timers.wake(self.pause);
         Err(failure)
     }
+}
+
+fn check_readable(context: &Context, place: &ObjectRef) -> Result<(), Failure> {
+    let is_readable: bool =
+        context.settings.reads_secrets_in(&place.namespace) || place.namespace == context.settings.namespace;
+    is_readable.then_some(()).ok_or_else(|| {
+        Failure::Lasting(format!("Secret {place} is out of reach: add {} to --secret-namespaces", place.namespace))
+    })
 }

@@ -3,7 +3,9 @@
 mod follow;
 mod hub;
 mod local;
+mod rehearsal;
 mod secret;
+mod source;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -13,6 +15,8 @@ use jiff::Timestamp;
 
 pub(crate) use self::hub::HubCas;
 pub(crate) use self::local::LocalCas;
+pub(crate) use self::rehearsal::ImaginedCas;
+pub use self::source::read_source;
 
 /// An API server starts to use a bundle a moment after it has stored it, and each of its replicas at its own moment.
 const ENFORCEMENT_LAG: Duration = Duration::from_secs(1);

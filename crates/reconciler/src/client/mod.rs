@@ -15,9 +15,9 @@ use http::{HeaderValue, Request};
 use hyper_rustls::{FixedServerNameResolver, HttpsConnectorBuilder};
 use hyper_util::client::legacy;
 use hyper_util::rt::{TokioExecutor, TokioTimer};
-use kube::api::PostParams;
+use kube::api::{DeleteParams, DynamicObject, PostParams};
 use kube::client::{Body, ConfigExt};
-use kube::{Client, Config};
+use kube::{Api, Client, Config};
 use rustls::pki_types::ServerName;
 use tower::{BoxError, ServiceBuilder};
 
@@ -73,6 +73,23 @@ pub fn build(config: &Config, fence: Fence) -> Result<Client, BuildError> {
 
 pub(crate) fn post_params() -> PostParams {
     PostParams { dry_run: false, field_manager: Some(marks::MANAGER.to_owned()) }
+}
+
+/// Returns the object if the server sends it back. kube asks for a dry run in the body only, where an audit log does
+/// not look and so shows a real deletion. This says it in the URL too.
+pub async fn delete(
+    api: &Api<DynamicObject>,
+    name: &str,
+    params: &DeleteParams,
+) -> kube::Result<Option<DynamicObject>> {
+    let mut request: Request<Vec<u8>> =
+        kube::core::Request::new(api.resource_url()).delete(name, params).map_err(kube::Error::BuildRequest)?;
+    if params.dry_run {
+        let marked: String = format!("{}?dryRun=All", request.uri().path());
+        *request.uri_mut() =
+            marked.parse().map_err(|error: http::uri::InvalidUri| kube::Error::HttpError(error.into()))?;
+    }
+    Ok(api.clone().into_client().request_status(request).await?.left())
 }
 
 /// Gives a whole call, body included, its deadline.

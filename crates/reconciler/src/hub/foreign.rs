@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use hookherd_api::Kind;
-use hookherd_interpreter::Operation;
+use hookherd_interpreter::{Cache, Operation};
 use hookherd_plan::discover::{Candidate, Tool};
 use hookherd_plan::gardener::{ManagedResource, Shoot};
 use hookherd_plan::hub::Hooks;
@@ -122,14 +122,7 @@ fn publish_hooks(hub: &Hub, state: &mut State) {
         Some(Err(error)) if error.code() != Some(404) => {}
         Some(_) => state.interpreters.listed(state.interpreter_configurations.values().cloned()),
     }
-    let of = |operation: Operation| -> BTreeMap<Kind, String> {
-        let hook =
-            |kind: Kind| match state.interpreters.select(operation, &kinds::resource(kind).api_version, kind.into()) {
-                Ok(selection) => Some((kind, hash(&*selection?.winner, 16))),
-                Err(_) => Some((kind, String::new())),
-            };
-        Kind::iter().filter_map(hook).collect()
-    };
+    let of = |operation: Operation| hooks_for(&state.interpreters, operation);
     let hooks: Hooks = Hooks { retain: of(Operation::Retain), health: of(Operation::InterpretHealth) };
     hub.deliveries.send_if_modified(|sets| {
         sets.hooks != hooks && {
@@ -137,4 +130,12 @@ fn publish_hooks(hub: &Hub, state: &mut State) {
             true
         }
     });
+}
+
+pub(super) fn hooks_for(cache: &Cache, operation: Operation) -> BTreeMap<Kind, String> {
+    let hook = |kind: Kind| match cache.select(operation, &kinds::resource(kind).api_version, kind.into()) {
+        Ok(selection) => Some((kind, hash(&*selection?.winner, 16))),
+        Err(_) => Some((kind, String::new())),
+    };
+    Kind::iter().filter_map(hook).collect()
 }

@@ -4,6 +4,7 @@ mod feed;
 mod foreign;
 pub(crate) mod records;
 mod seed;
+pub(crate) mod snapshot;
 mod sources;
 mod writer;
 

@@ -98,7 +98,7 @@ impl Link {
         outcomes
     }
 
-    async fn send(&self, write: &Write, dry_run: bool) -> Result<Outcome, Broken> {
+    pub(super) async fn send(&self, write: &Write, dry_run: bool) -> Result<Outcome, Broken> {
         let result: Result<Option<DynamicObject>, CallError> = call(self.request(write, dry_run)).await;
         if !dry_run {
             self.account(write, &result);
@@ -121,10 +121,8 @@ impl Link {
                 let params: DeleteParams =
                     DeleteParams { dry_run, ..DeleteParams::default() }.preconditions(preconditions.clone());
                 // Only somebody's finalizer keeps a deleted object.
-                return Ok(api
-                    .delete(name, &params)
+                return Ok(client::delete(&api, name, &params)
                     .await?
-                    .left()
                     .filter(|object| object.metadata.deletion_timestamp.is_some()));
             }
         }

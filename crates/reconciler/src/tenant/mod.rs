@@ -6,9 +6,11 @@ mod diagnose;
 mod errands;
 mod keeper;
 mod link;
+pub(crate) mod rehearsal;
 mod report;
 mod session;
 mod shipping;
+pub(crate) mod visit;
 mod worker;
 
 use std::time::Duration;

@@ -54,12 +54,8 @@ impl Session {
         owner: &Owner,
     ) -> Result<Self, Broken> {
         let Login { config, renew_in } = credentials.login().await.map_err(|why| access.invalid(&why))?;
-        let client: Client = client::build(&config, context.fence.clone()).map_err(|error| {
-            access.invalid(&Invalid::Malformed(match error {
-                client::BuildError::Kube(_) => "CA, client certificate or key is not usable PEM".to_owned(),
-                other => format!("settings are not usable: {other}"),
-            }))
-        })?;
+        let client: Client =
+            client::build(&config, context.fence.clone()).map_err(|error| access.invalid(&unusable(error)))?;
         let diagnoser: Diagnoser = Diagnoser {
             server: credentials.server().to_owned(),
             secret: access.secret.clone(),
@@ -142,6 +138,13 @@ impl Session {
     }
 }
 
+pub(super) fn unusable(error: client::BuildError) -> Invalid {
+    Invalid::Malformed(match error {
+        client::BuildError::Kube(_) => "CA, client certificate or key is not usable PEM".to_owned(),
+        other => format!("settings are not usable: {other}"),
+    })
+}
+
 fn objects(api: Api<DynamicObject>, kind: Kind, config: watcher::Config) -> Watch<LiveObject> {
     let start = async move {
         // The right to list does not bring the right to watch, and without that Ready would be untrue.
@@ -176,7 +179,7 @@ fn custom_objects(api: Api<DynamicObject>, kind: Kind, config: watcher::Config) 
     attempts.then(tell_apart).boxed()
 }
 
-fn unlisted(kind: Kind, code: u16, Diagnoser { secret, .. }: &Diagnoser) -> Problem {
+pub(super) fn unlisted(kind: Kind, code: u16, Diagnoser { secret, .. }: &Diagnoser) -> Problem {
     let kinds::Row { group, plural, .. } = kinds::row(kind);
     match code {
         404 => Problem::new(

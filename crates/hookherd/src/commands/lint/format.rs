@@ -32,7 +32,7 @@ fn text(report: &Report) -> String {
     format!("{file}:{line}: {level}: {} [{}]\n{line:>6} | {}\n{fix}\n", plain(message), rule.id, plain(source))
 }
 
-fn entry(report: &Report) -> Value {
+pub fn entry(report: &Report) -> Value {
     let Report { rule, level, file, line, configuration, webhook, message, .. } = report;
     json!({
         "rule": rule.id,

@@ -1,4 +1,4 @@
-mod format;
+pub(super) mod format;
 
 use std::path::PathBuf;
 use std::process::ExitCode;

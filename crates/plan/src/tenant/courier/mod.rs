@@ -54,6 +54,18 @@ pub(super) struct Courier {
 
 impl Tenant {
     pub(super) fn plan_indirectly(&mut self, view: &TenantView, now: Now) -> Step {
+        loop {
+            match self.plan_payloads(view, now) {
+                Step::Write(batches) => {
+                    batches.iter().flat_map(|batch| &batch.writes).for_each(|write| self.pack(write, now))
+                }
+                step => return step,
+            }
+        }
+    }
+
+    /// As [`Self::plan`] for an indirect tenant, but the writes to its payloads come out too. Pass each to [`Self::pack`].
+    pub fn plan_payloads(&mut self, view: &TenantView, now: Now) -> Step {
         if let Some(Err(problem)) = &view.seed {
             self.disconnected(view, problem, now);
             self.courier
@@ -69,16 +81,13 @@ impl Tenant {
         loop {
             match self.plan_objects(view, now) {
                 Step::Read(keys) => keys.iter().for_each(|key| self.live.answered(key, None, now.tick)),
-                Step::Write(batches) => {
-                    batches.iter().flat_map(|batch| &batch.writes).for_each(|write| self.pack(write, now))
-                }
                 step => return step,
             }
         }
     }
 
     /// Carries out a write on the payloads.
-    fn pack(&mut self, write: &Write, now: Now) {
+    pub fn pack(&mut self, write: &Write, now: Now) {
         let stored: Option<Box<LiveObject>> = match &write.action {
             Action::Create(object) | Action::Update(object) if write.cause != Cause::Removal => {
                 Some(Box::new(LiveObject::new(write.key.kind, object.clone())))

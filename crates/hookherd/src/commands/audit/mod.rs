@@ -1,0 +1,117 @@
+mod format;
+mod survey;
+
+use std::process::ExitCode;
+
+use anyhow::ensure;
+use hookherd_api::{Reason, TenantCluster, WebhookSet};
+use hookherd_plan::Problem;
+use hookherd_plan::hub::tenant_name;
+use hookherd_reconciler::client::{self, Fence, call};
+use hookherd_reconciler::oneshot::Visit;
+use hookherd_rules::Level;
+use jiff::{SignedDuration, Timestamp};
+use kube::{Config, Resource};
+
+use self::format::{Format, Missed};
+use self::survey::{Row, Survey};
+use crate::cluster::ClusterArgs;
+use crate::hub::Hub;
+use crate::output;
+use crate::reach::{self, Reach, plain, several};
+
+/// List every webhook in many clusters, ours or not, with lock-out risks, dead Services and CA expiry
+///
+/// Only reads. It looks at the hub's tenants, or at kubeconfig contexts, where nothing need be installed. Exits with 1
+/// if there is an error, or if a cluster was not reached.
+#[derive(clap::Args)]
+#[command(
+    after_help = "Examples:\n  hookherd audit\n  hookherd audit --contexts prod-eu,prod-us\n  hookherd audit --all-contexts -o csv > webhooks.csv"
+)]
+pub struct Args {
+    /// Audit these kubeconfig contexts, and not the hub's tenants
+    #[arg(long, value_name = "NAMES", value_delimiter = ',', conflicts_with_all = ["context", "all_contexts"])]
+    contexts: Vec<String>,
+    /// Audit every context of the kubeconfig, and not the hub's tenants
+    #[arg(long, conflicts_with = "context")]
+    all_contexts: bool,
+    /// Warn of a CA that expires within this time
+    #[arg(long, value_name = "DURATION", default_value = "30d")]
+    ca_warning: humantime::Duration,
+    /// Exit with 1 on warnings too
+    #[arg(long)]
+    strict: bool,
+    #[arg(short, long, value_enum, default_value_t)]
+    output: Format,
+    #[command(flatten)]
+    cluster: ClusterArgs,
+    #[command(flatten)]
+    reach: Reach,
+}
+
+enum Target {
+    Tenant(Hub, Box<TenantCluster>),
+    Context(anyhow::Result<Box<Config>>),
+}
+
+pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let (sets, targets): (Vec<WebhookSet>, Vec<(String, Target)>) = targets(&args).await?;
+    let ca_warning: SignedDuration = SignedDuration::try_from(*args.ca_warning).unwrap_or(SignedDuration::MAX);
+    let survey: Survey<'_> = Survey { sets: &sets, ca_warning, now: Timestamp::now() };
+    let look = async |(name, target): &(String, Target)| -> Result<Vec<Row>, Problem> {
+        let visit: Visit = match target {
+            Target::Tenant(hub, cluster) => args.reach.visit(hub, cluster).await?,
+            Target::Context(Ok(config)) => Visit::context(Config::clone(config)).await?,
+            Target::Context(Err(error)) => return Err(Problem::new(Reason::CredentialsInvalid, error.to_string())),
+        };
+        survey.cluster(name, &visit).await
+    };
+    let (mut rows, mut missed): (Vec<Row>, Vec<Missed>) = Default::default();
+    for ((cluster, _), result) in targets.iter().zip(args.reach.each(targets.iter().map(look)).await) {
+        match result {
+            Ok(found) => rows.extend(found),
+            Err(problem) => missed.push(Missed { cluster: cluster.clone(), error: problem.to_string() }),
+        }
+    }
+    rows.sort_by_key(|row| row.level().unwrap_or(Level::Info));
+    args.output.print(&rows, &missed)?;
+
+    missed.iter().for_each(|it| output::say(plain(&format!("not reached: {}: {}", it.cluster, it.error))));
+    let count = |level: Level| -> usize { rows.iter().filter(|row| row.level() == Some(level)).count() };
+    let (errors, warnings): (usize, usize) = (count(Level::Error), count(Level::Warning));
+    output::say(format_args!(
+        "{} in {}: {errors} with errors, {warnings} with warnings; {} not reached",
+        several(rows.len(), "webhook"),
+        several(targets.len() - missed.len(), "cluster"),
+        several(missed.len(), "cluster")
+    ));
+    Ok(reach::exit_code(errors > 0 || (args.strict && warnings > 0), missed.len(), targets.len()))
+}
+
+/// The clusters by name, and the hub's sets if they are its tenants.
+async fn targets(args: &Args) -> anyhow::Result<(Vec<WebhookSet>, Vec<(String, Target)>)> {
+    if args.all_contexts || !args.contexts.is_empty() {
+        let contexts = args.cluster.contexts(&args.contexts).await?;
+        ensure!(!contexts.is_empty(), "the kubeconfig has no contexts");
+        return Ok((
+            Vec::new(),
+            contexts.into_iter().map(|(name, it)| (name, Target::Context(it.map(Box::new)))).collect(),
+        ));
+    }
+    let config: Config = args.cluster.load().await?;
+    let hub: Hub = Hub { client: client::build(&config, Fence::open())? };
+    // A server refuses before it looks whether it has a kind at all, so its list of kinds is asked.
+    let kinds = call(hub.client.list_api_group_resources(&TenantCluster::api_version(&()))).await;
+    if kinds.is_err_and(|error| error.code() == Some(404)) {
+        output::say("this cluster is no hub, so it is audited itself");
+        return Ok((Vec::new(), vec![(config.cluster_url.to_string(), Target::Context(Ok(Box::new(config))))]));
+    }
+    let tenants: Vec<TenantCluster> = hub.list().await?;
+    Ok((
+        hub.list().await?,
+        tenants
+            .into_iter()
+            .map(|it| (tenant_name(&it), Target::Tenant(Hub { client: hub.client.clone() }, Box::new(it))))
+            .collect(),
+    ))
+}

@@ -1,0 +1,142 @@
+//! Reads one cluster's webhooks, and finds what is wrong with each.
+
+use std::collections::BTreeMap;
+
+use hookherd_api::{Acknowledge, Kind, ObjectRef, WebhookSet, marks};
+use hookherd_plan::tenant::Answer;
+use hookherd_plan::{Problem, kinds};
+use hookherd_reconciler::oneshot::Visit;
+use hookherd_rules::{Level, Subject, fails_closed};
+use jiff::{SignedDuration, Timestamp};
+use kube::ResourceExt;
+use kube::api::DynamicObject;
+use serde::Serialize;
+use serde_json::Value;
+
+use crate::bundle;
+
+/// One webhook.
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Row {
+    pub cluster: String,
+    pub kind: Kind,
+    pub configuration: String,
+    pub webhook: String,
+    /// The WebhookSet that delivered it.
+    pub set: Option<String>,
+    /// Whether its configuration is under a WebhookOverride.
+    pub overridden: bool,
+    pub failure_policy: Option<String>,
+    pub backend: String,
+    /// When it is left with no valid CA.
+    pub ca_expires: Option<Timestamp>,
+    pub findings: Vec<Finding>,
+}
+
+#[derive(Serialize)]
+pub struct Finding {
+    pub rule: &'static str,
+    pub level: Level,
+    pub message: String,
+}
+
+impl Row {
+    /// Of its gravest finding.
+    pub fn level(&self) -> Option<Level> {
+        self.findings.iter().map(|finding| finding.level).min()
+    }
+}
+
+pub struct Survey<'a> {
+    pub sets: &'a [WebhookSet],
+    pub ca_warning: SignedDuration,
+    pub now: Timestamp,
+}
+
+impl Survey<'_> {
+    pub async fn cluster(&self, name: &str, visit: &Visit) -> Result<Vec<Row>, Problem> {
+        let (mut rows, mut services): (Vec<Row>, BTreeMap<ObjectRef, Answer>) = Default::default();
+        for kind in kinds::BUILT_IN.into_iter().chain([Kind::ResourceInterpreterWebhookConfiguration]) {
+            let objects: Vec<DynamicObject> = match visit.list(kind, None).await {
+                // Few clusters have Karmada's kind, and few accounts the right to ask.
+                Err(error) if !kinds::BUILT_IN.contains(&kind) && matches!(error.code(), Some(403 | 404)) => continue,
+                result => result.map_err(|error| visit.problem(error))?,
+            };
+            for object in &objects {
+                for webhook in object.data["webhooks"].as_array().into_iter().flatten() {
+                    let mut row: Row = self.row(name, kind, object, webhook);
+                    if let Ok(service) = serde_json::from_value::<ObjectRef>(webhook["clientConfig"]["service"].clone())
+                    {
+                        if !services.contains_key(&service) {
+                            services.insert(service.clone(), visit.backend(service.clone()).await);
+                        }
+                        row.findings.extend(services.get(&service).and_then(|answer| dead(webhook, &service, answer)));
+                    }
+                    row.findings.sort_by_key(|finding| finding.level);
+                    rows.push(row);
+                }
+            }
+        }
+        Ok(rows)
+    }
+
+    fn row(&self, cluster: &str, kind: Kind, object: &DynamicObject, webhook: &Value) -> Row {
+        let set: Option<&String> =
+            object.annotations().get(marks::SET).filter(|_| object.labels().contains_key(marks::OWNER));
+        let (configuration, acknowledged): (String, Vec<Acknowledge>) = (object.name_any(), self.acknowledged(set));
+        let subject: Subject<'_> = Subject { kind, name: &configuration, webhooks: std::slice::from_ref(webhook) };
+        let finding = |it: hookherd_rules::Finding| Finding {
+            rule: it.rule.id,
+            level: if it.is_acknowledged(&subject, &acknowledged) { Level::Info } else { it.rule.level },
+            message: it.message,
+        };
+        let mut findings: Vec<Finding> =
+            hookherd_rules::check(&subject, Some(self.now)).into_iter().map(finding).collect();
+        let certificates = bundle::certificates(webhook["clientConfig"]["caBundle"].as_str().unwrap_or_default());
+        let last = certificates.iter().max_by_key(|certificate| certificate.not_after);
+        let is_known: bool = findings.iter().any(|finding| finding.rule == "expired-ca");
+        if let Some(last) = last.filter(|it| !is_known && it.not_after.duration_since(self.now) < self.ca_warning) {
+            findings.push(Finding { rule: "expiring-ca", level: Level::Warning, message: bundle::describe(last) });
+        }
+        Row {
+            cluster: cluster.to_owned(),
+            kind,
+            configuration,
+            webhook: webhook["name"].as_str().unwrap_or_default().to_owned(),
+            set: set.cloned(),
+            overridden: object.annotations().contains_key(marks::DISPLACED),
+            failure_policy: webhook["failurePolicy"].as_str().map(str::to_owned),
+            backend: backend(&webhook["clientConfig"]),
+            ca_expires: last.map(|certificate| certificate.not_after),
+            findings,
+        }
+    }
+
+    /// A configuration's name that has variables is taken to fit.
+    fn acknowledged(&self, set: Option<&String>) -> Vec<Acknowledge> {
+        let entries =
+            self.sets.iter().filter(|it| it.metadata.name.as_ref() == set).flat_map(|it| &it.spec.acknowledge);
+        let widen = |entry: &Acknowledge| Acknowledge {
+            configuration: entry.configuration.clone().filter(|name| !name.contains("${")),
+            ..entry.clone()
+        };
+        entries.map(widen).collect()
+    }
+}
+
+fn dead(webhook: &Value, service: &ObjectRef, answer: &Answer) -> Option<Finding> {
+    let (rule, level, why): (&str, Level, &String) = match answer {
+        Answer::No(why) => ("dead-service", if fails_closed(webhook) { Level::Error } else { Level::Warning }, why),
+        Answer::Error(why) => ("unchecked-service", Level::Warning, why),
+        Answer::Yes | Answer::Object(_) => return None,
+    };
+    Some(Finding { rule, level, message: format!("Service {service} {why}") })
+}
+
+fn backend(client: &Value) -> String {
+    let text = |key: &str| -> &str { client["service"][key].as_str().unwrap_or_default() };
+    let port: u64 = client["service"]["port"].as_u64().unwrap_or(443);
+    let service = || format!("Service {}/{}:{port}{}", text("namespace"), text("name"), text("path"));
+    client["url"].as_str().map_or_else(service, str::to_owned)
+}

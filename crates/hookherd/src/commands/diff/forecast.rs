@@ -1,0 +1,178 @@
+//! What would happen in one tenant, in the form in which it is shown.
+
+use hookherd_api::{Reason, SetStatus, State, marks};
+use hookherd_pki::Certificate;
+use hookherd_plan::Problem;
+use hookherd_plan::diff::{Change, Place};
+use hookherd_plan::fleet::Member;
+use hookherd_plan::tenant::{Action, Cause};
+use hookherd_reconciler::oneshot::{Deed, Rehearsal, Verdict};
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use super::proposal::Proposal;
+use crate::bundle;
+
+#[derive(Clone, Default, PartialEq, Serialize)]
+pub struct Forecast {
+    pub writes: Vec<Write>,
+    pub held: Vec<Hold>,
+    pub notes: Vec<String>,
+    /// Why nothing is known.
+    pub error: Option<String>,
+}
+
+#[derive(Clone, Default, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Write {
+    pub verb: String,
+    pub kind: String,
+    pub name: String,
+    pub set: String,
+    pub changes: Vec<Field>,
+    pub dry_run: DryRun,
+    pub refusal: Option<String>,
+    /// The controller owes it with or without the file.
+    pub unrelated: bool,
+    pub retain_may_alter: bool,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum DryRun {
+    Accepted,
+    Refused,
+    Withheld,
+    #[default]
+    None,
+}
+
+/// `Null` stands for absent.
+#[derive(Clone, PartialEq, Serialize)]
+pub struct Field {
+    pub path: String,
+    pub from: Value,
+    pub to: Value,
+}
+
+#[derive(Clone, PartialEq, Serialize)]
+pub struct Hold {
+    pub set: String,
+    pub reason: Reason,
+    pub message: String,
+}
+
+impl Forecast {
+    pub fn new(proposal: &Proposal, member: &Member, result: Result<Rehearsal, Problem>) -> Self {
+        let rehearsal: Rehearsal = match result {
+            Ok(rehearsal) => rehearsal,
+            Err(problem) => return Self { error: Some(problem.to_string()), ..Self::default() },
+        };
+        let mut unissued: Vec<Certificate> = proposal.unissued.clone();
+        for (before, after) in &rehearsal.bundles {
+            let old: Vec<Certificate> = bundle::certificates(before);
+            unissued.extend(bundle::certificates(after).into_iter().filter(|it| !old.contains(it)));
+        }
+        let secrets = rehearsal.secrets.iter().map(|(verb, set, place)| Write {
+            verb: (*verb).to_owned(),
+            kind: "Secret".to_owned(),
+            name: place.to_string(),
+            set: set.clone(),
+            unrelated: !proposal.has(set),
+            ..Write::default()
+        });
+        let (last, first): (Vec<Write>, Vec<Write>) = secrets.partition(|write| write.verb == "delete");
+        let objects =
+            rehearsal.deeds.iter().map(|deed| Write::new(deed, is_related(deed, proposal, member), &unissued));
+        let writes: Vec<Write> = first.into_iter().chain(objects).chain(last).collect();
+
+        let entries: Vec<&SetStatus> = rehearsal.status.sets.iter().filter(|entry| proposal.has(&entry.name)).collect();
+        let held = entries.iter().filter(|entry| !matches!(entry.reason, Reason::Synced | Reason::Progressing));
+        let held = held.map(|it| Hold { set: it.name.clone(), reason: it.reason, message: it.message.clone() });
+        let overridden = entries.iter().filter(|entry| !entry.overrides.is_empty());
+        let mut notes: Vec<String> = overridden
+            .map(|entry| format!("WebhookSet {} stays overridden by {}", entry.name, entry.overrides.join(", ")))
+            .collect();
+        let shipped = rehearsal.shipments.iter().filter(|write| proposal.has(&write.set));
+        notes.extend(shipped.map(|write| {
+            format!(
+                "the ManagedResource of WebhookSet {} is written on the hub; the tenant is asked nothing",
+                write.set
+            )
+        }));
+        Self { writes, held: held.collect(), notes, error: None }
+    }
+
+    pub fn changes(&self) -> bool {
+        self.writes.iter().any(|write| !write.unrelated && matches!(write.dry_run, DryRun::Accepted | DryRun::None))
+    }
+
+    pub fn fails(&self) -> bool {
+        self.held.iter().any(|hold| hold.reason.state() == State::Failed)
+    }
+}
+
+/// Another set's write is the file's doing if it takes over what one of the file's sets has now.
+fn is_related(Deed { write, .. }: &Deed, proposal: &Proposal, member: &Member) -> bool {
+    let mut held = proposal.sets.iter().filter_map(|set| member.entry(&set.name)).flat_map(|entry| &entry.objects);
+    matches!(write.cause, Cause::Change | Cause::Removal)
+        && (proposal.has(&write.set) || held.any(|it| it.kind == write.key.kind && it.name == write.key.name))
+}
+
+impl Write {
+    fn new(Deed { write, verdict, is_retained }: &Deed, is_related: bool, unissued: &[Certificate]) -> Self {
+        let (dry_run, refusal): (DryRun, Option<String>) = match verdict {
+            Verdict::Accepted => (DryRun::Accepted, None),
+            Verdict::Refused(problem) => (DryRun::Refused, Some(problem.message.clone())),
+            Verdict::Withheld => (DryRun::Withheld, None),
+            Verdict::NotAsked => (DryRun::None, None),
+        };
+        let is_orphan: bool = write.cause == Cause::Removal && matches!(write.action, Action::Update(_));
+        Self {
+            verb: if is_orphan { "orphan" } else { write.action.verb() }.to_owned(),
+            kind: write.key.kind.to_string(),
+            name: write.key.name.clone(),
+            set: write.set.clone(),
+            changes: write.changes.iter().map(|change| Field::new(change, unissued)).collect(),
+            dry_run,
+            refusal,
+            unrelated: !is_related,
+            retain_may_alter: *is_retained,
+        }
+    }
+}
+
+impl Field {
+    fn new(Change { place, from, to }: &Change, unissued: &[Certificate]) -> Self {
+        let show = |value: &Value| -> Value {
+            let mut value: Value = value.clone();
+            match place {
+                // A hash of the tenant's name, which would keep equal diffs apart.
+                Place::Label(key) if key == marks::OWNER && value.is_string() => value = json!("(the tenant's)"),
+                Place::Label(_) | Place::Annotation(_) => {}
+                Place::WebhookField(_, path) => {
+                    describe_bundles(path.rsplit('.').next().unwrap_or(path), &mut value, unissued)
+                }
+                _ => describe_bundles("", &mut value, unissued),
+            }
+            value
+        };
+        Self { path: place.to_string(), from: show(from), to: show(to) }
+    }
+}
+
+/// Replaces each bundle in the field `key` with a line for each of its certificates.
+fn describe_bundles(key: &str, value: &mut Value, unissued: &[Certificate]) {
+    match value {
+        Value::String(text) if key == "caBundle" => {
+            let describe = |it: &Certificate| {
+                if unissued.contains(it) { "a CA to be issued".to_owned() } else { bundle::describe(it) }
+            };
+            let lines: Vec<String> = bundle::certificates(text).iter().map(describe).collect();
+            *value = if lines.is_empty() { json!(["no certificate"]) } else { json!(lines) };
+        }
+        Value::Object(fields) => fields.iter_mut().for_each(|(key, value)| describe_bundles(key, value, unissued)),
+        Value::Array(items) => items.iter_mut().for_each(|item| describe_bundles("", item, unissued)),
+        _ => {}
+    }
+}

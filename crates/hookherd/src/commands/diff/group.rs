@@ -1,0 +1,80 @@
+//! Gathers the tenants whose forecasts are equal but for their own names.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+use hookherd_plan::fleet::Member;
+use hookherd_plan::hub::tenant_name;
+use kube::ResourceExt;
+
+use super::forecast::Forecast;
+use super::text;
+
+pub struct Group {
+    pub tenants: Vec<String>,
+    /// With variables for the tenants' names, unless it is the same for all of them as it is.
+    pub text: String,
+    has_trouble: bool,
+}
+
+/// Trouble comes first, and then the largest.
+pub fn group(forecasts: &[(&Member, Forecast)]) -> Vec<Group> {
+    let mut all: Vec<(&Member, &Forecast, String)> =
+        forecasts.iter().map(|(member, forecast)| (*member, forecast, text::forecast(forecast))).collect();
+    all.sort_by(|a, b| a.2.cmp(&b.2));
+    let mut groups: BTreeMap<String, Group> = BTreeMap::new();
+    for same in all.chunk_by(|a, b| a.2 == b.2) {
+        for (member, forecast, text) in same {
+            let (namespace, name): (String, String) =
+                (member.cluster.namespace().unwrap_or_default(), member.cluster.name_any());
+            let general: String = generalise(text, &[(&namespace, "${tenant.namespace}"), (&name, "${tenant.name}")]);
+            // A text that tenants of different names share holds none of their names, even if it has such a word.
+            let is_shared: bool = same.iter().any(|(other, ..)| {
+                other.cluster.name_any() != name && other.cluster.namespace().as_ref() != Some(&namespace)
+            });
+            let key: String = if is_shared { text.clone() } else { general };
+            let has_trouble: bool = forecast.error.is_some() || forecast.fails();
+            let group: &mut Group = groups.entry(key.clone()).or_insert_with(|| Group {
+                tenants: Vec::new(),
+                text: text.clone(),
+                has_trouble,
+            });
+            group.tenants.push(tenant_name(&member.cluster));
+            if group.text != *text {
+                group.text = key;
+            }
+        }
+    }
+    let mut groups: Vec<Group> = groups.into_values().collect();
+    groups.iter_mut().for_each(|group| group.tenants.sort());
+    groups.sort_by_key(|group| (!group.has_trouble, group.text.is_empty(), Reverse(group.tenants.len())));
+    groups
+}
+
+/// Replaces each name where it is not part of a longer word. Where two fit, the longer wins, and else the later.
+fn generalise(text: &str, names: &[(&str, &str)]) -> String {
+    let (mut general, mut rest): (String, &str) = (String::new(), text);
+    let is_word = |c: char| c.is_ascii_alphanumeric();
+    while let Some(first) = rest.chars().next() {
+        let fits = |(name, _): &&(&str, &str)| {
+            !name.is_empty() && rest.strip_prefix(name).is_some_and(|after| !after.starts_with(is_word))
+        };
+        let found =
+            names.iter().filter(|_| !general.ends_with(is_word)).filter(fits).max_by_key(|(name, _)| name.len());
+        let (taken, after): (&str, &str) = rest.split_at(found.map_or(first.len_utf8(), |(name, _)| name.len()));
+        general.push_str(found.map_or(taken, |(_, variable)| variable));
+        rest = after;
+    }
+    general
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_whole_words_are_replaced_and_the_longer_name_first() {
+        let names = [("team-a", "$NS"), ("a", "$N")];
+        assert_eq!(generalise("a banana é/team-a/a, hooks-a, ab", &names), "$N banana é/$NS/$N, hooks-$N, ab");
+    }
+}

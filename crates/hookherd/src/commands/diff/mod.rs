@@ -1,0 +1,151 @@
+mod forecast;
+mod group;
+mod proposal;
+mod text;
+
+use std::collections::BTreeSet;
+use std::io::Read;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::{Context, ensure};
+use hookherd_api::Delivery;
+use hookherd_lint::check::{Files, Report};
+use hookherd_lint::read::{self, MAX_BYTES};
+use hookherd_plan::Problem;
+use hookherd_plan::fleet::Member;
+use hookherd_plan::hub::{TenantView, tenant_name};
+use hookherd_reconciler::oneshot::{self, Rehearsal};
+use hookherd_rules::Level;
+use jiff::Timestamp;
+use kube::ResourceExt;
+use serde_json::{Value, json};
+
+use self::forecast::Forecast;
+use self::group::Group;
+use self::proposal::{Proposal, State};
+use super::lint::format::{self, Format};
+use crate::cluster::ClusterArgs;
+use crate::hub::Hub;
+use crate::installation::InstallationArgs;
+use crate::reach::{self, Reach, several};
+use crate::{input, output};
+
+/// Show what applying WebhookSets would create, change and remove in each tenant
+///
+/// Runs the controller's planner, and sends each write only as a dry run. Exits with 1 if anything differs or is held
+/// back, if lint finds an error, or if a tenant was not reached.
+#[derive(clap::Args)]
+#[command(after_help = "Examples:\n  hookherd diff -f policy.yaml\n  kustomize build . | hookherd diff -f - -o json")]
+pub struct Args {
+    /// A file with WebhookSets; - is standard input. Repeatable
+    #[arg(short = 'f', long = "filename", required = true, value_name = "FILE")]
+    files: Vec<PathBuf>,
+    #[arg(short, long, value_enum, default_value_t)]
+    output: Output,
+    #[command(flatten)]
+    cluster: ClusterArgs,
+    #[command(flatten)]
+    installation: InstallationArgs,
+    #[command(flatten)]
+    reach: Reach,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, clap::ValueEnum)]
+enum Output {
+    #[default]
+    Text,
+    Json,
+}
+
+pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let (sets, findings): (Vec<Value>, Vec<Report>) = read_sets(&args.files)?;
+    if args.output == Output::Text {
+        output::data(&Format::Text.write(&findings)?)?;
+    }
+    let hub: Hub = Hub::connect(&args.cluster).await?;
+    let proposal: Proposal = Proposal::new(&hub, sets, &args.installation).await?;
+    let results =
+        args.reach.each(proposal.tenants.iter().map(|member| rehearse(&hub, &args.reach, &proposal, member))).await;
+    let forecasts: Vec<(&Member, Forecast)> = proposal
+        .tenants
+        .iter()
+        .zip(results)
+        .map(|(member, result)| (member, Forecast::new(&proposal, member, result)))
+        .collect();
+    let groups: Vec<Group> = group::group(&forecasts);
+    match args.output {
+        Output::Text => output::data(&text::write(&proposal.sets, &groups))?,
+        Output::Json => {
+            let tenant = |(member, forecast): &(&Member, Forecast)| -> Value {
+                let mut entry: Value = json!(forecast);
+                entry["tenant"] = json!(tenant_name(&member.cluster));
+                entry
+            };
+            output::json(&json!({
+                "findings": findings.iter().map(format::entry).collect::<Value>(),
+                "sets": proposal.sets,
+                "tenants": forecasts.iter().map(tenant).collect::<Value>(),
+                "groups": groups.iter().map(|group| &group.tenants).collect::<Vec<_>>(),
+            }))?
+        }
+    }
+
+    let count = |is: fn(&Forecast) -> bool| -> usize { forecasts.iter().filter(|(_, it)| is(it)).count() };
+    let (changed, held, missed) = (count(Forecast::changes), count(Forecast::fails), count(|it| it.error.is_some()));
+    let tenants: String = several(forecasts.len(), "tenant");
+    output::say(format_args!("{tenants}: {changed} would change, {held} held back, {missed} not reached"));
+    let differs: bool = changed + held > 0
+        || proposal.sets.iter().any(|set| set.state != State::Unchanged)
+        || findings.iter().any(|finding| finding.level == Level::Error);
+    Ok(reach::exit_code(differs, missed, forecasts.len()))
+}
+
+/// The WebhookSets in the files, and what lint says of them.
+fn read_sets(paths: &[PathBuf]) -> anyhow::Result<(Vec<Value>, Vec<Report>)> {
+    let (mut files, mut documents): (Files, Vec<Value>) = Default::default();
+    for path in paths {
+        let ((name, content), mut bytes): (_, Vec<u8>) = (input::open(path)?, Vec::new());
+        content
+            .take(MAX_BYTES as u64 + 1)
+            .read_to_end(&mut bytes)
+            .with_context(|| format!("{name}: cannot be read"))?;
+        documents.extend(read::documents(&name, bytes.as_slice())?.into_iter().flat_map(unwrap_list));
+        files.read(&name, bytes.as_slice())?;
+    }
+    let (sets, others): (Vec<Value>, Vec<Value>) = documents.into_iter().partition(|it| it["kind"] == "WebhookSet");
+    ensure!(!sets.is_empty(), "the input holds no WebhookSet: `hookherd import` makes one of webhook configurations");
+    let skipped: BTreeSet<&str> = others.iter().map(|it| it["kind"].as_str().unwrap_or("(no kind)")).collect();
+    if !skipped.is_empty() {
+        output::say(reach::plain(&format!(
+            "only WebhookSets are compared; skipped: {}",
+            Vec::from_iter(skipped).join(", ")
+        )));
+    }
+    Ok((sets, files.check(Timestamp::now())))
+}
+
+fn unwrap_list(mut document: Value) -> Vec<Value> {
+    match document.get_mut("items").and_then(Value::as_array_mut) {
+        Some(items) => std::mem::take(items).into_iter().flat_map(unwrap_list).collect(),
+        None => vec![document],
+    }
+}
+
+async fn rehearse(hub: &Hub, reach: &Reach, proposal: &Proposal, member: &Member) -> Result<Rehearsal, Problem> {
+    let mut view: TenantView = TenantView {
+        cluster: member.cluster.clone(),
+        namespace_labels: member.namespace_labels.clone().unwrap_or_default(),
+        sets: proposal.hub.clone(),
+        uninstalling: false,
+        local_cas: Default::default(),
+        seed: None,
+    };
+    if member.cluster.spec.delivery == Delivery::ManagedResource {
+        let namespace: String = member.cluster.namespace().unwrap_or_default();
+        let seed = oneshot::seed(&hub.client, &namespace, &view.namespace_labels).await;
+        view.seed = Some(Ok(seed.map_err(reach::on_hub)?));
+    }
+    let visit = if view.wants_connection() { Some(reach.visit(hub, &member.cluster).await) } else { None };
+    Rehearsal::run(&hub.client, &proposal.installation.instance, view, visit).await
+}

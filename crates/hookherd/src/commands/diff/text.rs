@@ -1,0 +1,86 @@
+//! The diff for people.
+
+use serde_json::Value;
+
+use super::forecast::{DryRun, Field, Forecast, Write};
+use super::group::Group;
+use super::proposal::{Proposed, State};
+use crate::reach::{plain, several};
+
+/// Of a group's tenants. JSON has them all.
+const MAX_NAMED: usize = 10;
+
+pub fn write(sets: &[Proposed], groups: &[Group]) -> String {
+    let mut text: String = String::new();
+    for Proposed { name, state, revision, notes } in sets {
+        let state: &str = match state {
+            State::New => "is new",
+            State::Changed => "changes",
+            State::Unchanged => "is as on the hub",
+        };
+        text += &format!("WebhookSet {name} {state}: revision {revision}\n");
+        text.extend(notes.iter().map(|note| format!("  note: {}\n", plain(note))));
+    }
+    for Group { tenants, text: body, .. } in groups {
+        let (named, more): (&[String], &[String]) = tenants.split_at(tenants.len().min(MAX_NAMED));
+        let more: String = if more.is_empty() { String::new() } else { format!(" and {} more", more.len()) };
+        let body: &str = if body.is_empty() { "  no writes\n" } else { body };
+        text += &format!("\n{}: {}{more}\n{body}", several(tenants.len(), "tenant"), named.join(", "));
+    }
+    text
+}
+
+pub fn forecast(Forecast { writes, held, notes, error }: &Forecast) -> String {
+    let mut lines: Vec<String> = error.iter().map(|error| format!("not reached: {error}")).collect();
+    for write in writes {
+        lines.push(heading(write));
+        if write.verb != "delete" {
+            lines.extend(write.changes.iter().flat_map(field).map(|line| format!("    {line}")));
+        }
+        lines.extend(write.refusal.iter().map(|why| format!("    refused: {why}")));
+    }
+    // A refusal is what holds the set, and has been quoted.
+    let news = held.iter().map(|hold| {
+        let refusals = writes.iter().filter_map(|write| write.refusal.as_ref());
+        let message: String = refusals.fold(hold.message.clone(), |message, why| message.replace(why, "see above"));
+        format!("held: WebhookSet {}: {}: {message}", hold.set, hold.reason)
+    });
+    lines.extend(news.chain(notes.iter().map(|note| format!("note: {note}"))));
+    lines.iter().map(|line| format!("  {}\n", plain(line))).collect()
+}
+
+fn heading(write: &Write) -> String {
+    let verdict: &str = match write.dry_run {
+        DryRun::Accepted => "dry run passed",
+        DryRun::Refused => "dry run REFUSED",
+        DryRun::Withheld => "not sent, since another part of the change is refused",
+        DryRun::None => "no dry run",
+    };
+    let unrelated: Option<&str> = write.unrelated.then_some("due without this file");
+    let retained: Option<&str> = write.retain_may_alter.then_some("a Retain hook may alter it");
+    let remarks: Vec<&str> = [verdict].into_iter().chain(unrelated).chain(retained).collect();
+    format!("{} {}/{} ({})", write.verb, write.kind, write.name, remarks.join("; "))
+}
+
+fn field(Field { path, from, to }: &Field) -> Vec<String> {
+    let mut lines: Vec<String> = Vec::new();
+    for (sign, value) in [('-', from), ('+', to)] {
+        match value {
+            Value::Null => {}
+            // A whole webhook is too long for one line.
+            Value::Object(fields) if fields.contains_key("clientConfig") => {
+                lines.push(format!("{sign} {path}:"));
+                let rest = fields.iter().filter(|(key, _)| *key != "name");
+                lines.extend(rest.map(|(key, value)| format!("{sign}   {key}: {value}")));
+            }
+            Value::Array(items)
+                if !items.is_empty() && (path.ends_with(".caBundle") || items.iter().all(Value::is_object)) =>
+            {
+                let show = |item: &Value| item.as_str().map_or_else(|| item.to_string(), str::to_owned);
+                lines.extend(items.iter().map(|item| format!("{sign} {path}: {}", show(item))));
+            }
+            value => lines.push(format!("{sign} {path}: {value}")),
+        }
+    }
+    lines
+}

@@ -1,0 +1,191 @@
+//! Purges one tenant. Its finalizer goes only if nothing was left.
+
+use std::cell::RefCell;
+use std::collections::BTreeSet;
+
+use hookherd_api::{DeletionPolicy, Delivery, Kind, Location, ObjectRef, ObjectStatus, Reason, WebhookSet, marks};
+use hookherd_plan::fleet::Member;
+use hookherd_plan::hub::{SetView, tenant_name};
+use hookherd_plan::tenant::Action;
+use hookherd_plan::{LiveObject, ObjectKey, Owner, Problem, kinds, purge};
+use hookherd_reconciler::client::{CallError, call, delete};
+use hookherd_reconciler::oneshot::Visit;
+use k8s_openapi::api::core::v1::Secret;
+use kube::api::{ApiResource, DeleteParams, DynamicObject, ListParams, PostParams, Preconditions};
+use kube::{Api, ResourceExt};
+
+use super::{Act, Args, RELEASE, release_tenant};
+use crate::hub::Hub;
+use crate::installation::Installation;
+use crate::reach::on_hub;
+
+pub struct Purge<'a> {
+    pub args: &'a Args,
+    pub hub: &'a Hub,
+    pub installation: &'a Installation,
+    pub sets: &'a [WebhookSet],
+    pub member: &'a Member,
+    pub(super) acts: &'a RefCell<Vec<Act>>,
+}
+
+impl Purge<'_> {
+    pub async fn run(&self) -> Result<(), Problem> {
+        let cluster = &self.member.cluster;
+        let (owner, secrets): (Owner, BTreeSet<(String, ObjectRef)>) =
+            (self.installation.owner(cluster), self.serving_secrets());
+        let is_direct: bool = cluster.spec.delivery == Delivery::Direct;
+        if !is_direct {
+            self.parcels(&owner).await?;
+        }
+        if is_direct || (cluster.spec.secret_ref.is_some() && !secrets.is_empty()) {
+            let visit: Visit = self.args.reach.visit(self.hub, cluster).await?;
+            if is_direct {
+                self.objects(&visit, &owner).await?;
+            }
+            for (set, place) in &secrets {
+                self.serving_secret(&visit, &owner, set, place).await.map_err(|error| visit.problem(error))?;
+            }
+        }
+        if release_tenant(self.hub, cluster, self.args.confirm).await.map_err(on_hub)? {
+            self.tell(RELEASE, format!("TenantCluster/{}", cluster.name_any()), None);
+        }
+        Ok(())
+    }
+
+    pub(super) fn tell(&self, action: &'static str, object: String, set: Option<&str>) {
+        let tenant: Option<String> = Some(tenant_name(&self.member.cluster));
+        self.acts.borrow_mut().push(Act { tenant, action, object, set: set.map(str::to_owned) });
+    }
+
+    /// `Orphan` anywhere wins. A set that the hub does not have may be one that is still to be restored.
+    pub(super) fn policy(&self, set: &str) -> Result<DeletionPolicy, Problem> {
+        if self.args.orphan || self.member.cluster.spec.deletion_policy == DeletionPolicy::Orphan {
+            return Ok(DeletionPolicy::Orphan);
+        }
+        let own = self.sets.iter().find(|it| it.name_any() == set).map(|it| it.spec.deletion_policy);
+        let tombstone = || Some(self.installation.records.get(set)?.tombstone.as_ref()?.policy);
+        own.or_else(tombstone).or(self.args.delete_unknown.then_some(DeletionPolicy::Delete)).ok_or_else(|| {
+            let message: String = format!(
+                "the hub has no WebhookSet {set:?}, so its objects are left: pass --delete-unknown or --orphan"
+            );
+            Problem::new(Reason::SetMissing, message)
+        })
+    }
+
+    /// Does all that can be done, and returns the first reason why something is left.
+    async fn objects(&self, visit: &Visit, owner: &Owner) -> Result<(), Problem> {
+        let entries = self.member.cluster.status.iter().flat_map(|status| &status.sets);
+        let listed: Vec<&ObjectStatus> = entries.flat_map(|entry| &entry.objects).collect();
+        let mut left: Result<(), Problem> = Ok(());
+        for kind in kinds::BUILT_IN.into_iter().chain([Kind::ResourceInterpreterWebhookConfiguration]) {
+            let expected: Vec<&ObjectStatus> = listed.iter().copied().filter(|it| it.kind == kind).collect();
+            let is_custom: bool = !kinds::BUILT_IN.contains(&kind);
+            let objects: Vec<DynamicObject> = match visit.list(kind, Some(owner)).await {
+                Err(error) if is_custom && error.code() == Some(404) => continue,
+                // Without the right to it, nothing of the kind can have been delivered.
+                Err(error) if is_custom && error.code() == Some(403) && expected.is_empty() => continue,
+                result => result.map_err(|error| visit.problem(error))?,
+            };
+            for it in expected.iter().filter(|it| objects.iter().all(|object| object.name_any() != it.name)) {
+                left = left.and(self.check_unmarked(visit, it).await);
+            }
+            for object in objects {
+                left = left.and(self.object(visit, &LiveObject::new(kind, object)).await);
+            }
+        }
+        left
+    }
+
+    /// With the wrong --instance nothing is found, and that must not pass for a clean tenant.
+    async fn check_unmarked(&self, visit: &Visit, listed: &ObjectStatus) -> Result<(), Problem> {
+        let found = call(visit.api(listed.kind).get_opt(&listed.name)).await.map_err(|error| visit.problem(error))?;
+        let has_marks = |it: &DynamicObject| {
+            it.labels().keys().chain(it.annotations().keys()).any(|key| key.starts_with(marks::PREFIX))
+        };
+        if !found.as_ref().is_some_and(has_marks) {
+            return Ok(());
+        }
+        let key: ObjectKey = ObjectKey { kind: listed.kind, name: listed.name.clone() };
+        Err(self.not_ours(&key.to_string()))
+    }
+
+    pub(super) fn not_ours(&self, object: &str) -> Problem {
+        let instance: &str = &self.installation.instance;
+        let message: String = format!(
+            "{object} was delivered, but lacks the label of the instance {instance}, so it is left: check --instance"
+        );
+        Problem::new(Reason::Conflict, message)
+    }
+
+    async fn object(&self, visit: &Visit, live: &LiveObject) -> Result<(), Problem> {
+        let (set, key, api): (&str, &ObjectKey, Api<DynamicObject>) =
+            (purge::set_of(live), &live.key, visit.api(live.key.kind));
+        let dry_run: bool = !self.args.confirm;
+        let (action, result): (&'static str, Result<(), CallError>) = match purge::object(live, self.policy(set)?) {
+            Action::Delete(preconditions) => {
+                ("delete", call(delete(&api, &key.name, &self.only_if(preconditions))).await.map(drop))
+            }
+            Action::Create(object) | Action::Update(object) => {
+                let params: PostParams = PostParams { dry_run, field_manager: Some(marks::MANAGER.to_owned()) };
+                ("orphan", call(api.replace(&key.name, &params, &object)).await.map(drop))
+            }
+        };
+        match result {
+            Ok(()) => self.tell(action, key.to_string(), Some(set)),
+            Err(error) if error.code() == Some(404) => {}
+            Err(error) => {
+                return Err(Problem::new(Reason::Rejected, format!("{key} is left: {}", visit.problem(error).message)));
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn only_if(&self, preconditions: Preconditions) -> DeleteParams {
+        DeleteParams { dry_run: !self.args.confirm, ..DeleteParams::default() }.preconditions(preconditions)
+    }
+
+    /// By set, where managed CAs may have Secrets in the tenant that go with their webhooks.
+    fn serving_secrets(&self) -> BTreeSet<(String, ObjectRef)> {
+        let mut places: BTreeSet<(String, ObjectRef)> = BTreeSet::new();
+        for set in self.sets.iter().filter(|set| self.policy(&set.name_any()) == Ok(DeletionPolicy::Delete)) {
+            let name: String = set.name_any();
+            if self.member.entry(&name).is_some()
+                || SetView::new(set, false).is_ok_and(|it| self.member.is_selected_by(&it))
+            {
+                let managed =
+                    set.spec.ca.iter().flat_map(|ca| &ca.managed).filter(|it| it.location == Location::Tenant);
+                let revisions = self.installation.records.get(&name).into_iter().flat_map(|record| &record.revisions);
+                let earlier = revisions.filter_map(|revision| revision.spec.ca.as_ref()?.in_tenant());
+                places.extend(
+                    managed.map(|it| &it.serving_secret).chain(earlier).map(|place| (name.clone(), place.clone())),
+                );
+            }
+        }
+        places
+    }
+
+    /// One that a person made for us stays theirs to delete.
+    async fn serving_secret(
+        &self,
+        visit: &Visit,
+        owner: &Owner,
+        set: &str,
+        place: &ObjectRef,
+    ) -> Result<(), CallError> {
+        let api: Api<DynamicObject> =
+            Api::namespaced_with(visit.client(), &place.namespace, &ApiResource::erase::<Secret>(&()));
+        // A list by name, since that is the right which the controller has.
+        let params: ListParams = ListParams::default()
+            .fields(&format!("metadata.name={}", place.name))
+            .labels(&format!("{}={},!{}", marks::OWNER, owner.as_str(), marks::SERVING_SECRET));
+        for secret in call(api.list_metadata(&params)).await? {
+            if secret.annotations().get(marks::SET).is_some_and(|of| of == set) {
+                let only: DeleteParams =
+                    self.only_if(Preconditions { uid: secret.uid(), resource_version: secret.resource_version() });
+                call(delete(&api, &place.name, &only)).await?;
+                self.tell("delete", format!("Secret/{place}"), Some(set));
+            }
+        }
+        Ok(())
+    }
+}

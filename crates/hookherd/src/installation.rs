@@ -1,0 +1,64 @@
+//! Which controller a command stands in for, and what that one has stored.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use anyhow::{Context, anyhow, ensure};
+use hookherd_api::{Controller, TenantCluster, WebhookSet};
+use hookherd_plan::{Owner, Record};
+use hookherd_reconciler::oneshot;
+use kube::ResourceExt;
+
+use crate::cli::{namespace_name, object_name};
+use crate::hub::Hub;
+
+#[derive(clap::Args)]
+pub struct InstallationArgs {
+    /// The controller's namespace [default: as the sets' status says]
+    #[arg(long, short, value_name = "NAME", value_parser = namespace_name)]
+    namespace: Option<String>,
+    /// The controller's --instance [default: as the sets' status says, or "default"]
+    #[arg(long, value_name = "NAME", value_parser = object_name)]
+    instance: Option<String>,
+}
+
+pub struct Installation {
+    /// None if no set has a status yet.
+    pub namespace: Option<String>,
+    pub instance: String,
+    /// By set.
+    pub records: BTreeMap<String, Arc<Record>>,
+}
+
+impl InstallationArgs {
+    pub async fn find(&self, hub: &Hub, sets: &[WebhookSet]) -> anyhow::Result<Installation> {
+        let choose = |flag: &str, given: &Option<String>, field: fn(&Controller) -> &str| {
+            let said: BTreeSet<&str> =
+                sets.iter().filter_map(|set| set.status.as_ref()?.controller.as_ref()).map(field).collect();
+            ensure!(
+                given.is_some() || said.len() <= 1,
+                "the sets name several controllers, {said:?}: choose with {flag}"
+            );
+            Ok(given.clone().or(said.first().map(|it| (*it).to_owned())))
+        };
+        let namespace: Option<String> = choose("--namespace", &self.namespace, |it| &it.namespace)?;
+        let instance: Option<String> = choose("--instance", &self.instance, |it| &it.instance)?;
+        let mut records: BTreeMap<String, Arc<Record>> = BTreeMap::new();
+        if let Some(namespace) = &namespace {
+            let stored = oneshot::records(hub.client.clone(), namespace).await;
+            for (set, record) in stored.with_context(|| format!("cannot list the ConfigMaps in {namespace}"))? {
+                let record: Arc<Record> = record.map_err(|format| {
+                    anyhow!("the record of {set} has the format {format}: use the controller's version of hookherd")
+                })?;
+                records.insert(set, record);
+            }
+        }
+        Ok(Installation { namespace, instance: instance.unwrap_or_else(|| "default".to_owned()), records })
+    }
+}
+
+impl Installation {
+    pub fn owner(&self, cluster: &TenantCluster) -> Owner {
+        Owner::new(&self.instance, &cluster.namespace().unwrap_or_default(), &cluster.name_any())
+    }
+}

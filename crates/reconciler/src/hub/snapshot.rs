@@ -1,0 +1,67 @@
+//! Parts of the hub, read once and not watched.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use hookherd_api::{Kind, marks};
+use hookherd_interpreter::{Cache, Operation};
+use hookherd_plan::gardener::{self, ManagedResource, SHOOT_ROLE, SecretMeta, Seed, Shoot};
+use hookherd_plan::{Labels, Record, kinds};
+use k8s_openapi::api::core::v1::{ConfigMap, Secret};
+use kube::api::{DynamicObject, ListParams};
+use kube::{Api, Client, ResourceExt};
+
+use super::foreign::{Interpreters, hooks_for};
+use super::records::{OtherFormat, Stored};
+use super::sources::Source;
+use crate::client::{CallError, call};
+
+/// By set. An error is the format of a record that another version of hookherd wrote.
+pub async fn records(hub: Client, namespace: &str) -> Result<BTreeMap<String, Result<Arc<Record>, String>>, CallError> {
+    let maps =
+        call(Api::<ConfigMap>::namespaced(hub, namespace).list(&ListParams::default().labels(marks::RECORD))).await?;
+    let stored = maps.iter().filter_map(Stored::read);
+    Ok(stored.map(|(set, stored)| (set, stored.record.map_err(|OtherFormat(format)| format))).collect())
+}
+
+/// None if the kind is not served.
+async fn optional(api: Api<DynamicObject>, params: ListParams) -> Result<Option<Vec<DynamicObject>>, CallError> {
+    match call(api.list(&params)).await {
+        Err(error) if error.code() == Some(404) => Ok(None),
+        result => Ok(Some(result?.items)),
+    }
+}
+
+/// The Retain hooks that a controller with `--interpreters` consults.
+pub async fn retain_hooks(hub: Client) -> Result<BTreeMap<Kind, String>, CallError> {
+    let api: Api<DynamicObject> = Api::all_with(hub, &kinds::resource(Kind::ResourceInterpreterWebhookConfiguration));
+    let mut cache: Cache = Cache::default();
+    let configurations = optional(api, ListParams::default()).await?.into_iter().flatten();
+    cache.listed(configurations.filter_map(|object| Interpreters.keep(object).1));
+    Ok(hooks_for(&cache, Operation::Retain))
+}
+
+/// A tenant's hub namespace, which has `labels`.
+pub async fn seed(hub: &Client, namespace: &str, labels: &Labels) -> Result<Seed, CallError> {
+    let (all, secrets): (ListParams, Api<Secret>) = (ListParams::default(), Api::namespaced(hub.clone(), namespace));
+    let (resources, clusters, secrets) = tokio::try_join!(
+        optional(Api::namespaced_with(hub.clone(), namespace, &gardener::managed_resources()), all.clone()),
+        optional(
+            Api::all_with(hub.clone(), &gardener::clusters()),
+            all.clone().fields(&format!("metadata.name={namespace}"))
+        ),
+        call(secrets.list_metadata(&all)),
+    )?;
+    let is_shoot: bool = clusters.is_some() && labels.get(SHOOT_ROLE.0).is_some_and(|role| role == SHOOT_ROLE.1);
+    let shoot: Option<Shoot> = clusters.iter().flatten().next().map(|cluster| Shoot::of(&cluster.data));
+    Ok(Seed {
+        shoot: shoot.unwrap_or(if is_shoot { Shoot::Missing } else { Shoot::Awake }),
+        is_served: resources.is_some(),
+        resources: resources
+            .into_iter()
+            .flatten()
+            .map(|it| (it.name_any(), Arc::new(ManagedResource::new(it))))
+            .collect(),
+        secrets: secrets.into_iter().map(|it| (it.name_any(), SecretMeta::new(it.metadata))).collect(),
+    })
+}
