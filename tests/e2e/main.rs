@@ -1,12 +1,14 @@
 //! Black-box tests: the built binary, against real API servers on loopback. One file for each feature.
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
+mod audit;
 mod ca_sources;
 mod chart;
 mod cleanup;
 mod credentials;
 mod debug;
 mod delivery;
+mod diff;
 mod discovery;
 mod docs;
 mod drift;
@@ -31,6 +33,7 @@ mod overrides;
 mod ownership;
 mod probe;
 mod proxy;
+mod purge;
 mod removals;
 mod revisions;
 mod rollout;
