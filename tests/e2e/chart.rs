@@ -233,14 +233,7 @@ async fn the_charts_crds_and_version_are_current() {
         "{{{{- /* Generated from the Rust types: HOOKHERD_BLESS=1 cargo test --workspace --test e2e chart:: */}}}}\n\
          {{{{- if .Values.crds.install }}}}\n{kept}{{{{- end }}}}\n"
     );
-    let file = repository().join("charts/hookherd/templates/crds.yaml");
-    if std::env::var_os("HOOKHERD_BLESS").is_some() {
-        std::fs::write(&file, &expected).unwrap();
-    }
-    assert!(
-        std::fs::read_to_string(file).unwrap() == expected,
-        "the chart's CRDs are stale: run this with HOOKHERD_BLESS=1"
-    );
+    assert_generated("charts/hookherd/templates/crds.yaml", &expected);
     let chart = std::fs::read_to_string(repository().join("charts/hookherd/Chart.yaml")).unwrap();
     assert_eq!(serde_saphyr::from_str::<Value>(&chart).unwrap()["appVersion"], env!("CARGO_PKG_VERSION"));
 }

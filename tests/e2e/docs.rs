@@ -1,6 +1,7 @@
 //! The manual's examples work.
 
 use std::fs::read_to_string;
+use std::path::PathBuf;
 
 use hookherd_testbed::Mode;
 use hookherd_testbed::tools::Tool;
@@ -18,8 +19,8 @@ pub fn examples(page: &str, language: &str) -> Vec<String> {
 #[tokio::test]
 async fn every_whole_object_is_accepted_by_a_hub() {
     let (world, mut count) = (World::idle().await, 0);
-    for page in repository().join("docs").read_dir().unwrap() {
-        for example in examples(page.unwrap().file_name().to_str().unwrap(), "yaml") {
+    for (page, _) in pages().iter().filter(|(page, _)| !page.ends_with("README.md")) {
+        for example in examples(page.file_name().unwrap().to_str().unwrap(), "yaml") {
             for object in
                 serde_saphyr::from_multiple::<Value>(&example).unwrap().iter().filter(|it| it["kind"].is_string())
             {
@@ -79,4 +80,69 @@ async fn the_argo_cd_health_check_reads_real_statuses() {
     world.stop().await;
     world.set("policy", &[&configuration], json!({})).await;
     assert_eq!(health(&world).await[1], "Progressing", "the status is of an older generation");
+}
+
+fn pages() -> Vec<(PathBuf, String)> {
+    let files = repository()
+        .join("docs")
+        .read_dir()
+        .unwrap()
+        .map(|file| file.unwrap().path())
+        .chain([repository().join("README.md")]);
+    files
+        .filter(|file| file.extension().unwrap() == "md")
+        .map(|file| (file.clone(), read_to_string(file).unwrap()))
+        .collect()
+}
+
+#[tokio::test]
+async fn every_command_line_has_only_flags_that_exist() {
+    let mut count = 0;
+    for (_, text) in pages() {
+        let scripts =
+            text.split("```").skip(1).step_by(2).filter_map(|block| block.strip_prefix("sh\n")).collect::<String>();
+        for line in
+            scripts.replace("\\\n", " ").split(['\n', '|']).filter_map(|line| line.trim().strip_prefix("hookherd "))
+        {
+            let words = shell_words::split(line.split(" > ").next().unwrap()).unwrap();
+            // A placeholder in capitals stands for a name.
+            let words: Vec<String> =
+                words.iter().map(|word| word.replace("SET", "set").replace("NAME", "name")).collect();
+            crate::reference::hookherd(&words.iter().map(String::as_str).chain(["--help"]).collect::<Vec<_>>()).await;
+            count += 1;
+        }
+    }
+    assert!(count > 20);
+}
+
+#[tokio::test]
+async fn every_set_passes_the_lint() {
+    let dir = hookherd_testbed::Scratch::new().unwrap();
+    for (page, _) in pages().iter().filter(|(page, _)| !page.ends_with("README.md")) {
+        for example in examples(page.file_name().unwrap().to_str().unwrap(), "yaml")
+            .iter()
+            .filter(|it| it.contains("kind: WebhookSet"))
+        {
+            crate::reference::hookherd(&["lint", dir.write("set.yaml", example).unwrap().to_str().unwrap()]).await;
+        }
+    }
+}
+
+#[test]
+fn every_link_leads_somewhere() {
+    let slug = |heading: &str| {
+        heading.trim().to_lowercase().replace(' ', "-").replace(|c: char| c != '-' && !c.is_alphanumeric(), "")
+    };
+    for (page, text) in pages() {
+        for link in
+            text.split("](").skip(1).map(|rest| rest.split(')').next().unwrap()).filter(|link| !link.contains("://"))
+        {
+            let (file, anchor) = link.split_once('#').unwrap_or((link, ""));
+            let target = read_to_string(if file.is_empty() { page.clone() } else { page.with_file_name(file) });
+            let has_anchor = |text: String| {
+                text.lines().any(|line| line.starts_with('#') && slug(line.trim_start_matches('#')) == anchor)
+            };
+            assert!(target.is_ok_and(|text| anchor.is_empty() || has_anchor(text)), "{page:?}: {link}");
+        }
+    }
 }

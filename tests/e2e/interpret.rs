@@ -1,8 +1,6 @@
 //! `hookherd interpret`, against interpreter webhooks over real TLS.
 
-use std::io::Write;
 use std::net::IpAddr;
-use std::path::Path;
 use std::process::Command;
 use std::time::Duration;
 
@@ -98,11 +96,9 @@ async fn every_operation_sends_its_input_and_prints_its_reply() {
 
 #[tokio::test]
 async fn the_recorded_exchanges_of_karmada_s_example_are_repeated_and_understood() {
-    let Some(shared) = std::env::var_os("HOOKHERD_SHARED") else {
-        return writeln!(std::io::stderr(), "skipped Karmada's exchanges: HOOKHERD_SHARED is not set").unwrap();
-    };
+    let Some(shared) = shared("Karmada's exchanges") else { return };
     let (desk, mut count) = (Desk::new().await, 0);
-    for line in std::fs::read_to_string(Path::new(&shared).join("karmada-exchanges.jsonl")).unwrap().lines() {
+    for line in std::fs::read_to_string(shared.join("karmada-exchanges.jsonl")).unwrap().lines() {
         let exchange: Value = serde_json::from_str(line).unwrap();
         let (mut request, mut expected) =
             (exchange["request"]["request"].clone(), exchange["reply"]["response"].clone());

@@ -1,7 +1,6 @@
 //! `hookherd lint`: each rule, the formats, and the public manifests.
 
 use std::collections::BTreeMap;
-use std::io::Write;
 use std::path::PathBuf;
 use std::process::Command;
 
@@ -382,10 +381,7 @@ volcano-excerpt: no-ca*7
 
 #[test]
 fn public_manifests_keep_their_findings() {
-    let Some(shared) = std::env::var_os("HOOKHERD_SHARED") else {
-        return writeln!(std::io::stderr(), "skipped linting the public manifests: HOOKHERD_SHARED is not set")
-            .unwrap();
-    };
+    let Some(shared) = shared("linting the public manifests") else { return };
     let read = |file: &str| std::fs::read_to_string(PathBuf::from(&shared).join("manifests").join(file)).unwrap();
     let mut lines = String::new();
     for row in read("INDEX.tsv").lines().skip(1).map(|line| line.split('\t').collect::<Vec<_>>()) {

@@ -2,8 +2,6 @@
 //! name, so this runs in a network namespace that has only loopback.
 
 use std::collections::BTreeSet;
-use std::io::Write;
-use std::path::PathBuf;
 use std::process::Command;
 
 use hookherd_testbed::path;
@@ -36,10 +34,7 @@ const HELD: [(&str, &[&str]); 4] = [
 
 #[tokio::test]
 async fn public_manifests_become_ready_and_rest_or_name_their_fault() {
-    let Some(shared) = std::env::var_os("HOOKHERD_SHARED") else {
-        // Past the harness's capture, so that it is seen.
-        return writeln!(std::io::stderr(), "skipped the public manifests: HOOKHERD_SHARED is not set").unwrap();
-    };
+    let Some(shared) = shared("the public manifests") else { return };
     if !is_rerun() {
         // Nothing can be installed from inside.
         Tool::ApiServer.path().unwrap();
@@ -56,7 +51,7 @@ async fn public_manifests_become_ready_and_rest_or_name_their_fault() {
     let devices = std::fs::read_to_string("/proc/net/route").unwrap();
     assert!(devices.lines().count() <= 1, "there is a route out of this network namespace: {devices}");
 
-    let folder = PathBuf::from(shared).join("manifests");
+    let folder = shared.join("manifests");
     let index = std::fs::read_to_string(folder.join("INDEX.tsv")).unwrap();
     let mut world = World::new().await;
     let tenant = world.tenant("a", 0).await;

@@ -48,12 +48,10 @@ async fn it_is_a_kubectl_plugin_with_completions_and_an_example_for_each_command
     };
     let help = kubectl(&["--help"]).await;
     assert_says(&help, &["Usage: kubectl hookherd"]);
-    let listed = help.split("Commands:\n").nth(1).unwrap().lines().take_while(|line| !line.is_empty());
-    let commands: Vec<&str> =
-        listed.filter(|line| !line.starts_with("   ")).filter_map(|line| line.split_whitespace().next()).collect();
-    assert!(commands.len() > 10, "{commands:?}");
-    for command in commands.into_iter().filter(|command| *command != "help") {
-        assert_says(&kubectl(&[command, "--help"]).await, &["Example", &format!("hookherd {command}")]);
+    for (command, help) in
+        crate::reference::commands().await.iter().filter(|(it, _)| !it.is_empty() && !it.contains(' '))
+    {
+        assert_says(help, &["Example", &format!("hookherd {command}")]);
     }
     let script = dir.write("script", kubectl(&["completions", "bash"]).await).unwrap();
     let mut bash = Command::new("bash");

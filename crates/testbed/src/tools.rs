@@ -67,6 +67,12 @@ impl Tool {
         }
     }
 
+    /// The 34 of Kubernetes 1.34.
+    pub fn kubernetes_minor() -> Result<u32> {
+        let version: String = String::from_utf8(Self::ApiServer.command()?.arg("--version").output()?.stdout)?;
+        version.split('.').nth(1).and_then(|minor| minor.parse().ok()).context("kube-apiserver has no version")
+    }
+
     pub fn command(self) -> Result<Command> {
         self.path().map(Command::new)
     }

@@ -6,6 +6,7 @@ pub mod servers;
 pub mod shoot;
 mod tenant;
 
+use std::io::Write;
 use std::os::unix::fs::PermissionsExt;
 use std::process::Command;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -17,7 +18,7 @@ use hookherd_testbed::fixtures::{self, VALIDATING};
 use hookherd_testbed::{Api, Backend, Cluster, Controller, Relay, Request, Scratch, check, install_crds, path, wait};
 use serde_json::{Value, json};
 
-pub use self::programs::{Helm, Ran, binary, repository, run};
+pub use self::programs::{Helm, Ran, assert_generated, binary, repository, run};
 pub use self::tenant::Tenant;
 
 pub const SETS: &str = "/apis/hookherd.dev/v1alpha1/webhooksets";
@@ -27,6 +28,20 @@ pub const OVERRIDES: &str = "/apis/hookherd.dev/v1alpha1/webhookoverrides";
 
 /// Several times the longest delay with which the controller writes a verdict.
 pub const A_WHILE: Duration = Duration::from_millis(1500);
+
+/// Past the harness's capture, so that it is seen.
+pub fn skipped(what: &str) {
+    _ = writeln!(std::io::stderr(), "skipped {what}");
+}
+
+/// The folder of material that is not in the repository. Without it, `what` is skipped.
+pub fn shared(what: &str) -> Option<std::path::PathBuf> {
+    let folder = std::env::var_os("HOOKHERD_SHARED");
+    if folder.is_none() {
+        skipped(&format!("{what}: HOOKHERD_SHARED is not set"));
+    }
+    folder.map(Into::into)
+}
 
 pub async fn eventually<T>(what: &str, check: impl AsyncFnMut() -> Result<T>) -> T {
     wait::until(what, check).await.unwrap_or_else(|error| panic!("{error:#}"))

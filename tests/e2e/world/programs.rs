@@ -16,6 +16,16 @@ pub fn repository() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../..")
 }
 
+/// Checks a file of the repository that is made from the code, or with `HOOKHERD_BLESS` set writes it anew.
+#[track_caller]
+pub fn assert_generated(file: &str, expected: &str) {
+    let path = repository().join(file);
+    if std::env::var_os("HOOKHERD_BLESS").is_some() {
+        std::fs::write(&path, expected).unwrap();
+    }
+    assert!(std::fs::read_to_string(path).unwrap() == expected, "{file} is stale: run this with HOOKHERD_BLESS=1");
+}
+
 #[derive(Debug)]
 pub struct Ran {
     pub code: Option<i32>,

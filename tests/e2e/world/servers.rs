@@ -16,11 +16,15 @@ pub async fn start(name: String, arguments: &'static [&'static str]) -> Cluster 
     Cluster::start(ETCD.get_or_try_init(Etcd::start).await.unwrap(), &name, arguments).await.unwrap()
 }
 
-/// They can alter objects while storing them, as some providers do.
+/// Whether tenant servers can alter objects while storing them, as some providers do.
+pub fn can_alter() -> bool {
+    hookherd_testbed::tools::Tool::kubernetes_minor().unwrap() >= 34
+}
+
 pub async fn tenant(index: usize) -> &'static Cluster {
     const POLICIES: [&str; 2] =
         ["--feature-gates=MutatingAdmissionPolicy=true", "--runtime-config=admissionregistration.k8s.io/v1beta1=true"];
-    TENANTS[index].get_or_init(|| start(format!("tenant{index}"), &POLICIES)).await
+    TENANTS[index].get_or_init(|| start(format!("tenant{index}"), if can_alter() { &POLICIES } else { &[] })).await
 }
 
 pub struct Hub {

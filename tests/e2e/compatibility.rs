@@ -1,0 +1,215 @@
+//! What a release has promised, in `tests/released`, still holds.
+
+use std::collections::BTreeSet;
+use std::fs;
+
+use hookherd_api::Reason;
+use hookherd_testbed::fixtures::{self, MUTATING, VALIDATING};
+use hookherd_testbed::{Api, gardener, path};
+use serde_json::{Value, json};
+use strum::IntoEnumIterator;
+
+use crate::reference::{Field, commands, fields, kinds};
+use crate::world::*;
+
+/// Fails for a line that has gone, even under `HOOKHERD_BLESS`, which only records new ones. Returns the old lines.
+#[track_caller]
+fn holds(file: &str, now: &BTreeSet<String>) -> BTreeSet<String> {
+    let file = format!("tests/released/{file}");
+    let old: BTreeSet<String> =
+        fs::read_to_string(repository().join(&file)).unwrap().lines().map(str::to_owned).collect();
+    assert_eq!(old.difference(now).collect::<Vec<_>>(), [""; 0], "this breaks what {file} has promised");
+    assert_generated(&file, &now.iter().map(|line| format!("{line}\n")).collect::<String>());
+    old
+}
+
+/// A limit is a line too, so that tightening one shows. To loosen one, edit its line.
+fn describe(root: &str, Field { path, is_required, schema }: &Field) -> Vec<String> {
+    let limits = ["type", "default", "pattern", "minimum", "maximum", "minLength", "maxLength", "minItems", "maxItems"];
+    let limits: String = limits.iter().filter_map(|key| Some(format!(" {key}={}", schema.get(key)?))).collect();
+    let choices = [&schema["enum"], &schema["items"]["enum"]].into_iter().filter_map(Value::as_array).flatten();
+    let rules = schema["x-kubernetes-validations"]
+        .as_array()
+        .into_iter()
+        .flatten()
+        .map(|rule| &rule["rule"])
+        .collect::<Vec<_>>();
+    let own = format!(
+        "{root} {path} {}{limits}{}",
+        if *is_required { "required" } else { "optional" },
+        if rules.is_empty() { String::new() } else { format!(" rules={}", json!(rules)) }
+    );
+    choices.map(|choice| format!("{root} {path} takes {choice}")).chain([own]).collect()
+}
+
+#[tokio::test]
+async fn fields_values_flags_reasons_and_rule_ids_stay() {
+    let kinds = kinds().await;
+    let now: BTreeSet<String> =
+        kinds.iter().flat_map(|(kind, fields)| fields.iter().flat_map(|field| describe(kind, field))).collect();
+    let file = fs::read_to_string(repository().join("tests/released/fields.txt")).unwrap();
+    for (kind, Field { path, .. }) in
+        kinds.iter().flat_map(|(kind, fields)| fields.iter().filter(|it| it.is_required).map(move |it| (kind, it)))
+    {
+        let is_known = |path: &str| file.contains(&format!("{kind} {} ", path.trim_end_matches("[]")));
+        assert!(
+            is_known(path) || path.rsplit_once('.').is_none_or(|(parent, _)| !is_known(parent)),
+            "{path} is new, and so cannot be required"
+        );
+    }
+    holds("fields.txt", &now);
+
+    let values = fs::read_to_string(repository().join("charts/hookherd/values.schema.json")).unwrap();
+    holds(
+        "values.txt",
+        &fields("", &serde_json::from_str(&values).unwrap())
+            .iter()
+            .flat_map(|field| describe("chart", field))
+            .collect(),
+    );
+
+    let mut names: BTreeSet<String> = Reason::iter().map(|reason| format!("reason {reason}")).collect();
+    names.extend(hookherd_lint::check::rules().iter().map(|rule| format!("rule {}", rule.id)));
+    for (command, help) in commands().await {
+        let options = help.lines().filter(|line| line.starts_with("  -") || line.starts_with("      --"));
+        let flags = options.flat_map(|line| line.split_whitespace().take_while(|word| word.starts_with('-')));
+        names.extend(flags.map(|flag| {
+            format!("hookherd {command} {}", flag.split(|c: char| c != '-' && !c.is_alphanumeric()).next().unwrap())
+        }));
+    }
+    holds("names.txt", &names);
+}
+
+const HOME: &str = "released";
+
+/// Everything that the controller has stored, and its sets, tenants and overrides.
+async fn stored(world: &World, tenant: &Tenant) -> Value {
+    let collect = async |api: &Api, collections: Vec<String>| {
+        let mut objects = Vec::new();
+        for collection in collections {
+            let list = api.get(&collection).await.unwrap();
+            for mut object in list["items"].as_array().unwrap().clone() {
+                (object["apiVersion"], object["kind"]) =
+                    (list["apiVersion"].clone(), json!(list["kind"].as_str().unwrap().strip_suffix("List")));
+                let metadata = object["metadata"].as_object_mut().unwrap();
+                metadata.retain(|key, _| {
+                    ["name", "namespace", "labels", "annotations", "finalizers"].contains(&key.as_str())
+                });
+                objects.push(object);
+            }
+        }
+        objects.retain(|object| path(object).contains(HOME) && !path(object).ends_with("/secrets/direct"));
+        objects
+    };
+    let core = |plural: &str| format!("/api/v1/namespaces/{HOME}/{plural}");
+    let configurations =
+        [VALIDATING, MUTATING].map(|kind| format!("/apis/admissionregistration.k8s.io/v1/{}s", kind.to_lowercase()));
+    json!({
+        "hub": collect(&world.hub, vec![core("secrets"), core("configmaps"), gardener::managed_resources(HOME), TENANTS.into(), SETS.into(), OVERRIDES.into()]).await,
+        "tenant": collect(&tenant.api, [core("secrets")].into_iter().chain(configurations).collect()).await,
+    })
+}
+
+/// Brings about every stored format at once. The keys in it are of CAs that nothing trusts.
+async fn make(world: &mut World, tenant: &Tenant) -> Value {
+    world.start(&["--namespace", HOME]).await;
+    let mut shoot = fixtures::tenant_cluster(HOME, "shoot");
+    (shoot["spec"], shoot["metadata"]["labels"]) = (json!({"delivery": "ManagedResource"}), json!({"shoot": "yes"}));
+    let _manager = gardener::ResourceManager::start(&world.hub, HOME, &tenant.api);
+    let set = |name: &str, kind: &str, location: &str| {
+        let mut configuration =
+            fixtures::configuration(kind, &format!("{HOME}-${{tenant.name}}"), &world.backend, HOME);
+        configuration["webhooks"][0]["clientConfig"] = json!({"url": "https://localhost:1/"});
+        configuration["metadata"]["labels"] = json!({"from": "manifest"});
+        let mut set = fixtures::webhook_set(name, json!({"test": HOME}), vec![configuration]);
+        set["spec"]["ca"] = json!({"managed": {"location": location, "validity": "876000h", "servingSecret": {"namespace": HOME, "name": "tls"}}});
+        set
+    };
+    let (mut staged, mut local) =
+        (set("released-staged", VALIDATING, "Hub"), set("released-local", MUTATING, "Tenant"));
+    local["spec"]["tenants"]["clusterSelector"] =
+        json!({"matchExpressions": [{"key": "shoot", "operator": "DoesNotExist"}]});
+    staged["spec"]["rollout"] =
+        json!({"waves": [{"clusterSelector": local["spec"]["tenants"]["clusterSelector"]}], "soak": "1s"});
+    for object in [&shoot, &fixtures::tenant_cluster(HOME, "direct"), &staged, &local] {
+        world.hub.create(object).await.unwrap();
+    }
+    world.ready(&path(&staged), 2).await;
+    world.ready(&path(&local), 1).await;
+    world
+        .hub
+        .edit(&path(&staged), |set| set["spec"]["configurations"][0]["webhooks"][0]["timeoutSeconds"] = json!(99))
+        .await
+        .unwrap();
+    world.verdict(&path(&staged), "False", "RolledBack").await;
+    run(world.cli("override fail-open released-local --all --for 876000h --reason released --name released"))
+        .await
+        .ok();
+    world.rest(&[tenant]).await;
+    stored(world, tenant).await
+}
+
+/// A release adds its own file, by running this with `HOOKHERD_BLESS`, and never changes an earlier one.
+#[tokio::test]
+async fn what_each_release_stored_is_taken_up_as_it_is_and_its_metrics_stay() {
+    let (mut world, folder) = (World::idle().await, repository().join("tests/released"));
+    let tenant = world.account("a", 0).await;
+    gardener::install_crds(&world.hub).await.unwrap();
+    let secrets = json!([{"apiGroups": [""], "resources": ["secrets"], "verbs": ["*"]}]);
+    tenant.api.grant(HOME, &format!("system:serviceaccount:default:{}", tenant.namespace), &secrets).await.unwrap();
+    for api in [&world.hub, &tenant.api] {
+        api.create(&fixtures::namespace(HOME, json!({"test": HOME}))).await.unwrap();
+    }
+    world
+        .hub
+        .create(&fixtures::secret(HOME, "direct", json!({"kubeconfig": tenant.kubeconfig().to_string()})))
+        .await
+        .unwrap();
+    let own = folder.join(concat!("stored-", env!("CARGO_PKG_VERSION"), ".json"));
+    if !own.exists() && std::env::var_os("HOOKHERD_BLESS").is_some() {
+        fs::write(&own, format!("{:#}\n", make(&mut world, &tenant).await)).unwrap();
+        world.stop().await;
+    }
+    assert!(own.exists(), "this version has no file yet: run this with HOOKHERD_BLESS=1");
+
+    let files = folder.read_dir().unwrap().map(|file| file.unwrap().path());
+    for file in files.filter(|file| file.extension().is_some_and(|it| it == "json")) {
+        let (left, release): (Value, Value) =
+            (stored(&world, &tenant).await, serde_json::from_slice(&fs::read(&file).unwrap()).unwrap());
+        for (site, api) in [("hub", &world.hub), ("tenant", &tenant.api)] {
+            for object in left[site].as_array().unwrap() {
+                api.merge(&path(object), &json!({"metadata": {"finalizers": null}})).await.unwrap();
+                api.delete(&path(object)).await.unwrap();
+            }
+            for object in release[site].as_array().unwrap() {
+                api.create(object).await.unwrap();
+                if let Some(status) = object.get("status") {
+                    api.merge(&format!("{}/status", path(object)), &json!({"status": status})).await.unwrap();
+                }
+            }
+        }
+        let before = world.writes(&[&tenant]);
+        world.start(&["--namespace", HOME]).await;
+        world.verdict(&format!("{SETS}/released-staged"), "False", "RolledBack").await;
+        world.ready(&format!("{SETS}/released-local"), 1).await;
+        let mut writes = world.rest(&[&tenant]).await;
+        // A restore starts each object's generation and UID afresh.
+        writes.retain(|write| {
+            !before.contains(write) && !write.uri.contains("/status") && !write.uri.contains("/events")
+        });
+        assert_eq!(writes, [], "{file:?}");
+        let without_status = |mut objects: Value| {
+            objects["hub"].as_array_mut().unwrap().iter_mut().for_each(|object| _ = object["status"].take());
+            objects
+        };
+        assert_eq!(without_status(stored(&world, &tenant).await), without_status(release));
+
+        let scrape = world.controller().metrics().await.unwrap();
+        let series =
+            scrape.lines().filter(|line| line.starts_with("hookherd_")).map(|line| line.rsplit_once(' ').unwrap().0);
+        let types =
+            scrape.lines().filter_map(|line| Some(format!("hookherd_{}", line.strip_prefix("# TYPE hookherd_")?)));
+        holds("metrics.txt", &series.map(|series| series.split('"').step_by(2).collect()).chain(types).collect());
+        world.stop().await;
+    }
+}
