@@ -36,7 +36,11 @@ impl Tenant {
             hash(&(&rendering.revision, &**trial, versions.collect::<Vec<_>>(), &delivery.order.proof), 16);
         match self.errands.ask(Topic::Probe(delivery.set.name.clone()), subject, now, || Errand::Probe(trial.clone())) {
             Some(Answer::Yes | Answer::Object(_)) => work.is_probed = true,
-            Some(Answer::No(why) | Answer::Error(why)) => work
+            // That is no verdict on the revision, so it must not fail a rollout.
+            Some(Answer::Error(why)) => work
+                .problems
+                .push(Problem::new(Reason::Unreachable, format!("the probe cannot be made: {why}: check the cluster"))),
+            Some(Answer::No(why)) => work
                 .problems
                 .push(Problem::new(Reason::ProbeFailed, format!("the probe failed three times in a row: {why}"))),
             None => work.await_answer("applied, and waiting for the probe".to_owned()),

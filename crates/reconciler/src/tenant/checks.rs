@@ -63,6 +63,10 @@ impl Checks {
     pub(super) async fn probe(self, trial: Arc<Trial>) -> Answer {
         match self.dry_run(&trial.object).await.map_err(|error| self.diagnoser.redact(error)) {
             Ok(admitted) => trial.judge(Ok(&admitted)),
+            // A webhook may deny with any code. Otherwise these say that none was asked.
+            Err(CallError::Api { code: 408 | 410 | 429 | 502 | 503, message }) if !message.contains("webhook \"") => {
+                Answer::Error("the tenant's API server is overloaded or failing".to_owned())
+            }
             Err(CallError::Api { code, message }) => {
                 self.resources.lock().retain(|_, _| code != 404);
                 let is_right: bool = code == 403 && message.contains(" cannot create resource ");

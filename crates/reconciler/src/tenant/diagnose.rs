@@ -62,7 +62,7 @@ impl Diagnoser {
             CallError::Api { code: 403, message } if message.contains(" cannot ") && message.contains(" resource ") => {
                 Outcome::Refused(Problem::new(Reason::Forbidden, self.forbidden(&message)))
             }
-            CallError::Api { code: 408 | 429 | 500.., .. } => Outcome::Failed(Problem::new(
+            CallError::Api { code: 408 | 410 | 429 | 500.., .. } => Outcome::Failed(Problem::new(
                 Reason::Unreachable,
                 format!(
                     "{key}: {} is overloaded or failing, and does not take the write: check the cluster",

@@ -59,7 +59,7 @@ fn refusal(object: &str, error: &CallError) -> Problem {
         CallError::Api { code: 403, message } if message.contains(" cannot ") => {
             Problem::new(Reason::Forbidden, format!("{message}: set the chart's rbac.managedResources to true"))
         }
-        CallError::Api { code: 400..=407 | 409..=428, message } => {
+        CallError::Api { code: 400..=407 | 409 | 411..=428, message } => {
             Problem::new(Reason::Rejected, format!("{object} was rejected by the hub: {message}"))
         }
         _ => Problem::new(Reason::Progressing, format!("{object} is not written yet, because the hub does not answer")),
