@@ -11,6 +11,7 @@ mod discovery;
 mod docs;
 mod drift;
 mod endpoints;
+mod faults;
 mod fights;
 mod gardener;
 mod gate;

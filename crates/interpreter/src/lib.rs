@@ -8,6 +8,8 @@ mod client;
 mod dial;
 mod error;
 mod hook;
+#[cfg(test)]
+mod mangled;
 mod patch;
 mod pool;
 mod reply;

@@ -8,6 +8,7 @@ mod backend;
 mod cluster;
 mod controller;
 pub mod crds;
+pub mod faults;
 pub mod fixtures;
 pub mod gardener;
 mod gateway;

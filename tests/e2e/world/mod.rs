@@ -57,6 +57,11 @@ pub fn condition<'a>(object: &'a Value, type_: &str) -> &'a Value {
     conditions.find(|condition| condition["type"] == type_).unwrap_or(&Value::Null)
 }
 
+pub fn unpack_record(map: &Value) -> Value {
+    let packed = BASE64_STANDARD.decode(map["binaryData"]["record.json.gz"].as_str().unwrap()).unwrap();
+    serde_json::from_reader(flate2::read::GzDecoder::new(packed.as_slice())).unwrap()
+}
+
 #[track_caller]
 pub fn assert_says(text: &str, parts: &[&str]) {
     for part in parts {
@@ -296,8 +301,7 @@ impl World {
     /// What the controller has stored about a set.
     pub async fn record(&self, set: &str) -> Value {
         let map = self.hub.get(&format!("/api/v1/namespaces/{}/configmaps/hookherd-set-{set}", self.id)).await.unwrap();
-        let packed = BASE64_STANDARD.decode(map["binaryData"]["record.json.gz"].as_str().unwrap()).unwrap();
-        serde_json::from_reader(flate2::read::GzDecoder::new(packed.as_slice())).unwrap()
+        unpack_record(&map)
     }
 
     pub async fn events(&self, namespace: &str, reason: &str) -> Vec<String> {

@@ -2,6 +2,7 @@
 #![allow(clippy::unwrap_used, clippy::panic)]
 
 mod fleet;
+mod mangled;
 mod model;
 mod properties;
 mod rollout;

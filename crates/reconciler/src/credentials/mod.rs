@@ -215,4 +215,6 @@ fn refuse(section: &Value, fields: &[&'static str], why: fn(&'static str) -> Inv
 }
 
 #[cfg(test)]
+mod mangled;
+#[cfg(test)]
 mod tests;
