@@ -94,11 +94,12 @@ async fn it_serves_one_namespace_through_a_tunnel_from_a_process_with_tls_and_pr
     let mut secret = fixtures::secret(&world.id, "s", json!({"password": "hunter2"}));
     secret["metadata"]["labels"] = json!({"scope": world.id});
     assert_eq!(a.api.try_create(&secret).await.unwrap()["metadata"]["annotations"]["mutated"], "yes");
-    assert_says(
-        &process.log(),
-        &[r#"patch: add /metadata/annotations {"mutated":"yes"}"#, r#""password":"[redacted]""#],
-    );
+    assert_says(&process.log(), &["patch: add /metadata/annotations [redacted]", r#""password":"[redacted]""#]);
     assert!(!process.log().contains("aHVudGVyMg"));
+    let mut plain = fixtures::subject(&world.id, "allow");
+    plain["metadata"]["namespace"] = json!(world.id);
+    a.api.try_create(&plain).await.unwrap();
+    assert_says(&process.log(), &[r#"patch: add /metadata/annotations {"mutated":"yes"}"#]);
     tunnel.set(hookherd_testbed::Mode::Fail);
     assert_says(&refusal(&a.api, &secret).await, &["failed calling webhook \"hookherd-redirect."]);
     assert_says(

@@ -128,6 +128,17 @@ async fn it_works_on_a_set_that_is_suspended_stalled_or_contested_and_names_who_
     assert_says(&ran.stderr, &["In force in 1 of 2", &format!("{}/b: Unreachable", b.namespace)]);
     b.relay.set(Mode::Pass);
     b.has(&configuration, POLICY, json!("Ignore")).await;
+
+    // The set is not Ready, so a tenant at an earlier revision might have had such a webhook.
+    let ran = run(world.cli("override disable policy --all --webhook typo.example.com --for 1h --reason test")).await;
+    assert!(ran.code == Some(1) && ran.stderr.contains("In force in 0 of 2"), "{ran:?}");
+
+    // What was reported of an override says nothing of another under its name.
+    name_of(&world, "disable policy --all --for 1h --name again").await;
+    world.stop().await;
+    world.hub.delete(&format!("{OVERRIDES}/again")).await.unwrap();
+    let ran = run(world.cli("override fail-open policy --all --for 1h --reason test --name again --timeout 1s")).await;
+    assert!(ran.code == Some(1) && ran.stderr.contains("In force in 0 of 2"), "{ran:?}");
 }
 
 #[tokio::test]

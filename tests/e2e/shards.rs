@@ -42,6 +42,7 @@ async fn shards_split_the_tenants_count_a_dead_ones_as_unknown_and_change_their_
     second.process.signal(Signal::KILL).unwrap();
     world.verdict_saying(&set, "Unknown", "TenantsNotReady", "no process leads its shard 1").await;
     reaches(&world.hub, &set, "/status/tenants/unknown", json!(theirs)).await;
+    assert_eq!(run(world.cli("status --all")).await.ok().stdout.matches(" Unreachable   no process").count(), theirs);
     let requests = world.hub_cluster().requests("default", &format!("{}-0-of-3", world.id)).unwrap();
     assert_eq!(requests.into_iter().filter(|request| request.verb != "get").collect::<Vec<Request>>(), []);
 

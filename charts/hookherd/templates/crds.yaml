@@ -202,6 +202,11 @@ spec:
                         - name
                         type: object
                       type: array
+                    overrideHashes:
+                      description: Identifies what each of those said, since one may be edited or made anew under its name.
+                      items:
+                        type: string
+                      type: array
                     overrides:
                       description: The WebhookOverrides that are in force.
                       items:
@@ -882,6 +887,12 @@ spec:
                 description: The flags of the controller that keeps the set, for the commands that must see what it sees.
                 nullable: true
                 properties:
+                  deadShards:
+                    default: []
+                    description: As I/N, the shards that no process leads. Their tenants' own status is stale.
+                    items:
+                      type: string
+                    type: array
                   instance:
                     type: string
                   namespace:

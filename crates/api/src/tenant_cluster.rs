@@ -123,6 +123,9 @@ pub struct SetStatus {
     /// The WebhookOverrides that are in force.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub overrides: Vec<String>,
+    /// Identifies what each of those said, since one may be edited or made anew under its name.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub override_hashes: Vec<String>,
     /// Since when the tenant has been ready at this revision.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ready_since: Option<Time>,

@@ -191,9 +191,13 @@ pub struct WebhookSetStatus {
 
 /// The flags of the controller that keeps the set, for the commands that must see what it sees.
 #[derive(Clone, Debug, Deserialize, Eq, JsonSchema, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Controller {
     pub namespace: String,
     pub instance: String,
+    /// As I/N, the shards that no process leads. Their tenants' own status is stale.
+    #[serde(default)]
+    pub dead_shards: Vec<String>,
 }
 
 /// `ready`, `failed` and `unknown` add up to `matched`.

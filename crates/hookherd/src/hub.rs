@@ -8,6 +8,7 @@ use anyhow::{Context, anyhow};
 use hookherd_api::{TenantCluster, WebhookSet};
 use hookherd_plan::Labels;
 use hookherd_plan::fleet::Member;
+use hookherd_reconciler::Shard;
 use hookherd_reconciler::client::{self, CallError, Fence, call};
 use k8s_openapi::api::core::v1::Namespace;
 use kube::api::ListParams;
@@ -53,15 +54,21 @@ impl Hub {
 
     /// Every TenantCluster. A command cannot know the controller's `--namespace-selector`.
     pub async fn members(&self) -> anyhow::Result<Vec<Member>> {
-        let (clusters, namespaces) =
-            tokio::try_join!(self.list::<TenantCluster>(), self.list::<PartialObjectMeta<Namespace>>())?;
+        let (clusters, namespaces, sets) = tokio::try_join!(
+            self.list::<TenantCluster>(),
+            self.list::<PartialObjectMeta<Namespace>>(),
+            self.list::<WebhookSet>()
+        )?;
+        let controller = sets.into_iter().find_map(|set| set.status?.controller);
+        let dead: Vec<Shard> =
+            controller.iter().flat_map(|it| &it.dead_shards).filter_map(|shard| shard.parse().ok()).collect();
         let labels: BTreeMap<String, Arc<Labels>> =
             namespaces.iter().map(|it| (it.name_any(), Arc::new(it.labels().clone()))).collect();
         let member = |cluster: TenantCluster| Member {
             namespace_labels: labels.get(&cluster.namespace().unwrap_or_default()).cloned(),
             cluster: Arc::new(cluster),
         };
-        Ok(clusters.into_iter().map(member).collect())
+        Ok(clusters.into_iter().map(member).map(|member| Shard::hide_if_among(&dead, member)).collect())
     }
 }
 

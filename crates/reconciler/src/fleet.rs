@@ -132,10 +132,13 @@ impl SetLoop<'_> {
         let object: Option<&WebhookSet> = entry.as_ref().map(|entry| &*entry.object);
         match fleet::next_action(&view) {
             Some(action) if retry_at.is_none() || matches!(action, Action::Release { .. }) => {
-                if let (Action::DeleteRecord, Some(set)) = (&action, &set) {
-                    self.cas.clean_up(set, &view).await;
+                if let (Action::DeleteRecord, Some(set)) = (&action, &set)
+                    && let Err(error) = self.cas.clean_up(set, &view).await
+                {
+                    warn!(set = name, %error, "cannot delete the set's CA yet");
+                    return Some(clock::tick() + self.backoff.next());
                 }
-                self.act(action, object, stored.as_ref().and_then(|stored| stored.version.clone())).await;
+                self.act(action, object, stored.as_ref().and_then(|stored| stored.version.clone()), view.overdue).await;
                 return Some(now);
             }
             _ if retry_at.is_none() => self.failure = None,
@@ -157,7 +160,13 @@ impl SetLoop<'_> {
         .min()
     }
 
-    async fn act(&mut self, action: Action, object: Option<&WebhookSet>, record_version: Option<String>) {
+    async fn act(
+        &mut self,
+        action: Action,
+        object: Option<&WebhookSet>,
+        record_version: Option<String>,
+        overdue: bool,
+    ) {
         let (writer, name): (Writer<'_>, &str) = (Writer(self.context), &self.key.name);
         let result: Result<bool, CallError> = match (&action, object) {
             (Action::Store(record), _) => writer.record(name, Some(record), record_version).await,
@@ -176,6 +185,11 @@ impl SetLoop<'_> {
             (Ok(_), ..) => self.backoff.reset(),
             (Err(error), Action::Release { .. }, _) => {
                 warn!(set = name, %error, "cannot remove the finalizer");
+                self.backoff.pause().await;
+            }
+            // A failure that is noted lets the deletion end without this, and so leaves the record behind.
+            (Err(error), Action::DeleteRecord, _) if !overdue && !matches!(error.code(), Some(401 | 403)) => {
+                warn!(set = name, %error, "cannot delete the set's record yet");
                 self.backoff.pause().await;
             }
             (Err(error), action, _) => {
@@ -207,8 +221,11 @@ impl SetLoop<'_> {
         let unstorable: Option<&Problem> = other_format.as_ref().or(self.failure.as_ref().map(|(problem, _)| problem));
         let now = clock::now();
         let Settings { namespace, instance, .. } = &self.context.settings;
-        let controller: Option<Controller> =
-            Some(Controller { namespace: namespace.clone(), instance: instance.clone() });
+        let controller: Option<Controller> = Some(Controller {
+            namespace: namespace.clone(),
+            instance: instance.clone(),
+            dead_shards: self.context.hub.dead_shards(),
+        });
         let status: WebhookSetStatus =
             WebhookSetStatus { controller, ..fleet::status(set, view, &old, unstorable, now.wall) };
         if status == old {

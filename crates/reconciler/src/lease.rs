@@ -46,6 +46,8 @@ pub(crate) struct Candidate {
     changing_since: Option<Duration>,
     /// Whether it was told that the fleet has another number.
     has_warned: bool,
+    /// When the hub last failed to answer. The holder cannot renew meanwhile, so that time is no deference to it.
+    failed_at: Duration,
     identity: String,
     health: Health,
     /// Held while the Lease cannot be reached.
@@ -75,6 +77,7 @@ impl Candidate {
             shards: settings.shard.count.to_string(),
             changing_since: None,
             has_warned: false,
+            failed_at: Duration::ZERO,
             identity: identity.to_owned(),
             outage: Some(health.unready("the Lease is not read yet")),
             health,
@@ -144,6 +147,7 @@ impl Candidate {
             error!(%error, "cannot use the Lease {namespace}/{}: check the hub, and that --namespace exists", self.name);
         }
         self.last_error = error.cloned();
+        self.failed_at = error.map_or(self.failed_at, |_| clock::tick());
         self.outage = error.map(|_| self.health.unready("the Lease cannot be used"));
         result
     }
@@ -173,7 +177,9 @@ impl Candidate {
         let is_ours: bool = current.as_ref().is_some_and(|lease| holder(lease) == Some(&self.identity));
         self.seen = current;
         if now < self.taken_until
-            || (is_stranger && !is_ours && now < self.taken_until.max(self.unchanged_since) + DEFERENCE)
+            || (is_stranger
+                && !is_ours
+                && now < self.taken_until.max(self.unchanged_since).max(self.failed_at) + DEFERENCE)
         {
             return Ok(None);
         }

@@ -1,11 +1,12 @@
 //! Splits the tenants among processes, and finds out which of those are running.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::fmt;
 use std::str::FromStr;
 use std::time::Duration;
 
 use futures::future::join_all;
+use hookherd_plan::fleet::Member;
 use hookherd_plan::hash;
 use k8s_openapi::api::coordination::v1::Lease;
 use kube::Api;
@@ -33,11 +34,19 @@ impl Shard {
     }
 
     /// By rendezvous hash, so that one more shard takes tenants from the others, and moves none among them.
-    pub(crate) fn of(tenant: &Key, count: u16) -> u16 {
+    fn of(tenant: &Key, count: u16) -> u16 {
         if count == 1 {
             return 0;
         }
         (0..count).max_by_key(|index| hash(&(&tenant.namespace, &tenant.name, index), 16)).unwrap_or(0)
+    }
+
+    /// A tenant of a dead shard is out of sight, whatever its status last said.
+    pub fn hide_if_among(dead: &[Self], member: Member) -> Member {
+        match dead.iter().find(|shard| shard.has(&Key::of(&*member.cluster))) {
+            Some(shard) => member.out_of_sight(&format!("no process leads its shard {shard}: check that shard's pods")),
+            None => member,
+        }
     }
 
     pub(crate) fn has(self, tenant: &Key) -> bool {
@@ -85,13 +94,13 @@ pub(crate) async fn monitor(context: &Context) {
                 (*version, *since) = (renewed, clock::tick());
             }
         }
-        let dead: BTreeSet<u16> = seen
+        let dead: Vec<Shard> = seen
             .iter()
             .filter(|(_, (_, since))| *since + lease::DURATION < clock::tick())
-            .map(|(index, _)| *index)
+            .map(|(index, _)| Shard { index: *index, ..context.settings.shard })
             .collect();
         if context.hub.set_dead_shards(&dead) && !dead.is_empty() {
-            warn!(shards = ?dead, "no process leads these shards, so their tenants count as unknown");
+            warn!(shards = ?context.hub.dead_shards(), "no process leads these shards, so their tenants count as unknown");
         }
         tokio::time::sleep(LOOK_EVERY).await;
     }

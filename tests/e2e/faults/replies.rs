@@ -31,8 +31,7 @@ pub fn at_random(mut rng: Rng, odds: u8) -> impl FnMut(&Call) -> Option<Fault> {
 /// In each stage, the first write of each kind to each place, dry runs included, suffers what `choose` says.
 async fn first_attempts_fail(choose: impl FnMut(&Call) -> Fault + Clone + Send + 'static) {
     let (clean, mut fleet) = (Clean::run().await, Fleet::new().await);
-    // A failed write can leave a deleted set's Secrets or record behind, and the long set shows it.
-    for stage in STAGES.into_iter().filter(|stage| is_long() || *stage != Stage::Deletion) {
+    for stage in STAGES {
         let (mut seen, mut choose, before) = (BTreeSet::new(), choose.clone(), fleet.saboteur.injected());
         fleet.saboteur.follow(move |call| {
             let place = (call.front.clone(), call.method.to_string(), call.uri.path().to_owned());

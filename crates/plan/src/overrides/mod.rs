@@ -11,8 +11,9 @@ use kube::core::{Selector, SelectorExt};
 
 pub(crate) use self::overlay::{apply, lift};
 pub use self::status::{Standing, objection, standings, status};
-use crate::Labels;
 use crate::hub::tenant_name;
+use crate::object::webhook_name;
+use crate::{Labels, LiveObject, hash, kinds};
 
 /// An override without its status.
 #[derive(Clone, Debug, PartialEq)]
@@ -20,11 +21,15 @@ pub struct Override {
     pub name: String,
     pub spec: WebhookOverrideSpec,
     pub(crate) created: Option<Timestamp>,
+    /// Of its name and of what it does to a webhook.
+    pub(crate) hash: String,
 }
 
 impl Override {
     pub fn new(object: &WebhookOverride) -> Self {
+        let WebhookOverrideSpec { webhooks, action, exempt, redirect, .. } = &object.spec;
         Self {
+            hash: hash(&(object.name_any(), webhooks, action, exempt, redirect), 8),
             name: object.name_any(),
             spec: object.spec.clone(),
             created: object.creation_timestamp().map(|time| time.0),
@@ -51,6 +56,12 @@ impl Override {
                 && fits(&tenants.cluster_selector, cluster.labels());
         }
         tenants.all || tenants.names.contains(&tenant_name(cluster))
+    }
+
+    pub(crate) fn touches(&self, object: &LiveObject) -> bool {
+        let (key, mut webhooks) = (&object.key, object.content.webhooks().iter());
+        kinds::BUILT_IN.contains(&key.kind)
+            && webhooks.any(|webhook| self.covers(key.kind, &key.name, webhook_name(webhook)))
     }
 
     fn covers(&self, kind: Kind, configuration: &str, webhook: &str) -> bool {

@@ -174,7 +174,12 @@ mod tests {
         let of = |(index, mut spec): (usize, Value)| {
             (spec["set"], spec["tenants"], spec["reason"], spec["expiresAt"]) =
                 (json!("s"), json!({}), json!("r"), json!("2030-01-01T00:00:00Z"));
-            Arc::new(Override { name: index.to_string(), spec: serde_json::from_value(spec).unwrap(), created: None })
+            Arc::new(Override {
+                name: index.to_string(),
+                spec: serde_json::from_value(spec).unwrap(),
+                created: None,
+                hash: String::new(),
+            })
         };
         specs.into_iter().enumerate().map(of).collect()
     }

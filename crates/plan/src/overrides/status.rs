@@ -20,7 +20,10 @@ pub fn standings(it: &Override, members: &[Member]) -> Vec<Standing> {
         let entry = member.entry(&it.spec.set).filter(|entry| !entry.objects.is_empty())?;
         member.namespace_labels.as_ref().filter(|labels| it.selects(&member.cluster, labels))?;
         let (reason, message): (Reason, &str) = match entry.reason {
-            _ if entry.overrides.contains(&it.name) => (Reason::Synced, ""),
+            _ if entry.override_hashes.contains(&it.hash) => (Reason::Synced, ""),
+            _ if entry.message.contains(&format!("override {} fits no", it.name)) => {
+                (Reason::NotOverridable, &entry.message)
+            }
             _ if entry.message.contains(&format!("override {} yields", it.name)) => (Reason::Conflict, &entry.message),
             reason if reason.is_of_connection() || entry.message.contains("an override cannot") => {
                 (reason, &entry.message)

@@ -12,6 +12,7 @@ use super::ownership::{Intents, Writers};
 use super::{Action, Batch, Cause, Held, Tenant, Topic, Write, blame};
 use crate::diff::{Change, diff};
 use crate::merge::{merge, unmark};
+use crate::overrides::Override;
 use crate::render::{Desired, Rendering};
 use crate::{Content, LiveObject, ObjectKey, Problem, hash};
 
@@ -26,7 +27,7 @@ pub(super) struct Work {
     pub(super) notes: Vec<String>,
     pub(super) is_probed: bool,
     /// The overrides that are in force.
-    pub(super) overrides: Vec<String>,
+    pub(super) overrides: Vec<Arc<Override>>,
     /// A write that is needed has to wait after a refusal or a failure.
     stuck: bool,
     /// So does part of a change.
@@ -38,6 +39,10 @@ pub(super) struct Work {
 impl Work {
     pub(super) fn await_answer(&mut self, what: String) {
         self.pending.get_or_insert(what);
+    }
+
+    pub(super) fn override_names(&self) -> Vec<String> {
+        self.overrides.iter().map(|it| it.name.clone()).collect()
     }
 
     fn stall(&mut self, cause: Cause) {

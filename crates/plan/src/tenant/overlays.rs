@@ -90,11 +90,15 @@ impl Tenant {
                 }
             }
         }
-        if work.problems.is_empty() {
-            work.overrides = active.iter().map(|it| it.name.clone()).filter(|name| !losers.contains(name)).collect();
+        for it in active.iter().filter(|_| work.problems.is_empty()) {
+            if losers.contains(&it.name) {
+                work.notes.push(format!("The override {} yields to a Disable or an older Redirect", it.name));
+            } else if self.held_by(set).filter_map(|key| self.live.get(key)).any(|live| it.touches(live)) {
+                work.overrides.push(it.clone());
+            } else {
+                work.notes.push(format!("The override {} fits no webhook here", it.name));
+            }
         }
-        work.notes
-            .extend(losers.iter().map(|name| format!("The override {name} yields to a Disable or an older Redirect")));
         (!writes.is_empty()).then_some(Batch { writes, dry_run_first: false })
     }
 }

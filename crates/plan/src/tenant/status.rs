@@ -49,7 +49,8 @@ impl Tenant {
                     order.and_then(|order| order.revision.as_ref()).map(|revision| &revision.id);
                 let entry: SetStatus = SetStatus {
                     ca_hash: self.confirmed_ca(view, name),
-                    overrides: work.overrides.clone(),
+                    overrides: work.override_names(),
+                    override_hashes: work.overrides.iter().map(|it| it.hash.clone()).collect(),
                     wanted_revision: wanted.filter(|id| entry.revision.as_ref() != Some(id)).cloned(),
                     proof: order.and_then(|order| self.proof(order, &entry, &work)),
                     ..entry
@@ -121,7 +122,7 @@ impl Tenant {
                 .map(|what| Problem::new(Reason::Progressing, what))
         }) else {
             let overridden =
-                (!work.overrides.is_empty()).then(|| format!("Overridden by {}", work.overrides.join(", ")));
+                (!work.overrides.is_empty()).then(|| format!("Overridden by {}", work.override_names().join(", ")));
             let behind = in_force
                 .filter(|id| **id != delivery.set.target.id)
                 .map(|_| "The set's rollout has not brought its newest revision here");
@@ -195,6 +196,7 @@ impl Tenant {
             wanted_revision: None,
             proof: None,
             overrides: self.status.set(name).map(|old| old.overrides.clone()).unwrap_or_default(),
+            override_hashes: self.status.set(name).map(|old| old.override_hashes.clone()).unwrap_or_default(),
             ready_since: since.or(second).filter(|_| verdict.reason == Reason::Synced),
             reason: verdict.reason,
             message: verdict.message,

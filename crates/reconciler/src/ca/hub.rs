@@ -17,6 +17,7 @@ use super::follow::Followed;
 use super::secret::{Failure, OwnSecret, TLS};
 use super::source::Reader;
 use crate::backoff::Backoff;
+use crate::client::CallError;
 use crate::clock;
 use crate::controller::Context;
 
@@ -73,7 +74,7 @@ impl<'a> HubCas<'a> {
     }
 
     /// Best effort: what is left is a key that nobody trusts.
-    pub(crate) async fn clean_up(&mut self, set: &SetView, view: &FleetView<'_>) {
+    pub(crate) async fn clean_up(&mut self, set: &SetView, view: &FleetView<'_>) -> Result<(), CallError> {
         for source in fleet::obsolete(set, view) {
             let Source::Managed { secret, .. } = source else { continue };
             let (keyring, owner): (ObjectRef, Owner) = (self.keyring(set, source), self.owner.clone());
@@ -86,11 +87,14 @@ impl<'a> HubCas<'a> {
                     site: "hub",
                     metrics: &self.context.metrics,
                 };
-                if secret.delete(&mut self.followed).await.is_err() {
-                    warn!(set = set.name, "Secret {place} is left on the hub");
+                match secret.delete(&mut self.followed).await {
+                    Ok(()) => {}
+                    Err(Failure::Passing(error)) if !view.overdue => return Err(error),
+                    Err(_) => warn!(set = set.name, "Secret {place} is left on the hub"),
                 }
             }
         }
+        Ok(())
     }
 
     async fn refresh(

@@ -110,7 +110,7 @@ pub(crate) struct State {
     pub(crate) interpreters: Cache,
     /// By plural, whether each kind that a hub need not have could be listed.
     optional: BTreeMap<&'static str, Result<(), CallError>>,
-    dead_shards: BTreeSet<u16>,
+    dead_shards: Vec<Shard>,
     tenant_signals: BTreeMap<Key, watch::Sender<()>>,
 }
 
@@ -203,22 +203,20 @@ impl Hub {
     pub(crate) fn members(&self) -> Vec<Member> {
         let state: MutexGuard<'_, State> = self.state();
         let member = |(key, entry): (&Key, &Entry<TenantCluster>)| -> Member {
-            let shard: Option<u16> = (!state.dead_shards.is_empty()).then(|| Shard::of(key, self.settings.shard.count));
             let member: Member =
                 Member { cluster: entry.object.clone(), namespace_labels: self.covered(&state, &key.namespace) };
-            match shard.filter(|shard| state.dead_shards.contains(shard)) {
-                Some(shard) => {
-                    member.out_of_sight(&format!("no process leads its shard {shard}: check that shard's pods"))
-                }
-                None => member,
-            }
+            Shard::hide_if_among(&state.dead_shards, member)
         };
         state.clusters.iter().map(member).collect()
     }
 
+    pub(crate) fn dead_shards(&self) -> Vec<String> {
+        self.state().dead_shards.iter().map(ToString::to_string).collect()
+    }
+
     /// Returns whether this is news.
-    pub(crate) fn set_dead_shards(&self, dead: &BTreeSet<u16>) -> bool {
-        let is_news: bool = std::mem::replace(&mut self.state().dead_shards, dead.clone()) != *dead;
+    pub(crate) fn set_dead_shards(&self, dead: &[Shard]) -> bool {
+        let is_news: bool = std::mem::replace(&mut self.state().dead_shards, dead.to_vec()) != dead;
         self.fleet.send_if_modified(|()| is_news)
     }
 

@@ -21,8 +21,6 @@ pub(super) fn exchange(request: &[u8], reply: Result<&Response<Bytes>, &CallErro
     let review: Value = serde_json::from_slice(request).unwrap_or_default();
     let request: &Value = &review["request"];
     let is_secret: bool = request["kind"]["kind"] == "Secret";
-    let shown =
-        |pointer: &str, value: &Value| -> Value { if is_secret { redact(pointer, value) } else { value.clone() } };
     // The process may quote the data in its own words.
     let quoted = |words: &str| -> String { if is_secret { scrub(words, request) } else { words.to_owned() } };
 
@@ -48,46 +46,45 @@ pub(super) fn exchange(request: &[u8], reply: Result<&Response<Bytes>, &CallErro
     if let Some(encoded) = response["patch"].as_str() {
         match BASE64_STANDARD.decode(encoded).ok().and_then(|patch| serde_json::from_slice::<Vec<Value>>(&patch).ok()) {
             Some(steps) => lines.extend(steps.iter().map(|step| {
-                let value: String = step
-                    .get("value")
-                    .map(|value| format!(" {}", shown(text(&step["path"]), value)))
-                    .unwrap_or_default();
-                format!("  patch: {} {}{}", text(&step["op"]), text(&step["path"]), quoted(&value))
+                let value =
+                    step.get("value").map(|value| if is_secret { format!(" {REDACTED}") } else { format!(" {value}") });
+                format!("  patch: {} {}{}", text(&step["op"]), text(&step["path"]), value.unwrap_or_default())
             })),
             None => lines.push("  patch: not a JSON Patch in base64".to_owned()),
         }
     }
     for field in ["object", "oldObject"].into_iter().filter(|field| verbose && !request[*field].is_null()) {
-        lines.push(format!("  {field}: {}", shown("", &request[field])));
+        lines.push(format!("  {field}: {}", if is_secret { redact(&request[field]) } else { request[field].clone() }));
     }
     lines.iter().map(|line| line.replace(char::is_control, " ") + "\n").collect()
 }
 
-/// `value` stands at `pointer` in a Secret. An annotation may hold a copy of the whole of it.
-fn redact(pointer: &str, value: &Value) -> Value {
-    let is_hidden = ["/data/", "/stringData/", "/metadata/annotations/kubectl.kubernetes.io~1last-applied"]
-        .iter()
-        .any(|it| pointer.starts_with(it));
-    match value {
-        _ if is_hidden => REDACTED.into(),
-        Value::Object(map) => map
-            .iter()
-            .map(|(key, child)| (key.clone(), redact(&format!("{pointer}/{}", key.replace('/', "~1")), child)))
-            .collect(),
-        other => other.clone(),
+/// A Secret without its data, and without its annotations' values, which may hold a copy of the whole of it.
+fn redact(secret: &Value) -> Value {
+    let mut secret: Value = secret.clone();
+    for pointer in ["/data", "/stringData", "/metadata/annotations"] {
+        secret
+            .pointer_mut(pointer)
+            .and_then(Value::as_object_mut)
+            .into_iter()
+            .flatten()
+            .for_each(|(_, value)| *value = REDACTED.into());
     }
+    secret
 }
 
+/// Takes each value out of `words`: encoded, and each of its lines plain and escaped.
 fn scrub(words: &str, request: &Value) -> String {
-    let encoded = ["object", "oldObject"]
-        .into_iter()
-        .filter_map(|field| request[field]["data"].as_object())
-        .flat_map(|data| data.values())
-        .map(text);
-    let both = encoded.flat_map(|value| {
-        [value.to_owned(), String::from_utf8_lossy(&BASE64_STANDARD.decode(value).unwrap_or_default()).into_owned()]
-    });
-    both.filter(|secret| !secret.is_empty()).fold(words.to_owned(), |words, secret| words.replace(&secret, REDACTED))
+    let data = ["object", "oldObject"].into_iter().filter_map(|field| request[field]["data"].as_object());
+    let mut forms: Vec<String> = Vec::new();
+    for encoded in data.flat_map(|data| data.values()).map(text) {
+        let plain: String = String::from_utf8_lossy(&BASE64_STANDARD.decode(encoded).unwrap_or_default()).into_owned();
+        forms.extend(plain.lines().map(str::trim).flat_map(|line| [line.to_owned(), line.escape_debug().to_string()]));
+        forms.push(encoded.to_owned());
+    }
+    // A short value may be part of a longer one, which would then no longer be found.
+    forms.sort_by_key(|form| std::cmp::Reverse(form.len()));
+    forms.iter().filter(|form| !form.is_empty()).fold(words.to_owned(), |words, form| words.replace(form, REDACTED))
 }
 
 #[cfg(test)]
@@ -98,9 +95,8 @@ mod tests {
 
     #[test]
     fn no_part_of_the_output_has_a_secrets_data() {
-        let annotations = json!({"kubectl.kubernetes.io/last-applied-configuration": "hunter2", "plain": "kept"});
-        let object =
-            json!({"metadata": {"annotations": annotations}, "data": {"k": BASE64_STANDARD.encode("hunter2")}});
+        let annotations = json!({"kept.example.com/original": "copied"});
+        let object = json!({"metadata": {"annotations": annotations}, "data": {"a": BASE64_STANDARD.encode("hunt"), "k": BASE64_STANDARD.encode("BEGIN\nhunter2\n")}});
         let request = json!({"request": {"uid": "u", "kind": {"kind": "Secret"}, "operation": "UPDATE", "object": object, "oldObject": object}});
         let patch = json!([
             {"op": "add", "path": "/data/new", "value": "added"},
@@ -116,6 +112,6 @@ mod tests {
                 && shown.contains("kept"),
             "{shown}"
         );
-        assert!(["hunter2", "aHVudGVyMg", "added"].iter().all(|secret| !shown.contains(secret)), "{shown}");
+        assert!(["er2", "aHVudA", "added", "copied"].iter().all(|secret| !shown.contains(secret)), "{shown}");
     }
 }

@@ -85,7 +85,13 @@ pub async fn check(hub: &Hub, object: &WebhookOverride) -> anyhow::Result<()> {
     if let Some(name) = unknown {
         bail!("the hub has no TenantCluster {name}: see `hookherd status`");
     }
-    let is_delivered: bool = !overrides::standings(&it, &members).is_empty();
+    let standings: Vec<overrides::Standing> = overrides::standings(&it, &members);
+    let is_delivered: bool = !standings.is_empty();
+    for name in
+        it.spec.tenants.names.iter().filter(|name| is_delivered && standings.iter().all(|it| it.tenant != **name))
+    {
+        say(format_args!("warning: {name} has nothing of WebhookSet {}", it.spec.set));
+    }
     let set: WebhookSet = match hub.set(&it.spec.set).await {
         Err(_) if is_delivered => return Ok(()),
         set => set?,

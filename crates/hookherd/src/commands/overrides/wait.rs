@@ -26,7 +26,7 @@ impl Waiting {
 
     pub(super) async fn until_lifted(&self, hub: &Hub, it: &Override) -> anyhow::Result<ExitCode> {
         let standing = |member: &Member| -> Option<Standing> {
-            let entry = member.entry(&it.spec.set).filter(|_| {
+            let entry = member.entry(&it.spec.set).filter(|entry| !entry.objects.is_empty()).filter(|_| {
                 member.namespace_labels.as_ref().is_some_and(|labels| it.selects(&member.cluster, labels))
             })?;
             let reason: Reason = match entry.reason {
@@ -67,9 +67,10 @@ impl Waiting {
         say("Not reached. The controller keeps trying:");
         for Standing { tenant, reason, message } in missed {
             match reason {
-                Reason::Progressing => {
-                    say(format_args!("  {tenant}: no report in {}. Is it hung, or the controller down?", self.timeout))
-                }
+                Reason::Progressing => say(format_args!(
+                    "  {tenant}: no report in {}. Is it hung, or the controller down? See `hookherd status`",
+                    self.timeout
+                )),
                 _ => say(format_args!("  {tenant}: {reason}: {message}")),
             }
         }

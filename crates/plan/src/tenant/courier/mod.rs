@@ -228,8 +228,9 @@ impl Courier {
             entry.ca_hash.clone().filter(|hash| old.is_some_and(|old| old.ca_hash.as_ref() == Some(hash)));
         let revision: Option<String> = entry.revision.as_ref().and(old.and_then(|old| old.revision.clone()));
         let wanted_revision: Option<String> = entry.subject().filter(|id| revision.as_ref() != Some(id)).cloned();
-        let overrides: Vec<String> = old.map(|old| old.overrides.clone()).unwrap_or_default();
-        SetStatus { ca_hash, revision, wanted_revision, overrides, ..entry }
+        let (overrides, override_hashes) =
+            old.map(|old| (old.overrides.clone(), old.override_hashes.clone())).unwrap_or_default();
+        SetStatus { ca_hash, revision, wanted_revision, overrides, override_hashes, ..entry }
     }
 
     /// What holds for the tenant whatever its sets ask for.

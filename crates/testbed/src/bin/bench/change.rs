@@ -11,9 +11,10 @@ use hookherd_reconciler::client::{self, Fence};
 use hookherd_testbed::path;
 use hookherd_testbed::tools::Tool;
 use k8s_openapi::api::admissionregistration::v1::ValidatingWebhookConfiguration as Configuration;
-use kube::api::{DeleteParams, ListParams, PostParams, WatchEvent, WatchParams};
+use kube::api::{DeleteParams, PostParams};
 use kube::config::Kubeconfig;
 use kube::{Api, ResourceExt};
+use kube_runtime::watcher::{self, Event};
 use serde_json::{Value, json};
 
 use crate::fleet::{Fleet, PATIENCE, Tenant};
@@ -28,17 +29,18 @@ fn api(kubeconfig: &Value) -> Result<Api<Configuration>> {
     Ok(Api::all(client::build(&config, Fence::open())?))
 }
 
-/// One watch on each server, from now on.
-pub struct Watches(BoxStream<'static, kube::Result<WatchEvent<Configuration>>>);
+/// One watch on each server, from now on. A busy server ends a watch, which then resumes.
+pub struct Watches(BoxStream<'static, watcher::Result<Event<Configuration>>>);
 
 impl Watches {
     pub async fn open(fleet: &Fleet) -> Result<Self> {
         let mut watches = Vec::new();
         for tenant in fleet.tenants.iter().take(fleet.servers.len()) {
-            let api: Api<Configuration> = api(&tenant.kubeconfig)?;
-            let version: String =
-                api.list(&ListParams::default().limit(1)).await?.metadata.resource_version.unwrap_or_default();
-            watches.push(api.watch(&WatchParams::default(), &version).await?.boxed());
+            let mut watch = watcher::watcher(api(&tenant.kubeconfig)?, watcher::Config::default()).boxed();
+            while !matches!(watch.try_next().await?, Some(Event::InitDone) | None) {}
+            // The watch itself starts only when the stream is asked for more.
+            _ = tokio::time::timeout(Duration::from_millis(20), watch.next()).await;
+            watches.push(watch);
         }
         tokio::time::sleep(PAUSE).await;
         Ok(Self(select_all(watches).boxed()))
@@ -54,8 +56,8 @@ impl Watches {
         let mut awaited: BTreeSet<String> =
             tenants.into_iter().map(|tenant| format!("{prefix}-{}", tenant.name)).collect();
         while !awaited.is_empty() {
-            if let WatchEvent::Modified(object) =
-                tokio::time::timeout(PATIENCE, self.0.try_next()).await??.context("a watch ended")?
+            if let Ok(Event::Apply(object) | Event::InitApply(object)) =
+                tokio::time::timeout(PATIENCE, self.0.next()).await?.context("a watch ended")?
                 && object.webhooks.iter().flatten().any(|webhook| webhook.timeout_seconds == Some(timeout))
             {
                 awaited.remove(&object.name_any());

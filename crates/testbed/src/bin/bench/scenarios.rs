@@ -95,6 +95,7 @@ pub async fn fleet(binary: &Path, count: usize, plot: &mut Plot) -> Result<()> {
     for _ in 0..count {
         small.add(&fleet, &mut changes, &Vec::from_iter(&fleet.tenants)).await?;
     }
+    println!("100 tenants on 4 API servers: {:.0?}", median(&small.delivered));
     fleet.grow(1000).await?;
     fleet.ready(SET, 1000).await?;
     let mut floor: Floor = Floor::new(&fleet, &mut changes).await?;
