@@ -158,7 +158,7 @@ async fn waves_open_in_turn_and_only_after_a_fresh_probe() {
 #[tokio::test]
 async fn a_kill_at_any_stage_skips_no_wave_and_loses_no_rollback() {
     let mut fleet = Fleet::new(&["a", "b"], json!({"soak": "2s"})).await;
-    for (revision, end, writes) in
+    for (revision, end, changes) in
         [(fleet.dead(), "RolledBack", [3, 1]), (fleet.with(TIMEOUT, json!(3)), "Synced", [4, 2])]
     {
         fleet.put(&[&revision]).await;
@@ -190,7 +190,10 @@ async fn a_kill_at_any_stage_skips_no_wave_and_loses_no_rollback() {
         );
         fleet.tenants[0].denies(&fleet.scope(0)).await;
         fleet.world.rest(&fleet.all()).await;
-        assert_eq!(fleet.writes(), writes);
+        // A write that a kill cuts off is sent again, so the changes are counted and not the requests.
+        for (tenant, changes) in fleet.tenants.iter().zip(changes) {
+            assert_eq!(tenant.object(&revision).await.unwrap()["metadata"]["generation"], changes);
+        }
     }
 }
 

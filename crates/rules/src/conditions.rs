@@ -27,35 +27,44 @@ pub(crate) fn parse(source: &str) -> Result<IdedExpr, String> {
 
 /// Whether the condition is sure to keep the webhook from being called.
 pub(crate) fn is_false(source: &str, request: &Request<'_>) -> bool {
-    parse(source).is_ok_and(|expression| value(&expression, request) == Some(json!(false)))
+    // Some of a cluster's own pods have annotations and some have none, and a condition must spare both.
+    let cases = [false, request.resource == "pods"].map(|is_annotated| Case { request, is_annotated });
+    parse(source).is_ok_and(|expression| cases.into_iter().all(|case| value(&expression, case) == Some(json!(false))))
+}
+
+#[derive(Clone, Copy)]
+struct Case<'a> {
+    request: &'a Request<'a>,
+    /// The object has annotations, if none that a webhook names.
+    is_annotated: bool,
 }
 
 /// None is unknown, or an error. A null is an optional without a value.
-fn value(expression: &IdedExpr, request: &Request<'_>) -> Option<Value> {
-    if let Some(known) = path(expression).and_then(|path| fact(&path, request)) {
+fn value(expression: &IdedExpr, case: Case<'_>) -> Option<Value> {
+    if let Some(known) = path(expression).and_then(|path| fact(&path, case)) {
         // To read what is absent, other than as an optional, is an error.
         return Some(known).filter(|known| !known.is_null() || matches!(expression.expr, Expr::Call(_)));
     }
     match &expression.expr {
         Expr::Literal(LiteralValue::Boolean(truth)) => Some(json!(*truth.inner())),
         Expr::Literal(LiteralValue::String(text)) => Some(json!(text.inner())),
-        Expr::List(list) => list.elements.iter().map(|item| value(item, request)).collect(),
+        Expr::List(list) => list.elements.iter().map(|item| value(item, case)).collect(),
         Expr::Select(select) if select.test => {
             let mut whole: Vec<&str> = path(&select.operand)?;
             whole.push(&select.field);
 
-            let in_map = || Some(value(&select.operand, request)?.as_object()?.contains_key(&select.field));
-            fact(&whole, request).map(|known| !known.is_null()).or_else(in_map).map(Value::Bool)
+            let in_map = || Some(value(&select.operand, case)?.as_object()?.contains_key(&select.field));
+            fact(&whole, case).map(|known| !known.is_null()).or_else(in_map).map(Value::Bool)
         }
-        Expr::Select(select) => value(&select.operand, request)?.get(&select.field).cloned(),
-        Expr::Call(call) => result(call, request),
+        Expr::Select(select) => value(&select.operand, case)?.get(&select.field).cloned(),
+        Expr::Call(call) => result(call, case),
         _ => None,
     }
 }
 
-fn result(call: &CallExpr, request: &Request<'_>) -> Option<Value> {
+fn result(call: &CallExpr, case: Case<'_>) -> Option<Value> {
     let operands = call.target.as_deref().into_iter().chain(&call.args);
-    let operands: Vec<Option<Value>> = operands.map(|operand| value(operand, request)).collect();
+    let operands: Vec<Option<Value>> = operands.map(|operand| value(operand, case)).collect();
     let logic = |decisive: bool| -> Option<bool> {
         let is_decided: bool = operands.contains(&Some(json!(decisive)));
         (is_decided || operands.iter().all(|it| *it == Some(json!(!decisive)))).then_some(is_decided == decisive)
@@ -102,7 +111,7 @@ fn path(expression: &IdedExpr) -> Option<Vec<&str>> {
 }
 
 /// A null is a field that is absent.
-fn fact(path: &[&str], request: &Request<'_>) -> Option<Value> {
+fn fact(path: &[&str], Case { request, is_annotated }: Case<'_>) -> Option<Value> {
     // The API server leaves an empty one out.
     let present = |text: &str| -> Option<Value> { Some(json!((!text.is_empty()).then_some(text))) };
     let has_object: bool = matches!(request.operation, "CREATE" | "UPDATE");
@@ -129,10 +138,7 @@ fn fact(path: &[&str], request: &Request<'_>) -> Option<Value> {
                 labels.iter().copied().collect()
             })
         }
-        // So do many of them annotations, and a condition that only lets pods opt out catches those.
-        ["object", "metadata", "annotations"] if has_object => {
-            Some(if request.resource == "pods" { json!({}) } else { Value::Null })
-        }
+        ["object", "metadata", "annotations"] if has_object => Some(if is_annotated { json!({}) } else { Value::Null }),
         _ => None,
     }
 }
