@@ -24,7 +24,7 @@ fn median(times: &[Duration]) -> Duration {
 }
 
 fn ratio(times: &[Duration], base: &[Duration]) -> String {
-    format!("{:.0?} ({:.2} times)", median(times), median(times).div_duration_f64(median(base)))
+    format!("{} ms ({:.2} times)", median(times).as_millis(), median(times).div_duration_f64(median(base)))
 }
 
 #[derive(Default)]
@@ -49,7 +49,7 @@ impl Runs {
     }
 
     fn report(&self, floor: &[Duration], concurrency: usize) {
-        println!("  the floor: {:.0?}, {concurrency} at a time", median(floor));
+        println!("  the floor: {} ms, {concurrency} at a time", median(floor).as_millis());
         println!(
             "  hookherd: {}, of which the write to the hub {:.0?}",
             ratio(&self.delivered, floor),
@@ -57,7 +57,7 @@ impl Runs {
         );
         println!("  until the set is Ready: {}", ratio(&self.ready, floor));
         println!("  writes per tenant per change: {:.2}", self.writes / self.ready.len() as f64);
-        println!("  controller CPU per change: {:.0?}", median(&self.cpu));
+        println!("  controller CPU per change: {} ms", median(&self.cpu).as_millis());
     }
 }
 
