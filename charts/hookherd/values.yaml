@@ -10,7 +10,7 @@ imagePullSecrets: []
 
 # Of each shard. One leads, and the others stand by.
 replicaCount: 2
-# Splits the tenants among this many Deployments: see docs/performance.md.
+# Splits the tenants among this many Deployments: see docs/running.md#shards.
 shards: 1
 
 nameOverride: ""

@@ -17,7 +17,7 @@ async fn put(world: &World, content: &str) {
 async fn a_secret_is_followed_with_its_history_and_a_bad_one_changes_nothing() {
     let mut world = World::new().await;
     let (a, b, mut configuration) = (world.tenant("a", 0).await, world.tenant("b", 1).await, world.validating());
-    configuration["metadata"]["annotations"] = json!({"cert-manager.io/inject-ca-from": "a/b", "kept": "1"});
+    configuration["metadata"]["annotations"] = json!({"cert-manager.io/inject-ca-from": "a/b", "service.beta.openshift.io/inject-cabundle": "true", "kept": "1"});
     configuration["webhooks"][0]["clientConfig"]["caBundle"] = json!(Authority::new("ignored").unwrap().base64());
     let ca = json!({"secretRef": {"namespace": world.id, "name": "ca"}, "keepPrevious": "30s"});
     let set = world.set("policy", &[&configuration], json!({"ca": ca})).await;

@@ -3,7 +3,7 @@
 use std::process::Command;
 
 use hookherd_testbed::tools::Tool;
-use hookherd_testbed::{Request, fixtures, path};
+use hookherd_testbed::{Controller, Request, fixtures, path};
 use serde_json::{Value, json};
 
 use crate::world::*;
@@ -25,11 +25,16 @@ async fn empty_hub(tool: Tool) -> (World, Helm) {
     (world, helm)
 }
 
-/// Checks that the hub admits the installed Deployment's pod, and runs the binary with that pod's arguments, account
-/// and environment. Its volumes are all the test's folder.
 async fn run_pod(world: &mut World) {
+    let mut command = pod(world, 0).await;
+    world.launch(&mut command).await;
+}
+
+/// Checks that the hub admits the pod of an installed Deployment, and gives the binary that pod's arguments, account and
+/// environment. Its volumes are all the test's folder.
+async fn pod(world: &World, index: usize) -> Command {
     let deployments = world.hub.list(&format!("/apis/apps/v1/namespaces/{}/deployments", world.id)).await.unwrap();
-    let spec = &deployments[0]["spec"]["template"]["spec"];
+    let spec = &deployments[index]["spec"]["template"]["spec"];
     let mut pod =
         json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"namespace": world.id, "name": "p"}, "spec": spec});
     eventually("the pod to be admitted", async || world.hub.try_create(&pod).await).await;
@@ -40,14 +45,14 @@ async fn run_pod(world: &mut World) {
     let kubeconfig = world.hub_cluster().kubeconfig(&world.hub_relay.url(), &token).to_string();
     let (container, mut command) = (&spec["containers"][0], Command::new(binary()));
     command.args(container["args"].as_array().unwrap().iter().map(|argument| argument.as_str().unwrap()));
-    command.env_clear().env("KUBECONFIG", world.dir.write("pod.kubeconfig", kubeconfig).unwrap());
+    command.env_clear().env("KUBECONFIG", world.dir.write(&format!("pod-{index}.kubeconfig"), kubeconfig).unwrap());
     for variable in container["env"].as_array().into_iter().flatten() {
         let is_volume =
             container["volumeMounts"].as_array().unwrap().iter().any(|mount| mount["mountPath"] == variable["value"]);
         let value = if is_volume { world.dir.path().to_str().unwrap() } else { variable["value"].as_str().unwrap() };
         command.env(variable["name"].as_str().unwrap(), value);
     }
-    world.launch(&mut command).await;
+    command
 }
 
 fn pod_requests(world: &World) -> Vec<Request> {
@@ -136,6 +141,30 @@ async fn the_charts_rights_suffice_for_gardener_and_interpreters() {
     world.ready(&set, 1).await;
     world.hub.delete(&set).await.unwrap();
     gone(&world.hub, &set).await;
+    assert_eq!(pod_requests(&world).into_iter().filter(|request| request.code == 403).collect::<Vec<_>>(), []);
+    helm.run(&["uninstall", &world.id, "--namespace", &world.id]).await.ok();
+}
+
+#[tokio::test]
+async fn the_charts_rights_suffice_for_shards() {
+    let (world, helm) = empty_hub(Tool::Helm4).await;
+    helm.release("install", &world.id, &json!({"shards": 2})).await.ok();
+    let mut shards = Vec::new();
+    for index in 0..2 {
+        let log = world.dir.path().join(format!("shard-{index}"));
+        shards.push(Controller::spawn(&mut pod(&world, index).await, log).unwrap());
+    }
+    for index in 0..2 {
+        let lease = format!("/apis/coordination.k8s.io/v1/namespaces/{}/leases/hookherd-shard-{index}", world.id);
+        eventually("a shard to lead", async || world.hub.get(&lease).await).await;
+    }
+    let (a, b) = (world.tenant("a", 0).await, world.tenant("b", 1).await);
+    let set = world.set("policy", &[&world.validating()], json!({})).await;
+    world.ready(&set, 2).await;
+    world.rest(&[&a, &b]).await;
+    for shard in &mut shards {
+        assert!(shard.stop().await.unwrap().success());
+    }
     assert_eq!(pod_requests(&world).into_iter().filter(|request| request.code == 403).collect::<Vec<_>>(), []);
     helm.run(&["uninstall", &world.id, "--namespace", &world.id]).await.ok();
 }

@@ -1,7 +1,7 @@
 //! Ready means that the webhook works.
 
 use hookherd_testbed::fixtures::{self, MUTATING};
-use hookherd_testbed::{Authority, Mode, Relay};
+use hookherd_testbed::{Authority, Mode, Relay, check};
 use serde_json::json;
 
 use crate::world::*;
@@ -18,11 +18,10 @@ async fn a_tenant_is_ready_only_while_our_own_webhook_denies_the_probe() {
     world.rests_across_restart(&[&a]).await;
 
     // Nothing changes but the backend, so only the periodic probe can tell.
-    let probes = || a.requests().iter().filter(|request| request.uri.contains("/configmaps?dryRun=All")).count();
-    let before = probes();
+    let before = a.probes();
     way.set(Mode::Fail);
     world.verdict_saying(&a.path(), "False", "ProbeFailed", r#"failed calling webhook "deny.example.com""#).await;
-    assert!(probes() >= before + 3);
+    assert!(a.probes() >= before + 3);
     world.verdict(&set, "False", "ProbeFailed").await;
     let writes = world.rest(&[&a]).await;
     world.restart(&[&a]).await;
@@ -39,6 +38,23 @@ async fn a_tenant_is_ready_only_while_our_own_webhook_denies_the_probe() {
     configuration["webhooks"][0]["rules"][0]["operations"] = json!(["UPDATE"]);
     world.set("policy", &[&configuration], json!({"probe": world.probe()})).await;
     world.verdict_saying(&a.path(), "False", "ProbeFailed", "foreign.example.com").await;
+}
+
+#[tokio::test]
+async fn a_backend_that_is_down_in_another_way_costs_no_write() {
+    let world = World::new().await;
+    let (a, mut configuration, way) =
+        (world.tenant("a", 0).await, world.validating(), Relay::start(world.backend.port).await.unwrap());
+    configuration["webhooks"][0]["clientConfig"]["url"] = json!(format!("{}/deny", way.url()));
+    configuration["webhooks"][0]["timeoutSeconds"] = json!(1);
+    way.set(Mode::Fail);
+    let set = world.set("policy", &[&configuration], json!({"probe": world.probe()})).await;
+    world.verdict(&set, "False", "ProbeFailed").await;
+    let writes = world.rest(&[&a]).await;
+    way.set(Mode::Hang);
+    let before = a.probes();
+    eventually("two more probes", async || check!(a.probes() >= before + 2)).await;
+    world.no_writes(&writes, &[&a], A_WHILE).await.unwrap();
 }
 
 #[tokio::test]

@@ -87,6 +87,19 @@ async fn it_deletes_or_orphans_what_is_ours_and_keeps_the_finalizers_of_what_it_
 }
 
 #[tokio::test]
+async fn with_orphan_every_webhook_stays_in_force_without_our_marks() {
+    let (mut world, a, configuration, set) = World::delivered().await;
+    let before = a.object(&configuration).await.unwrap();
+    world.stop().await;
+    run(world.cli("purge --confirm --orphan")).await.ok();
+    let after = a.object(&configuration).await.unwrap();
+    assert_eq!((&after["webhooks"], &after["metadata"]["uid"]), (&before["webhooks"], &before["metadata"]["uid"]));
+    assert!(after["metadata"]["labels"].is_null() && after["metadata"]["annotations"].is_null(), "{after}");
+    assert!(!is_finalized(&world, &set).await && !is_finalized(&world, &a.path()).await);
+    a.denies(&world.id).await;
+}
+
+#[tokio::test]
 async fn it_takes_back_managed_resources_and_never_deletes_a_borrowed_one() {
     let mut world = World::new().await;
     let (a, kept) =

@@ -1,7 +1,9 @@
 //! `--shard I/N`.
 
+use std::time::Duration;
+
 use hookherd_testbed::tools::Tool;
-use hookherd_testbed::{Controller, Request, Signal, check};
+use hookherd_testbed::{Controller, Mode, Request, Signal, check, wait};
 use serde_json::json;
 
 use crate::world::*;
@@ -60,6 +62,23 @@ async fn shards_split_the_tenants_count_a_dead_ones_as_unknown_and_change_their_
     world.set("policy", &[&configuration], json!({"rollout": {"waves": [{"percent": 50}], "soak": "1s"}})).await;
     world.ready(&set, tenants.len()).await;
     assert!(tenants.iter().all(|tenant| new.iter().filter(|shard| wrote_to(shard, tenant)).count() == 1));
+}
+
+#[tokio::test]
+async fn an_outage_of_the_hub_does_not_hand_the_fleet_to_a_process_with_another_number() {
+    let (world, terms) = (World::idle().await, |shard: &Controller| shard.process.log().matches("leading").count());
+    let leader = shard(&world, 0, 1).await;
+    eventually("a leader", async || check!(terms(&leader) == 1)).await;
+    let stray = shard(&world, 0, 2).await;
+    world.hub_relay.set(Mode::Fail);
+    // Longer than the stray waits for a Lease that it sees standing still.
+    tokio::time::sleep(Duration::from_secs(22)).await;
+    world.hub_relay.set(Mode::Pass);
+    eventually("a second term", async || check!(terms(&leader) == 2)).await;
+    let lease = format!("/apis/coordination.k8s.io/v1/namespaces/{}/leases/hookherd", world.id);
+    let is_unmoved =
+        async || check!(world.hub.get(&lease).await?["spec"]["leaseTransitions"] == 0 && terms(&stray) == 0);
+    wait::stays(A_WHILE * 4, "the leader", is_unmoved).await.unwrap();
 }
 
 #[tokio::test]

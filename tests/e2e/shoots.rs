@@ -94,6 +94,26 @@ async fn a_shoot_is_found_and_kept_up_to_date_while_it_sleeps() {
 }
 
 #[tokio::test]
+async fn a_sets_deletion_does_not_wait_for_a_shoot_to_wake() {
+    let world = seed().await;
+    let (tenant, _) = shoot(&world, "a").await;
+    state(&world, &tenant, json!({})).await;
+    let (manager, set) = (world.manager(&tenant), world.set("policy", &[&world.validating()], json!({})).await);
+    world.ready(&set, 1).await;
+    drop(manager);
+    state(&world, &tenant, json!({"spec": {"hibernation": {"enabled": true}}, "status": {"isHibernated": true}})).await;
+    world.verdict_saying(&set, "True", "Synced", "1 hibernated").await;
+    world.hub.delete(&set).await.unwrap();
+    gone(&world.hub, &set).await;
+    world.payloads(&tenant, 0).await;
+    assert!(tenant.object(&named(&world, &tenant)).await.is_some());
+
+    let _manager = world.manager(&tenant);
+    gone(&world.hub, &tenant.managed_resource("hookherd-policy")).await;
+    assert_eq!(tenant.object(&named(&world, &tenant)).await, None);
+}
+
+#[tokio::test]
 async fn a_deleting_or_migrating_shoot_loses_its_managed_resource_for_good() {
     let world = seed().await;
     let (deleting, migrating) = (shoot(&world, "a").await, shoot(&world, "b").await);

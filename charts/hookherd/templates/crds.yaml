@@ -92,7 +92,7 @@ spec:
                   rule: self.matches('^https://[^/?#@ ]+(/[^?# ]*)?$')
               suspend:
                 default: false
-                description: Stops all writes to the cluster, except clean-up on deletion.
+                description: Stops all writes to the cluster, except overrides, their undoing, and clean-up on deletion.
                 type: boolean
               toleratedSelectorKeys:
                 description: NotIn and DoesNotExist selector terms that the cluster's provider adds on these keys are left in place.
@@ -120,7 +120,7 @@ spec:
                 items:
                   properties:
                     lastTransitionTime:
-                      description: Time is a wrapper around time.Time which supports correct marshaling to YAML and JSON.  Wrappers are provided for many of the factory methods that the time package offers.
+                      description: When `status` last changed.
                       format: date-time
                       nullable: true
                       type: string
@@ -695,7 +695,7 @@ spec:
                 type: object
               suspend:
                 default: false
-                description: Stops all tenant writes for this set, except clean-up on deletion.
+                description: Stops all tenant writes for this set, except overrides, their undoing, and clean-up on deletion.
                 type: boolean
               tenantOwned:
                 description: Fields that are set on creation, and then left to a writer inside the tenant.
@@ -853,7 +853,7 @@ spec:
                 items:
                   properties:
                     lastTransitionTime:
-                      description: Time is a wrapper around time.Time which supports correct marshaling to YAML and JSON.  Wrappers are provided for many of the factory methods that the time package offers.
+                      description: When `status` last changed.
                       format: date-time
                       nullable: true
                       type: string
@@ -1069,7 +1069,7 @@ spec:
                 - namespaces
                 type: object
               expiresAt:
-                description: Time is a wrapper around time.Time which supports correct marshaling to YAML and JSON.  Wrappers are provided for many of the factory methods that the time package offers.
+                description: When it ends by itself.
                 format: date-time
                 type: string
               reason:
@@ -1255,7 +1255,7 @@ spec:
                 items:
                   properties:
                     lastTransitionTime:
-                      description: Time is a wrapper around time.Time which supports correct marshaling to YAML and JSON.  Wrappers are provided for many of the factory methods that the time package offers.
+                      description: When `status` last changed.
                       format: date-time
                       nullable: true
                       type: string

@@ -119,6 +119,7 @@ pub struct Condition {
     #[serde(default)]
     pub message: String,
     pub observed_generation: Option<i64>,
+    /// When `status` last changed.
     pub last_transition_time: Option<Time>,
 }
 

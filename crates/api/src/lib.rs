@@ -9,12 +9,14 @@ mod condition;
 mod endpoint;
 mod gardener;
 pub mod marks;
+pub mod names;
 mod probe;
 mod rollout;
 mod schema;
 pub mod selector;
 mod tenant_cluster;
 mod webhook_override;
+mod webhook_ref;
 mod webhook_set;
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
@@ -34,8 +36,8 @@ pub use tenant_cluster::{
 };
 pub use webhook_override::{
     Exempt, OverrideAction, OverrideTenants, Redirect, WebhookOverride, WebhookOverrideSpec, WebhookOverrideStatus,
-    WebhookRef,
 };
+pub use webhook_ref::WebhookRef;
 pub use webhook_set::{
     Controller, Kind, OwnedField, TenantCounts, TenantOwned, TenantProblem, TenantSelectors, WebhookSet,
     WebhookSetSpec, WebhookSetStatus,

@@ -2,6 +2,8 @@
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, LabelSelectorRequirement};
 
+use crate::names::{is_label_key, is_label_value};
+
 #[derive(Debug, PartialEq, thiserror::Error)]
 #[error("`{0}` is not a selector term: write key=value, key!=value, key, !key, key in (a,b) or key notin (a,b)")]
 pub struct InvalidTerm(String);
@@ -51,30 +53,6 @@ fn split_term(term: &str) -> Option<(&str, &'static str, Vec<&str>)> {
         return Some((key, operator, list.strip_suffix(')')?.split(',').map(str::trim).collect()));
     }
     Some(term.strip_prefix('!').map_or((term, "Exists", Vec::new()), |key| (key.trim(), "DoesNotExist", Vec::new())))
-}
-
-/// Whether `name` is a DNS subdomain, as the names of most Kubernetes objects must be.
-pub fn is_object_name(name: &str) -> bool {
-    let is_part = |part: &str| -> bool {
-        !part.is_empty()
-            && !part.starts_with('-')
-            && !part.ends_with('-')
-            && part.bytes().all(|b| b.is_ascii_lowercase() || b.is_ascii_digit() || b == b'-')
-    };
-    name.len() <= 253 && name.split('.').all(is_part)
-}
-
-pub fn is_label_key(key: &str) -> bool {
-    let (prefix, name): (Option<&str>, &str) = key.split_once('/').map_or((None, key), |(p, n)| (Some(p), n));
-    prefix.is_none_or(is_object_name) && !name.is_empty() && is_label_value(name)
-}
-
-pub fn is_label_value(value: &str) -> bool {
-    const INNER: [char; 3] = ['-', '_', '.'];
-    value.len() <= 63
-        && !value.starts_with(INNER)
-        && !value.ends_with(INNER)
-        && value.chars().all(|c| c.is_ascii_alphanumeric() || INNER.contains(&c))
 }
 
 #[cfg(test)]

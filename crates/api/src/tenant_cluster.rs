@@ -56,7 +56,7 @@ pub struct TenantClusterSpec {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(schema_with = "schema::label_keys")]
     pub tolerated_selector_keys: Vec<String>,
-    /// Stops all writes to the cluster, except clean-up on deletion.
+    /// Stops all writes to the cluster, except overrides, their undoing, and clean-up on deletion.
     #[serde(default)]
     pub suspend: bool,
     /// Whether objects that are no longer wanted are deleted, or only lose hookherd's marks.

@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use strum::{Display, EnumIter, IntoStaticStr};
 
-use crate::{Conditions, Kind, TenantCounts, TenantProblem, schema};
+use crate::{Conditions, TenantCounts, TenantProblem, WebhookRef, schema};
 
 /// What to change in which webhooks and tenants, why, and until when.
 #[derive(Clone, CustomResource, Debug, Deserialize, KubeSchema, PartialEq, Serialize)]
@@ -48,20 +48,8 @@ pub struct WebhookOverrideSpec {
     pub redirect: Option<Redirect>,
     #[schemars(length(min = 1, max = 512), regex(pattern = r"\S"))]
     pub reason: String,
+    /// When it ends by itself.
     pub expires_at: Time,
-}
-
-#[derive(Clone, Debug, Deserialize, Eq, JsonSchema, PartialEq, Serialize)]
-pub struct WebhookRef {
-    /// The name of the webhook.
-    #[schemars(length(min = 1))]
-    pub webhook: String,
-    /// Narrows the entry to configurations of this kind.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub kind: Option<Kind>,
-    /// Narrows the entry to configurations of this name.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub configuration: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize, KubeSchema, PartialEq, Serialize)]

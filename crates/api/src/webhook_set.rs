@@ -62,7 +62,7 @@ pub struct WebhookSetSpec {
     pub probe: Option<Probe>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rollout: Option<Rollout>,
-    /// Stops all tenant writes for this set, except clean-up on deletion.
+    /// Stops all tenant writes for this set, except overrides, their undoing, and clean-up on deletion.
     #[serde(default)]
     pub suspend: bool,
     /// Whether objects that are no longer wanted are deleted, or only lose hookherd's marks.
@@ -122,6 +122,12 @@ pub struct TenantOwned {
     pub configuration: Option<String>,
     #[schemars(length(min = 1))]
     pub fields: Vec<OwnedField>,
+}
+
+impl TenantOwned {
+    pub fn covers_bundle(&self) -> bool {
+        self.fields.iter().any(|field| matches!(field, OwnedField::CaBundle | OwnedField::ClientConfig))
+    }
 }
 
 /// A field of a webhook, as a dotted path.

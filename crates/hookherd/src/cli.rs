@@ -3,7 +3,7 @@
 use std::process::ExitCode;
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
-use hookherd_api::selector::is_object_name;
+use hookherd_api::names::{is_dns_label, is_object_name};
 use tokio::runtime::{Builder, Runtime};
 
 use crate::commands::*;
@@ -93,14 +93,17 @@ pub fn object_name(text: &str) -> Result<String, &'static str> {
     is_object_name(text).then(|| text.to_owned()).ok_or("use at most 253 lower-case letters, digits, '-' and '.'")
 }
 
-/// A TenantCluster.
-pub fn tenant(text: &str) -> Result<String, &'static str> {
+/// A TenantCluster, as its namespace and its name.
+pub fn tenant_parts(text: &str) -> Result<(String, String), &'static str> {
     let (namespace, name): (&str, &str) =
         text.split_once('/').ok_or("write NAMESPACE/NAME, such as tenant-acme/acme")?;
-    Ok(format!("{}/{}", namespace_name(namespace)?, object_name(name)?))
+    Ok((namespace_name(namespace)?, object_name(name)?))
+}
+
+pub fn tenant(text: &str) -> Result<String, &'static str> {
+    tenant_parts(text).map(|_| text.to_owned())
 }
 
 pub fn namespace_name(text: &str) -> Result<String, &'static str> {
-    let is_label: bool = is_object_name(text) && text.len() <= 63 && !text.contains('.');
-    is_label.then(|| text.to_owned()).ok_or("a namespace has at most 63 lower-case letters, digits and '-'")
+    is_dns_label(text).then(|| text.to_owned()).ok_or("a namespace has at most 63 lower-case letters, digits and '-'")
 }

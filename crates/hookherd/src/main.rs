@@ -14,6 +14,10 @@ mod server;
 
 use std::process::ExitCode;
 
+/// The system's takes a quarter of the controller's time in a large fleet.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 fn main() -> ExitCode {
     match cli::Cli::from_environment().run() {
         Ok(code) => code,

@@ -26,7 +26,7 @@ pub enum Listing {
 pub fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> String {
     let mut table: Table = Table::new();
     table.load_preset(comfy_table::presets::NOTHING).set_header(header);
-    table.add_rows(rows.into_iter().map(|row| row.map(|cell| cell.replace(char::is_control, " "))));
+    table.add_rows(rows.into_iter().map(|row| row.map(|cell| plain(&cell))));
     table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 3)));
     table.trim_fmt() + "\n"
 }
@@ -69,4 +69,14 @@ fn yaml(object: &Value) -> Result<String, serde_saphyr::SerializeError> {
 /// Unlike `eprintln!`, this does not panic when nobody listens.
 pub fn say(line: impl Display) {
     _ = writeln!(std::io::stderr(), "{line}");
+}
+
+/// A count with its noun.
+pub fn several(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+/// A cluster's words must not steer the terminal.
+pub fn plain(text: &str) -> String {
+    text.replace(char::is_control, " ")
 }

@@ -57,13 +57,3 @@ pub fn on_hub(error: CallError) -> Problem {
 pub fn exit_code(has_findings: bool, missed: usize, clusters: usize) -> ExitCode {
     ExitCode::from(if missed > 0 && missed == clusters { 2 } else { u8::from(has_findings || missed > 0) })
 }
-
-/// A count with its noun.
-pub fn several(count: usize, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
-}
-
-/// A cluster's words must not steer the terminal.
-pub fn plain(text: &str) -> String {
-    text.replace(char::is_control, " ")
-}

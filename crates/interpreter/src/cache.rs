@@ -30,18 +30,6 @@ impl Cache {
         self.0 = Some(configurations.into_iter().map(|configuration| read(&configuration)).collect());
     }
 
-    pub fn changed(&mut self, configuration: &Value) {
-        if let Some(known) = &mut self.0 {
-            known.extend([read(configuration)]);
-        }
-    }
-
-    pub fn deleted(&mut self, name: &str) {
-        if let Some(known) = &mut self.0 {
-            known.remove(name);
-        }
-    }
-
     /// Of the hooks that match, the one with the bytewise smallest id wins.
     pub fn select(&self, operation: Operation, api_version: &str, kind: &str) -> Result<Option<Selection>, Unsynced> {
         let hooks = self.0.as_ref().ok_or(Unsynced)?.values().flatten();
@@ -83,7 +71,6 @@ mod tests {
     #[test]
     fn only_a_list_syncs_it() {
         let mut cache = Cache::default();
-        cache.changed(&configuration("a", &["x"]));
         assert_eq!(cache.select(Operation::Retain, "v1", "Pod"), Err(Unsynced));
         cache.listed([]);
         assert_eq!(cache.select(Operation::Retain, "v1", "Pod"), Ok(None));
@@ -94,10 +81,8 @@ mod tests {
         let mut cache = Cache::default();
         cache.listed([configuration("a", &["y", "x"]), configuration("a-b", &["z"])]);
         assert_eq!(order(&cache), ["a-b/z", "a/x", "a/y"]);
-        cache.changed(&configuration("a", &["w"]));
+        cache.listed([configuration("a", &["w"]), configuration("a-b", &["z"])]);
         assert_eq!(order(&cache), ["a-b/z", "a/w"]);
-        cache.deleted("a-b");
-        assert_eq!(order(&cache), ["a/w"]);
         cache.listed([configuration("b", &["x"])]);
         assert_eq!(order(&cache), ["b/x"]);
     }
@@ -109,7 +94,7 @@ mod tests {
         cache.listed([broken.clone()]);
         assert_eq!(order(&cache), ["a/x", "a/y"]);
         broken["webhooks"][0]["rules"][0]["kinds"] = json!(["Node"]);
-        cache.changed(&broken);
+        cache.listed([broken]);
         assert!(cache.select(Operation::Retain, "v1", "Pod").unwrap().unwrap().winner.endpoint().is_ok());
     }
 }

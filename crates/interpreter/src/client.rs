@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 use tokio::time::Instant;
 use uuid::Uuid;
 
@@ -17,7 +17,7 @@ const SLOW: Duration = Duration::from_millis(500);
 /// Nobody tells the client of a deleted hook, so the pool that was used least recently makes room.
 const MAX_POOLS: usize = 256;
 
-type Observer = dyn Fn(&str, Operation, &'static str, Duration) + Send + Sync;
+type Observer = dyn Fn(Operation, &'static str, Duration) + Send + Sync;
 
 /// Its clones share their connections.
 #[derive(Clone)]
@@ -31,13 +31,13 @@ pub struct Client {
 type Pools = HashMap<String, (Arc<Pool>, Instant)>;
 
 impl Client {
-    /// Services are looked up in `cluster`. `observer` gets each call's hook id, operation, outcome and duration.
+    /// Services are looked up in `cluster`. `observer` gets each call's operation, outcome and duration.
     ///
     /// The outcomes are `ok`, `invalid`, `unreachable`, `tls`, `timeout`, `http`, `refused`, `bad_reply`, `bad_patch`,
     /// and `cancelled` for a call whose future was dropped.
     pub fn new(
         cluster: Option<kube::Client>,
-        observer: impl Fn(&str, Operation, &'static str, Duration) + Send + Sync + 'static,
+        observer: impl Fn(Operation, &'static str, Duration) + Send + Sync + 'static,
     ) -> Self {
         Self { cluster, observer: Arc::new(observer), pools: Arc::default() }
     }
@@ -61,7 +61,7 @@ impl Client {
 
     /// A hook whose address or CA has changed starts afresh.
     fn pool(&self, id: &str, endpoint: &Endpoint) -> Arc<Pool> {
-        let mut pools = self.pools.lock();
+        let mut pools: MutexGuard<'_, HashMap<String, (Arc<Pool>, Instant)>> = self.pools.lock();
         let pool: Arc<Pool> = match pools.remove(id) {
             Some((pool, _)) if pool.endpoint == *endpoint => pool,
             _ => Arc::new(Pool::new(endpoint.clone(), self.cluster.clone())),
@@ -87,10 +87,11 @@ struct Call<'a> {
 
 impl Drop for Call<'_> {
     fn drop(&mut self) {
-        let (webhook, operation, outcome, took) = (self.hook.id(), self.operation, self.outcome, self.start.elapsed());
+        let (webhook, operation, outcome, took): (&str, Operation, &str, Duration) =
+            (self.hook.id(), self.operation, self.outcome, self.start.elapsed());
         if took > SLOW {
             tracing::warn!(webhook, %operation, outcome, seconds = took.as_secs_f32(), "slow interpreter call");
         }
-        (self.client.observer)(webhook, operation, outcome, took);
+        (self.client.observer)(operation, outcome, took);
     }
 }

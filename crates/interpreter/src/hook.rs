@@ -2,7 +2,7 @@
 
 use std::ops::RangeInclusive;
 
-use hookherd_api::selector::is_object_name;
+use hookherd_api::names::is_object_name;
 use http::Uri;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;

@@ -1,9 +1,9 @@
 //! Verifies a reply: that it answers this request, and has what its operation needs.
 
-use hookherd_api::selector;
+use hookherd_api::names::{is_label_key, is_label_value};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, LabelSelectorRequirement};
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 use crate::error::clip;
 use crate::{Error, Operation, Request, patch};
@@ -68,7 +68,8 @@ pub(crate) async fn verify(request: &Request, uid: &str, body: &[u8]) -> Result<
 fn replicas(of: &Field<'_>) -> Result<(i32, Option<Value>), Error> {
     let count = |value: &Value| -> Option<i32> { i32::try_from(value.as_u64()?).ok() };
     let replicas: i32 = of.get("replicas").required("a whole number from 0 to 2147483647", count)?;
-    let requirements = of.get("replicaRequirements").optional("an object", Value::as_object)?;
+    let requirements: Option<&Map<String, Value>> =
+        of.get("replicaRequirements").optional("an object", Value::as_object)?;
     Ok((replicas, requirements.cloned().map(Value::Object)))
 }
 
@@ -89,13 +90,10 @@ fn dependency(item: &Field<'_>) -> Result<(), Error> {
 }
 
 fn is_valid(selector: &LabelSelector) -> bool {
-    let is_label = |key: &String, value: &String| -> bool {
-        let labels = selector::parse(&format!("{key}={value}")).ok().and_then(|parsed| parsed.match_labels);
-        labels.is_some_and(|labels| labels.get(key) == Some(value))
-    };
+    let is_label = |key: &str, value: &str| -> bool { is_label_key(key) && is_label_value(value) };
     let is_term = |term: &LabelSelectorRequirement| -> bool {
         match (term.operator.as_str(), term.values.as_deref().unwrap_or_default()) {
-            ("Exists" | "DoesNotExist", []) => is_label(&term.key, &String::new()),
+            ("Exists" | "DoesNotExist", []) => is_label_key(&term.key),
             ("In" | "NotIn", values @ [_, ..]) => values.iter().all(|value| is_label(&term.key, value)),
             _ => false,
         }

@@ -36,8 +36,8 @@ fn retain() -> Request {
 fn client() -> (Client, Arc<Mutex<Vec<&'static str>>>) {
     let outcomes = Arc::new(Mutex::new(Vec::new()));
     let shared = outcomes.clone();
-    let client = Client::new(None, move |id, operation, outcome, _| {
-        assert!(id.ends_with("/interpreter.example.com") && operation == Operation::Retain);
+    let client = Client::new(None, move |operation, outcome, _| {
+        assert_eq!(operation, Operation::Retain);
         shared.lock().push(outcome);
     });
     (client, outcomes)

@@ -29,7 +29,8 @@ impl Certificate {
         // The year 9999 stands for no end, and its last day is past what a Timestamp holds.
         let time = |seconds: i64| -> Timestamp { Timestamp::from_second(seconds).unwrap_or(Timestamp::MAX) };
         let validity = parsed.validity();
-        let (not_before, not_after) = (time(validity.not_before.timestamp()), time(validity.not_after.timestamp()));
+        let (not_before, not_after): (Timestamp, Timestamp) =
+            (time(validity.not_before.timestamp()), time(validity.not_after.timestamp()));
         Ok(Self { der, not_before, not_after })
     }
 

@@ -67,7 +67,7 @@ impl Pair {
 
     /// A new CA, which can sign servers' certificates and no other CA.
     pub fn authority(now: Timestamp, validity: SignedDuration) -> Result<Self, Error> {
-        let key: KeyPair = KeyPair::generate()?;
+        let key: KeyPair = KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?;
         // Verifiers look an issuer up by name, and two of ours stand side by side in a bundle.
         let name: String = format!("hookherd CA {:.16}", hex::encode(key.public_key_raw()));
         let mut params: CertificateParams =
@@ -90,7 +90,7 @@ impl Pair {
         params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
         params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
         params.use_authority_key_identifier_extension = true;
-        let key: KeyPair = KeyPair::generate()?;
+        let key: KeyPair = KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?;
         Ok(Self {
             certificate: Certificate::from_der(params.signed_by(&key, &issuer)?.der().to_vec())?,
             key: key.serialize_pem(),
@@ -121,6 +121,9 @@ mod tests {
             (names, at(100), at(50))
         );
         assert!(leaf.certificate.is_signed_by(&ca.certificate) && !leaf.certificate.is_signed_by(&other.certificate));
+        for pair in [&ca, &leaf] {
+            assert_eq!(KeyPair::from_pem(&pair.key).unwrap().algorithm(), &rcgen::PKCS_ECDSA_P256_SHA256);
+        }
         let pem = leaf.certificate.pem();
         assert_eq!(Pair::read(pem.as_bytes(), leaf.key.as_bytes()).as_ref(), Some(&leaf));
         assert_eq!(Pair::read(pem.as_bytes(), ca.key.as_bytes()), None);

@@ -1,10 +1,34 @@
-//! Tells a real `caBundle` from the placeholders that vendors ship in its place.
+//! Reads a `caBundle`, and tells a real one from the placeholders that vendors ship in its place.
+
+use std::sync::{Arc, LazyLock};
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use hookherd_pki::Certificate;
+use quick_cache::sync::Cache;
 
-#[derive(Debug, PartialEq)]
+/// Most tenants have the same few bundles, and each of their plans looks at them.
+type Memo<T> = LazyLock<Cache<String, T>>;
+
+const REMEMBERED: usize = 64;
+
+fn recall<T: Clone>(memo: &Memo<T>, text: &str, read: fn(&str) -> T) -> T {
+    memo.get(text).unwrap_or_else(|| {
+        let reading: T = read(text);
+        memo.insert(text.to_owned(), reading.clone());
+        reading
+    })
+}
+
+/// Of a bundle as an API server stores it. Empty for anything but whole certificates.
+pub fn certificates(bundle: &str) -> Arc<[Certificate]> {
+    static MEMO: Memo<Arc<[Certificate]>> = LazyLock::new(|| Cache::new(REMEMBERED));
+    recall(&MEMO, bundle, |text| {
+        Certificate::all_in(&BASE64_STANDARD.decode(text).unwrap_or_default()).unwrap_or_default().into()
+    })
+}
+
+#[derive(Clone, Debug, PartialEq)]
 pub enum Bundle {
     /// Empty, or anything without PEM in it.
     Placeholder,
@@ -12,7 +36,7 @@ pub enum Bundle {
     Certificates(String),
 }
 
-#[derive(Debug, PartialEq, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum BundleError {
     #[error("holds a private key, which is never published: keep only the CA certificate")]
     PrivateKey,
@@ -24,6 +48,11 @@ pub enum BundleError {
 
 /// Reads the text of a `caBundle` field. PEM whose base64 layer was forgotten is accepted.
 pub fn classify(text: &str) -> Result<Bundle, BundleError> {
+    static MEMO: Memo<Result<Bundle, BundleError>> = LazyLock::new(|| Cache::new(REMEMBERED));
+    recall(&MEMO, text, read)
+}
+
+fn read(text: &str) -> Result<Bundle, BundleError> {
     let packed: String = text.split_ascii_whitespace().collect();
     let pem: Vec<u8> = BASE64_STANDARD.decode(&packed).unwrap_or_else(|_| text.as_bytes().to_vec());
     let contains = |needle: &[u8]| -> bool { pem.windows(needle.len()).any(|window| window == needle) };

@@ -101,7 +101,7 @@ pub fn plan<'a>(tools: &[Tool], candidates: &[Candidate], clusters: &[&'a Tenant
     let index = |key: fn(&'a TenantCluster) -> Option<&'a str>| -> BTreeMap<(&str, &str), &'a TenantCluster> {
         clusters.iter().filter_map(|cluster| Some(((namespace(cluster), key(cluster)?), *cluster))).collect()
     };
-    let mut unclaimed = index(|cluster| cluster.metadata.name.as_deref());
+    let mut unclaimed: BTreeMap<(&str, &str), &TenantCluster> = index(|cluster| cluster.metadata.name.as_deref());
     let (by_name, by_secret) = (unclaimed.clone(), index(|cluster| Some(&cluster.spec.secret_ref.as_ref()?.name)));
 
     let occupied: BTreeSet<&str> = by_name.keys().map(|(namespace, _)| *namespace).collect();

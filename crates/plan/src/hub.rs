@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use hookherd_api::{DeletionPolicy, Delivery, Gardener, Kind, Rollout, TenantCluster, WebhookSet, marks};
+use hookherd_api::{
+    DeletionPolicy, Delivery, Gardener, Kind, Rollout, TenantCluster, WebhookSet, WebhookSetSpec, marks,
+};
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use kube::ResourceExt;
@@ -62,7 +64,7 @@ impl SetView {
             rollout: set.spec.rollout.clone(),
             attempt: hash(
                 &{
-                    let mut spec = set.spec.clone();
+                    let mut spec: WebhookSetSpec = set.spec.clone();
                     spec.suspend = false;
                     spec
                 },

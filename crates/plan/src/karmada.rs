@@ -1,6 +1,6 @@
 //! Karmada's rules for its interpreter webhooks. Its CRD has none: they are in a webhook that a tenant may not run.
 
-use hookherd_api::selector::is_object_name;
+use hookherd_api::names::is_object_name;
 use serde_json::{Map, Value};
 
 use crate::render::verify_client;
@@ -43,7 +43,7 @@ pub fn validate(body: &Map<String, Value>) -> Vec<Violation> {
         }
         if webhook
             .get("timeoutSeconds")
-            .is_some_and(|it| !it.as_i64().is_some_and(|seconds| (1..=30).contains(&seconds)))
+            .is_some_and(|it| !it.is_null() && !it.as_i64().is_some_and(|seconds| (1..=30).contains(&seconds)))
         {
             refuse("timeoutSeconds", "must be from 1 to 30");
         }

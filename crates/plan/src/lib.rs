@@ -9,6 +9,7 @@
 //! - [`purge`] decides how all that was delivered is taken back without a controller.
 //! - [`discover`] decides which TenantClusters other tools' Secrets call for.
 
+mod body;
 pub mod bundle;
 pub mod ca;
 pub mod diff;
@@ -34,9 +35,10 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
+pub use body::Body;
 pub use hash::hash;
 pub use object::{Content, LiveObject, ObjectKey, Owner};
-pub use problem::Problem;
+pub use problem::{Problem, first_few};
 pub use record::{Record, Revision, RevisionSpec, Tombstone};
 
 pub type Labels = BTreeMap<String, String>;

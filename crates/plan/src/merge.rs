@@ -1,21 +1,12 @@
 //! Combines what a set wants with what belongs to the tenant. Everything else in the live object is drift.
 
 use hookherd_api::{OwnedField, marks};
-use serde_json::{Map, Value};
+use hookherd_rules::INJECT_ANNOTATIONS;
+use serde_json::Value;
 
 use crate::object::webhook_name;
 use crate::render::Desired;
-use crate::{Content, Labels, Owner, normalise};
-
-/// With any of these, cert-manager's injector would fight over the bundle.
-pub(crate) const INJECT_ANNOTATIONS: [&str; 6] = [
-    "cert-manager.io/inject-ca-from",
-    "cert-manager.io/inject-ca-from-secret",
-    "cert-manager.io/inject-apiserver-ca",
-    "certmanager.k8s.io/inject-ca-from",
-    "certmanager.k8s.io/inject-ca-from-secret",
-    "certmanager.k8s.io/inject-apiserver-ca",
-];
+use crate::{Body, Content, Labels, Owner, normalise};
 
 /// What the tenant should store. `departed` are webhooks that were last seen on the object and are now gone.
 pub(crate) fn merge(desired: &Desired, owner: &Owner, live: Option<&Content>, departed: &[Value]) -> Content {
@@ -37,8 +28,11 @@ pub(crate) fn merge(desired: &Desired, owner: &Owner, live: Option<&Content>, de
         }
     }
 
+    let mut body: Body = desired.content.body.clone();
+    if body == live.body {
+        return Content { labels, annotations, body };
+    }
     let known = || live.webhooks().iter().chain(departed);
-    let mut body: Map<String, Value> = desired.content.body.clone();
     for webhook in normalise::items(body.get_mut("webhooks")) {
         let name: String = webhook_name(webhook).to_owned();
         let seen: Option<&Value> = known().find(|other| webhook_name(other) == name);

@@ -4,11 +4,12 @@ use std::fmt;
 
 use hookherd_api::{Kind, marks};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ManagedFieldsEntry, ObjectMeta};
+use kube::core::params::Preconditions;
 use kube::core::{DynamicObject, TypeMeta};
 use serde::Serialize;
 use serde_json::{Map, Value};
 
-use crate::{Labels, hash, kinds, normalise, overrides};
+use crate::{Body, Labels, hash, kinds, normalise, overrides};
 
 #[derive(Clone, Debug, Eq, Ord, PartialEq, PartialOrd, Serialize)]
 pub struct ObjectKey {
@@ -56,8 +57,8 @@ impl Owner {
 pub struct Content {
     pub labels: Labels,
     pub annotations: Labels,
-    /// Every field other than `apiVersion`, `kind` and `metadata`, normalised.
-    pub body: Map<String, Value>,
+    /// Normalised.
+    pub body: Body,
 }
 
 impl Content {
@@ -86,7 +87,7 @@ impl Content {
                 annotations: Some(self.annotations),
                 ..live.map(|live| live.metadata.clone()).unwrap_or_default()
             },
-            data: Value::Object(self.body),
+            data: self.body.into(),
         }
     }
 }
@@ -116,11 +117,13 @@ impl LiveObject {
         normalise::body(kind, &mut body);
         let mut writers: Vec<ManagedFieldsEntry> = metadata.managed_fields.take().unwrap_or_default();
         writers.retain(|entry| entry.manager.as_deref() != Some(marks::MANAGER));
-        let (labels, annotations) =
+        writers.shrink_to_fit();
+        let (labels, annotations): (Labels, Labels) =
             (metadata.labels.take().unwrap_or_default(), metadata.annotations.take().unwrap_or_default());
-        let mut content: Content = Content { labels, annotations, body };
+        let mut content: Content = Content { labels, annotations, body: body.into() };
         let overridden: Option<Box<Content>> =
             overrides::lift(&content).map(|lifted| Box::new(std::mem::replace(&mut content, lifted)));
+        content.body.share();
         Self {
             key: ObjectKey { kind, name: metadata.name.clone().unwrap_or_default() },
             content,
@@ -128,6 +131,16 @@ impl LiveObject {
             metadata,
             writers,
         }
+    }
+
+    /// From a ManagedResource's payload.
+    pub(crate) fn from_json(object: Value) -> Option<Self> {
+        Some(Self::new(object["kind"].as_str()?.parse().ok()?, serde_json::from_value(object).ok()?))
+    }
+
+    /// For a deletion of this very object, as it is now.
+    pub(crate) fn preconditions(&self) -> Preconditions {
+        Preconditions { uid: self.metadata.uid.clone(), resource_version: self.metadata.resource_version.clone() }
     }
 
     /// As the tenant has it, overrides and all.

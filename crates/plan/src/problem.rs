@@ -1,3 +1,5 @@
+use std::borrow::Borrow;
+
 use hookherd_api::Reason;
 
 /// Events take at most 1 KiB, and status must stay small.
@@ -13,15 +15,25 @@ pub struct Problem {
 }
 
 impl Problem {
-    /// A long message loses its middle, since the object comes first and the fix last.
     pub fn new(reason: Reason, message: impl Into<String>) -> Self {
-        let mut message: String = message.into();
+        Self { reason, message: Self::clip(message.into()) }
+    }
+
+    /// A long message loses its middle, since the object comes first and the fix last.
+    pub fn clip(mut message: String) -> String {
         if message.len() > MAX_MESSAGE {
             let head: usize = message.floor_char_boundary(MAX_MESSAGE * 2 / 3);
             let tail: usize = message.ceil_char_boundary(message.len() - MAX_MESSAGE * 3 / 10);
             message.replace_range(head..tail, " [...] ");
         }
-        Self { reason, message }
+        message
+    }
+
+    /// Whether the two differ only in how somebody else worded the cause this time.
+    pub(crate) fn has_cause_of(&self, other: &Self) -> bool {
+        let is_quoted: bool =
+            matches!(self.reason, Reason::ProbeFailed | Reason::InterpreterFailed | Reason::HealthUnknown);
+        is_quoted && self.reason == other.reason && gist(&self.message) == gist(&other.message)
     }
 
     /// The first of the gravest problems, with a count of the rest.
@@ -34,9 +46,43 @@ impl Problem {
     }
 }
 
+/// At most `limit` of the names, and how many more there are.
+pub fn first_few(names: &[impl Borrow<str>], limit: usize) -> String {
+    match names.split_at(names.len().min(limit)) {
+        (all, []) => all.join(", "),
+        (first, more) => format!("{} and {} more", first.join(", "), more.len()),
+    }
+}
+
+/// Quoted words may hold a port or a time. And a backend that is down refuses one connection, resets the next and lets
+/// a third time out, so of an API server's failed call only a fault in the certificate is told apart.
+fn gist(message: &str) -> String {
+    let call: Option<(&str, &str)> = message.split_once("failed to call webhook: Post ");
+    let words: &str = call.filter(|(_, cause)| !cause.contains("x509: ")).map_or(message, |(webhook, _)| webhook);
+    words.replace(|c: char| c.is_ascii_digit(), "")
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_backend_that_is_down_is_one_cause_and_its_certificate_another() {
+        let failed = |webhook: &str, cause: &str| {
+            let words =
+                format!(r#"failed calling webhook "{webhook}": failed to call webhook: Post "https://h": {cause}"#);
+            Problem::new(Reason::ProbeFailed, words)
+        };
+        let down = failed("a", "EOF");
+        for cause in ["read tcp 127.0.0.1:1->127.0.0.1:2: read: connection reset by peer", "context deadline exceeded"]
+        {
+            assert!(down.has_cause_of(&failed("a", cause)));
+        }
+        let expired = |time: &str| failed("a", &format!("tls: x509: certificate has expired: current time {time}"));
+        assert!(expired("10:00").has_cause_of(&expired("10:05")));
+        assert!(!down.has_cause_of(&expired("10:00")) && !down.has_cause_of(&failed("b", "EOF")));
+        assert!(!expired("10:00").has_cause_of(&failed("a", "tls: x509: certificate signed by unknown authority")));
+    }
 
     #[test]
     fn a_long_message_keeps_both_ends() {

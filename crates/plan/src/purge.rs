@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 
 use hookherd_api::{DeletionPolicy, marks};
 use kube::core::DynamicObject;
-use kube::core::params::Preconditions;
 
 use crate::gardener::{self, Data, HubChange, ManagedResource, Payload, Seed, Shoot, Target, Wanted};
 use crate::merge::unmark;
@@ -20,10 +19,7 @@ pub fn set_of(live: &LiveObject) -> &str {
 pub fn object(live: &LiveObject, policy: DeletionPolicy) -> Action {
     match policy {
         DeletionPolicy::Orphan => Action::Update(unmark(&live.content).into_object(&live.key, Some(live))),
-        DeletionPolicy::Delete => Action::Delete(Preconditions {
-            uid: live.metadata.uid.clone(),
-            resource_version: live.metadata.resource_version.clone(),
-        }),
+        DeletionPolicy::Delete => Action::Delete(live.preconditions()),
     }
 }
 
@@ -137,10 +133,8 @@ impl<'a> Parcels<'a> {
     fn without_overrides(&self, resource: &ManagedResource) -> Option<Payload> {
         let [secret] = resource.secrets.as_slice() else { return None };
         let data: &Data = self.bodies.get(secret)?;
-        let read = |it: serde_json::Value| {
-            Some(LiveObject::new(it["kind"].as_str()?.parse().ok()?, serde_json::from_value(it).ok()?))
-        };
-        let objects: Vec<LiveObject> = gardener::decode(data)?.into_iter().map(read).collect::<Option<_>>()?;
+        let objects: Vec<LiveObject> =
+            gardener::decode(data)?.into_iter().map(LiveObject::from_json).collect::<Option<_>>()?;
         objects.iter().find(|it| it.overridden.is_some())?;
         let plain: Vec<DynamicObject> =
             objects.iter().map(|it| unmark(&it.content).into_object(&it.key, None)).collect();

@@ -1,4 +1,4 @@
-//! The whole controller: terms of leadership, and what the loops of one term share.
+//! The whole controller: its terms of leadership.
 
 use std::collections::BTreeMap;
 use std::pin::pin;
@@ -7,19 +7,15 @@ use std::time::Duration;
 
 use futures::FutureExt;
 use hookherd_metrics::Metrics;
-use hookherd_plan::discover::Tool;
-use k8s_openapi::NamespaceResourceScope;
-use kube::core::Selector;
-use kube::{Api, Client, Config, Resource};
+use kube::{Client, Config};
 use parking_lot::Mutex;
 use tokio::sync::{Semaphore, mpsc};
 use tracing::{info, warn};
 
 use crate::client::{self, BuildError, Fence};
-use crate::credentials::AllowedCommand;
-use crate::gauges::TenantCas;
+use crate::context::{Context, Settings};
 use crate::health::{Handle, Health};
-use crate::hub::{self, Hub, Key};
+use crate::hub::{self, Hub};
 use crate::lease::{self, Candidate};
 use crate::shard::Shard;
 use crate::slots::Slots;
@@ -27,38 +23,6 @@ use crate::{clock, gauges, supervisor};
 
 /// Status writes in flight at once. They share a connection with the writes that tenants wait for.
 const STATUS_WRITES: usize = 16;
-
-#[derive(Clone, Debug)]
-pub struct Settings {
-    /// The controller's own namespace, for records and the Lease.
-    pub namespace: String,
-    /// The hub namespaces whose TenantClusters are managed.
-    pub namespace_selector: Selector,
-    /// Tells this hub's objects from another's in a shared tenant.
-    pub instance: String,
-    /// The name under which this process holds the Lease. None runs without an election.
-    pub candidate: Option<String>,
-    /// Which tenants are this process's. More than one shard needs an election.
-    pub shard: Shard,
-    /// How many tenants are worked on at once.
-    pub concurrency: usize,
-    pub cleanup_timeout: Duration,
-    pub allowed_commands: Vec<AllowedCommand>,
-    /// The only namespaces in which Secrets are read. Empty is all.
-    pub secret_namespaces: Vec<String>,
-    /// The tools whose clusters become TenantClusters.
-    pub discover: Vec<Tool>,
-    /// Whether the hub's interpreter webhooks are consulted.
-    pub interpreters: bool,
-    /// Whether overrides with the action Redirect are applied.
-    pub allow_redirect: bool,
-}
-
-impl Settings {
-    pub(crate) fn reads_secrets_in(&self, namespace: &str) -> bool {
-        self.secret_namespaces.is_empty() || self.secret_namespaces.iter().any(|name| name == namespace)
-    }
-}
 
 /// Which loops a Lease is for.
 #[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
@@ -68,36 +32,6 @@ pub(crate) enum Role {
     /// Those of one shard's tenants.
     Tenants,
     Both,
-}
-
-/// What the loops of one term share.
-pub(crate) struct Context {
-    pub(crate) settings: Settings,
-    pub(crate) client: Client,
-    pub(crate) fence: Fence,
-    pub(crate) hub: Hub,
-    pub(crate) interpreter: hookherd_interpreter::Client,
-    pub(crate) metrics: Metrics,
-    pub(crate) health: Health,
-    pub(crate) tenant_slots: Slots,
-    pub(crate) status_slots: Semaphore,
-    /// When each TenantCluster outside our selector last had its finalizer released, within the past minute.
-    pub(crate) released: Mutex<BTreeMap<Key, Duration>>,
-    /// By tenant. Not in status, where a tenant's own injector would cause writes.
-    pub(crate) tenant_cas: Mutex<BTreeMap<Key, TenantCas>>,
-}
-
-impl Context {
-    /// One API for each place in which Secrets may be read.
-    pub(crate) fn apis_of_secrets<K>(&self) -> Vec<Api<K>>
-    where
-        K: Resource<DynamicType = (), Scope = NamespaceResourceScope>,
-    {
-        match self.settings.secret_namespaces.as_slice() {
-            [] => vec![Api::all(self.client.clone())],
-            names => names.iter().map(|name| Api::namespaced(self.client.clone(), name)).collect(),
-        }
-    }
 }
 
 pub struct Controller {
@@ -196,7 +130,7 @@ impl Controller {
         let metrics: Metrics = self.metrics.clone();
         let context: Arc<Context> = Arc::new(Context {
             settings: self.settings.clone(),
-            interpreter: hookherd_interpreter::Client::new(Some(client.clone()), move |_, operation, outcome, took| {
+            interpreter: hookherd_interpreter::Client::new(Some(client.clone()), move |operation, outcome, took| {
                 metrics.interpreted(operation.into(), outcome, took)
             }),
             client,

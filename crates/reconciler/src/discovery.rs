@@ -16,7 +16,7 @@ use tracing::{info, warn};
 use crate::backoff::Backoff;
 use crate::client::{CallError, call};
 use crate::clock;
-use crate::controller::Context;
+use crate::context::Context;
 use crate::health::Handle;
 use crate::hub::{Key, Signal, Writer};
 

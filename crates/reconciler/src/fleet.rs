@@ -6,9 +6,9 @@ use std::time::Duration;
 
 use hookherd_api::{Controller, Reason, WebhookSet, WebhookSetStatus};
 use hookherd_metrics::SetSeries;
-use hookherd_plan::Problem;
 use hookherd_plan::fleet::{self, Action, FleetView, Member};
 use hookherd_plan::hub::{SetView, tenant_name};
+use hookherd_plan::{Now, Problem};
 use kube_runtime::events::EventType;
 use tracing::{error, warn};
 
@@ -16,13 +16,13 @@ use crate::backoff::Backoff;
 use crate::ca::HubCas;
 use crate::client::CallError;
 use crate::clock;
-use crate::controller::{Context, Settings};
+use crate::context::{Context, Settings};
 use crate::health::Handle;
 use crate::hub::records::{self, OtherFormat, Stored};
 use crate::hub::{Entry, Key, Signal, Transitions, Writer};
 
 /// How long tenants' reports are gathered into one status write.
-const GATHER: Duration = Duration::from_millis(300);
+pub(crate) const GATHER: Duration = Duration::from_millis(300);
 
 /// The least time between two looks at the whole fleet.
 const FLEET_PAUSE: Duration = Duration::from_millis(25);
@@ -42,6 +42,8 @@ struct SetLoop<'a> {
     failure: Option<(Problem, Duration)>,
     backoff: Backoff,
     status_due: Option<Duration>,
+    /// No status is written before this, after one that failed.
+    status_retry: Duration,
     transitions: Option<Transitions>,
     seen: BTreeSet<String>,
     cas: HubCas<'a>,
@@ -59,6 +61,7 @@ pub(crate) async fn run(context: &Context, name: &str) {
         failure: None,
         backoff: Backoff::default(),
         status_due: None,
+        status_retry: Duration::ZERO,
         transitions: None,
         seen: BTreeSet::new(),
         cas: HubCas::new(context, name),
@@ -219,7 +222,7 @@ impl SetLoop<'_> {
     ) {
         let old: WebhookSetStatus = object.status.clone().unwrap_or_default();
         let unstorable: Option<&Problem> = other_format.as_ref().or(self.failure.as_ref().map(|(problem, _)| problem));
-        let now = clock::now();
+        let now: Now = clock::now();
         let Settings { namespace, instance, .. } = &self.context.settings;
         let controller: Option<Controller> = Some(Controller {
             namespace: namespace.clone(),
@@ -228,20 +231,30 @@ impl SetLoop<'_> {
         });
         let status: WebhookSetStatus =
             WebhookSetStatus { controller, ..fleet::status(set, view, &old, unstorable, now.wall) };
+        let reason = |status: &WebhookSetStatus| -> Option<Reason> { Some(status.conditions.ready()?.reason) };
+        // A delivery that was long enough to be told of has ended, and no more reports will come.
+        let is_final: bool = reason(&status) == Some(Reason::Synced)
+            && reason(&old) == Some(Reason::Progressing)
+            && old.observed_generation == status.observed_generation;
         if status == old {
             self.status_due = None;
-        } else if *self.status_due.get_or_insert(now.tick + GATHER) <= now.tick {
+            return;
+        }
+        let gathered: Duration = if is_final { now.tick } else { self.status_due.unwrap_or(now.tick + GATHER) };
+        if *self.status_due.insert(gathered.max(self.status_retry)) <= now.tick {
             let writer: Writer<'_> = Writer(self.context);
             self.status_due = None;
             match writer.status(object, &status).await {
                 Ok(true) => {
-                    let transitions = self.transitions.get_or_insert_with(|| Transitions::since(Some(&old.conditions)));
+                    let transitions: &mut Transitions =
+                        self.transitions.get_or_insert_with(|| Transitions::since(Some(&old.conditions)));
                     transitions.tell(writer, object, &status.conditions).await;
                 }
                 Ok(false) => {}
                 Err(error) => {
                     warn!(set = self.key.name, %error, "cannot write the status");
-                    self.status_due = Some(clock::tick() + self.backoff.next());
+                    self.status_retry = clock::tick() + self.backoff.next();
+                    self.status_due = Some(self.status_retry);
                 }
             }
         }

@@ -9,7 +9,7 @@ use hookherd_plan::ca::Trust;
 use hookherd_plan::hub::{Sets, tenant_name};
 use jiff::Timestamp;
 
-use crate::controller::Context;
+use crate::context::Context;
 use crate::hub::Hub;
 
 /// What was last seen of one tenant's CAs, by set.

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 
 use crate::clock;
 
@@ -23,7 +23,7 @@ struct Board(Arc<Mutex<Entries>>);
 
 impl Board {
     fn post(&self, what: String) -> Handle {
-        let mut entries = self.0.lock();
+        let mut entries: MutexGuard<'_, Entries> = self.0.lock();
         let id: u64 = entries.next;
         entries.next += 1;
         entries.open.insert(id, (what, clock::tick()));

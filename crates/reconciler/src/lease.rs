@@ -15,8 +15,9 @@ use tracing::{error, info, warn};
 
 use crate::client::{CallError, Fence, call, post_params};
 use crate::clock;
-use crate::controller::Settings;
+use crate::context::Settings;
 use crate::health::{Handle, Health};
+use crate::shard::Shard;
 
 /// Its holder runs the fleet's loops, and without shards the tenants' too.
 pub(crate) const FLEET: &str = "hookherd";
@@ -27,7 +28,7 @@ const CHANGING: &str = "changing";
 const DEFERENCE: Duration = Duration::from_secs(5);
 
 /// How long a standby waits for a Lease to change.
-pub(crate) const DURATION: Duration = Duration::from_secs(15);
+pub const DURATION: Duration = Duration::from_secs(15);
 /// How long after sending its last successful renewal the leader may write.
 const RENEW_DEADLINE: Duration = Duration::from_secs(10);
 const RENEW_EVERY: Duration = Duration::from_secs(2);
@@ -65,7 +66,13 @@ fn recorded(lease: &Lease) -> &str {
     lease.annotations().get(marks::SHARDS).map_or("1", String::as_str)
 }
 
-pub(crate) fn holder(lease: &Lease) -> Option<&str> {
+/// Whether a Lease of this name is the fleet's or a shard's.
+pub fn is_ours(name: &str) -> bool {
+    let index: Option<u16> = name.rsplit('-').next().and_then(|index| index.parse().ok());
+    name == FLEET || index.is_some_and(|index| name == Shard::lease(index))
+}
+
+pub fn holder(lease: &Lease) -> Option<&str> {
     lease.spec.as_ref()?.holder_identity.as_deref().filter(|holder| !holder.is_empty())
 }
 
@@ -228,5 +235,18 @@ impl Candidate {
             );
         }
         fleet.is_some() && other.is_none()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_node_that_is_named_after_us_holds_no_lease_of_ours() {
+        assert!(["hookherd", "hookherd-shard-0", "hookherd-shard-63"].into_iter().all(is_ours));
+        assert!(
+            !["hookherd-control-plane", "hookherd-worker-1", "hookherd-shard-", "hookherd-1"].into_iter().any(is_ours)
+        );
     }
 }

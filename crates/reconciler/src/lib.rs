@@ -7,6 +7,7 @@ mod backoff;
 mod ca;
 pub mod client;
 mod clock;
+mod context;
 mod controller;
 pub mod credentials;
 mod discovery;
@@ -14,7 +15,7 @@ mod fleet;
 mod gauges;
 mod health;
 mod hub;
-mod lease;
+pub mod lease;
 pub mod oneshot;
 mod overrides;
 mod shard;
@@ -23,7 +24,8 @@ mod supervisor;
 mod tenant;
 mod watch;
 
-pub use controller::{Controller, Settings};
+pub use context::Settings;
+pub use controller::Controller;
 pub use shard::Shard;
 
 /// Crates whose logs can quote a response or a header, and so a credential. No log filter may let them through.

@@ -1,19 +1,22 @@
 //! The loop of one override. It only reports: each tenant's own loop applies and ends it.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use hookherd_api::{Reason, WebhookOverrideStatus};
 use hookherd_plan::Problem;
+use hookherd_plan::fleet::Member;
+use hookherd_plan::hub::SetView;
 use hookherd_plan::overrides::{self, Override};
+use jiff::Timestamp;
 use tracing::warn;
 
 use crate::backoff::Backoff;
 use crate::clock;
-use crate::controller::Context;
+use crate::context::Context;
+use crate::fleet::GATHER;
 use crate::hub::{Key, Signal, Transitions, Writer};
 
-/// How long tenants' reports are gathered into one status write.
-const GATHER: Duration = Duration::from_millis(300);
 const LONGEST_SLEEP: Duration = Duration::from_secs(60);
 
 pub(crate) async fn run(context: &Context, key: &Key) {
@@ -22,21 +25,23 @@ pub(crate) async fn run(context: &Context, key: &Key) {
     loop {
         tokio::time::sleep(GATHER).await;
         let Some(object) = context.hub.state().overrides.get(key).map(|entry| entry.object.clone()) else { return };
-        let (it, now) = (Override::new(&object), clock::now().wall);
+        let (it, now): (Override, Timestamp) = (Override::new(&object), clock::now().wall);
         let old: WebhookOverrideStatus = object.status.clone().unwrap_or_default();
-        let set = context.hub.deliveries().borrow().views.get(&it.spec.set).cloned();
+        let set: Option<Arc<SetView>> = context.hub.deliveries().borrow().views.get(&it.spec.set).cloned();
         let refusal: Option<Problem> = (it.is_redirect() && !context.settings.allow_redirect).then(|| {
             Problem::new(
                 Reason::Forbidden,
                 "the controller applies a Redirect only with --allow-redirect (the chart's allowRedirect)",
             )
         });
-        let members = if it.is_active(now) { context.hub.members() } else { Vec::new() };
-        let status = overrides::status(&it, (object.metadata.generation, &old), set.as_deref(), &members, refusal, now);
+        let members: Vec<Member> = if it.is_active(now) { context.hub.members() } else { Vec::new() };
+        let status: WebhookOverrideStatus =
+            overrides::status(&it, (object.metadata.generation, &old), set.as_deref(), &members, refusal, now);
         if status != old {
             match Writer(context).status(&*object, &status).await {
                 Ok(true) => {
-                    let transitions = transitions.get_or_insert_with(|| Transitions::since(Some(&old.conditions)));
+                    let transitions: &mut Transitions =
+                        transitions.get_or_insert_with(|| Transitions::since(Some(&old.conditions)));
                     transitions.tell(Writer(context), &*object, &status.conditions).await;
                 }
                 Ok(false) => {}

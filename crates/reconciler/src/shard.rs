@@ -13,7 +13,7 @@ use kube::Api;
 use tracing::warn;
 
 use crate::client::call;
-use crate::controller::Context;
+use crate::context::Context;
 use crate::hub::Key;
 use crate::{clock, lease};
 
@@ -77,11 +77,11 @@ impl fmt::Display for Shard {
 /// Tells the hub which shards are dead: those whose Lease nobody has renewed for as long as a standby would wait.
 pub(crate) async fn monitor(context: &Context) {
     let api: Api<Lease> = Api::namespaced(context.client.clone(), &context.settings.namespace);
-    let shards = 0..context.settings.shard.count;
+    let shards: std::ops::Range<u16> = 0..context.settings.shard.count;
     let mut seen: BTreeMap<u16, (Option<String>, Duration)> =
         shards.clone().map(|index| (index, (None, clock::tick()))).collect();
+    let names: Vec<String> = shards.map(Shard::lease).collect();
     loop {
-        let names: Vec<String> = shards.clone().map(Shard::lease).collect();
         for (answer, (version, since)) in
             join_all(names.iter().map(|name| call(api.get_opt(name)))).await.into_iter().zip(seen.values_mut())
         {

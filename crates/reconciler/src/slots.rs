@@ -9,7 +9,8 @@ use tokio::sync::Semaphore;
 use crate::clock;
 
 /// Work that takes longer than this is waiting on its tenant and costs us nothing, so it gives up its slot.
-const PATIENCE: Duration = Duration::from_millis(250);
+/// With less, work that merely queues for a busy processor would do so too, and nothing would be bounded.
+const PATIENCE: Duration = Duration::from_millis(500);
 
 /// A change has reached all the tenants that it can once none has been written for this long.
 const LULL: Duration = Duration::from_millis(60);

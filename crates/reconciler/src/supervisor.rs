@@ -6,13 +6,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::FutureExt;
+use futures::future::BoxFuture;
 use hookherd_api::marks;
 use kube::ResourceExt;
 use kube::core::FinalizerExt;
 use tokio_util::task::AbortOnDropHandle;
 use tracing::error;
 
-use crate::controller::{Context, Role};
+use crate::context::Context;
+use crate::controller::Role;
 use crate::hub::{Hub, Key, Signal};
 use crate::shard::{self, Shard};
 use crate::{discovery, fleet, overrides, tenant};
@@ -77,15 +79,14 @@ fn jobs(hub: &Hub) -> BTreeSet<Job> {
 /// A bug that one object sets off must not take the rest of the fleet with it.
 async fn work(context: Arc<Context>, job: Job) {
     loop {
-        let run = async {
-            match &job {
-                Job::Tenant(key, _) => tenant::run(&context, key).await,
-                Job::Release(key) => tenant::let_go(&context, key).await,
-                Job::Override(key) => overrides::run(&context, key).await,
-                Job::Shards => shard::monitor(&context).await,
-                Job::Discovery => discovery::run(&context).await,
-                Job::Set(name) => fleet::run(&context, name).await,
-            }
+        // Boxed, or each task would be as large as the largest kind of job.
+        let run: BoxFuture<'_, ()> = match &job {
+            Job::Tenant(key, _) => tenant::run(&context, key).boxed(),
+            Job::Release(key) => tenant::let_go(&context, key).boxed(),
+            Job::Override(key) => overrides::run(&context, key).boxed(),
+            Job::Shards => shard::monitor(&context).boxed(),
+            Job::Discovery => discovery::run(&context).boxed(),
+            Job::Set(name) => fleet::run(&context, name).boxed(),
         };
         match AssertUnwindSafe(run).catch_unwind().await {
             // Its object is gone or has left. If it is back before the supervisor has looked, so is the job.

@@ -22,7 +22,8 @@ pub(crate) static RULES: &[Rule] = &[
         fix: "refer to the Service: `clientConfig: {service: {namespace: NAMESPACE, name: NAME, path: /PATH}}`",
         find: |hook| {
             // Karmada calls its interpreters from ordinary pods.
-            let host = hook.url_host().filter(|_| hook.is_admission() && hook.backend_namespace().is_some());
+            let host: Option<String> =
+                hook.url_host().filter(|_| hook.is_admission() && hook.backend_namespace().is_some());
             Vec::from_iter(host.map(|host| Spot::new(URL, format!("calls {host}, which only the cluster's DNS knows"))))
         },
     },
@@ -33,7 +34,7 @@ pub(crate) static RULES: &[Rule] = &[
                  beside every API server.",
         fix: "name a host that the cluster can reach, or let the set do so: `endpoint: {mode: URL, url: https://HOST}`",
         find: |hook| {
-            let host = hook.url_host().filter(|host| is_loopback(host));
+            let host: Option<String> = hook.url_host().filter(|host| is_loopback(host));
             Vec::from_iter(host.map(|host| Spot::new(URL, format!("calls {host}, which is the caller's own machine"))))
         },
     },
@@ -61,11 +62,21 @@ pub static NO_CA: Rule = Rule {
     find: |hook| Vec::from_iter(no_ca(hook)),
 };
 
-/// Whether a configuration's annotations ask cert-manager or OpenShift to write its bundles.
+/// With any of these, cert-manager or OpenShift writes a configuration's bundles.
+pub const INJECT_ANNOTATIONS: [&str; 8] = [
+    "cert-manager.io/inject-ca-from",
+    "cert-manager.io/inject-ca-from-secret",
+    "cert-manager.io/inject-apiserver-ca",
+    "certmanager.k8s.io/inject-ca-from",
+    "certmanager.k8s.io/inject-ca-from-secret",
+    "certmanager.k8s.io/inject-apiserver-ca",
+    "service.alpha.openshift.io/inject-cabundle",
+    "service.beta.openshift.io/inject-cabundle",
+];
+
 pub fn asks_for_ca(annotations: &Value) -> bool {
-    const NAMES: [&str; 4] = ["inject-ca-from", "inject-ca-from-secret", "inject-apiserver-ca", "inject-cabundle"];
     let asks = |(key, value): (&String, &Value)| -> bool {
-        key.split_once('/').is_some_and(|(_, name)| NAMES.contains(&name)) && !matches!(text(value), "" | "false")
+        INJECT_ANNOTATIONS.contains(&key.as_str()) && !matches!(text(value), "" | "false")
     };
     annotations.as_object().into_iter().flatten().any(asks)
 }

@@ -28,7 +28,7 @@ pub(crate) fn parse(source: &str) -> Result<IdedExpr, String> {
 /// Whether the condition is sure to keep the webhook from being called.
 pub(crate) fn is_false(source: &str, request: &Request<'_>) -> bool {
     // Some of a cluster's own pods have annotations and some have none, and a condition must spare both.
-    let cases = [false, request.resource == "pods"].map(|is_annotated| Case { request, is_annotated });
+    let cases: [Case<'_>; 2] = [false, request.resource == "pods"].map(|is_annotated| Case { request, is_annotated });
     parse(source).is_ok_and(|expression| cases.into_iter().all(|case| value(&expression, case) == Some(json!(false))))
 }
 

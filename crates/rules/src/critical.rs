@@ -38,7 +38,8 @@ pub(crate) static RULES: &[Rule] = &[
             let operations: &[&str] = if fails_closed(hook.json) { &["DELETE"] } else { operations("pods") };
             let apps: &str = "deployments deployments/scale deployments/status daemonsets daemonsets/status \
                               replicasets replicasets/scale replicasets/status controllerrevisions";
-            let rest = hits(hook, &[("", "pods/binding pods/status pods/eviction", SYSTEM), ("apps", apps, SYSTEM)]);
+            let rest: Vec<Interception> =
+                hits(hook, &[("", "pods/binding pods/status pods/eviction", SYSTEM), ("apps", apps, SYSTEM)]);
             report(hook, hook.intercepts(operations, "", "pods", SYSTEM).into_iter().chain(rest).collect())
         },
     },

@@ -24,7 +24,7 @@ use hookherd_api::Kind;
 use jiff::Timestamp;
 use serde_json::Value;
 
-pub use self::backend::{NO_CA, asks_for_ca};
+pub use self::backend::{INJECT_ANNOTATIONS, NO_CA, asks_for_ca};
 pub use self::hook::fails_closed;
 use self::hook::{Hook, Spot};
 pub use self::interpreter::shadowed;

@@ -41,7 +41,8 @@ pub(crate) static RULES: &[Rule] = &[
                  backend is down, DNS and the network cannot be started, and the backend may need both.",
         fix: EXCLUDE_SYSTEM,
         find: |hook| {
-            let found = fails_closed(hook.json).then(|| hook.intercepts(WRITES, "", "pods", SYSTEM)).flatten();
+            let found: Option<Interception> =
+                fails_closed(hook.json).then(|| hook.intercepts(WRITES, "", "pods", SYSTEM)).flatten();
             report(hook, found, "fails closed", "")
         },
     },

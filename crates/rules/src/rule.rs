@@ -65,10 +65,7 @@ pub struct Finding {
 impl Finding {
     pub fn is_acknowledged(&self, subject: &Subject<'_>, entries: &[Acknowledge]) -> bool {
         let fits = |entry: &Acknowledge| -> bool {
-            entry.rule == self.rule.id
-                && entry.webhook == self.webhook
-                && entry.kind.is_none_or(|kind| kind == subject.kind)
-                && entry.configuration.as_ref().is_none_or(|name| name == subject.name)
+            entry.rule == self.rule.id && entry.target().fits(subject.kind, subject.name, &self.webhook)
         };
         entries.iter().any(fits) && self.rule.can_be_acknowledged()
     }

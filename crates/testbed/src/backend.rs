@@ -13,6 +13,7 @@ use hyper_util::service::TowerToHyperService;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio_rustls::TlsAcceptor;
+use tokio_util::task::AbortOnDropHandle;
 
 use crate::listen::{Listener, listen};
 use crate::{Authority, Issued};
@@ -36,8 +37,9 @@ impl Backend {
         let first: TlsAcceptor = ca.issue("backend", &["127.0.0.1", "localhost"])?.server_config()?.into();
         let (tls, routes): (Arc<Mutex<TlsAcceptor>>, Router) = (Arc::new(Mutex::new(first)), routes());
         let current: Arc<Mutex<TlsAcceptor>> = tls.clone();
-        let (port, _listener) = listen(move |stream| {
-            let (tls, service) = (current.lock().clone(), TowerToHyperService::new(routes.clone()));
+        let (port, _listener): (u16, AbortOnDropHandle<()>) = listen(move |stream| {
+            let (tls, service): (TlsAcceptor, TowerToHyperService<Router>) =
+                (current.lock().clone(), TowerToHyperService::new(routes.clone()));
             async move {
                 let stream = TokioIo::new(tls.accept(stream).await?);
                 Ok(hyper::server::conn::http1::Builder::new()

@@ -76,7 +76,7 @@ impl Cluster {
         ] {
             command.arg(flag).arg(dir.write(file, content)?);
         }
-        let signer: rcgen::KeyPair = rcgen::KeyPair::generate()?;
+        let signer: rcgen::KeyPair = crate::pki::key()?;
         command.arg("--service-account-key-file").arg(dir.write("sa.pub", signer.public_key_pem())?);
         command.arg("--service-account-signing-key-file").arg(dir.write("sa.key", signer.serialize_pem())?);
         command.args([

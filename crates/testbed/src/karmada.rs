@@ -17,6 +17,7 @@ use hyper_util::service::TowerToHyperService;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio_rustls::TlsAcceptor;
+use tokio_util::task::AbortOnDropHandle;
 
 use crate::listen::{Listener, listen};
 use crate::{Authority, Issued, crds};
@@ -101,7 +102,7 @@ impl Interpreter {
         }));
         let routes: Router = Router::new().route("/interpret", post(interpret)).with_state(script.clone());
         let shared: Arc<Mutex<Script>> = script.clone();
-        let (port, _listener) = listen(move |stream| {
+        let (port, _listener): (u16, AbortOnDropHandle<()>) = listen(move |stream| {
             shared.lock().connections += 1;
             let (handshake, service) = (shared.lock().tls.accept(stream), TowerToHyperService::new(routes.clone()));
             async move { Ok(http1::Builder::new().serve_connection(TokioIo::new(handshake.await?), service).await?) }

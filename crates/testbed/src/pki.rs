@@ -33,7 +33,7 @@ impl Authority {
     fn with(name: &str, mut params: CertificateParams) -> Result<Self> {
         params.distinguished_name.push(DnType::CommonName, format!("{name} CA"));
         params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-        Ok(Self(CertifiedIssuer::self_signed(params, KeyPair::generate()?)?))
+        Ok(Self(CertifiedIssuer::self_signed(params, key()?)?))
     }
 
     /// A client's TLS settings that trust this CA alone.
@@ -58,7 +58,7 @@ impl Authority {
         let mut params: CertificateParams =
             CertificateParams::new(hosts.iter().map(ToString::to_string).collect::<Vec<String>>())?;
         params.distinguished_name.push(DnType::CommonName, name);
-        let key: KeyPair = KeyPair::generate()?;
+        let key: KeyPair = self::key()?;
         Ok(Issued { certificate: params.signed_by(&key, &self.0)?.pem(), key: key.serialize_pem() })
     }
 }
@@ -80,4 +80,9 @@ impl Issued {
                 .with_single_cert(vec![certificate], key)?,
         ))
     }
+}
+
+/// P-256, as clusters that do not use RSA have it. rcgen's default is several times as slow to sign and to verify with.
+pub(crate) fn key() -> Result<KeyPair> {
+    Ok(KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?)
 }

@@ -5,6 +5,7 @@ use std::net::Ipv4Addr;
 use anyhow::Result;
 use tokio::net::TcpStream;
 use tokio::sync::watch;
+use tokio_util::task::AbortOnDropHandle;
 
 use crate::listen::{Listener, listen};
 
@@ -30,7 +31,7 @@ impl Relay {
         let (mode, cuts): (watch::Sender<Mode>, watch::Sender<()>) =
             (watch::Sender::new(Mode::Pass), watch::Sender::new(()));
         let (modes, all_cuts) = (mode.clone(), cuts.clone());
-        let (port, _listener) = listen(move |client| {
+        let (port, _listener): (u16, AbortOnDropHandle<()>) = listen(move |client| {
             let (mode, mut cut) = (modes.subscribe(), all_cuts.subscribe());
             async move {
                 tokio::select! { result = relay(client, to, mode) => result, _ = cut.changed() => Ok(()) }

@@ -8,6 +8,7 @@ mod kills;
 mod life;
 mod replies;
 mod restore;
+mod shoots;
 mod state;
 mod watches;
 

@@ -28,15 +28,26 @@ pub fn at_random(mut rng: Rng, odds: u8) -> impl FnMut(&Call) -> Option<Fault> {
     move |call| rng.choice(FAULTS).filter(|fault| rng.u8(..odds) == 0 && !is_slow(call, *fault))
 }
 
-/// In each stage, the first write of each kind to each place, dry runs included, suffers what `choose` says.
+/// One fault after the other, so that each comes up in each stage.
+pub fn in_turn(seed: u64) -> impl FnMut(&Call) -> Fault + Clone + Send + 'static {
+    let mut faults = FAULTS.into_iter().cycle().skip(Rng::with_seed(seed).usize(..FAULTS.len()));
+    move |call| faults.find(|fault| !is_slow(call, *fault)).unwrap()
+}
+
+/// The first write of each kind to each place, dry runs included, suffers what `choose` says.
+pub fn first_attempts(mut choose: impl FnMut(&Call) -> Fault) -> impl FnMut(&Call) -> Option<Fault> {
+    let mut seen = BTreeSet::new();
+    move |call| {
+        let place = (call.front.clone(), call.method.to_string(), call.uri.path().to_owned());
+        (call.method != "GET" && seen.insert(place)).then(|| choose(call))
+    }
+}
+
 async fn first_attempts_fail(choose: impl FnMut(&Call) -> Fault + Clone + Send + 'static) {
     let (clean, mut fleet) = (Clean::run().await, Fleet::new().await);
     for stage in STAGES {
-        let (mut seen, mut choose, before) = (BTreeSet::new(), choose.clone(), fleet.saboteur.injected());
-        fleet.saboteur.follow(move |call| {
-            let place = (call.front.clone(), call.method.to_string(), call.uri.path().to_owned());
-            (call.method != "GET" && seen.insert(place)).then(|| choose(call))
-        });
+        let before = fleet.saboteur.injected();
+        fleet.saboteur.follow(first_attempts(choose.clone()));
         fleet.pass(stage, clean).await;
         assert!(fleet.saboteur.injected() >= before + 4, "{stage:?}");
     }
@@ -46,9 +57,7 @@ async fn first_attempts_fail(choose: impl FnMut(&Call) -> Fault + Clone + Send +
 async fn the_first_attempt_at_each_write_fails_somehow() {
     for seed in seeds(2) {
         eprintln!("seed {seed}");
-        // In turn, so that each fault comes up in each stage.
-        let mut faults = FAULTS.into_iter().cycle().skip(Rng::with_seed(seed).usize(..FAULTS.len()));
-        first_attempts_fail(move |call| faults.find(|fault| !is_slow(call, *fault)).unwrap()).await;
+        first_attempts_fail(in_turn(seed)).await;
     }
 }
 

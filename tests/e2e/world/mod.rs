@@ -351,7 +351,8 @@ impl World {
     pub async fn no_writes(&self, before: &[Request], tenants: &[&Tenant], time: Duration) -> Result<()> {
         tokio::time::sleep(time).await;
         let now = self.writes(tenants);
-        ensure!(now == before, "more writes: {:?}", now.iter().filter(|it| !before.contains(it)).collect::<Vec<_>>());
+        let same = before.iter().zip(&now).take_while(|(before, now)| before == now).count();
+        ensure!(now == before, "after the first {same} writes, {:?} became {:?}", &before[same..], &now[same..]);
         Ok(())
     }
 

@@ -40,6 +40,11 @@ impl Tenant {
         self.cluster.requests("default", &self.namespace).unwrap()
     }
 
+    /// How many probes it has been sent.
+    pub fn probes(&self) -> usize {
+        self.requests().iter().filter(|request| request.uri.contains("/configmaps?dryRun=All")).count()
+    }
+
     pub fn writes(&self) -> Vec<Request> {
         self.requests().into_iter().filter(Request::is_write).collect()
     }

@@ -1,4 +1,3 @@
-use std::hash::{BuildHasher, RandomState};
 use std::num::NonZeroUsize;
 use std::sync::Arc;
 
@@ -124,5 +123,5 @@ fn tool(name: &str) -> Result<Tool, &'static str> {
 /// The random part keeps a restarted pod from taking its predecessor's Lease for its own.
 fn identity() -> String {
     let host: String = std::env::var("HOSTNAME").unwrap_or_else(|_| "hookherd".to_owned());
-    format!("{host:.100}_{:016x}", RandomState::new().hash_one(std::process::id()))
+    format!("{host:.100}_{:016x}", fastrand::u64(..))
 }

@@ -3,7 +3,8 @@ use std::collections::BTreeMap;
 use std::io::IsTerminal;
 use std::time::Duration;
 
-use hookherd_api::{Reason, State, WebhookSet, WebhookSetStatus};
+use hookherd_api::{Condition, Reason, State, TenantClusterStatus, WebhookSet, WebhookSetStatus};
+use hookherd_plan::first_few;
 use hookherd_plan::fleet::Member;
 use hookherd_plan::hub::{SetView, tenant_name};
 use kube::ResourceExt;
@@ -124,7 +125,7 @@ fn tenant_rows(member: &Member, sets: &[SetView]) -> Vec<TenantRow> {
         overrides: Vec::new(),
         message: message.to_owned(),
     };
-    let status = member.cluster.status.as_ref();
+    let status: Option<&TenantClusterStatus> = member.cluster.status.as_ref();
     let reported = status.into_iter().flat_map(|status| &status.sets).map(|entry| TenantRow {
         revision: entry.revision.clone(),
         overrides: entry.overrides.clone(),
@@ -134,7 +135,7 @@ fn tenant_rows(member: &Member, sets: &[SetView]) -> Vec<TenantRow> {
     let mut rows: Vec<TenantRow> =
         reported.chain(silent.map(|set| row(Some(&set.name), Reason::Progressing, "no report yet"))).collect();
     if rows.is_empty() {
-        let ready = status.and_then(|status| status.conditions.ready());
+        let ready: Option<&Condition> = status.and_then(|status| status.conditions.ready());
         rows.push(ready.map_or_else(
             || row(None, Reason::Progressing, "no report yet"),
             |ready| row(None, ready.reason, &ready.message),
@@ -177,13 +178,10 @@ fn tenant_table(rows: &[TenantRow], each: bool) -> String {
         groups[place].push(row);
     }
     let cells = |group: &Vec<&TenantRow>| -> [String; 6] {
-        let (first, names): (&TenantRow, Vec<&str>) =
-            (group[0], group.iter().take(NAMED).map(|row| row.tenant.as_str()).collect());
-        let more: String =
-            if group.len() > NAMED { format!(" and {} more", group.len() - NAMED) } else { String::new() };
+        let (first, names): (&TenantRow, Vec<&str>) = (group[0], group.iter().map(|row| row.tenant.as_str()).collect());
         let [set, revision, overrides] =
             [first.set.as_ref(), first.revision.as_ref(), Some(&first.overrides.join(","))].map(or_dash);
-        [set, names.join(", ") + &more, revision, overrides, first.reason.to_string(), first.message.clone()]
+        [set, first_few(&names, NAMED), revision, overrides, first.reason.to_string(), first.message.clone()]
     };
     let table: String =
         output::table(["SET", "TENANTS", "REVISION", "OVERRIDES", "REASON", "MESSAGE"], groups.iter().map(cells));

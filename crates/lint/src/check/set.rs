@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use hookherd_api::selector::is_object_name;
-use hookherd_api::{Acknowledge, Kind, MAX_CONFIGURATIONS, OwnedField, TenantOwned, WebhookSetSpec};
+use hookherd_api::names::is_object_name;
+use hookherd_api::{Acknowledge, Kind, MAX_CONFIGURATIONS, TenantOwned, WebhookSetSpec};
 use hookherd_plan::render::{self, Facts, Fault, RenderError};
 use hookherd_plan::{Revision, kinds};
 use hookherd_rules::refusals::{self, INVALID};
@@ -105,7 +105,8 @@ fn refused_by_hub(set: &Value, spec: &WebhookSetSpec) -> Vec<Finding> {
     if !(1..=MAX_CONFIGURATIONS).contains(&spec.configurations.len()) {
         refuse("/spec/configurations", &format!("a set takes 1 to {MAX_CONFIGURATIONS} configurations"));
     }
-    let sources = ["secretRef", "configMapRef", "certificateRef", "managed"].map(|source| &set["spec"]["ca"][source]);
+    let sources: [&Value; 4] =
+        ["secretRef", "configMapRef", "certificateRef", "managed"].map(|source| &set["spec"]["ca"][source]);
     if spec.ca.is_some() && sources.iter().filter(|source| !source.is_null()).count() != 1 {
         refuse("/spec/ca", "ca takes exactly one of secretRef, configMapRef, certificateRef and managed");
     }
@@ -131,12 +132,10 @@ fn failure(error: &RenderError, source: &Value) -> Finding {
 /// Whether the set, a variable or the tenant provides the CA of the webhook that `finding` is about.
 fn gets_ca(spec: &WebhookSetSpec, kind: Kind, source: &Value, finding: &Finding) -> bool {
     let webhook: &Value = source.pointer(finding.path.trim_end_matches("/clientConfig/caBundle")).unwrap_or_default();
-    let owns = |entry: &TenantOwned| -> bool {
-        webhook["name"] == entry.webhook
-            && entry.kind.is_none_or(|named| named == kind)
-            && entry.configuration.as_ref().is_none_or(|name| source["metadata"]["name"] == *name)
-            && entry.fields.iter().any(|field| matches!(field, OwnedField::CaBundle | OwnedField::ClientConfig))
-    };
+    let [configuration, name]: [&str; 2] =
+        [&source["metadata"]["name"], &webhook["name"]].map(|name| name.as_str().unwrap_or_default());
+    let owns =
+        |entry: &TenantOwned| -> bool { entry.covers_bundle() && entry.target().fits(kind, configuration, name) };
     spec.ca.is_some() || tenant::has_variable_ca(webhook) || spec.tenant_owned.iter().any(owns)
 }
 

@@ -40,7 +40,7 @@ pub(super) fn render(revision: &Revision, index: usize, facts: &Arc<Facts>) -> R
     }
     let rendering: Rendering = render::render("", &alone, facts, None)?;
     let whole = |desired: &Arc<render::Desired>| -> Value {
-        let mut object: Value = Value::Object(desired.content.body.clone());
+        let mut object: Value = desired.content.body.clone().into();
         object["metadata"] = json!({"name": desired.key.name, "labels": desired.content.labels, "annotations": desired.content.annotations});
         object
     };

@@ -9,14 +9,15 @@ use std::fmt;
 use std::io::Read;
 
 use hookherd_api::Kind;
+use serde_json::Value;
 
 use self::node::Shape;
 pub use self::node::{Node, Step};
 
 pub const MAX_BYTES: usize = 64 << 20;
-pub const MAX_DEPTH: usize = 128;
+const MAX_DEPTH: usize = 128;
 /// How many values all aliases of a file may expand to.
-pub const MAX_ALIAS_EXPANSION: usize = 250_000;
+const MAX_ALIAS_EXPANSION: usize = 250_000;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Position {
@@ -73,16 +74,23 @@ pub struct Contents {
     pub others: BTreeMap<String, usize>,
 }
 
-/// Every document that `input` holds, of any kind, without the empty ones. `file` is its name in messages.
-pub fn documents(file: &str, input: impl Read) -> Result<Vec<serde_json::Value>, Error> {
-    let read = || -> Result<Vec<serde_json::Value>, Fault> {
-        parse::documents(&text::read(input)?)?
-            .iter()
-            .map(Node::to_json)
-            .filter(|it| !matches!(it, Ok(serde_json::Value::Null)))
-            .collect()
-    };
-    read().map_err(|fault| fault.in_file(file))
+/// Every document that `input` holds, of any kind, with lists replaced by their items and without the empty ones. `file`
+/// is its name in messages.
+pub fn documents(file: &str, input: impl Read) -> Result<Vec<Value>, Error> {
+    let read =
+        || -> Result<Vec<Value>, Fault> { parse::documents(&text::read(input)?)?.iter().map(Node::to_json).collect() };
+    Ok(read().map_err(|fault| fault.in_file(file))?.into_iter().flat_map(items).collect())
+}
+
+fn items(mut document: Value) -> Vec<Value> {
+    if document["kind"].as_str().is_some_and(|kind| kind.ends_with("List")) && document["items"].is_array() {
+        document = document["items"].take();
+    }
+    match document {
+        Value::Array(list) => list.into_iter().flat_map(items).collect(),
+        Value::Null => Vec::new(),
+        other => vec![other],
+    }
 }
 
 pub(crate) fn text(file: &str, input: impl Read) -> Result<String, Error> {
@@ -128,7 +136,8 @@ impl Contents {
         match node.shape {
             Shape::List(items) => items.into_iter().try_for_each(|item| self.collect(file, item, of_list)),
             Shape::Map(entries) if item_kind.is_some() && entries.iter().any(|(key, _)| key.is("items")) => {
-                let of_list = item_kind.filter(|kind| !kind.is_empty()).map(|kind| (kind, api_version.as_deref()));
+                let of_list: Option<(&str, Option<&str>)> =
+                    item_kind.filter(|kind| !kind.is_empty()).map(|kind| (kind, api_version.as_deref()));
                 let items = entries.into_iter().filter(|(key, _)| key.is("items"));
                 items.into_iter().try_for_each(|(_, items)| self.collect(file, items, of_list))
             }
@@ -137,12 +146,26 @@ impl Contents {
                 let mut objects = entries.into_iter().filter(|(key, _)| key.is("objects"));
                 objects.try_for_each(|(_, objects)| self.collect(file, objects, None))
             }
-            Shape::Scalar(serde_json::Value::Null) => Ok(()),
+            Shape::Scalar(Value::Null) => Ok(()),
             _ => {
                 self.sets.extend((kind.as_deref() == Some("WebhookSet")).then_some(node));
                 *self.others.entry(kind.unwrap_or_else(|| "without a kind".to_owned())).or_default() += 1;
                 Ok(())
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn every_form_of_a_list_gives_its_items() {
+        let text = "[{kind: A}, null]\n---\n---\nkind: List\nitems: [{kind: BList, items: [{kind: B}]}]\n---\n{kind: C, items: []}";
+        let expected = [json!({"kind": "A"}), json!({"kind": "B"}), json!({"kind": "C", "items": []})];
+        assert_eq!(documents("f", text.as_bytes()).unwrap(), expected);
     }
 }

@@ -30,7 +30,7 @@ impl Local {
     }
 
     pub fn data(&self) -> Data {
-        let pairs = [(&self.serving, Serving::KEYS), (&self.next, NEXT_KEYS)];
+        let pairs: [(&Option<Serving>, [&str; 3]); 2] = [(&self.serving, Serving::KEYS), (&self.next, NEXT_KEYS)];
         let mut data: Data =
             pairs.into_iter().filter_map(|(pair, keys)| Some(pair.as_ref()?.data(keys))).flatten().collect();
         data.insert(STATE_KEY.to_owned(), serde_json::to_vec(self).unwrap_or_default());
@@ -51,7 +51,7 @@ impl Local {
     /// The state to store, and when to ask again. `live` is the bundle in the tenant's webhooks: if the Secret has been
     /// lost, a server may still be running on it.
     pub fn advance(mut self, live: Vec<Certificate>, demand: &Demand<'_>) -> Result<(Self, Timestamp), Error> {
-        let (now, request) = (demand.now, &demand.settings.request);
+        let (now, request): (Timestamp, &Option<String>) = (demand.now, &demand.settings.request);
         let issue = || Serving::issue(&Pair::authority(now, demand.settings.validity)?, demand);
         let mut serving: Serving = match self.serving.take() {
             Some(serving) => serving,

@@ -119,7 +119,8 @@ impl Serving {
     /// None unless the three belong together.
     pub fn read(data: &Data, keys: [&str; 3]) -> Option<Self> {
         let [certificate, key, ca] = keys.map(|key| data.get(key));
-        let (pair, ca) = (Pair::read(certificate?, key?)?, Certificate::all_in(ca?).ok()?.into_iter().next()?);
+        let (pair, ca): (Pair, Certificate) =
+            (Pair::read(certificate?, key?)?, Certificate::all_in(ca?).ok()?.into_iter().next()?);
         pair.certificate.is_signed_by(&ca).then_some(Self { pair, ca })
     }
 

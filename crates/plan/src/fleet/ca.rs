@@ -1,6 +1,7 @@
 //! A set's CAs across the fleet: which are in use, for which hosts, and who has them.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use hookherd_api::{DeletionPolicy, Delivery, Location, Reason, SetStatus};
 
@@ -8,7 +9,7 @@ use super::{FleetView, Member, list, status};
 use crate::ca::{Source, Trust};
 use crate::hub::{SetView, tenant_name};
 use crate::render::{self, Facts};
-use crate::{Problem, Revision};
+use crate::{Problem, Record, Revision};
 
 /// A CA that the hub keeps for a set.
 pub struct Wanted<'a> {
@@ -17,11 +18,9 @@ pub struct Wanted<'a> {
     pub names: BTreeSet<String>,
 }
 
-/// By id, the sources of the set's own revision, the stable one, and those that tenants are at.
+/// By id, the sources of the set's own revision, the stable one, and those that tenants may be at.
 pub fn wanted<'a>(set: &'a SetView, view: &FleetView<'a>) -> BTreeMap<String, Wanted<'a>> {
-    let reported = view.members.iter().filter_map(|member| member.entry(&set.name)?.revision.as_ref());
-    let ids: BTreeSet<&String> = reported.chain(view.record.and_then(|record| record.stable.as_ref())).collect();
-    let stored = ids.into_iter().filter(|id| **id != set.target.id).filter_map(|id| view.record?.revision(id));
+    let stored = view.record.into_iter().flat_map(|record| earlier_in_use(set, record, view.members));
     let mut wanted: BTreeMap<String, Wanted<'a>> = BTreeMap::new();
     for Revision { spec, .. } in stored.chain(set.invalid.is_none().then_some(&set.target)).map(AsRef::as_ref) {
         let Some(source) = spec.ca.as_ref().filter(|source| source.in_tenant().is_none()) else { continue };
@@ -49,6 +48,24 @@ pub fn wanted<'a>(set: &'a SetView, view: &FleetView<'a>) -> BTreeMap<String, Wa
         }
     }
     wanted
+}
+
+/// Status lags behind the tenants. One that has not answered the set's present generation may be at any stored
+/// revision, and so no CA loses its history until all have.
+fn earlier_in_use<'a>(set: &SetView, record: &'a Record, members: &[Member]) -> Vec<&'a Arc<Revision>> {
+    let reported: BTreeSet<&String> =
+        members.iter().filter_map(|member| member.entry(&set.name)?.revision.as_ref()).chain(&record.stable).collect();
+    let is_behind = |member: &Member| -> bool {
+        member.is_managed()
+            && member.is_concerned_by(set)
+            && member.entry(&set.name).is_none_or(|entry| entry.set_generation != set.generation)
+    };
+    let is_uncertain: bool = members.iter().any(is_behind);
+    let is_in_use = |revision: &&Arc<Revision>| -> bool {
+        let is_followed = |source: &Source| -> bool { record.cas.contains_key(&source.id()) };
+        reported.contains(&revision.id) || (is_uncertain && revision.spec.ca.as_ref().is_some_and(is_followed))
+    };
+    record.revisions.iter().filter(|revision| revision.id != set.target.id).filter(is_in_use).collect()
 }
 
 /// The managed CAs on the hub that go with a deleted set, now that no tenant has it.
@@ -84,7 +101,7 @@ pub fn is_confirmed(set: &SetView, view: &FleetView<'_>, source: &Source, trust:
     concerned.peek().is_some()
         && concerned.all(|member| {
             member.sighting(set).is_some_and(|entry| {
-                let revision = entry.revision.as_ref().and_then(|id| view.record?.revision(id));
+                let revision: Option<&Arc<Revision>> = entry.revision.as_ref().and_then(|id| view.record?.revision(id));
                 let uses_another: bool = revision.is_some_and(|revision| revision.spec.ca.as_ref() != Some(source));
                 entry.objects.is_empty() || uses_another || entry.ca_hash.as_ref() == Some(&hash)
             })
@@ -126,8 +143,5 @@ pub(super) fn trusted(set: &SetView, view: &FleetView<'_>) -> Option<Problem> {
     } else {
         ""
     };
-    Some(Problem::new(
-        Reason::TenantsNotReady,
-        format!("the current CA is not confirmed by {}{held}", list(names.iter())),
-    ))
+    Some(Problem::new(Reason::TenantsNotReady, format!("the current CA is not confirmed by {}{held}", list(&names))))
 }

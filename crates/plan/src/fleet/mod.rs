@@ -10,17 +10,18 @@ mod waves;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use hookherd_api::{Delivery, Reason, SetStatus, State, TenantCluster, marks};
+use hookherd_api::{Delivery, Reason, SetStatus, State, TenantCluster, TenantClusterStatus, marks};
 use jiff::{SignedDuration, Timestamp};
 use kube::core::FinalizerExt;
 
 pub use self::removals::{Removals, departures};
 pub use self::rollout::Progress;
 pub(crate) use self::rollout::Stage;
+pub(crate) use self::status::MAX_PROBLEMS;
 pub use self::status::status;
 use crate::ca::Trust;
 use crate::hub::{SetView, tenant_name};
-use crate::{Labels, Record, Revision, Tombstone};
+use crate::{Labels, Record, Revision, Tombstone, first_few};
 
 /// This many of the newest revisions are kept even if no status names them, since status lags behind the tenants.
 const RECENT: usize = 3;
@@ -43,7 +44,7 @@ impl Member {
     pub fn out_of_sight(mut self, why: &str) -> Self {
         let cluster: &mut TenantCluster = Arc::make_mut(&mut self.cluster);
         let generation: Option<i64> = cluster.metadata.generation;
-        let status = cluster.status.get_or_insert_default();
+        let status: &mut TenantClusterStatus = cluster.status.get_or_insert_default();
         status.conditions =
             status.conditions.next(State::Unknown, Reason::Unreachable, why, generation, Timestamp::UNIX_EPOCH);
         status.observed_generation = generation;
@@ -126,12 +127,8 @@ impl FleetView<'_> {
     }
 }
 
-/// The first few, and how many more there are.
-fn list<'a>(names: impl ExactSizeIterator<Item = &'a String>) -> String {
-    const MAX_NAMED: usize = 10;
-    let more: usize = names.len().saturating_sub(MAX_NAMED);
-    let named: String = names.take(MAX_NAMED).map(String::as_str).collect::<Vec<&str>>().join(", ");
-    if more > 0 { format!("{named} and {more} more") } else { named }
+fn list<'a>(names: impl IntoIterator<Item = &'a String>) -> String {
+    first_few(&names.into_iter().map(String::as_str).collect::<Vec<&str>>(), MAX_PROBLEMS)
 }
 
 fn count(count: usize) -> i32 {

@@ -119,7 +119,8 @@ pub(super) fn advance(set: &SetView, spec: &Rollout, view: &FleetView<'_>, recor
     if record.stable.as_ref() == Some(target) {
         return record.unproven.clear();
     }
-    let resumed = old.filter(|old| old.revision == *target && (old.is_running() || old.attempt == set.attempt));
+    let resumed: Option<Progress> =
+        old.filter(|old| old.revision == *target && (old.is_running() || old.attempt == set.attempt));
     let mut progress: Progress = resumed.unwrap_or_else(|| Progress {
         revision: target.clone(),
         attempt: String::new(),
@@ -189,7 +190,7 @@ pub(super) fn report(set: &SetView, view: &FleetView<'_>) -> Option<(RolloutStat
             let behind: Vec<String> =
                 view.members.iter().filter(is_behind).map(|member| tenant_name(&member.cluster)).collect();
             let except: String =
-                if behind.is_empty() { String::new() } else { format!(" (not yet in {})", list(behind.iter())) };
+                if behind.is_empty() { String::new() } else { format!(" (not yet in {})", list(&behind)) };
             (Reason::RolledBack, format!("{at} was rolled back to {stable}{except}, because {why}. {RETRY}"))
         }
         (Stage::RolledBack(why), None) if view.members.iter().any(is_left) => (

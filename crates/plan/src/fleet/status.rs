@@ -3,15 +3,16 @@
 use std::cmp::Reverse;
 
 use hookherd_api::{
-    ConditionType, Conditions, Reason, SetStatus, State, TenantCounts, TenantProblem, WebhookSetStatus,
+    ConditionType, Conditions, HeldRemoval, Reason, RolloutStatus, SetStatus, State, TenantCounts, TenantProblem,
+    WebhookSetStatus,
 };
 use jiff::Timestamp;
 
-use super::{FleetView, Member, ca, removals, rollout};
+use super::{FleetView, Member, ca, list, removals, rollout};
 use crate::Problem;
 use crate::hub::{SetView, tenant_name};
 
-const MAX_PROBLEMS: usize = 10;
+pub(crate) const MAX_PROBLEMS: usize = 10;
 
 /// What a tenant says about the set as it is now. An answer to an older generation is no answer.
 pub(super) fn answer<'a>(member: &'a Member, set: &SetView) -> (Reason, &'a str) {
@@ -80,8 +81,8 @@ pub fn status(
         })
         .collect();
 
-    let (removal_held, of_removals) = removals::held(set, view).unzip();
-    let (rollout, of_rollout) = rollout::report(set, view).unzip();
+    let (removal_held, of_removals): (Option<HeldRemoval>, Option<Problem>) = removals::held(set, view).unzip();
+    let (rollout, of_rollout): (Option<RolloutStatus>, Option<Option<Problem>>) = rollout::report(set, view).unzip();
     let own: Option<Problem> = of_the_set(set, view, unstorable).or(of_removals).or(of_rollout.flatten());
     let (state, Problem { reason, message }): (State, Problem) = match own {
         Some(problem) => (problem.reason.state(), problem),
@@ -120,8 +121,8 @@ pub fn status(
 fn of_the_set(set: &SetView, view: &FleetView<'_>, unstorable: Option<&Problem>) -> Option<Problem> {
     if set.terminating {
         let owing = view.members.iter().filter(|member| member.is_managed() && member.owes_cleanup(set));
-        let names: Vec<String> = owing.take(MAX_PROBLEMS).map(|member| tenant_name(&member.cluster)).collect();
-        let message: String = format!("being deleted: waiting, up to --cleanup-timeout, for {}", names.join(", "));
+        let names: Vec<String> = owing.map(|member| tenant_name(&member.cluster)).collect();
+        let message: String = format!("being deleted: waiting, up to --cleanup-timeout, for {}", list(&names));
         return Some(Problem::new(Reason::Progressing, message));
     }
     let suspended = || -> Option<Problem> {

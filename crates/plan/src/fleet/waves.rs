@@ -111,9 +111,9 @@ impl Tally {
     /// Why the wave is not Ready.
     pub(super) fn obstacle(&self) -> String {
         if !self.pending.is_empty() {
-            format!("waiting for {}", list(self.pending.iter()))
+            format!("waiting for {}", list(&self.pending))
         } else if !self.unreachable.is_empty() {
-            format!("cannot reach {}", list(self.unreachable.iter()))
+            format!("cannot reach {}", list(&self.unreachable))
         } else if self.members == 0 {
             "the wave selects no tenant: check its clusterSelector".to_owned()
         } else {

@@ -14,9 +14,10 @@ use serde_json::Value;
 pub(crate) use self::payload::{Payload, decode};
 pub use self::resource::ManagedResource;
 pub(crate) use self::resource::{Progress, Wanted};
+use crate::Labels;
 
 /// The label of a shoot's namespace.
-pub const SHOOT_ROLE: (&str, &str) = ("gardener.cloud/role", "shoot");
+const SHOOT_ROLE: (&str, &str) = ("gardener.cloud/role", "shoot");
 
 /// A Secret's content.
 pub type Data = BTreeMap<String, k8s_openapi::ByteString>;
@@ -39,6 +40,16 @@ pub enum Shoot {
 }
 
 impl Shoot {
+    /// For a namespace without a Cluster object. `are_served` is whether the hub has that kind at all.
+    pub fn without_cluster(labels: &Labels, are_served: bool) -> Self {
+        if are_served && Self::is_expected(labels) { Self::Missing } else { Self::Awake }
+    }
+
+    /// Whether a namespace with these labels is a shoot's.
+    pub fn is_expected(labels: &Labels) -> bool {
+        labels.get(SHOOT_ROLE.0).is_some_and(|role| role == SHOOT_ROLE.1)
+    }
+
     /// From the fields of a Cluster object.
     pub fn of(cluster: &Value) -> Self {
         let shoot: &Value = &cluster["spec"]["shoot"];
@@ -68,7 +79,7 @@ pub struct SecretMeta {
 impl SecretMeta {
     pub fn new(metadata: ObjectMeta) -> Self {
         let payload_of = || -> Option<Box<(String, String)>> {
-            let labels = metadata.labels.as_ref().filter(|labels| labels.contains_key(marks::PAYLOAD))?;
+            let labels: &Labels = metadata.labels.as_ref().filter(|labels| labels.contains_key(marks::PAYLOAD))?;
             Some(Box::new((labels.get(marks::OWNER)?.clone(), metadata.annotations.as_ref()?.get(marks::SET)?.clone())))
         };
         Self {

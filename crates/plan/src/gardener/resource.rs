@@ -2,7 +2,7 @@
 
 use hookherd_api::{Reason, marks};
 use kube::ResourceExt;
-use kube::core::DynamicObject;
+use kube::core::{ApiResource, DynamicObject};
 use serde_json::{Map, Value, json};
 
 use super::{HubChange, HubWrite, Payload, Target};
@@ -149,8 +149,9 @@ pub(crate) struct Wanted<'a> {
 
 impl Wanted<'_> {
     fn annotations(&self) -> Labels {
-        let created = self.keep_objects.map(|_| (marks::CREATED.to_owned(), "true".to_owned()));
-        let always =
+        let created: Option<(String, String)> =
+            self.keep_objects.map(|_| (marks::CREATED.to_owned(), "true".to_owned()));
+        let always: [(String, String); 2] =
             [(marks::SET.to_owned(), self.set.to_owned()), (Payload::reference(self.secret), self.secret.to_owned())];
         always.into_iter().chain(created).collect()
     }
@@ -165,10 +166,11 @@ impl Wanted<'_> {
     }
 
     pub(crate) fn create(&self, name: &str) -> HubWrite {
-        let (mut object, resource) = (self.fields(), super::managed_resources());
+        let (mut object, resource): (Value, ApiResource) = (self.fields(), super::managed_resources());
         (object["apiVersion"], object["kind"]) = (json!(resource.api_version), json!(resource.kind));
         object["metadata"]["name"] = json!(name);
-        let (set, name, change) = (self.set.to_owned(), name.to_owned(), HubChange::Create(object));
+        let (set, name, change): (String, String, HubChange) =
+            (self.set.to_owned(), name.to_owned(), HubChange::Create(object));
         HubWrite { set, target: Target::ManagedResource, name, version: None, change, is_repair: false }
     }
 

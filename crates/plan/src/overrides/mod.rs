@@ -1,15 +1,17 @@
 //! Expiring changes that lie over delivered objects. The rest of the planner sees each object without them.
 
 mod overlay;
+mod remark;
 mod status;
 
-use hookherd_api::{Kind, OverrideAction, TenantCluster, WebhookOverride, WebhookOverrideSpec, WebhookRef};
+use hookherd_api::{Kind, OverrideAction, OverrideTenants, TenantCluster, WebhookOverride, WebhookOverrideSpec};
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use kube::ResourceExt;
 use kube::core::{Selector, SelectorExt};
 
 pub(crate) use self::overlay::{apply, lift};
+pub(crate) use self::remark::Remark;
 pub use self::status::{Standing, objection, standings, status};
 use crate::hub::tenant_name;
 use crate::object::webhook_name;
@@ -45,7 +47,7 @@ impl Override {
     }
 
     pub fn selects(&self, cluster: &TenantCluster, namespace_labels: &Labels) -> bool {
-        let tenants = &self.spec.tenants;
+        let tenants: &OverrideTenants = &self.spec.tenants;
         let fits = |selector: &Option<LabelSelector>, labels: &Labels| -> bool {
             selector
                 .clone()
@@ -65,11 +67,6 @@ impl Override {
     }
 
     fn covers(&self, kind: Kind, configuration: &str, webhook: &str) -> bool {
-        let fits = |entry: &WebhookRef| -> bool {
-            entry.webhook == webhook
-                && entry.kind.is_none_or(|own| own == kind)
-                && entry.configuration.as_ref().is_none_or(|own| own == configuration)
-        };
-        self.spec.webhooks.is_empty() || self.spec.webhooks.iter().any(fits)
+        self.spec.webhooks.is_empty() || self.spec.webhooks.iter().any(|entry| entry.fits(kind, configuration, webhook))
     }
 }

@@ -4,11 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use hookherd_api::{OverrideAction, Redirect, marks};
+use hookherd_rules::INJECT_ANNOTATIONS;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
 use super::Override;
-use crate::merge::INJECT_ANNOTATIONS;
 use crate::object::webhook_name;
 use crate::render::path_of;
 use crate::{Content, Labels, ObjectKey, kinds, normalise};
@@ -94,7 +94,7 @@ fn redirected(original: &Value, to: &Redirect) -> Vec<Value> {
     twin["clientConfig"] = json!({"url": url});
     to.ca_bundle.iter().filter(|it| !it.is_empty()).for_each(|bundle| twin["clientConfig"]["caBundle"] = json!(bundle));
     twin["failurePolicy"] = json!(if to.fail_closed { "Fail" } else { "Ignore" });
-    let users = (!to.users.is_empty())
+    let users: Option<String> = (!to.users.is_empty())
         .then(|| format!("has(request.userInfo.username) && request.userInfo.username in {}", json!(to.users)));
     let terms: Vec<String> =
         users.into_iter().chain((!to.namespaces.is_empty()).then(|| in_namespaces(&to.namespaces))).collect();
@@ -159,7 +159,10 @@ mod tests {
         ]);
         let annotations = Labels::from([(INJECT_ANNOTATIONS[0].to_owned(), "n/c".to_owned())]);
         let body = Map::from_iter([("webhooks".to_owned(), webhooks)]);
-        (ObjectKey { kind: kinds::BUILT_IN[0], name: "x".into() }, Content { annotations, body, ..Content::default() })
+        (
+            ObjectKey { kind: kinds::BUILT_IN[0], name: "x".into() },
+            Content { annotations, body: body.into(), ..Content::default() },
+        )
     }
 
     fn every_sort() -> Vec<Arc<Override>> {

@@ -1,15 +1,16 @@
 //! An override's status, from what the tenants report.
 
-use hookherd_api::{Kind, Reason, State, TenantCounts, TenantProblem, WebhookOverrideStatus};
+use hookherd_api::{
+    Conditions, Kind, OverrideAction, Reason, SetStatus, State, TenantCounts, TenantProblem, WebhookOverrideStatus,
+    WebhookRef,
+};
 use jiff::Timestamp;
 use serde_json::Value;
 
-use super::Override;
-use crate::fleet::Member;
+use super::{Override, Remark};
+use crate::fleet::{MAX_PROBLEMS, Member};
 use crate::hub::{SetView, tenant_name};
 use crate::{Problem, kinds};
-
-const MAX_PROBLEMS: usize = 10;
 
 /// How an override stands in one tenant. `Synced` is in force, and `Progressing` is on its way.
 pub type Standing = TenantProblem;
@@ -17,17 +18,13 @@ pub type Standing = TenantProblem;
 /// Of each tenant that it selects and that has objects of its set.
 pub fn standings(it: &Override, members: &[Member]) -> Vec<Standing> {
     let standing = |member: &Member| -> Option<Standing> {
-        let entry = member.entry(&it.spec.set).filter(|entry| !entry.objects.is_empty())?;
+        let entry: &SetStatus = member.entry(&it.spec.set).filter(|entry| !entry.objects.is_empty())?;
         member.namespace_labels.as_ref().filter(|labels| it.selects(&member.cluster, labels))?;
         let (reason, message): (Reason, &str) = match entry.reason {
             _ if entry.override_hashes.contains(&it.hash) => (Reason::Synced, ""),
-            _ if entry.message.contains(&format!("override {} fits no", it.name)) => {
-                (Reason::NotOverridable, &entry.message)
-            }
-            _ if entry.message.contains(&format!("override {} yields", it.name)) => (Reason::Conflict, &entry.message),
-            reason if reason.is_of_connection() || entry.message.contains("an override cannot") => {
-                (reason, &entry.message)
-            }
+            _ if Remark::FitsNothing(&it.name).is_in(&entry.message) => (Reason::NotOverridable, &entry.message),
+            _ if Remark::Yields(&it.name).is_in(&entry.message) => (Reason::Conflict, &entry.message),
+            reason if reason.is_of_connection() || Remark::Stuck.is_in(&entry.message) => (reason, &entry.message),
             _ => (Reason::Progressing, ""),
         };
         Some(Standing { tenant: tenant_name(&member.cluster), reason, message: message.to_owned() })
@@ -45,12 +42,9 @@ pub fn objection(it: &Override, set: &SetView) -> Option<Problem> {
         all.filter_map(move |webhook| Some((kind?, name.clone(), text(&webhook["name"]))))
     });
     let (able, unable): (Vec<_>, Vec<_>) = webhooks.partition(|(kind, ..)| kinds::BUILT_IN.contains(kind));
-    let fits = |entry: &hookherd_api::WebhookRef, (kind, configuration, webhook): &(Kind, String, String)| -> bool {
+    let fits = |entry: &WebhookRef, (kind, configuration, webhook): &(Kind, String, String)| -> bool {
         // What a name with a variable is depends on the tenant.
-        let may_be = |written: &String, given: &String| written == given || written.contains("${");
-        may_be(webhook, &entry.webhook)
-            && entry.kind.is_none_or(|own| own == *kind)
-            && entry.configuration.as_ref().is_none_or(|own| may_be(configuration, own))
+        entry.fits_by(*kind, configuration, webhook, |written, named| written == named || written.contains("${"))
     };
     let cannot = |kind: &Kind| format!("a {kind} cannot be overridden: it has no failurePolicy and no matchConditions");
     let message: String = match it.spec.webhooks.iter().find(|entry| !able.iter().any(|webhook| fits(entry, webhook))) {
@@ -81,7 +75,7 @@ pub fn status(
     standings.retain(|standing| !matches!(standing.reason, Reason::Synced | Reason::Progressing));
     standings.truncate(MAX_PROBLEMS);
 
-    let (action, name, why) = (it.spec.action, &it.spec.set, &it.spec.reason);
+    let (action, name, why): (OverrideAction, &String, &String) = (it.spec.action, &it.spec.set, &it.spec.reason);
     let tally: String = format!(
         "{action} of WebhookSet {name} is in force in {} of {} tenants ({why})",
         tenants.ready, tenants.matched
@@ -98,12 +92,12 @@ pub fn status(
             None => Problem::new(Reason::Synced, &tally),
         }
     };
-    let ended = (!it.is_active(now))
+    let ended: Option<Problem> = (!it.is_active(now))
         .then(|| Problem::new(Reason::Expired, format!("{action} of WebhookSet {name} has ended ({why})")));
     // Tenants at an earlier revision may have a webhook that the set no longer does, and get the override all the same.
     let Problem { reason, message } = ended.or(refusal).or_else(|| objection(it, set?)).unwrap_or_else(verdict);
     let state: State =
         if reason == Reason::TenantsNotReady && tenants.failed == 0 { State::Unknown } else { reason.state() };
-    let conditions = old.conditions.next(state, reason, &message, generation, now);
+    let conditions: Conditions = old.conditions.next(state, reason, &message, generation, now);
     WebhookOverrideStatus { conditions, observed_generation: generation, tenants, problems: standings }
 }

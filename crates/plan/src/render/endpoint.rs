@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use hookherd_api::selector::is_object_name;
+use hookherd_api::names::{is_object_name, is_service_path};
 use hookherd_api::{Endpoint, EndpointMode, EndpointService};
 use serde_json::{Value, json};
 
@@ -30,7 +30,7 @@ pub(super) fn repoint(client: &Value, endpoint: &Endpoint, mode: Option<Endpoint
     let service = || -> Result<(String, String, i64), &'static str> {
         let EndpointService { namespace, name, port } = endpoint.service.clone().unwrap_or_default();
         let part = |given: Option<String>, key: &str| given.or_else(|| old[key].as_str().map(str::to_owned));
-        let (namespace, name) = part(namespace, "namespace").zip(part(name, "name")).ok_or(
+        let (namespace, name): (String, String) = part(namespace, "namespace").zip(part(name, "name")).ok_or(
             "has no Service for this endpoint mode to use: set endpoint.service.namespace and endpoint.service.name",
         )?;
         Ok((namespace, name, port.map(i64::from).or(old["port"].as_i64()).unwrap_or(443)))
@@ -65,8 +65,7 @@ pub(crate) fn verify(client: &Value) -> Result<(), String> {
         }
     }
     let path: &str = client["service"]["path"].as_str().unwrap_or_default();
-    let steps: Option<&str> = path.strip_prefix('/').map(|rest| rest.strip_suffix('/').unwrap_or(rest));
-    if path.is_empty() || path == "/" || steps.is_some_and(|steps| steps.split('/').all(is_object_name)) {
+    if is_service_path(path) {
         return Ok(());
     }
     Err(format!(

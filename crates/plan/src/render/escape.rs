@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use hookherd_api::selector::is_object_name;
+use hookherd_api::names::is_object_name;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
 use crate::bundle::{self, Bundle};

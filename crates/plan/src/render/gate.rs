@@ -1,16 +1,13 @@
 //! Holds back what could lock a cluster out.
 
-use base64::Engine;
-use base64::prelude::BASE64_STANDARD;
 use hookherd_api::{Acknowledge, Reason};
-use hookherd_pki::Certificate;
 use hookherd_rules::{Finding, Subject};
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::{Desired, Fault, Lookup, Syntax, expand};
 use crate::object::webhook_name;
-use crate::{Content, Problem, RevisionSpec};
+use crate::{Content, Problem, RevisionSpec, bundle};
 
 /// The lock-outs in `content`, as the object `desired`, that nobody has acknowledged.
 pub(crate) fn lock_outs(desired: &Desired, content: &Content, now: Option<Timestamp>) -> Vec<Finding> {
@@ -43,8 +40,7 @@ pub(super) fn hazard<'a>(objects: impl Iterator<Item = &'a Desired>, now: Option
 pub(super) fn first_expiry<'a>(objects: impl Iterator<Item = &'a Desired>) -> Option<Timestamp> {
     let bundles =
         objects.flat_map(|desired| desired.content.webhooks()).filter_map(|it| it["clientConfig"]["caBundle"].as_str());
-    let certificates = bundles.filter_map(|text| Certificate::all_in(&BASE64_STANDARD.decode(text).ok()?).ok());
-    certificates.flatten().map(|certificate| certificate.not_after).min()
+    bundles.filter_map(|text| bundle::certificates(text).iter().map(|certificate| certificate.not_after).min()).min()
 }
 
 pub(super) fn acknowledged(spec: &RevisionSpec, lookup: Lookup<'_>) -> Result<Vec<Acknowledge>, Fault> {

@@ -2,8 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use hookherd_api::selector::is_object_name;
+use hookherd_api::names::is_object_name;
 use hookherd_api::{Kind, marks};
+use hookherd_rules::Finding;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
@@ -73,7 +74,7 @@ pub(super) fn object(manifest: Value) -> Result<Desired, Fault> {
         map.into_iter().flatten().filter(|(key, _)| !key.starts_with(marks::PREFIX)).collect()
     };
     let content: Content =
-        Content { labels: unmarked(metadata.labels), annotations: unmarked(metadata.annotations), body };
+        Content { labels: unmarked(metadata.labels), annotations: unmarked(metadata.annotations), body: body.into() };
     Ok(Desired {
         key: ObjectKey { kind, name: metadata.name },
         set: String::new(),
@@ -119,7 +120,7 @@ pub(crate) fn recheck(mut returned: Value, desired: &Desired, sent: &Content) ->
             webhook["clientConfig"]["caBundle"] = bundle;
         }
     }
-    let known = gate::lock_outs(desired, sent, None);
+    let known: Vec<Finding> = gate::lock_outs(desired, sent, None);
     if let Some(new) = gate::lock_outs(desired, &content, None)
         .iter()
         .find(|new| known.iter().all(|old| (old.rule, &old.webhook) != (new.rule, &new.webhook)))

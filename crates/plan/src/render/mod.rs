@@ -11,14 +11,15 @@ mod variables;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use hookherd_api::{Acknowledge, EndpointMode, OwnedField, Reason, TenantOwned};
+use hookherd_api::{Acknowledge, EndpointMode, OwnedField, Reason, TenantOwned, WebhookRef};
 use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::Value;
 
 pub(crate) use self::endpoint::{path_of, verify as verify_client};
 use self::escape::Syntax;
-pub use self::hosts::{host_of, hosts};
+pub(crate) use self::hosts::host_of;
+pub use self::hosts::hosts;
 pub(crate) use self::manifest::recheck;
 pub use self::probe::Trial;
 pub use self::variables::{Facts, Variable};
@@ -123,6 +124,7 @@ pub fn render(
         desired.tolerated_selector_keys = facts.tolerated_selector_keys.clone();
         desired.owns_bundle = revision.spec.ca.is_some();
         bundle.iter().for_each(|bundle| desired.content.set_bundle(bundle));
+        desired.content.body.share();
         desired.hash = hash(&desired, 16);
         Arc::new(desired)
     };
@@ -194,7 +196,8 @@ fn repoint(webhook: &mut Value, spec: &RevisionSpec, mode: Option<EndpointMode>)
     let name: String = webhook_name(webhook).to_owned();
     let Some(webhook) = webhook.as_object_mut() else { return Ok(()) };
     if let Some(to) = &spec.endpoint {
-        let client = endpoint::repoint(webhook.get("clientConfig").unwrap_or(&Value::Null), to, mode);
+        let client: Result<Value, &str> =
+            endpoint::repoint(webhook.get("clientConfig").unwrap_or(&Value::Null), to, mode);
         webhook.insert("clientConfig".to_owned(), client.map_err(|fix| Fault::Endpoint(name, fix.to_owned()))?);
     }
     if let Some(Value::Object(client)) = webhook.get_mut("clientConfig").filter(|_| spec.ca.is_some()) {
@@ -246,9 +249,7 @@ fn objects(spec: &RevisionSpec, mode: Option<EndpointMode>, lookup: Lookup<'_>) 
         objects.push(Desired { acknowledge: acknowledge.clone(), ..desired });
     }
     for (index, entry) in spec.tenant_owned.iter().enumerate() {
-        let takes_bundle: bool =
-            entry.fields.iter().any(|field| matches!(field, OwnedField::CaBundle | OwnedField::ClientConfig));
-        (if takes_bundle && spec.ca.is_some() {
+        (if entry.covers_bundle() && spec.ca.is_some() {
             Err(Fault::TwoBundleOwners)
         } else {
             hand_over(&mut objects, entry, lookup)
@@ -292,13 +293,11 @@ fn hand_over(objects: &mut [Desired], entry: &TenantOwned, lookup: Lookup<'_>) -
     let webhook: String = expand(&entry.webhook, Syntax::Plain, lookup)?;
     let configuration: Option<String> =
         entry.configuration.as_deref().map(|name| expand(name, Syntax::Plain, lookup)).transpose()?;
-    let mut found: bool = false;
+    let (target, mut found): (WebhookRef, bool) = (WebhookRef { webhook, configuration, kind: entry.kind }, false);
     for object in objects {
-        if entry.kind.is_none_or(|kind| kind == object.key.kind)
-            && configuration.as_ref().is_none_or(|name| *name == object.key.name)
-            && object.content.webhook(&webhook).is_some()
-        {
-            object.tenant_owned.entry(webhook.clone()).or_default().extend(&entry.fields);
+        let fits = |webhook: &Value| -> bool { target.fits(object.key.kind, &object.key.name, webhook_name(webhook)) };
+        if object.content.webhooks().iter().any(fits) {
+            object.tenant_owned.entry(target.webhook.clone()).or_default().extend(&entry.fields);
             found = true;
         }
     }

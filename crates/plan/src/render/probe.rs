@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use hookherd_api::Probe;
-use hookherd_api::selector::is_object_name;
+use hookherd_api::names::is_object_name;
 use serde::Serialize;
 use serde_json::{Value, json};
 

@@ -13,7 +13,7 @@ use super::errands::{Answer, Errand, Topic};
 use super::intent::{Delivery, Inputs};
 use crate::object::webhook_name;
 use crate::render::{Desired, Rendering};
-use crate::{ObjectKey, Problem, kinds};
+use crate::{LiveObject, ObjectKey, Problem, kinds};
 
 /// The Service without which requests are refused.
 pub(super) fn service_of(webhook: &Value) -> Option<ObjectRef> {
@@ -60,7 +60,7 @@ impl Tenant {
         {
             return BTreeSet::new();
         }
-        let live = self.live.get(&desired.key);
+        let live: Option<&Arc<LiveObject>> = self.live.get(&desired.key);
         let if_new = |webhook: &Value| -> Option<ObjectRef> {
             let old: Option<ObjectRef> = live.and_then(|live| service_of(live.content.webhook(webhook_name(webhook))?));
             service_of(webhook).filter(|new| old.as_ref() != Some(new))

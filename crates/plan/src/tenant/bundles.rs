@@ -1,9 +1,8 @@
 //! The CAs of a tenant: those that it should trust, and those that it does.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
-use base64::Engine;
-use base64::prelude::BASE64_STANDARD;
 use hookherd_api::{DeletionPolicy, ObjectRef, Reason};
 use hookherd_pki::Certificate;
 use jiff::Timestamp;
@@ -13,7 +12,7 @@ use super::Tenant;
 use crate::ca::{Settings, Source, Trust};
 use crate::hub::{SetView, TenantView};
 use crate::render::{self, Facts};
-use crate::{Problem, Revision};
+use crate::{Problem, Revision, bundle};
 
 /// A serving Secret in this tenant.
 #[derive(Debug)]
@@ -112,15 +111,12 @@ impl Tenant {
     }
 
     /// Each distinct bundle in the set's live webhooks. One that is absent or no PEM is empty.
-    pub fn bundles(&self, set: &str) -> Vec<Vec<Certificate>> {
+    pub fn bundles(&self, set: &str) -> Vec<Arc<[Certificate]>> {
         let texts: BTreeSet<&str> = self
             .webhooks(set)
             .map(|webhook| webhook["clientConfig"]["caBundle"].as_str().unwrap_or_default())
             .collect();
-        texts
-            .into_iter()
-            .map(|text| Certificate::all_in(&BASE64_STANDARD.decode(text).unwrap_or_default()).unwrap_or_default())
-            .collect()
+        texts.into_iter().map(bundle::certificates).collect()
     }
 
     /// By set, when the first of its webhooks is left with no valid CA, whoever wrote the bundle.
@@ -141,7 +137,7 @@ impl Tenant {
     pub(super) fn confirmed_ca(&self, view: &TenantView, set: &str) -> Option<String> {
         let trust: &Trust = self.trust_in_force(view, set)?;
         let has_current =
-            |bundle: &Vec<Certificate>| trust.current.iter().all(|certificate| bundle.contains(certificate));
+            |bundle: &Arc<[Certificate]>| trust.current.iter().all(|certificate| bundle.contains(certificate));
         self.bundles(set).iter().all(has_current).then(|| trust.hash())
     }
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use hookherd_api::{DeletionPolicy, Hashes, Reason, marks};
-use kube::core::params::Preconditions;
+use kube::core::DynamicObject;
 
 use super::intent::{Delivery, Intent};
 use super::interpret::retention;
@@ -149,12 +149,13 @@ impl Tenant {
             return;
         }
         if live.is_none() {
-            let first = delivery.rendering.as_ref().filter(|_| delivery.order.is_first).map(|it| it.revision.clone());
+            let first: Option<String> =
+                delivery.rendering.as_ref().filter(|_| delivery.order.is_first).map(|it| it.revision.clone());
             let created_in: Option<String> = self.inventory.get(key).map_or(first, |held| held.created_in.clone());
             content.annotations.extend(created_in.map(|revision| (marks::CREATED_IN.to_owned(), revision)));
         }
         let retained: Option<Arc<(String, Content)>> = hook.map(|hook| Arc::new((hook.to_owned(), content.clone())));
-        let object = self.overlays.object(&desired.set, key, content, live.as_deref());
+        let object: DynamicObject = self.overlays.object(&desired.set, key, content, live.as_deref());
         let write: Write = Write {
             key: key.clone(),
             set: desired.set.clone(),
@@ -213,10 +214,7 @@ impl Tenant {
                     work.problems.push(waiting(format!("is deleted, and waits for the finalizers {finalizers}")));
                     continue;
                 }
-                DeletionPolicy::Delete => Action::Delete(Preconditions {
-                    uid: live.metadata.uid.clone(),
-                    resource_version: live.metadata.resource_version.clone(),
-                }),
+                DeletionPolicy::Delete => Action::Delete(live.preconditions()),
             };
             self.attempt(Write::over(&live, set, action, Cause::Removal, changes), work, now);
         }

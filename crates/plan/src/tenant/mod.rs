@@ -45,7 +45,7 @@ pub use self::write::{Action, Batch, Cause, Outcome, Write};
 use crate::gardener::HubWrite;
 use crate::hub::TenantView;
 use crate::render::{Facts, Rendering};
-use crate::{Now, ObjectKey, Owner, Problem, kinds};
+use crate::{Content, Now, ObjectKey, Owner, Problem, kinds};
 
 #[derive(Debug)]
 pub enum Step {
@@ -271,10 +271,11 @@ impl Tenant {
         match outcome {
             Outcome::Done(stored) => {
                 self.live.answered(&write.key, stored.map(|object| *object), now.tick);
-                let fights = if write.cause == Cause::Override { &mut self.overlays.fights } else { &mut self.fights };
+                let fights: &mut Fights<ObjectKey> =
+                    if write.cause == Cause::Override { &mut self.overlays.fights } else { &mut self.fights };
                 fights.note(&write.key, &write.goal, write.cause != Cause::Change, || blame::fight(write), now.tick);
-                let stored = self.live.get(&write.key).map(|object| &object.content);
-                let hook =
+                let stored: Option<&Content> = self.live.get(&write.key).map(|object| &object.content);
+                let hook: Option<&str> =
                     write.retained.as_deref().filter(|(_, sent)| Some(sent) == stored).map(|(hook, _)| hook.as_str());
                 match &write.desired {
                     Some(desired) => self.hold(desired, &self.compare(desired).1, hook),

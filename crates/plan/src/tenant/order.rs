@@ -46,7 +46,7 @@ impl Tenant {
                     )
                 };
                 let order: Order = self.stay(set, view, stable);
-                let standing =
+                let standing: Option<Problem> =
                     order.standing.or_else(|| set.invalid.clone()).or_else(|| order.revision.is_none().then(waiting));
                 Order { standing, ..order }
             }
@@ -86,7 +86,7 @@ impl Tenant {
     }
 
     fn return_from(&self, failed: &str, set: &SetView, view: &TenantView) -> Order {
-        let stable =
+        let stable: Option<Arc<Revision>> =
             view.sets.records.get(&set.name).and_then(|record| record.revision(record.stable.as_ref()?).cloned());
         let is_undone: bool = self.held_by(&set.name).all(|key| self.was_created_in(key, failed));
         let (reason, outcome): (Reason, &str) = match stable {

@@ -4,14 +4,15 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
+use jiff::Timestamp;
 use kube::core::DynamicObject;
 
 use super::converge::Work;
 use super::fights::Fights;
 use super::{Action, Batch, Cause, Tenant, Write};
-use crate::diff::diff;
+use crate::diff::{Change, diff};
 use crate::hub::TenantView;
-use crate::overrides::{self, Override};
+use crate::overrides::{self, Override, Remark};
 use crate::{Content, LiveObject, Now, ObjectKey, Problem, hash, kinds};
 
 /// The wall clock can jump, so a far expiry is approached in steps.
@@ -54,8 +55,8 @@ impl Overlays {
     }
 
     pub(super) fn next_change(&mut self, now: Now) -> Option<Duration> {
-        let first = self.active.values().flatten().map(|it| it.spec.expires_at.0).min();
-        let left =
+        let first: Option<Timestamp> = self.active.values().flatten().map(|it| it.spec.expires_at.0).min();
+        let left: Option<Duration> =
             first.map(|end| Duration::try_from(end.duration_since(now.wall)).unwrap_or_default().min(LONGEST_SLEEP));
         left.map(|left| now.tick + left).into_iter().chain(self.fights.next_end(now.tick)).min()
     }
@@ -81,10 +82,10 @@ impl Tenant {
             let refusal: Option<&Problem> = self.refusals.in_force(key, &goal, now).map(|refusal| &refusal.problem);
             match refusal.or(self.overlays.fights.truce(key, &goal, now)) {
                 Some(Problem { reason, message }) => {
-                    work.problems.push(Problem::new(*reason, format!("an override cannot be changed: {message}")))
+                    work.problems.push(Problem::new(*reason, format!("{}: {message}", Remark::Stuck)))
                 }
                 None => {
-                    let (changes, action) =
+                    let (changes, action): (Vec<Change>, Action) =
                         (diff(live.stored(), &wanted), Action::Update(wanted.into_object(key, Some(live))));
                     writes.push(Write { goal, ..Write::over(live, set, action, Cause::Override, changes) });
                 }
@@ -92,11 +93,11 @@ impl Tenant {
         }
         for it in active.iter().filter(|_| work.problems.is_empty()) {
             if losers.contains(&it.name) {
-                work.notes.push(format!("The override {} yields to a Disable or an older Redirect", it.name));
+                work.notes.push(Remark::Yields(&it.name).to_string());
             } else if self.held_by(set).filter_map(|key| self.live.get(key)).any(|live| it.touches(live)) {
                 work.overrides.push(it.clone());
             } else {
-                work.notes.push(format!("The override {} fits no webhook here", it.name));
+                work.notes.push(Remark::FitsNothing(&it.name).to_string());
             }
         }
         (!writes.is_empty()).then_some(Batch { writes, dry_run_first: false })

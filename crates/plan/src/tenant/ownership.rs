@@ -1,12 +1,13 @@
 //! Which set may write which object.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use hookherd_api::{DeletionPolicy, Hashes, Reason, marks};
 
 use super::intent::{Delivery, Inputs, Intent};
 use super::{Held, Tenant};
-use crate::{ObjectKey, Problem};
+use crate::{LiveObject, ObjectKey, Problem};
 
 pub(super) type Intents = BTreeMap<String, Intent>;
 
@@ -103,7 +104,7 @@ impl Tenant {
     fn obstacle(&self, taker: &Delivery, key: &ObjectKey, intents: &Intents) -> Option<String> {
         let adopt: bool = taker.set.adopt;
         let Some(Held { set: holder, .. }) = self.inventory.get(key) else {
-            let object = self.live.get(key).filter(|object| !self.live.owner.marked(object))?;
+            let object: &Arc<LiveObject> = self.live.get(key).filter(|object| !self.live.owner.marked(object))?;
             return if self.live.owner.excluded_from(object) {
                 Some(format!(
                     "belongs to another TenantCluster or hookherd instance: remove it there, or rename it in this set. If that \

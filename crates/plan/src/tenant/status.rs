@@ -121,9 +121,9 @@ impl Tenant {
                 .filter(|_| order.standing.is_none())
                 .map(|what| Problem::new(Reason::Progressing, what))
         }) else {
-            let overridden =
+            let overridden: Option<String> =
                 (!work.overrides.is_empty()).then(|| format!("Overridden by {}", work.override_names().join(", ")));
-            let behind = in_force
+            let behind: Option<&str> = in_force
                 .filter(|id| **id != delivery.set.target.id)
                 .map(|_| "The set's rollout has not brought its newest revision here");
             let parts = [if work.is_probed { PROBED } else { UNPROBED }]
@@ -144,12 +144,7 @@ impl Tenant {
             }
             None => problem,
         };
-        // Others' words may hold a port or a time that differs with each attempt, and new words would be a write.
-        let letters = |problem: &Problem| -> String { problem.message.replace(|c: char| c.is_ascii_digit(), "") };
-        let is_quoted: bool =
-            matches!(problem.reason, Reason::ProbeFailed | Reason::InterpreterFailed | Reason::HealthUnknown);
-        old.filter(|old| is_quoted && old.reason == problem.reason && letters(old) == letters(&problem))
-            .unwrap_or(problem)
+        old.filter(|old| old.has_cause_of(&problem)).unwrap_or(problem)
     }
 
     /// The last verdict, if it took an errand and the set and its objects are what they were then. So neither a restart

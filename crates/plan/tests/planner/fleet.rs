@@ -1,9 +1,10 @@
 //! The planner of a set across the fleet.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use hookherd_api::{Reason, WebhookSet, WebhookSetStatus};
-use hookherd_plan::fleet::{Action, FleetView, Member, next_action, status};
+use hookherd_plan::fleet::{Action, FleetView, Member, ca, next_action, status};
 use hookherd_plan::hub::SetView;
 use hookherd_plan::{Record, Revision, kinds};
 use serde_json::{Value, json};
@@ -143,4 +144,49 @@ fn a_tombstone_stays_until_each_of_its_tenants_has_connected_or_was_seen_to_go()
     ));
     assert!(goes(Some(json!({"kubernetesVersion": "v1"})), &["n/a"]));
     assert!(goes(None, &["n/a"]));
+}
+
+#[test]
+fn a_ca_is_followed_until_every_tenant_has_said_that_it_is_past_it() {
+    let with_ca = |name: &str| {
+        let mut set = version(1);
+        set.spec.ca = serde_json::from_value(json!({"secretRef": {"namespace": "n", "name": name}})).unwrap();
+        set
+    };
+    let [dropped, old, mut new] = ["dropped", "old", "new"].map(with_ca);
+    new.metadata.generation = Some(4);
+    let [old_id, new_id] = [&old, &new].map(|set| Revision::of(&set.spec).spec.ca.unwrap().id());
+    let record = Record {
+        revisions: [&version(1), &dropped, &old, &new].map(|set| Arc::new(Revision::of(&set.spec))).into(),
+        cas: [(old_id.clone(), Default::default())].into(),
+        ..Record::default()
+    };
+    let followed = |generation: i64, set: &WebhookSet| {
+        let entry = json!({"reason": "Synced", "setGeneration": generation, "revision": Revision::of(&set.spec).id});
+        with_view(&new, &record, &[member("a", entry)], |set, view| {
+            ca::wanted(set, &view).into_keys().collect::<BTreeSet<_>>()
+        })
+    };
+    let both: BTreeSet<String> = [old_id, new_id.clone()].into();
+    assert_eq!(followed(1, &version(1)), both, "it may have the old one, and not have said so yet");
+    assert_eq!(followed(4, &old), both);
+    assert_eq!(followed(4, &new), [new_id].into());
+}
+
+#[test]
+fn a_deleted_sets_ca_stays_for_webhooks_that_do() {
+    let goes = |tenant: Value, create_if_not_exists: bool| {
+        let mut set = version(1);
+        set.spec.ca =
+            serde_json::from_value(json!({"managed": {"servingSecret": {"namespace": "n", "name": "tls"}}})).unwrap();
+        set.spec.gardener = serde_json::from_value(json!({"createIfNotExists": create_if_not_exists})).unwrap();
+        set.metadata.deletion_timestamp = serde_json::from_value(json!("2020-01-01T00:00:00Z")).unwrap();
+        let record = Record { revisions: vec![Arc::new(Revision::of(&set.spec))], ..Record::default() };
+        let members = [Member { cluster: Arc::new(cluster("a", tenant)), namespace_labels: Some(Arc::default()) }];
+        with_view(&set, &record, &members, |set, view| ca::obsolete(set, &view).len() == 1)
+    };
+    let indirect = json!({"delivery": "ManagedResource"});
+    assert!(goes(json!({}), false) && goes(indirect.clone(), true));
+    assert!(!goes(json!({"deletionPolicy": "Orphan"}), true));
+    assert!(!goes(indirect, false), "somebody else's ManagedResource keeps its payload");
 }

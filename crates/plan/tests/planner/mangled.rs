@@ -67,7 +67,7 @@ fn rendered(spec: &Value, value: &str) -> Option<Rendering> {
 /// Whatever is accepted has a name that is safe in a request's path, and none of our marks.
 fn judge(spec: &Value) -> Result<(), TestCaseError> {
     for object in rendered(spec, "v").iter().flat_map(|rendering| &rendering.objects) {
-        prop_assert!(hookherd_api::selector::is_object_name(&object.key.name));
+        prop_assert!(hookherd_api::names::is_object_name(&object.key.name));
         let mut keys = object.content.labels.keys().chain(object.content.annotations.keys());
         prop_assert!(keys.all(|key| !key.starts_with("hookherd.dev/")));
     }

@@ -19,7 +19,7 @@ use super::source::Reader;
 use crate::backoff::Backoff;
 use crate::client::CallError;
 use crate::clock;
-use crate::controller::Context;
+use crate::context::Context;
 
 const KEYRING_KEY: &str = "keyring.v1.json";
 
@@ -38,7 +38,7 @@ pub(crate) struct HubCas<'a> {
 
 impl<'a> HubCas<'a> {
     pub(crate) fn new(context: &'a Context, set: &str) -> Self {
-        let (owner, followed) =
+        let (owner, followed): (Owner, Followed) =
             (Owner::new(&context.settings.instance, "", set), Followed::new(context.client.clone()));
         Self { context, owner, followed, timers: Timers::default(), backoff: Backoff::default(), pause: Duration::ZERO }
     }

@@ -9,6 +9,7 @@ use hookherd_plan::ca::local::Local;
 use hookherd_plan::ca::{Data, Demand, Trust};
 use hookherd_plan::hub::{TenantView, tenant_name};
 use hookherd_plan::tenant::{Duty, LocalCa, Tenant};
+use jiff::Timestamp;
 use kube::Client;
 
 use super::follow::Followed;
@@ -96,8 +97,8 @@ impl LocalCas {
                 let is_confirmed: bool = stored.awaits_switch() && (!is_in_force || reported == Some(&trust.hash()));
                 let confirmed: Option<String> = is_confirmed.then(|| self.timers.settle(trust.hash(), now)).flatten();
                 let demand: Demand<'_> = Demand { settings, names, confirmed: confirmed.as_deref(), now: now.wall };
-                let live = if *is_in_force { tenant.bundles(&ca.set).concat() } else { Vec::new() };
-                let (next, again) = stored.clone().advance(live, &demand)?;
+                let live: Vec<_> = if *is_in_force { tenant.bundles(&ca.set).concat() } else { Vec::new() };
+                let (next, again): (Local, Timestamp) = stored.clone().advance(live, &demand)?;
                 self.timers.wake_on_wall(next.trust.next_change(now.wall).into_iter().chain([again]), now);
                 // The confirmation comes from the plan that follows this pass.
                 if next.awaits_switch() {

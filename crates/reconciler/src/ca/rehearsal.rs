@@ -1,14 +1,17 @@
 //! A tenant's own CAs as they would become. Secrets are read, and written only in memory.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use hookherd_api::{ObjectRef, marks};
 use hookherd_metrics::Metrics;
+use hookherd_plan::Owner;
 use hookherd_plan::ca::local::Local;
 use hookherd_plan::ca::{Data, Demand, Trust};
 use hookherd_plan::hub::TenantView;
 use hookherd_plan::tenant::{Duty, LocalCa, Tenant};
 use jiff::Timestamp;
+use kube::core::DynamicObject;
 use kube::{Client, ResourceExt};
 
 use super::follow::{Followed, Kind};
@@ -61,10 +64,11 @@ impl ImaginedCas {
         if let Some(local) = self.written.get(key) {
             return Ok(local.trust.clone());
         }
-        let (place, owner, metrics) = (&ca.secret, tenant.owner(), &self.metrics);
+        let (place, owner, metrics): (&ObjectRef, &Owner, &Metrics) = (&ca.secret, tenant.owner(), &self.metrics);
         let data: Data =
             OwnSecret { place, type_: TLS, owner, set: &ca.set, site: "", metrics }.read(&mut self.followed).await?;
-        let found = self.followed.get(Kind::Secret, place).await.map_err(Failure::Passing)?;
+        let found: Option<Arc<DynamicObject>> =
+            self.followed.get(Kind::Secret, place).await.map_err(Failure::Passing)?;
         let stored: Local = Local::read(&data);
         let (verb, next): (&'static str, Local) = match &ca.duty {
             Duty::Delete if found.as_ref().is_some_and(|it| !it.labels().contains_key(marks::SERVING_SECRET)) => {
@@ -72,7 +76,7 @@ impl ImaginedCas {
             }
             Duty::Delete | Duty::Leave => return Ok(stored.trust),
             Duty::Keep { names, .. } => {
-                let names = &(names | &tenant.hosts_in_use(&ca.set, &stored.trust));
+                let names: &BTreeSet<String> = &(names | &tenant.hosts_in_use(&ca.set, &stored.trust));
                 let demand: Demand<'_> = Demand { settings: &ca.settings, names, confirmed: None, now };
                 let (next, _) = stored.clone().advance(Vec::new(), &demand)?;
                 // The tenant is taken to confirm a new CA at once.

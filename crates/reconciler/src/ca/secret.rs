@@ -8,8 +8,8 @@ use hookherd_api::{ObjectRef, marks};
 use hookherd_metrics::Metrics;
 use hookherd_plan::Owner;
 use hookherd_plan::ca::{self, Data};
-use kube::ResourceExt;
 use kube::api::{DynamicObject, TypeMeta};
+use kube::{Api, ResourceExt};
 use serde_json::{Value, json};
 use tracing::info;
 
@@ -74,7 +74,7 @@ impl OwnSecret<'_> {
 
     async fn find(&self, followed: &mut Followed) -> Result<Option<Arc<DynamicObject>>, Failure> {
         let place: &ObjectRef = self.place;
-        let found = followed
+        let found: Option<Arc<DynamicObject>> = followed
             .get(Kind::Secret, place)
             .await
             .map_err(|error| Failure::of(error, &format!("list and watch Secret {place}")))?;
@@ -112,8 +112,8 @@ impl OwnSecret<'_> {
         secret.metadata.name = Some(self.place.name.clone());
         secret.labels_mut().insert(marks::OWNER.to_owned(), self.owner.as_str().to_owned());
         secret.annotations_mut().insert(marks::SET.to_owned(), self.set.to_owned());
-        let api = followed.api(Kind::Secret, self.place);
-        let (verb, result) = match &found {
+        let api: Api<DynamicObject> = followed.api(Kind::Secret, self.place);
+        let (verb, result): (&str, Result<(), CallError>) = match &found {
             Some(_) => ("update", call(api.replace(&self.place.name, &post_params(), &secret)).await.map(drop)),
             None => ("create", call(api.create(&post_params(), &secret)).await.map(drop)),
         };

@@ -51,7 +51,8 @@ impl Reader<'_> {
                 .map(Vec::from)
                 .or_else(|| decode(&object.data["binaryData"]).remove(key)),
         };
-        let content = content.ok_or_else(|| format!("{kind:?} {place} has no key {key}: add it, or name another"));
+        let content: Result<Vec<u8>, String> =
+            content.ok_or_else(|| format!("{kind:?} {place} has no key {key}: add it, or name another"));
         source::follow(trust, &format!("key {key} of {kind:?} {place}"), content, settings, clock::now().wall);
         Ok(())
     }
@@ -60,7 +61,7 @@ impl Reader<'_> {
         if kind == Kind::Secret {
             (self.check_readable)(place)?;
         }
-        let found = self
+        let found: Option<Arc<DynamicObject>> = self
             .followed
             .get(kind, place)
             .await

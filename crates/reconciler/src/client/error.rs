@@ -67,7 +67,8 @@ impl From<kube::Error> for CallError {
                 return Self::Timeout;
             }
             // An io::Error's `source` skips the error that it wraps.
-            let wrapped = root.downcast_ref::<std::io::Error>().and_then(|io| io.get_ref());
+            let wrapped: Option<&(dyn Error + Send + Sync)> =
+                root.downcast_ref::<std::io::Error>().and_then(|io| io.get_ref());
             match wrapped.map(|inner| inner as &(dyn Error + 'static)).or_else(|| root.source()) {
                 Some(next) => root = next,
                 None => return Self::Transport(root.to_string()),

@@ -18,13 +18,15 @@ use hyper_util::rt::{TokioExecutor, TokioTimer};
 use kube::api::{DeleteParams, DynamicObject, PostParams};
 use kube::client::{Body, ConfigExt};
 use kube::{Api, Client, Config};
+use rustls::ClientConfig;
+use rustls::client::Resumption;
 use rustls::pki_types::ServerName;
 use tower::{BoxError, ServiceBuilder};
 
 pub use self::error::CallError;
 pub use self::fence::Fence;
 
-pub const DEADLINE: Duration = Duration::from_secs(10);
+pub(crate) const DEADLINE: Duration = Duration::from_secs(10);
 
 /// A hung server is noticed within twice this.
 const PING: Duration = Duration::from_secs(10);
@@ -41,7 +43,10 @@ pub enum BuildError {
 
 /// Runs and reads whatever `config` names, so a tenant's must come from [`crate::credentials`].
 pub fn build(config: &Config, fence: Fence) -> Result<Client, BuildError> {
-    let mut tls = HttpsConnectorBuilder::new().with_tls_config(config.rustls_client_config()?).https_or_http();
+    let mut settings: ClientConfig = config.rustls_client_config()?;
+    // A client ends with its connection, so there is nothing to resume, and the cache for that is large.
+    settings.resumption = Resumption::disabled();
+    let mut tls = HttpsConnectorBuilder::new().with_tls_config(settings).https_or_http();
     if let Some(name) = &config.tls_server_name {
         let name: ServerName<'static> = name.clone().try_into().map_err(|_| BuildError::ServerName)?;
         tls = tls.with_server_name_resolver(FixedServerNameResolver::new(name));

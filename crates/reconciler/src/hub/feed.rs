@@ -20,7 +20,7 @@ use super::{Deletion, Hub, Key, Signal, is_indirect};
 use crate::backoff::Backoff;
 use crate::client::{CallError, call};
 use crate::clock;
-use crate::controller::Context;
+use crate::context::Context;
 use crate::health::Handle;
 use crate::watch::{Sighting, Watch, watch};
 

@@ -19,7 +19,7 @@ use super::{Hub, Key, State, is_indirect};
 
 fn wake_indirect_tenants(state: &State) {
     let indirect = state.clusters.iter().filter(|(_, entry)| is_indirect(&entry.object));
-    indirect.filter_map(|(key, _)| state.tenant_signals.get(key)).for_each(|signal| signal.send_replace(()));
+    indirect.filter_map(|(key, _)| state.tenant_signals.get(key)).for_each(|signal| signal.inputs.send_replace(()));
 }
 
 #[derive(Clone, Copy)]

@@ -1,5 +1,6 @@
 //! The hub as last seen. Only the watches write here, so it never goes back in time; a failed watch leaves it as it is.
 
+mod events;
 mod feed;
 mod foreign;
 pub(crate) mod records;
@@ -26,11 +27,12 @@ use parking_lot::{Mutex, MutexGuard};
 use serde_json::Value;
 use tokio::sync::watch;
 
+pub(crate) use self::events::Transitions;
 pub(crate) use self::feed::feed;
 use self::records::Stored;
-pub(crate) use self::writer::{Transitions, Writer, only_at, outcome};
+pub(crate) use self::writer::{Writer, only_at, outcome};
 use crate::client::CallError;
-use crate::controller::Settings;
+use crate::context::Settings;
 use crate::shard::Shard;
 
 /// The namespace is empty for a cluster-scoped object.
@@ -111,7 +113,15 @@ pub(crate) struct State {
     /// By plural, whether each kind that a hub need not have could be listed.
     optional: BTreeMap<&'static str, Result<(), CallError>>,
     dead_shards: Vec<Shard>,
-    tenant_signals: BTreeMap<Key, watch::Sender<()>>,
+    tenant_signals: BTreeMap<Key, TenantSignals>,
+}
+
+#[derive(Default)]
+struct TenantSignals {
+    /// What the tenant is planned from, which its own status is not.
+    inputs: watch::Sender<()>,
+    /// The TenantCluster.
+    object: watch::Sender<()>,
 }
 
 fn within<'a, T>(map: &'a BTreeMap<Key, T>, namespace: &'a str) -> impl Iterator<Item = (&'a Key, &'a T)> {
@@ -125,9 +135,9 @@ fn is_indirect(cluster: &TenantCluster) -> bool {
 
 impl State {
     fn wake_tenants(&self, namespace: &str, concerned: impl Fn(&TenantCluster) -> bool) {
-        for (key, signal) in within(&self.tenant_signals, namespace) {
+        for (key, signals) in within(&self.tenant_signals, namespace) {
             if self.clusters.get(key).is_some_and(|entry| concerned(&entry.object)) {
-                signal.send_replace(());
+                signals.inputs.send_replace(());
             }
         }
     }
@@ -179,9 +189,14 @@ impl Hub {
         Signal(self.roster.subscribe())
     }
 
-    /// Fires for the TenantCluster, its namespace and its Secret.
+    /// Fires for the TenantCluster, its namespace and its Secret, but not for its status.
     pub(crate) fn on_tenant(&self, key: &Key) -> Signal {
-        Signal(self.state().tenant_signals.entry(key.clone()).or_default().subscribe())
+        Signal(self.state().tenant_signals.entry(key.clone()).or_default().inputs.subscribe())
+    }
+
+    /// Fires for any change to the TenantCluster itself.
+    pub(crate) fn on_cluster(&self, key: &Key) -> Signal {
+        Signal(self.state().tenant_signals.entry(key.clone()).or_default().object.subscribe())
     }
 
     /// None unless the tenant exists, in a namespace that the controller covers.
@@ -202,9 +217,13 @@ impl Hub {
 
     pub(crate) fn members(&self) -> Vec<Member> {
         let state: MutexGuard<'_, State> = self.state();
+        // Both are in the order of namespaces, so one walk does for a search for each tenant.
+        let mut namespaces = state.namespaces.iter().peekable();
         let member = |(key, entry): (&Key, &Entry<TenantCluster>)| -> Member {
-            let member: Member =
-                Member { cluster: entry.object.clone(), namespace_labels: self.covered(&state, &key.namespace) };
+            while namespaces.next_if(|(namespace, _)| namespace.name < key.namespace).is_some() {}
+            let labels: Option<&Arc<Labels>> =
+                namespaces.peek().filter(|(namespace, _)| namespace.name == key.namespace).map(|(_, labels)| *labels);
+            let member: Member = Member { cluster: entry.object.clone(), namespace_labels: self.if_covered(labels) };
             Shard::hide_if_among(&state.dead_shards, member)
         };
         state.clusters.iter().map(member).collect()
@@ -234,11 +253,11 @@ impl Hub {
     }
 
     fn covered(&self, state: &State, namespace: &str) -> Option<Arc<Labels>> {
-        state
-            .namespaces
-            .get(&Key::global(namespace))
-            .filter(|labels| self.settings.namespace_selector.matches(labels))
-            .cloned()
+        self.if_covered(state.namespaces.get(&Key::global(namespace)))
+    }
+
+    fn if_covered(&self, labels: Option<&Arc<Labels>>) -> Option<Arc<Labels>> {
+        labels.filter(|labels| self.settings.namespace_selector.matches(labels)).cloned()
     }
 }
 

@@ -1,7 +1,7 @@
 //! A tenant's hub namespace, as ManagedResource delivery sees it.
 
 use hookherd_api::Reason;
-use hookherd_plan::gardener::{SHOOT_ROLE, Seed, Shoot};
+use hookherd_plan::gardener::{Seed, Shoot};
 use hookherd_plan::{Labels, Problem};
 
 use super::foreign::{ManagedResources, Shoots};
@@ -26,18 +26,20 @@ fn is_served<S: Source>(state: &State) -> Option<Result<bool, Problem>> {
 
 impl Hub {
     pub(super) fn seed(&self, state: &State, namespace: &str, labels: &Labels) -> Option<Result<Seed, Problem>> {
-        let (resources, clusters) = is_served::<ManagedResources>(state).zip(is_served::<Shoots>(state))?;
+        let (resources, clusters): (Result<bool, Problem>, Result<bool, Problem>) =
+            is_served::<ManagedResources>(state).zip(is_served::<Shoots>(state))?;
         let seed = || -> Result<Seed, Problem> {
             if !self.settings.reads_secrets_in(namespace) {
                 let message: String =
                     format!("a ManagedResource needs its Secret: add {namespace} to --secret-namespaces");
                 return Err(Problem::new(Reason::Forbidden, message));
             }
-            let is_shoot: bool = labels.get(SHOOT_ROLE.0).is_some_and(|role| role == SHOOT_ROLE.1) && clusters?;
+            // Only a shoot needs the right to see Clusters.
+            let are_served: bool = Shoot::is_expected(labels) && clusters?;
             let shoot: Option<Shoot> = state.shoots.get(&Key::global(namespace)).copied();
             Ok(Seed {
                 is_served: resources?,
-                shoot: shoot.unwrap_or(if is_shoot { Shoot::Missing } else { Shoot::Awake }),
+                shoot: shoot.unwrap_or(Shoot::without_cluster(labels, are_served)),
                 resources: within(&state.managed_resources, namespace)
                     .map(|(key, it)| (key.name.clone(), it.clone()))
                     .collect(),

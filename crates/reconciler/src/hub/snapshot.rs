@@ -5,10 +5,11 @@ use std::sync::Arc;
 
 use hookherd_api::{Kind, marks};
 use hookherd_interpreter::{Cache, Operation};
-use hookherd_plan::gardener::{self, ManagedResource, SHOOT_ROLE, SecretMeta, Seed, Shoot};
+use hookherd_plan::gardener::{self, ManagedResource, SecretMeta, Seed, Shoot};
 use hookherd_plan::{Labels, Record, kinds};
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use kube::api::{DynamicObject, ListParams};
+use kube::core::ObjectList;
 use kube::{Api, Client, ResourceExt};
 
 use super::foreign::{Interpreters, hooks_for};
@@ -18,7 +19,7 @@ use crate::client::{CallError, call};
 
 /// By set. An error is the format of a record that another version of hookherd wrote.
 pub async fn records(hub: Client, namespace: &str) -> Result<BTreeMap<String, Result<Arc<Record>, String>>, CallError> {
-    let maps =
+    let maps: ObjectList<ConfigMap> =
         call(Api::<ConfigMap>::namespaced(hub, namespace).list(&ListParams::default().labels(marks::RECORD))).await?;
     let stored = maps.iter().filter_map(Stored::read);
     Ok(stored.map(|(set, stored)| (set, stored.record.map_err(|OtherFormat(format)| format))).collect())
@@ -52,10 +53,9 @@ pub async fn seed(hub: &Client, namespace: &str, labels: &Labels) -> Result<Seed
         ),
         call(secrets.list_metadata(&all)),
     )?;
-    let is_shoot: bool = clusters.is_some() && labels.get(SHOOT_ROLE.0).is_some_and(|role| role == SHOOT_ROLE.1);
     let shoot: Option<Shoot> = clusters.iter().flatten().next().map(|cluster| Shoot::of(&cluster.data));
     Ok(Seed {
-        shoot: shoot.unwrap_or(if is_shoot { Shoot::Missing } else { Shoot::Awake }),
+        shoot: shoot.unwrap_or(Shoot::without_cluster(labels, clusters.is_some())),
         is_served: resources.is_some(),
         resources: resources
             .into_iter()

@@ -155,8 +155,12 @@ impl Source for Clusters {
         if old.as_ref().map(standing) != state.clusters.get(key).map(standing) {
             hub.roster.send_replace(());
         }
-        if let Some(signal) = state.tenant_signals.get(key) {
-            signal.send_replace(());
+        if let Some(signals) = state.tenant_signals.get(key) {
+            let is_status_alone: bool = old
+                .zip(state.clusters.get(key))
+                .is_some_and(|(old, new)| differ_in_status_alone(&old.object, &new.object));
+            signals.inputs.send_if_modified(|()| !is_status_alone);
+            signals.object.send_replace(());
         }
         if !state.clusters.contains_key(key) {
             state.tenant_signals.remove(key);
@@ -167,6 +171,11 @@ impl Source for Clusters {
     fn terminating(kept: &mut Self::Kept) -> Option<(Option<String>, &mut Option<Deletion>)> {
         terminating(kept)
     }
+}
+
+fn differ_in_status_alone(old: &TenantCluster, new: &TenantCluster) -> bool {
+    let resource_version: Option<String> = new.resource_version();
+    old.spec == new.spec && ObjectMeta { resource_version, ..old.metadata.clone() } == new.metadata
 }
 
 #[derive(Clone, Copy)]
@@ -185,11 +194,12 @@ impl Source for WebhookSets {
         &mut state.sets
     }
 
-    fn announce(hub: &Hub, state: &mut State, key: &Key, _: Option<Self::Kept>) {
+    fn announce(hub: &Hub, state: &mut State, key: &Key, old: Option<Self::Kept>) {
         let view: Option<Arc<SetView>> = state.sets.get(key).and_then(|entry| {
             let view = SetView::new(&entry.object, entry.uninstalling());
             view.inspect_err(|error| warn!(%error, "ignoring WebhookSet {key}")).ok().map(Arc::new)
         });
+        hub.roster.send_if_modified(|()| old.is_some() != state.sets.contains_key(key));
         publish(hub, &key.name, view, |sets| &mut sets.views);
     }
 
@@ -214,9 +224,11 @@ impl Source for Overrides {
         &mut state.overrides
     }
 
-    fn announce(hub: &Hub, state: &mut State, key: &Key, _: Option<Self::Kept>) {
-        let living = state.overrides.get(key).filter(|entry| entry.object.metadata.deletion_timestamp.is_none());
-        let allowed = living
+    fn announce(hub: &Hub, state: &mut State, key: &Key, old: Option<Self::Kept>) {
+        hub.roster.send_if_modified(|()| old.is_some() != state.overrides.contains_key(key));
+        let living: Option<&Entry<WebhookOverride>> =
+            state.overrides.get(key).filter(|entry| entry.object.metadata.deletion_timestamp.is_none());
+        let allowed: Option<Override> = living
             .map(|entry| Override::new(&entry.object))
             .filter(|it| !it.is_redirect() || hub.settings.allow_redirect);
         publish(hub, &key.name, allowed.map(Arc::new), |sets| &mut sets.overrides);
@@ -239,7 +251,8 @@ impl Source for Records {
         &mut state.records
     }
 
-    fn announce(hub: &Hub, state: &mut State, key: &Key, _: Option<Self::Kept>) {
+    fn announce(hub: &Hub, state: &mut State, key: &Key, old: Option<Self::Kept>) {
+        hub.roster.send_if_modified(|()| old.is_some() != state.records.contains_key(key));
         publish(hub, &key.name, state.records.get(key).and_then(|stored| stored.record.clone().ok()), |sets| {
             &mut sets.records
         });
@@ -258,5 +271,4 @@ fn publish<T: PartialEq>(hub: &Hub, set: &str, value: Option<T>, map: fn(&mut Se
         is_news
     });
     hub.sets.send_replace(());
-    hub.roster.send_replace(());
 }

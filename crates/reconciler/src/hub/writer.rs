@@ -3,22 +3,20 @@
 
 use std::fmt::Debug;
 
-use hookherd_api::{Condition, ConditionStatus, Conditions, Reason, TenantCluster, WebhookOverride, WebhookSet, marks};
+use hookherd_api::{TenantCluster, WebhookOverride, WebhookSet, marks};
 use hookherd_metrics::WriteResult;
+use hookherd_plan::Record;
 use hookherd_plan::gardener::{HubChange, HubWrite, Target};
-use hookherd_plan::{Problem, Record};
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::api::{DeleteParams, DynamicObject, Patch, PatchParams, Preconditions};
 use kube::{Api, Client, Resource, ResourceExt};
-use kube_runtime::events::{Event, EventType, Recorder, Reporter};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
-use tracing::{info, warn};
 
 use super::{Hub, Key, Signal, State, records};
 use crate::client::{CallError, DEADLINE, call, post_params};
-use crate::controller::Context;
+use crate::context::Context;
 
 /// One of our own kinds.
 pub(crate) trait Own: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + Sync {
@@ -33,7 +31,7 @@ impl Own for TenantCluster {
     }
 
     fn signal(hub: &Hub, key: &Key) -> Signal {
-        hub.on_tenant(key)
+        hub.on_cluster(key)
     }
 
     fn seen_version(state: &State, key: &Key) -> Option<String> {
@@ -165,29 +163,6 @@ impl Writer<'_> {
         Ok(result.ok().filter(|_| happened))
     }
 
-    /// Best effort: a namespace that is terminating takes no Events, and the log has the same words.
-    pub(crate) async fn event<K: Own>(self, object: &K, type_: EventType, reason: &str, note: &str) {
-        let (kind, object_name): (_, Key) = (K::kind(&()), Key::of(object));
-        match type_ {
-            EventType::Normal => info!(%kind, object = %object_name, reason, "{note}"),
-            EventType::Warning => warn!(%kind, object = %object_name, reason, "{note}"),
-        }
-        let note: String = Problem::new(Reason::Synced, note).message;
-        let event: Event = Event {
-            type_,
-            reason: reason.to_owned(),
-            note: Some(note),
-            action: "Reconcile".to_owned(),
-            secondary: None,
-        };
-        // A recorder that is kept folds Events of one reason into the first, and so shows its outdated note.
-        let reporter: Reporter =
-            Reporter { controller: marks::MANAGER.to_owned(), instance: self.0.settings.candidate.clone() };
-        let recorder: Recorder = Recorder::new(self.0.client.clone(), reporter);
-        let result: Result<(), CallError> = call(recorder.publish(&event, &object.object_ref(&()))).await;
-        self.0.metrics.wrote("Event", "create", outcome(&result));
-    }
-
     fn api<K: Own>(self, object: &K) -> Api<K> {
         object.api(self.0.client.clone())
     }
@@ -246,25 +221,5 @@ pub(crate) fn outcome<T>(result: &Result<T, CallError>) -> WriteResult {
         Ok(_) => WriteResult::Success,
         Err(error) if error.is_stale() => WriteResult::Conflict,
         Err(_) => WriteResult::Error,
-    }
-}
-
-/// Turns changes of an object's Ready into Events. `Progressing` is passed over, or every change would cost two.
-pub(crate) struct Transitions(Option<(ConditionStatus, Reason)>);
-
-impl Transitions {
-    pub(crate) fn since(conditions: Option<&Conditions>) -> Self {
-        Self(conditions.and_then(Conditions::ready).map(|ready| (ready.status, ready.reason)))
-    }
-
-    pub(crate) async fn tell<K: Own>(&mut self, writer: Writer<'_>, object: &K, conditions: &Conditions) {
-        let Some(Condition { status, reason, message, .. }) = conditions.ready() else { return };
-        if *reason != Reason::Progressing && self.0.replace((*status, *reason)) != Some((*status, *reason)) {
-            let is_normal: bool =
-                matches!(reason, Reason::Synced | Reason::Suspended | Reason::Expired) || reason.is_asleep();
-            writer
-                .event(object, if is_normal { EventType::Normal } else { EventType::Warning }, reason.into(), message)
-                .await;
-        }
     }
 }

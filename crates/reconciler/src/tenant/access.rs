@@ -1,13 +1,15 @@
 //! Finds a tenant's credentials, and notices when they change.
 
-use hookherd_api::{Reason, SecretRef};
+use std::sync::Arc;
+
+use hookherd_api::{Reason, SecretRef, TenantCluster};
 use hookherd_plan::Problem;
 use hookherd_plan::hub::TenantView;
 use k8s_openapi::api::core::v1::Secret;
 use kube::Api;
 
 use crate::client::{CallError, call};
-use crate::controller::Context;
+use crate::context::Context;
 use crate::credentials::{Credentials, Invalid};
 use crate::hub::{Key, Signal};
 
@@ -24,7 +26,7 @@ pub(super) struct Access {
 impl Access {
     pub(super) fn of(context: &Context, tenant: &Key) -> Option<Self> {
         let view: TenantView = context.hub.tenant(tenant)?;
-        let (cluster, is_wanted) = (&view.cluster, view.wants_connection());
+        let (cluster, is_wanted): (&Arc<TenantCluster>, bool) = (&view.cluster, view.wants_connection());
         let SecretRef { name, key } =
             cluster.spec.secret_ref.clone().unwrap_or(SecretRef { name: String::new(), key: None });
         let secret: Key = Key { namespace: tenant.namespace.clone(), name };
@@ -90,7 +92,7 @@ async fn fetch(context: &Context, access: &Access) -> Result<Result<Credentials,
         return Ok(Err(access.missing("does not exist: create it, or correct spec.secretRef")));
     };
     let (key, server): (Option<&str>, Option<&str>) = (access.key.as_deref(), access.server.as_deref());
-    let credentials =
+    let credentials: Result<Credentials, Invalid> =
         Credentials::read(&secret.data.unwrap_or_default(), key, server, &context.settings.allowed_commands);
     Ok(credentials.map_err(|why| access.invalid(&why)))
 }

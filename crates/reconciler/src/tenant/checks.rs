@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use hookherd_api::ObjectRef;
-use hookherd_api::selector::is_object_name;
+use hookherd_api::names::is_object_name;
 use hookherd_plan::render::Trial;
 use hookherd_plan::tenant::Answer;
 use http::Request;
@@ -12,6 +12,7 @@ use k8s_openapi::api::core::v1::Service;
 use k8s_openapi::api::discovery::v1::{Endpoint, EndpointSlice};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::APIResourceList;
 use kube::api::ListParams;
+use kube::core::ObjectList;
 use kube::{Api, Client};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
@@ -53,7 +54,7 @@ impl Checks {
             return Ok(None);
         }
         let slices: Api<EndpointSlice> = Api::namespaced(self.client.clone(), namespace);
-        let slices =
+        let slices: ObjectList<EndpointSlice> =
             call(slices.list(&ListParams::default().labels(&format!("kubernetes.io/service-name={name}")))).await?;
         let is_ready =
             |endpoint: Endpoint| endpoint.conditions.is_none_or(|conditions| conditions.ready != Some(false));

@@ -1,8 +1,8 @@
 //! Turns a failed call to a tenant into a reason, and into words that stay the same while the cause does.
 
 use hookherd_api::Reason;
-use hookherd_plan::Problem;
 use hookherd_plan::tenant::{Outcome, Write};
+use hookherd_plan::{ObjectKey, Problem};
 use secrecy::{ExposeSecret, SecretString};
 
 use crate::client::CallError;
@@ -55,7 +55,7 @@ impl Diagnoser {
 
     /// What a failed write means for its object, unless it means that the connection is broken.
     pub(super) fn outcome(&self, write: &Write, error: CallError) -> Result<Outcome, Broken> {
-        let key = &write.key;
+        let key: &ObjectKey = &write.key;
         Ok(match self.redact(error) {
             error if error.is_stale() => Outcome::Stale,
             // Admission policies deny with 403 too.

@@ -11,7 +11,7 @@ use hookherd_plan::tenant::{Answer, Errand, Ticket, Topic};
 use tokio::task::{AbortHandle, JoinError, JoinSet};
 
 use super::checks::Checks;
-use crate::controller::Context;
+use crate::context::Context;
 
 #[derive(Default)]
 pub(super) struct Runner {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use hookherd_plan::Problem;
+use hookherd_plan::{Owner, Problem};
 use tracing::{debug, warn};
 
 use super::access::{Access, Wallet};
@@ -12,7 +12,7 @@ use super::worker::{End, Offline, Worker};
 use crate::backoff::Backoff;
 use crate::client::CallError;
 use crate::clock;
-use crate::controller::Context;
+use crate::context::Context;
 use crate::health::Handle;
 use crate::hub::Key;
 
@@ -103,24 +103,25 @@ impl<'a> Keeper<'a> {
 
     /// Serves one connection. An error without a [`Broken`] is the hub's.
     async fn connect(&mut self, access: &Access) -> Result<End, Option<Broken>> {
-        let (context, key, owner) = (self.context, self.key, self.worker.tenant.owner().clone());
+        let (context, key, owner): (&Context, &Key, Owner) =
+            (self.context, self.key, self.worker.tenant.owner().clone());
         let Some(view) = context.hub.tenant(key) else { return Ok(End::Left) };
-        let open = async {
+        let open = Box::pin(async {
             let _busy: Handle = context.health.busy(format!("tenant {key}"));
             let credentials = self.wallet.open(context, access, view.terminating()).await.map_err(|error| {
                 warn!(tenant = %key, %error, "cannot fetch Secret {} from the hub", access.secret);
                 None
             })?;
             Session::open(context, key, access, &credentials.map_err(Broken::from)?, &owner).await.map_err(Some)
-        };
-        let open = async {
+        });
+        let open = Box::pin(async {
             match self.unsaid.take() {
                 Some(problem) => {
                     tokio::time::timeout(SECOND_CHANCE, open).await.unwrap_or_else(|_| Err(Some(problem.into())))
                 }
                 None => open.await,
             }
-        };
+        });
         let mut session: Session = tokio::select! {
             session = context.tenant_slots.run(open) => session?,
             end = self.worker.offline(Offline::of(self.said.as_ref())) => return Ok(end),

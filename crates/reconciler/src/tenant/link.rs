@@ -78,7 +78,7 @@ impl Link {
 
     async fn batch<'a>(&self, batch: &'a Batch) -> Vec<(&'a Write, Result<Outcome, Broken>)> {
         if batch.dry_run_first {
-            let mut failures = self.send_all(batch, true).await;
+            let mut failures: Vec<(&Write, Result<Outcome, Broken>)> = self.send_all(batch, true).await;
             failures.retain(|(_, outcome)| !matches!(outcome, Ok(Outcome::Done(_))));
             if !failures.is_empty() {
                 return failures;

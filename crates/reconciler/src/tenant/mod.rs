@@ -1,4 +1,6 @@
 //! The task of one tenant. Its two halves share nothing but the latest status, so the hub never delays the tenant.
+//!
+//! There are thousands of these, mostly at rest. So what they await only now and then is boxed, and takes no room meanwhile.
 
 mod access;
 mod checks;
@@ -26,7 +28,7 @@ use self::keeper::Keeper;
 use self::worker::Worker;
 use crate::backoff::Backoff;
 use crate::clock;
-use crate::controller::Context;
+use crate::context::Context;
 use crate::hub::{Entry, Key, Signal, Writer};
 
 /// Returns when the tenant is deleted, or no longer ours to manage.
@@ -46,16 +48,17 @@ pub(crate) async fn run(context: &Context, key: &Key) {
     if !confirmed || !left.is_empty() {
         let left: String = if left.is_empty() { "nothing that is known".to_owned() } else { left.join(", ") };
         let note: String = format!("the clean-up of the tenant was not completed; left there: {left}");
-        Writer(context).event(&*view.cluster, EventType::Warning, "CleanupIncomplete", &note).await;
+        Box::pin(Writer(context).event(&*view.cluster, EventType::Warning, "CleanupIncomplete", &note)).await;
     }
-    release(context, key).await;
+    Box::pin(release(context, key)).await;
 }
 
 /// Returns when the tenant has been terminating for the clean-up timeout.
 async fn overdue(context: &Context, key: &Key) {
     let mut signal: Signal = context.hub.on_tenant(key);
     loop {
-        let deadline = entry(context, key).and_then(|entry| entry.deadline(context.settings.cleanup_timeout));
+        let deadline: Option<Duration> =
+            entry(context, key).and_then(|entry| entry.deadline(context.settings.cleanup_timeout));
         tokio::select! { () = clock::until(deadline) => return, () = signal.changed() => {} }
     }
 }

@@ -73,7 +73,8 @@ impl Rehearsal {
         }
         // The clock stands, so that no refusal is retried and no probe falls due.
         let now: Now = Now { wall: Timestamp::now(), tick: Duration::ZERO };
-        let mut cas = visit.as_ref().map(|visit| (visit, ImaginedCas::new(visit.client(), visit.metrics.clone())));
+        let mut cas: Option<(&Visit, ImaginedCas)> =
+            visit.as_ref().map(|visit| (visit, ImaginedCas::new(visit.client(), visit.metrics.clone())));
         let mut stage: Stage<'_> = Stage {
             tenant,
             visit: visit.as_ref(),
@@ -146,7 +147,8 @@ impl Stage<'_> {
                 let api: Api<Secret> = Api::namespaced(hub.clone(), &view.cluster.namespace().unwrap_or_default());
                 for name in names {
                     let exists: bool = view.seed.iter().flatten().any(|seed| seed.secrets.contains_key(&name));
-                    let secret = if exists { call(api.get_opt(&name)).await } else { Ok(None) };
+                    let secret: Result<Option<Secret>, CallError> =
+                        if exists { call(api.get_opt(&name)).await } else { Ok(None) };
                     let secret: Option<Secret> = secret.map_err(|error| {
                         Problem::new(Reason::SecretMissing, format!("Secret {name} cannot be read: {error}"))
                     })?;

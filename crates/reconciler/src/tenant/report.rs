@@ -12,7 +12,7 @@ use super::entry;
 use crate::backoff::Backoff;
 use crate::client::CallError;
 use crate::clock;
-use crate::controller::Context;
+use crate::context::Context;
 use crate::health::Handle;
 use crate::hub::{Key, Signal, Transitions, Writer};
 
@@ -27,7 +27,7 @@ const LONGEST_DELAY: Duration = Duration::from_secs(8);
 
 /// Returns when the TenantCluster is gone. Until `latest` has a first verdict, the stored status stands.
 pub(super) async fn run(context: &Context, key: &Key, mut latest: watch::Receiver<Option<TenantClusterStatus>>) {
-    let (writer, mut signal): (Writer<'_>, Signal) = (Writer(context), context.hub.on_tenant(key));
+    let (writer, mut signal): (Writer<'_>, Signal) = (Writer(context), context.hub.on_cluster(key));
     let mut transitions: Option<Transitions> = None;
     let mut differs_since: Option<Duration> = None;
     let mut backoff: Backoff = Backoff::default();
@@ -46,7 +46,7 @@ pub(super) async fn run(context: &Context, key: &Key, mut latest: watch::Receive
             continue;
         }
 
-        let result: Result<bool, CallError> = async {
+        let result: Result<bool, CallError> = Box::pin(async {
             let _slot = context.status_slots.acquire().await;
             let _busy: Handle = context.health.busy(format!("the status of {key}"));
             let Some(status) = status.filter(|_| !needs_finalizer) else {
@@ -55,12 +55,12 @@ pub(super) async fn run(context: &Context, key: &Key, mut latest: watch::Receive
             let written: bool = writer.status(&*cluster, &status).await?;
             if written {
                 differs_since = None;
-                let transitions =
+                let transitions: &mut Transitions =
                     transitions.get_or_insert_with(|| Transitions::since(stored.map(|old| &old.conditions)));
                 transitions.tell(writer, &*cluster, &status.conditions).await;
             }
             Ok(written)
-        }
+        })
         .await;
         match result {
             Ok(_) => backoff.reset(),

@@ -11,6 +11,7 @@ use hookherd_plan::tenant::Live;
 use hookherd_plan::{LiveObject, Owner, Problem, kinds};
 use http::Version;
 use kube::api::{DynamicObject, WatchParams};
+use kube::core::ApiResource;
 use kube::{Api, Client};
 use kube_runtime::watcher;
 
@@ -21,7 +22,7 @@ use super::link::Link;
 use crate::backoff::Backoff;
 use crate::client::{self, CallError, call};
 use crate::clock;
-use crate::controller::Context;
+use crate::context::Context;
 use crate::credentials::{Credentials, Invalid, Login};
 use crate::hub::Key;
 use crate::watch::{Sighting, Watch, watch};
@@ -148,7 +149,8 @@ pub(super) fn unusable(error: client::BuildError) -> Invalid {
 fn objects(api: Api<DynamicObject>, kind: Kind, config: watcher::Config) -> Watch<LiveObject> {
     let start = async move {
         // The right to list does not bring the right to watch, and without that Ready would be untrue.
-        drop(call(api.watch(&WatchParams::default().labels(&format!("{}=nobody", marks::OWNER)), "0")).await?);
+        let one_name: WatchParams = WatchParams::default().fields("metadata.name=hookherd-may-watch");
+        drop(Box::pin(call(api.watch(&one_name, "0"))).await?);
         Ok::<_, CallError>(watch(api, config, move |object| LiveObject::new(kind, object)))
     };
     stream::once(start).try_flatten().boxed()
@@ -162,7 +164,7 @@ fn custom_objects(api: Api<DynamicObject>, kind: Kind, config: watcher::Config) 
         stream::iter(pauses).then(tokio::time::sleep).flat_map(move |()| objects(api.clone(), kind, config.clone()));
     // A server refuses before it looks whether it has the kind at all, and so the list of its kinds is asked.
     let tell_apart = move |seen: Result<Sighting<LiveObject>, CallError>| {
-        let (client, resource) = (client.clone(), kinds::resource(kind));
+        let (client, resource): (Client, ApiResource) = (client.clone(), kinds::resource(kind));
         async move {
             if seen.as_ref().is_err_and(|error| error.code() == Some(403)) {
                 let served = call(client.list_api_group_resources(&resource.api_version)).await;

@@ -2,7 +2,7 @@
 
 use futures::future::join_all;
 use hookherd_api::Reason;
-use hookherd_api::selector::is_object_name;
+use hookherd_api::names::is_object_name;
 use hookherd_plan::Problem;
 use hookherd_plan::gardener::HubWrite;
 use hookherd_plan::tenant::Tenant;
@@ -12,7 +12,7 @@ use tracing::{info, warn};
 
 use crate::client::{CallError, call};
 use crate::clock;
-use crate::controller::Context;
+use crate::context::Context;
 use crate::hub::{Key, Writer};
 
 /// Returns whether the hub gave them all.
@@ -20,7 +20,8 @@ pub(super) async fn fetch(context: &Context, key: &Key, names: Vec<String>, tena
     let api: Api<Secret> = Api::namespaced(context.client.clone(), &key.namespace);
     for name in names {
         // Anybody may have written the reference, and the client would put anything into the path.
-        let secret = if is_object_name(&name) { call(api.get_opt(&name)).await } else { Ok(None) };
+        let secret: Result<Option<Secret>, CallError> =
+            if is_object_name(&name) { call(api.get_opt(&name)).await } else { Ok(None) };
         match secret {
             Ok(secret) => tenant.fetched(&name, secret.map(|secret| secret.data.unwrap_or_default())),
             Err(error) => {
@@ -33,7 +34,8 @@ pub(super) async fn fetch(context: &Context, key: &Key, names: Vec<String>, tena
 }
 
 pub(super) async fn ship(context: &Context, key: &Key, writes: &[HubWrite], tenant: &mut Tenant) {
-    let results = join_all(writes.iter().map(|write| Writer(context).ship(key, write))).await;
+    let results: Vec<Result<Option<Option<String>>, CallError>> =
+        join_all(writes.iter().map(|write| Writer(context).ship(key, write))).await;
     for (write, result) in writes.iter().zip(results) {
         let (set, verb): (&str, &str) = (&write.set, write.change.verb());
         let object: String = format!("{}/{}", <&str>::from(write.target), write.name);

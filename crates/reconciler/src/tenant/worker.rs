@@ -19,7 +19,7 @@ use crate::backoff::Backoff;
 use crate::ca::LocalCas;
 use crate::client::CallError;
 use crate::clock;
-use crate::controller::Context;
+use crate::context::Context;
 use crate::gauges::TenantCas;
 use crate::health::Handle;
 use crate::hub::{Key, Signal};
@@ -97,7 +97,7 @@ impl<'a> Worker<'a> {
         let mut cas: LocalCas = LocalCas::new(session.link().client(), self.context.metrics.clone());
         self.tenant.connected(session.version.take());
         loop {
-            let wake_at: Option<Duration> = match self.reconcile(Some((session, &mut cas))).await? {
+            let wake_at: Option<Duration> = match Box::pin(self.reconcile(Some((session, &mut cas)))).await? {
                 Ok(wake_at) => wake_at,
                 Err(end) => return Ok(end),
             };
@@ -124,7 +124,7 @@ impl<'a> Worker<'a> {
             let mut wake_at: Option<Duration> = None;
             if self.tenant.is_indirect() && !matches!(why, Offline::Connecting) {
                 self.tenant.offline(problem.cloned());
-                match self.reconcile(None).await {
+                match Box::pin(self.reconcile(None)).await {
                     Ok(Ok(at)) => wake_at = at,
                     Ok(Err(end)) => return end,
                     Err(_) => return End::Retry,
@@ -183,7 +183,7 @@ impl<'a> Worker<'a> {
                 return Ok(Ok(wake_at));
             }
             let session: Option<&mut Session> = line.as_mut().map(|(session, _)| &mut **session);
-            let is_on_track: bool = context.tenant_slots.run(self.execute(step, session)).await?;
+            let is_on_track: bool = context.tenant_slots.run(Box::pin(self.execute(step, session))).await?;
             steps += 1;
             if steps > BRISK_STEPS || !is_on_track {
                 backoff.pause().await;

@@ -1,6 +1,6 @@
 //! Labels and selectors.
 
-use hookherd_api::selector::{is_label_key, is_label_value};
+use hookherd_api::names::{is_label_key, is_label_value};
 use serde_json::Value;
 
 use super::outside;

@@ -7,8 +7,8 @@ mod shape;
 mod webhook;
 
 use hookherd_api::Kind;
-use hookherd_api::selector::is_label_key;
-use hookherd_api::selector::is_object_name;
+use hookherd_api::names::is_label_key;
+use hookherd_api::names::is_object_name;
 use serde_json::Value;
 
 pub use self::shape::{decode, shape};

@@ -1,7 +1,7 @@
 //! One admission webhook, whose values have the right types.
 
-use hookherd_api::selector::is_label_key;
-use hookherd_api::selector::is_object_name;
+use hookherd_api::names::is_label_key;
+use hookherd_api::names::is_object_name;
 use serde_json::Value;
 
 use super::{labels, outside, rules};
@@ -9,6 +9,7 @@ use crate::backend::bundle;
 use crate::hook::Spot;
 use crate::url::Url;
 use crate::{conditions, list, text};
+use hookherd_api::names::{is_dns_label, is_service_path};
 
 const CHOICES: [(&str, &[&str]); 4] = [
     ("failurePolicy", &["Fail", "Ignore"]),
@@ -69,8 +70,6 @@ fn name(name: &str, earlier: &[Value]) -> Option<&'static str> {
 
 fn client(client: &Value) -> Option<Spot> {
     let service: &Value = &client["service"];
-    let path: &str = text(&service["path"]);
-    let steps: Option<&str> = path.strip_prefix('/').map(|rest| rest.strip_suffix('/').unwrap_or(rest));
     let (field, words): (&str, &str) = match client["url"].as_str() {
         url if url.is_none() == service.is_null() => {
             ("", "needs exactly one of clientConfig.url and clientConfig.service")
@@ -82,9 +81,7 @@ fn client(client: &Value) -> Option<Spot> {
         None if service["port"].as_i64().is_some_and(|port| !(1..=65535).contains(&port)) => {
             ("/service/port", "needs a service.port from 1 to 65535")
         }
-        None if matches!(path, "" | "/") || steps.is_some_and(|steps| steps.split('/').all(is_object_name)) => {
-            return None;
-        }
+        None if is_service_path(text(&service["path"])) => return None,
         None => {
             ("/service/path", "needs a service.path with only lower-case letters, digits, '-' and '.' after each '/'")
         }
@@ -102,9 +99,9 @@ fn url_fault(text: &str) -> Option<&'static str> {
 }
 
 fn review_versions(versions: &[&str]) -> Option<String> {
-    let is_label =
-        |it: &str| is_object_name(it) && it.len() <= 63 && !it.contains('.') && it.starts_with(char::is_alphabetic);
-    let wrong = versions.iter().enumerate().find(|(index, it)| !is_label(it) || versions[..*index].contains(it));
+    let is_label = |it: &str| is_dns_label(it) && it.starts_with(char::is_alphabetic);
+    let wrong: Option<(usize, &&str)> =
+        versions.iter().enumerate().find(|(index, it)| !is_label(it) || versions[..*index].contains(it));
     if let Some((_, version)) = wrong {
         return Some(format!("has {version:?} in admissionReviewVersions, which is malformed or repeated"));
     }

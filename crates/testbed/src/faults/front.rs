@@ -20,6 +20,7 @@ use serde_json::{Value, json};
 use tokio::net::TcpStream;
 use tokio::sync::watch::Sender;
 use tokio_rustls::{TlsAcceptor, TlsConnector};
+use tokio_util::task::AbortOnDropHandle;
 
 use super::watch::{self, Flow, Valve};
 use super::{Call, Fate, Fault, Saboteur};
@@ -50,7 +51,7 @@ impl Front {
         let (front, back): (TlsAcceptor, TlsConnector) = (Arc::new(front).into(), Arc::new(back).into());
         let (valve, to): (Sender<Valve>, u16) = (Sender::default(), cluster.port);
         let route: Route = Route { name: name.to_owned(), saboteur: saboteur.clone(), valve: valve.clone() };
-        let (port, _listener) =
+        let (port, _listener): (u16, AbortOnDropHandle<()>) =
             listen(move |client| route.clone().serve(front.accept(client), back.clone(), to)).await?;
         Ok(Self { port, valve, _listener })
     }

@@ -98,7 +98,7 @@ fn csv(rows: &[Row], missed: &[Missed]) -> anyhow::Result<String> {
 /// A spreadsheet would read `=A1` as a formula, `007` as a number and `1-2` as a date, quoted or not.
 fn as_text(cell: &str) -> String {
     let is_safe: bool = cell.chars().next().is_none_or(char::is_alphabetic);
-    format!("{}{}", if is_safe { "" } else { "'" }, cell.replace(char::is_control, " "))
+    format!("{}{}", if is_safe { "" } else { "'" }, output::plain(cell))
 }
 
 #[cfg(test)]

@@ -17,8 +17,8 @@ use self::format::{Format, Missed};
 use self::survey::{Row, Survey};
 use crate::cluster::ClusterArgs;
 use crate::hub::Hub;
-use crate::output;
-use crate::reach::{self, Reach, plain, several};
+use crate::output::{self, plain, several};
+use crate::reach::{self, Reach};
 
 /// List every webhook in many clusters, ours or not, with lock-out risks, dead Services and CA expiry
 ///

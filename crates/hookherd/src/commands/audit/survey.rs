@@ -1,8 +1,10 @@
 //! Reads one cluster's webhooks, and finds what is wrong with each.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use hookherd_api::{Acknowledge, Kind, ObjectRef, WebhookSet, marks};
+use hookherd_pki::Certificate;
 use hookherd_plan::tenant::Answer;
 use hookherd_plan::{Problem, kinds};
 use hookherd_reconciler::oneshot::Visit;
@@ -93,8 +95,9 @@ impl Survey<'_> {
         };
         let mut findings: Vec<Finding> =
             hookherd_rules::check(&subject, Some(self.now)).into_iter().map(finding).collect();
-        let certificates = bundle::certificates(webhook["clientConfig"]["caBundle"].as_str().unwrap_or_default());
-        let last = certificates.iter().max_by_key(|certificate| certificate.not_after);
+        let certificates: Arc<[Certificate]> =
+            bundle::certificates(webhook["clientConfig"]["caBundle"].as_str().unwrap_or_default());
+        let last: Option<&Certificate> = certificates.iter().max_by_key(|certificate| certificate.not_after);
         let is_known: bool = findings.iter().any(|finding| finding.rule == "expired-ca");
         if let Some(last) = last.filter(|it| !is_known && it.not_after.duration_since(self.now) < self.ca_warning) {
             findings.push(Finding { rule: "expiring-ca", level: Level::Warning, message: bundle::describe(last) });

@@ -8,7 +8,7 @@ use hookherd_reconciler::client::{CallError, call};
 use jiff::{SignedDuration, Timestamp};
 use kube::api::{DeleteParams, Patch, PatchParams, PostParams};
 use kube::{Api, ResourceExt};
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
 use crate::commands::overrides;
@@ -57,7 +57,7 @@ impl Lease {
             let result: Result<WebhookOverride, CallError> = if renewed.elapsed() < RENEW_EVERY {
                 call(self.api.get(&self.name)).await
             } else {
-                let patch = Patch::Merge(
+                let patch: Patch<Value> = Patch::Merge(
                     json!({"spec": {"expiresAt": (Timestamp::now() + self.skew + TERM).round(jiff::Unit::Second)?}}),
                 );
                 call(self.api.patch(&self.name, &PatchParams::default(), &patch))

@@ -7,6 +7,8 @@ use hookherd_reconciler::client::CallError;
 use http::Response;
 use serde_json::Value;
 
+use crate::output::plain;
+
 const REDACTED: &str = "[redacted]";
 
 fn text(value: &Value) -> &str {
@@ -46,7 +48,7 @@ pub(super) fn exchange(request: &[u8], reply: Result<&Response<Bytes>, &CallErro
     if let Some(encoded) = response["patch"].as_str() {
         match BASE64_STANDARD.decode(encoded).ok().and_then(|patch| serde_json::from_slice::<Vec<Value>>(&patch).ok()) {
             Some(steps) => lines.extend(steps.iter().map(|step| {
-                let value =
+                let value: Option<String> =
                     step.get("value").map(|value| if is_secret { format!(" {REDACTED}") } else { format!(" {value}") });
                 format!("  patch: {} {}{}", text(&step["op"]), text(&step["path"]), value.unwrap_or_default())
             })),
@@ -56,7 +58,7 @@ pub(super) fn exchange(request: &[u8], reply: Result<&Response<Bytes>, &CallErro
     for field in ["object", "oldObject"].into_iter().filter(|field| verbose && !request[*field].is_null()) {
         lines.push(format!("  {field}: {}", if is_secret { redact(&request[field]) } else { request[field].clone() }));
     }
-    lines.iter().map(|line| line.replace(char::is_control, " ") + "\n").collect()
+    lines.iter().map(|line| plain(line) + "\n").collect()
 }
 
 /// A Secret without its data, and without its annotations' values, which may hold a copy of the whole of it.

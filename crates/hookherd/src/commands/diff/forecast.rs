@@ -9,6 +9,7 @@ use hookherd_plan::tenant::{Action, Cause};
 use hookherd_reconciler::oneshot::{Deed, Rehearsal, Verdict};
 use serde::Serialize;
 use serde_json::{Value, json};
+use std::sync::Arc;
 
 use super::proposal::Proposal;
 use crate::bundle;
@@ -70,8 +71,8 @@ impl Forecast {
         };
         let mut unissued: Vec<Certificate> = proposal.unissued.clone();
         for (before, after) in &rehearsal.bundles {
-            let old: Vec<Certificate> = bundle::certificates(before);
-            unissued.extend(bundle::certificates(after).into_iter().filter(|it| !old.contains(it)));
+            let old: Arc<[Certificate]> = bundle::certificates(before);
+            unissued.extend(bundle::certificates(after).iter().filter(|it| !old.contains(it)).cloned());
         }
         let secrets = rehearsal.secrets.iter().map(|(verb, set, place)| Write {
             verb: (*verb).to_owned(),

@@ -59,7 +59,7 @@ fn generalise(text: &str, names: &[(&str, &str)]) -> String {
         let fits = |(name, _): &&(&str, &str)| {
             !name.is_empty() && rest.strip_prefix(name).is_some_and(|after| !after.starts_with(is_word))
         };
-        let found =
+        let found: Option<&(&str, &str)> =
             names.iter().filter(|_| !general.ends_with(is_word)).filter(fits).max_by_key(|(name, _)| name.len());
         let (taken, after): (&str, &str) = rest.split_at(found.map_or(first.len_utf8(), |(name, _)| name.len()));
         general.push_str(found.map_or(taken, |(_, variable)| variable));

@@ -28,7 +28,8 @@ use super::lint::format::{self, Format};
 use crate::cluster::ClusterArgs;
 use crate::hub::Hub;
 use crate::installation::InstallationArgs;
-use crate::reach::{self, Reach, several};
+use crate::output::several;
+use crate::reach::{self, Reach};
 use crate::{input, output};
 
 /// Show what applying WebhookSets would create, change and remove in each tenant
@@ -65,7 +66,7 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     }
     let hub: Hub = Hub::connect(&args.cluster).await?;
     let proposal: Proposal = Proposal::new(&hub, sets, &args.installation).await?;
-    let results =
+    let results: Vec<Result<Rehearsal, Problem>> =
         args.reach.each(proposal.tenants.iter().map(|member| rehearse(&hub, &args.reach, &proposal, member))).await;
     let forecasts: Vec<(&Member, Forecast)> = proposal
         .tenants
@@ -92,7 +93,8 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     }
 
     let count = |is: fn(&Forecast) -> bool| -> usize { forecasts.iter().filter(|(_, it)| is(it)).count() };
-    let (changed, held, missed) = (count(Forecast::changes), count(Forecast::fails), count(|it| it.error.is_some()));
+    let (changed, held, missed): (usize, usize, usize) =
+        (count(Forecast::changes), count(Forecast::fails), count(|it| it.error.is_some()));
     let tenants: String = several(forecasts.len(), "tenant");
     output::say(format_args!("{tenants}: {changed} would change, {held} held back, {missed} not reached"));
     let differs: bool = changed + held > 0
@@ -110,26 +112,19 @@ fn read_sets(paths: &[PathBuf]) -> anyhow::Result<(Vec<Value>, Vec<Report>)> {
             .take(MAX_BYTES as u64 + 1)
             .read_to_end(&mut bytes)
             .with_context(|| format!("{name}: cannot be read"))?;
-        documents.extend(read::documents(&name, bytes.as_slice())?.into_iter().flat_map(unwrap_list));
+        documents.extend(read::documents(&name, bytes.as_slice())?);
         files.read(&name, bytes.as_slice())?;
     }
     let (sets, others): (Vec<Value>, Vec<Value>) = documents.into_iter().partition(|it| it["kind"] == "WebhookSet");
     ensure!(!sets.is_empty(), "the input holds no WebhookSet: `hookherd import` makes one of webhook configurations");
     let skipped: BTreeSet<&str> = others.iter().map(|it| it["kind"].as_str().unwrap_or("(no kind)")).collect();
     if !skipped.is_empty() {
-        output::say(reach::plain(&format!(
+        output::say(output::plain(&format!(
             "only WebhookSets are compared; skipped: {}",
             Vec::from_iter(skipped).join(", ")
         )));
     }
     Ok((sets, files.check(Timestamp::now())))
-}
-
-fn unwrap_list(mut document: Value) -> Vec<Value> {
-    match document.get_mut("items").and_then(Value::as_array_mut) {
-        Some(items) => std::mem::take(items).into_iter().flat_map(unwrap_list).collect(),
-        None => vec![document],
-    }
 }
 
 async fn rehearse(hub: &Hub, reach: &Reach, proposal: &Proposal, member: &Member) -> Result<Rehearsal, Problem> {

@@ -3,9 +3,10 @@
 use std::sync::Arc;
 
 use anyhow::{Context, bail, ensure};
-use hookherd_api::selector::is_object_name;
+use hookherd_api::names::is_object_name;
 use hookherd_api::{WebhookOverride, WebhookSet, marks};
 use hookherd_pki::Certificate;
+use hookherd_plan::ca::Trust;
 use hookherd_plan::fleet::Member;
 use hookherd_plan::fleet::preview::{Preview, preview};
 use hookherd_plan::hub::{SetView, Sets};
@@ -21,8 +22,7 @@ use serde_json::{Value, json};
 
 use crate::hub::Hub;
 use crate::installation::{Installation, InstallationArgs};
-use crate::output;
-use crate::reach::several;
+use crate::output::{self, several};
 
 #[derive(Clone, Copy, PartialEq, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -53,7 +53,7 @@ pub struct Proposal {
 
 impl Proposal {
     pub async fn new(hub: &Hub, documents: Vec<Value>, args: &InstallationArgs) -> anyhow::Result<Self> {
-        let (stored, mut tenants, overrides) =
+        let (stored, mut tenants, overrides): (Vec<WebhookSet>, Vec<Member>, Vec<WebhookOverride>) =
             tokio::try_join!(hub.list::<WebhookSet>(), hub.members(), hub.list::<WebhookOverride>())?;
         let installation: Installation = args.find(hub, &stored).await?;
         let mut all: Sets = Sets { records: installation.records.clone(), ..Sets::default() };
@@ -86,7 +86,7 @@ impl Proposal {
                 preview(&view, all.records.get(&name).map(AsRef::as_ref), &tenants, Timestamp::now())?;
             for source in unread {
                 let trust = oneshot::read_source(hub.client.clone(), &source, &view.ca).await;
-                let trust = trust.with_context(|| format!("cannot read the CA of WebhookSet {name}"))?;
+                let trust: Trust = trust.with_context(|| format!("cannot read the CA of WebhookSet {name}"))?;
                 notes.extend(trust.problem.clone());
                 record.cas.insert(source.id(), trust);
             }
@@ -124,7 +124,7 @@ fn drop_unmanaged(tenants: &mut Vec<Member>) {
 async fn try_on_hub(hub: &Hub, mut document: Value, old: Option<&WebhookSet>) -> anyhow::Result<WebhookSet> {
     let requests: Request = Request::new(WebhookSet::url_path(&(), None));
     let params: PostParams = PostParams { dry_run: true, field_manager: None };
-    let mut request = match old {
+    let mut request: http::Request<Vec<u8>> = match old {
         Some(old) if old.metadata.deletion_timestamp.is_some() => bail!("it is being deleted: wait until it is gone"),
         Some(old) => {
             // Applying keeps the annotations that `approve` and `rotate-ca` have set.
@@ -138,7 +138,8 @@ async fn try_on_hub(hub: &Hub, mut document: Value, old: Option<&WebhookSet>) ->
             let fields = fields.filter(|key| !["metadata", "status", "spec"].contains(key)).chain(["spec"]);
             let paths = fields.map(hookherd_rules::step).chain(["/metadata/annotations".to_owned()]);
             let patch: Value = paths.map(|path| replace(&path)).collect();
-            let mut request = requests.replace(&old.name_any(), &params, patch.to_string().into_bytes())?;
+            let mut request: http::Request<Vec<u8>> =
+                requests.replace(&old.name_any(), &params, patch.to_string().into_bytes())?;
             *request.method_mut() = "PATCH".parse()?;
             request.headers_mut().insert("content-type", "application/json-patch+json".parse()?);
             request

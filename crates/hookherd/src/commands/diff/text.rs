@@ -2,10 +2,12 @@
 
 use serde_json::Value;
 
+use hookherd_plan::first_few;
+
 use super::forecast::{DryRun, Field, Forecast, Write};
 use super::group::Group;
 use super::proposal::{Proposed, State};
-use crate::reach::{plain, several};
+use crate::output::{plain, several};
 
 /// Of a group's tenants. JSON has them all.
 const MAX_NAMED: usize = 10;
@@ -22,10 +24,8 @@ pub fn write(sets: &[Proposed], groups: &[Group]) -> String {
         text.extend(notes.iter().map(|note| format!("  note: {}\n", plain(note))));
     }
     for Group { tenants, text: body, .. } in groups {
-        let (named, more): (&[String], &[String]) = tenants.split_at(tenants.len().min(MAX_NAMED));
-        let more: String = if more.is_empty() { String::new() } else { format!(" and {} more", more.len()) };
         let body: &str = if body.is_empty() { "  no writes\n" } else { body };
-        text += &format!("\n{}: {}{more}\n{body}", several(tenants.len(), "tenant"), named.join(", "));
+        text += &format!("\n{}: {}\n{body}", several(tenants.len(), "tenant"), first_few(tenants, MAX_NAMED));
     }
     text
 }

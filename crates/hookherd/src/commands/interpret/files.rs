@@ -15,17 +15,8 @@ use crate::output::say;
 
 /// The file's name in messages, and its documents, with lists replaced by their items.
 fn read(path: &Path) -> anyhow::Result<(String, Vec<Value>)> {
-    fn items(mut document: Value) -> Vec<Value> {
-        if document["kind"].as_str().is_some_and(|kind| kind.ends_with("List")) && document["items"].is_array() {
-            document = document["items"].take();
-        }
-        match document {
-            Value::Array(list) => list.into_iter().flat_map(items).collect(),
-            other => vec![other],
-        }
-    }
     let (name, content) = input::open(path)?;
-    let found: Vec<Value> = documents(&name, content)?.into_iter().flat_map(items).collect();
+    let found: Vec<Value> = documents(&name, content)?;
     Ok((name, found))
 }
 
@@ -34,7 +25,7 @@ fn text(value: &Value) -> Option<&str> {
 }
 
 pub fn object(path: &Path) -> anyhow::Result<Value> {
-    let (file, found) = read(path)?;
+    let (file, found): (String, Vec<Value>) = read(path)?;
     let object: Value = match <[Value; 1]>::try_from(found) {
         Ok([object]) => object,
         Err(found) => bail!("{file}: needs exactly one object, and holds {}", found.len()),
@@ -50,7 +41,7 @@ pub fn object(path: &Path) -> anyhow::Result<Value> {
 }
 
 pub fn statuses(path: &Path) -> anyhow::Result<Vec<Value>> {
-    let (file, found) = read(path)?;
+    let (file, found): (String, Vec<Value>) = read(path)?;
     if let Some(index) = found.iter().position(|item| text(&item["clusterName"]).is_none()) {
         bail!("{file}: item {} has no clusterName: write {{clusterName: NAME, status: {{...}}}}", index + 1);
     }
@@ -60,7 +51,7 @@ pub fn statuses(path: &Path) -> anyhow::Result<Vec<Value>> {
 pub fn configurations(paths: &[PathBuf]) -> anyhow::Result<Vec<Value>> {
     let (mut by_name, mut files): (BTreeMap<String, Value>, Vec<String>) = Default::default();
     for path in paths {
-        let (file, found) = read(path)?;
+        let (file, found): (String, Vec<Value>) = read(path)?;
         for document in found {
             match text(&document["kind"]).and_then(|kind| kind.parse::<Kind>().ok()) {
                 Some(KIND) => {}

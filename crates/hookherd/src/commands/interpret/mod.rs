@@ -73,7 +73,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     if cluster.is_none() && winner.needs_cluster() {
         cluster = Some(connect().await.with_context(|| format!("webhook {} is behind a Service", winner.id()))?);
     }
-    let client: Client = Client::new(cluster, |_, _, _, _| ());
+    let client: Client = Client::new(cluster, |_, _, _| ());
     let reply: Reply = client.call(&winner, &request).await.with_context(|| format!("webhook {}", winner.id()))?;
     let mut printed: Value = serde_json::to_value(reply)?;
     (printed["webhook"], printed["shadowed"]) = (json!(winner.id()), json!(shadowed));

@@ -46,12 +46,11 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
     if files.count() == 0 && reports.is_empty() {
         output::say("found no webhook configuration and no WebhookSet");
     } else if args.output == Format::Text {
-        let of = |count: usize, noun: &str| format!("{count} {noun}{}", if count == 1 { "" } else { "s" });
-        let (objects, info): (String, usize) = (of(files.count(), "object"), count(Level::Info));
+        let (objects, info): (String, usize) = (output::several(files.count(), "object"), count(Level::Info));
         output::say(format_args!(
             "{objects}: {}, {}, {info} acknowledged",
-            of(errors, "error"),
-            of(warnings, "warning")
+            output::several(errors, "error"),
+            output::several(warnings, "warning")
         ));
     }
     Ok(ExitCode::from(u8::from(errors > 0 || (args.strict && warnings > 0))))

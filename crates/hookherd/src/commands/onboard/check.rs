@@ -5,14 +5,15 @@ use hookherd_plan::Labels;
 use k8s_openapi::ByteString;
 use serde_json::{Value, json};
 
-use super::objects::{Endpoint, Target};
+use super::kubeconfig::Address;
+use super::objects::Target;
 use super::site::Site;
 
 /// Returns whether the namespace has other tenants.
 pub async fn hub(
     hub: &Site,
     target: &Target,
-    endpoint: &Endpoint,
+    address: &Address,
     labels: &Labels,
     replace: bool,
 ) -> anyhow::Result<bool> {
@@ -26,7 +27,7 @@ pub async fn hub(
             cluster["metadata"]["deletionTimestamp"].is_null(),
             "hub: {namespace}/{name} is being deleted: wait until it is gone"
         );
-        if let Some(difference) = difference(cluster, &secret, target, endpoint)?.filter(|_| !replace) {
+        if let Some(difference) = difference(cluster, &secret, target, address)?.filter(|_| !replace) {
             bail!(
                 "hub: TenantCluster {namespace}/{name} exists, with {difference}: choose another name, or pass --replace"
             );
@@ -46,8 +47,8 @@ pub async fn hub(
     Ok(is_shared)
 }
 
-/// How an existing TenantCluster leads somewhere else than `endpoint`.
-fn difference(cluster: &Value, secret: &Value, target: &Target, endpoint: &Endpoint) -> anyhow::Result<Option<String>> {
+/// How an existing TenantCluster leads somewhere else than `address`.
+fn difference(cluster: &Value, secret: &Value, target: &Target, address: &Address) -> anyhow::Result<Option<String>> {
     let spec: &Value = &cluster["spec"];
     if spec["secretRef"] != json!({"name": target.secret_name()}) {
         return Ok(Some(format!(
@@ -58,10 +59,10 @@ fn difference(cluster: &Value, secret: &Value, target: &Target, endpoint: &Endpo
     let stored: Option<ByteString> = serde_json::from_value(secret["data"]["kubeconfig"].clone()).ok();
     let stored: Value = stored.and_then(|bytes| serde_json::from_slice(&bytes.0).ok()).unwrap_or_default();
     let stored: &Value = &stored["clusters"][0]["cluster"];
-    let servers = [&spec["server"], &stored["server"]].map(Value::as_str);
+    let servers: [Option<&str>; 2] = [&spec["server"], &stored["server"]].map(Value::as_str);
     Ok(match servers.into_iter().flatten().next() {
-        Some(server) if !servers.contains(&Some(&endpoint.server)) => Some(format!("the server {server}")),
-        _ if !stored.is_null() && !endpoint.has_ca_of(stored) => {
+        Some(server) if !servers.contains(&Some(&address.server)) => Some(format!("the server {server}")),
+        _ if !stored.is_null() && !address.has_ca_of(stored) => {
             Some("another CA, so it may be another cluster".to_owned())
         }
         _ => None,

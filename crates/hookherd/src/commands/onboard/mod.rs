@@ -2,6 +2,7 @@
 
 mod account;
 mod check;
+mod kubeconfig;
 mod objects;
 mod site;
 
@@ -16,9 +17,10 @@ use k8s_openapi::ByteString;
 use kube::Config;
 use serde_json::Value;
 
-use self::objects::{Endpoint, Target};
+use self::kubeconfig::Address;
+use self::objects::Target;
 use self::site::Site;
-use crate::cli::{namespace_name, object_name};
+use crate::cli::{namespace_name, object_name, tenant_parts};
 use crate::cluster::{self, ClusterArgs};
 use crate::output::{self, Format, say};
 
@@ -65,9 +67,7 @@ pub struct Args {
 }
 
 fn target(text: &str) -> Result<Target, &'static str> {
-    let (namespace, name): (&str, &str) =
-        text.split_once('/').ok_or("write NAMESPACE/NAME, such as tenant-acme/acme")?;
-    let target: Target = Target { namespace: namespace_name(namespace)?, name: object_name(name)? };
+    let target: Target = tenant_parts(text).map(|(namespace, name)| Target { namespace, name })?;
     object_name(&target.secret_name()).map_err(|_| "the name is too long for its Secret's")?;
     Ok(target)
 }
@@ -83,8 +83,8 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         !admin.accept_invalid_certs,
         "the tenant's kubeconfig has insecure-skip-tls-verify: give it the cluster's CA"
     );
-    let endpoint: Endpoint = Endpoint::new(&admin, args.server.as_deref());
-    let placeholder: String = endpoint.kubeconfig("REDACTED");
+    let address: Address = Address::new(&admin, args.server.as_deref());
+    let placeholder: String = address.kubeconfig("REDACTED");
     // What the controller would refuse is refused before anything is written.
     Credentials::read(
         &BTreeMap::from([("kubeconfig".to_owned(), ByteString(placeholder.clone().into()))]),
@@ -99,7 +99,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     let tenant: Site = Site::new("tenant", &admin, args.dry_run)?;
 
     let labels: Labels = args.label.iter().flatten().map(|(key, value)| (key.clone(), value.clone())).collect();
-    let is_shared: bool = check::hub(&hub, &args.target, &endpoint, &labels, args.replace).await?;
+    let is_shared: bool = check::hub(&hub, &args.target, &address, &labels, args.replace).await?;
     let for_probes: Option<[Value; 3]> =
         args.probe_namespace.as_ref().map(|name| objects::probe_namespace(name, &args.probe_resources));
     if let Some([namespace, ..]) = &for_probes {
@@ -123,7 +123,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         account::check_rights(&admin, token).await?;
         say("tenant: the account has every right that hookherd needs");
         if args.server.is_some() {
-            say(format_args!("note: {} is stored as its address, and was not tried from here", endpoint.server));
+            say(format_args!("note: {} is stored as its address, and was not tried from here", address.server));
         }
     }
 
@@ -140,7 +140,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         }
         [args.target.namespace(Some(&labels).filter(|_| !is_shared)), args.target.secret(kubeconfig), cluster]
     };
-    for object in on_hub(&token.map_or(placeholder.clone(), |token| endpoint.kubeconfig(&token))) {
+    for object in on_hub(&token.map_or(placeholder.clone(), |token| address.kubeconfig(&token))) {
         hub.ensure(&object, false).await?;
     }
     if admin.proxy_url.is_some() {

@@ -4,7 +4,6 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use hookherd_api::marks;
 use hookherd_plan::Labels;
-use kube::Config;
 use serde_json::{Value, json};
 
 /// On everything that a later run may overwrite.
@@ -12,7 +11,7 @@ pub const MANAGED_BY: (&str, &str) = ("app.kubernetes.io/managed-by", "hookherd-
 
 /// The name of the namespace, the account, its role and its token in a tenant. It differs from the chart's names, so
 /// that a hub can be its own tenant.
-const NAME: &str = "hookherd-tenant";
+pub const NAME: &str = "hookherd-tenant";
 
 /// API group, resources and verbs.
 pub const RIGHTS: [(&str, &[&str], &[&str]); 4] = [
@@ -141,45 +140,5 @@ impl Target {
         let fields: Value =
             json!({"metadata": {"labels": labels}, "spec": {"secretRef": {"name": self.secret_name()}}});
         object("hookherd.dev/v1alpha1", "TenantCluster", Some(&self.namespace), &self.name, fields)
-    }
-}
-
-/// The parts of an administrator's kubeconfig that are no credential.
-pub struct Endpoint {
-    pub server: String,
-    cluster: Value,
-}
-
-impl Endpoint {
-    pub fn new(admin: &Config, server: Option<&str>) -> Self {
-        let server: String =
-            server.map_or_else(|| admin.cluster_url.to_string(), str::to_owned).trim_end_matches('/').to_owned();
-        let mut cluster: Value = json!({"server": server});
-        if let Some(roots) = &admin.root_cert {
-            let blocks: Vec<pem::Pem> = roots.iter().map(|der| pem::Pem::new("CERTIFICATE", der.clone())).collect();
-            let unix: pem::EncodeConfig = pem::EncodeConfig::new().set_line_ending(pem::LineEnding::LF);
-            cluster["certificate-authority-data"] =
-                json!(BASE64_STANDARD.encode(pem::encode_many_config(&blocks, unix)));
-        }
-        if let Some(name) = &admin.tls_server_name {
-            cluster["tls-server-name"] = json!(name);
-        }
-        Self { server, cluster }
-    }
-
-    pub fn has_ca_of(&self, cluster: &Value) -> bool {
-        self.cluster["certificate-authority-data"] == cluster["certificate-authority-data"]
-    }
-
-    pub fn kubeconfig(&self, token: &str) -> String {
-        let kubeconfig: Value = json!({
-            "apiVersion": "v1",
-            "kind": "Config",
-            "clusters": [{"name": NAME, "cluster": self.cluster}],
-            "users": [{"name": NAME, "user": {"token": token}}],
-            "contexts": [{"name": NAME, "context": {"cluster": NAME, "user": NAME}}],
-            "current-context": NAME,
-        });
-        format!("{kubeconfig:#}\n")
     }
 }

@@ -2,8 +2,8 @@ use std::process::ExitCode;
 
 use anyhow::{Context, bail, ensure};
 use hookherd_api::{
-    Exempt, OverrideAction, OverrideTenants, Reason, WebhookOverride, WebhookOverrideSpec, WebhookRef, WebhookSet,
-    selector,
+    Condition, Exempt, OverrideAction, OverrideTenants, Reason, WebhookOverride, WebhookOverrideSpec, WebhookRef,
+    WebhookSet, selector,
 };
 use hookherd_plan::fleet::Member;
 use hookherd_plan::hub::{SetView, tenant_name};
@@ -80,7 +80,7 @@ pub fn webhooks(names: Vec<String>) -> Vec<WebhookRef> {
 /// Refuses an override that a typo keeps from doing anything. One that might still work goes on, with a warning.
 pub async fn check(hub: &Hub, object: &WebhookOverride) -> anyhow::Result<()> {
     let (it, members): (Override, Vec<Member>) = (Override::new(object), hub.members().await?);
-    let unknown =
+    let unknown: Option<&String> =
         it.spec.tenants.names.iter().find(|name| members.iter().all(|member| tenant_name(&member.cluster) != **name));
     if let Some(name) = unknown {
         bail!("the hub has no TenantCluster {name}: see `hookherd status`");
@@ -99,7 +99,7 @@ pub async fn check(hub: &Hub, object: &WebhookOverride) -> anyhow::Result<()> {
     ensure!(is_delivered, "no such tenant has anything of WebhookSet {}: see `hookherd status {0}`", it.spec.set);
     if let Some(problem) = overrides::objection(&it, &SetView::new(&set, false)?) {
         // Otherwise tenants may be at an earlier revision, which has that webhook.
-        let ready = set.status.as_ref().and_then(|status| status.conditions.ready());
+        let ready: Option<&Condition> = set.status.as_ref().and_then(|status| status.conditions.ready());
         ensure!(
             !ready.is_some_and(|it| it.reason == Reason::Synced && it.observed_generation == set.metadata.generation),
             "{}",
@@ -123,7 +123,7 @@ pub(super) async fn run(
         .context("--for is too long")?;
     let prefix: String = format!("{set:.40}-{}-", action.to_string().to_lowercase()).replace(".-", "-");
     let tenants: OverrideTenants = OverrideTenants { names, namespace_selector, cluster_selector, all };
-    let spec = WebhookOverrideSpec {
+    let spec: WebhookOverrideSpec = WebhookOverrideSpec {
         set,
         webhooks: webhooks(args.webhook),
         tenants,

@@ -6,7 +6,7 @@ mod wait;
 use std::process::ExitCode;
 
 use anyhow::{Context, ensure};
-use hookherd_api::{Exempt, OverrideAction, WebhookOverride};
+use hookherd_api::{Exempt, OverrideAction, WebhookOverride, WebhookOverrideSpec, WebhookOverrideStatus};
 use hookherd_plan::overrides::Override;
 use hookherd_reconciler::client::call;
 use jiff::{SignedDuration, Timestamp};
@@ -123,7 +123,8 @@ fn list(mut objects: Vec<WebhookOverride>, all: bool, output: Listing) -> anyhow
         return Ok(());
     }
     let row = |object: &WebhookOverride| -> [String; 7] {
-        let (spec, status) = (&object.spec, object.status.clone().unwrap_or_default());
+        let (spec, status): (&WebhookOverrideSpec, WebhookOverrideStatus) =
+            (&object.spec, object.status.clone().unwrap_or_default());
         let left: Option<std::time::Duration> =
             u64::try_from(spec.expires_at.0.duration_since(now).as_secs()).ok().map(std::time::Duration::from_secs);
         [

@@ -3,7 +3,7 @@
 use std::process::ExitCode;
 use std::time::Duration;
 
-use hookherd_api::Reason;
+use hookherd_api::{Reason, SetStatus};
 use hookherd_plan::fleet::Member;
 use hookherd_plan::hub::tenant_name;
 use hookherd_plan::overrides::{self, Override, Standing};
@@ -26,9 +26,10 @@ impl Waiting {
 
     pub(super) async fn until_lifted(&self, hub: &Hub, it: &Override) -> anyhow::Result<ExitCode> {
         let standing = |member: &Member| -> Option<Standing> {
-            let entry = member.entry(&it.spec.set).filter(|entry| !entry.objects.is_empty()).filter(|_| {
-                member.namespace_labels.as_ref().is_some_and(|labels| it.selects(&member.cluster, labels))
-            })?;
+            let entry: &SetStatus =
+                member.entry(&it.spec.set).filter(|entry| !entry.objects.is_empty()).filter(|_| {
+                    member.namespace_labels.as_ref().is_some_and(|labels| it.selects(&member.cluster, labels))
+                })?;
             let reason: Reason = match entry.reason {
                 _ if !entry.overrides.contains(&it.name) => Reason::Synced,
                 reason if reason.is_of_connection() => reason,

@@ -4,28 +4,26 @@ use std::time::Duration;
 
 use anyhow::{Context, bail};
 use hookherd_reconciler::client::call;
+use hookherd_reconciler::lease::{DURATION, holder, is_ours};
 use k8s_openapi::api::coordination::v1::Lease;
 use kube::api::ListParams;
-use kube::{Api, ResourceExt};
+use kube::core::ObjectList;
+use kube::{Api, Client, ResourceExt};
 use tokio::time::{Instant, sleep};
 
 use crate::hub::Hub;
 use crate::output;
 
-/// As long as a standby waits before it takes a Lease for abandoned.
-const PATIENCE: Duration = Duration::from_secs(15);
-
 /// The hub's clock may differ from ours, so a Lease counts as held only once it is seen to be renewed.
 pub async fn ensure_none_is_held(hub: &Hub, namespace: Option<&str>) -> anyhow::Result<()> {
-    let client = hub.client.clone();
+    let client: Client = hub.client.clone();
     let api: Api<Lease> = namespace.map_or_else(|| Api::all(client.clone()), |it| Api::namespaced(client.clone(), it));
     let held = async || -> anyhow::Result<Vec<Lease>> {
-        let all =
+        let all: ObjectList<Lease> =
             call(api.list(&ListParams::default())).await.context("cannot tell whether a controller is running")?;
-        let is_ours = |lease: &Lease| lease.name_any().split('-').next() == Some("hookherd");
-        Ok(all.into_iter().filter(|lease| is_ours(lease) && holder(lease).is_some()).collect())
+        Ok(all.into_iter().filter(|lease| is_ours(&lease.name_any()) && holder(lease).is_some()).collect())
     };
-    let (first, until): (Vec<Lease>, Instant) = (held().await?, Instant::now() + PATIENCE);
+    let (first, until): (Vec<Lease>, Instant) = (held().await?, Instant::now() + DURATION);
     if first.is_empty() {
         return Ok(());
     }
@@ -43,8 +41,4 @@ pub async fn ensure_none_is_held(hub: &Hub, namespace: Option<&str>) -> anyhow::
         }
     }
     Ok(())
-}
-
-fn holder(lease: &Lease) -> Option<&str> {
-    lease.spec.as_ref()?.holder_identity.as_deref().filter(|holder| !holder.is_empty())
 }

@@ -12,6 +12,7 @@ use hookherd_plan::fleet::Member;
 use hookherd_plan::hub::{SetView, tenant_name};
 use hookherd_reconciler::client::{CallError, call};
 use kube::api::{Patch, PatchParams};
+use kube::core::FinalizerExt;
 use kube::{Api, Resource, ResourceExt};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -21,8 +22,8 @@ use self::tenant::Purge;
 use crate::cluster::ClusterArgs;
 use crate::hub::Hub;
 use crate::installation::{Installation, InstallationArgs};
-use crate::output::{self, Listing};
-use crate::reach::{Reach, plain, several};
+use crate::output::{self, Listing, plain, several};
+use crate::reach::Reach;
 
 /// Remove or orphan all that hookherd delivered, and release its finalizers
 ///
@@ -101,7 +102,7 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
                 release_tenant(&hub, cluster, args.confirm).await,
             );
         } else {
-            kept.extend(has_finalizer(cluster).then(|| format!("TenantCluster {name}")));
+            kept.extend(cluster.has_finalizer(marks::FINALIZER).then(|| format!("TenantCluster {name}")));
         }
     }
     for set in &sets {
@@ -111,7 +112,7 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
         if args.abandon_missed || !missed.iter().any(|(member, _)| may_have(member)) {
             settle(None, format!("WebhookSet/{name}"), release(Api::all(hub.client.clone()), set, args.confirm).await);
         } else {
-            kept.extend(has_finalizer(set).then(|| format!("WebhookSet {name}")));
+            kept.extend(set.has_finalizer(marks::FINALIZER).then(|| format!("WebhookSet {name}")));
         }
     }
     acts.sort_by_key(|act| (act.tenant.is_none(), act.tenant.clone()));
@@ -148,10 +149,6 @@ fn report(args: &Args, acts: &[Act], missed: &[(&Member, String)], kept: &[Strin
     Ok(())
 }
 
-fn has_finalizer(object: &impl Resource) -> bool {
-    object.finalizers().iter().any(|name| name == marks::FINALIZER)
-}
-
 async fn release_tenant(hub: &Hub, cluster: &TenantCluster, for_real: bool) -> Result<bool, CallError> {
     release(Api::namespaced(hub.client.clone(), &cluster.namespace().unwrap_or_default()), cluster, for_real).await
 }
@@ -163,7 +160,9 @@ async fn release<K: Resource + Clone + Debug + DeserializeOwned>(
     for_real: bool,
 ) -> Result<bool, CallError> {
     let name: String = object.name_any();
-    let Some(object) = call(api.get_opt(&name)).await?.filter(has_finalizer) else { return Ok(false) };
+    let Some(object) = call(api.get_opt(&name)).await?.filter(|it| it.has_finalizer(marks::FINALIZER)) else {
+        return Ok(false);
+    };
     if for_real {
         let others: Vec<&String> = object.finalizers().iter().filter(|name| *name != marks::FINALIZER).collect();
         let patch: Value = json!({"metadata": {"finalizers": others, "resourceVersion": object.resource_version()}});

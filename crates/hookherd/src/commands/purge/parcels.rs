@@ -1,18 +1,19 @@
 //! Purges what went to one tenant as ManagedResources.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 use std::time::Duration;
 
 use hookherd_api::{Reason, marks};
 use hookherd_plan::gardener::{HubChange, ManagedResource, Seed};
 use hookherd_plan::purge::{Chore, Parcels, Task};
-use hookherd_plan::{Owner, Problem};
+use hookherd_plan::{Labels, Owner, Problem};
 use hookherd_reconciler::client::{CallError, call};
 use hookherd_reconciler::oneshot;
 use k8s_openapi::api::core::v1::Secret;
 use kube::api::{DynamicObject, Patch, PatchParams, PostParams, Preconditions};
 use kube::{Api, ResourceExt};
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
 use super::tenant::Purge;
@@ -25,7 +26,7 @@ const POLL_EVERY: Duration = Duration::from_millis(250);
 impl Purge<'_> {
     pub(super) async fn parcels(&self, owner: &Owner) -> Result<(), Problem> {
         let namespace: String = self.member.cluster.namespace().unwrap_or_default();
-        let labels = self.member.namespace_labels.clone().unwrap_or_default();
+        let labels: Arc<Labels> = self.member.namespace_labels.clone().unwrap_or_default();
         let seed: Seed = oneshot::seed(&self.hub.client, &namespace, &labels).await.map_err(on_hub)?;
         let mut parcels: Parcels<'_> = Parcels { seed: &seed, owner, bodies: BTreeMap::new() };
         let secrets: Api<Secret> = Api::namespaced(self.hub.client.clone(), &namespace);
@@ -88,7 +89,7 @@ impl Purge<'_> {
             (Task::AwaitGone, Some(_)) => return Ok(false),
             (Task::AwaitApplied, Some(live)) => return Ok(ManagedResource::new(live).is_applied()),
             (Task::Write(_, HubChange::Merge(patch)), Some(live)) => {
-                let mut patch = patch.clone();
+                let mut patch: Value = patch.clone();
                 patch["metadata"]["resourceVersion"] = json!(live.resource_version());
                 call(api.patch(name, &PatchParams::default(), &Patch::Merge(patch))).await.map(drop)
             }

@@ -2,8 +2,11 @@
 
 use std::cell::RefCell;
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
-use hookherd_api::{DeletionPolicy, Delivery, Kind, Location, ObjectRef, ObjectStatus, Reason, WebhookSet, marks};
+use hookherd_api::{
+    DeletionPolicy, Delivery, Kind, Location, ObjectRef, ObjectStatus, Reason, TenantCluster, WebhookSet, marks,
+};
 use hookherd_plan::fleet::Member;
 use hookherd_plan::hub::{SetView, tenant_name};
 use hookherd_plan::tenant::Action;
@@ -30,7 +33,7 @@ pub struct Purge<'a> {
 
 impl Purge<'_> {
     pub async fn run(&self) -> Result<(), Problem> {
-        let cluster = &self.member.cluster;
+        let cluster: &Arc<TenantCluster> = &self.member.cluster;
         let (owner, secrets): (Owner, BTreeSet<(String, ObjectRef)>) =
             (self.installation.owner(cluster), self.serving_secrets());
         let is_direct: bool = cluster.spec.delivery == Delivery::Direct;
@@ -62,7 +65,8 @@ impl Purge<'_> {
         if self.args.orphan || self.member.cluster.spec.deletion_policy == DeletionPolicy::Orphan {
             return Ok(DeletionPolicy::Orphan);
         }
-        let own = self.sets.iter().find(|it| it.name_any() == set).map(|it| it.spec.deletion_policy);
+        let own: Option<DeletionPolicy> =
+            self.sets.iter().find(|it| it.name_any() == set).map(|it| it.spec.deletion_policy);
         let tombstone = || Some(self.installation.records.get(set)?.tombstone.as_ref()?.policy);
         own.or_else(tombstone).or(self.args.delete_unknown.then_some(DeletionPolicy::Delete)).ok_or_else(|| {
             let message: String = format!(
@@ -98,7 +102,8 @@ impl Purge<'_> {
 
     /// With the wrong --instance nothing is found, and that must not pass for a clean tenant.
     async fn check_unmarked(&self, visit: &Visit, listed: &ObjectStatus) -> Result<(), Problem> {
-        let found = call(visit.api(listed.kind).get_opt(&listed.name)).await.map_err(|error| visit.problem(error))?;
+        let found: Option<DynamicObject> =
+            call(visit.api(listed.kind).get_opt(&listed.name)).await.map_err(|error| visit.problem(error))?;
         let has_marks = |it: &DynamicObject| {
             it.labels().keys().chain(it.annotations().keys()).any(|key| key.starts_with(marks::PREFIX))
         };

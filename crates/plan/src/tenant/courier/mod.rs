@@ -200,11 +200,7 @@ impl Courier {
         let data: Option<&Data> = self.set_of_secret(seed, name).and_then(|_| self.body(seed, name)?);
         let objects =
             data.filter(|data| Payload::is_intact(name, data)).and_then(gardener::decode).into_iter().flatten();
-        objects
-            .filter_map(|it| {
-                Some(LiveObject::new(it["kind"].as_str()?.parse().ok()?, serde_json::from_value(it).ok()?))
-            })
-            .collect()
+        objects.filter_map(LiveObject::from_json).collect()
     }
 
     fn fetch(&mut self, seed: &Seed, names: Vec<String>) -> Step {
@@ -228,7 +224,7 @@ impl Courier {
             entry.ca_hash.clone().filter(|hash| old.is_some_and(|old| old.ca_hash.as_ref() == Some(hash)));
         let revision: Option<String> = entry.revision.as_ref().and(old.and_then(|old| old.revision.clone()));
         let wanted_revision: Option<String> = entry.subject().filter(|id| revision.as_ref() != Some(id)).cloned();
-        let (overrides, override_hashes) =
+        let (overrides, override_hashes): (Vec<String>, Vec<String>) =
             old.map(|old| (old.overrides.clone(), old.override_hashes.clone())).unwrap_or_default();
         SetStatus { ca_hash, revision, wanted_revision, overrides, override_hashes, ..entry }
     }

@@ -141,7 +141,7 @@ impl Floor {
             concurrency: 0,
         };
         let mut trials: Vec<(Duration, usize)> = Vec::new();
-        for concurrency in BTreeSet::from([8, 64, 256, usize::MAX].map(|it| it.min(fleet.tenants.len()))) {
+        for concurrency in BTreeSet::from([8, 32, 64, 256, usize::MAX].map(|it| it.min(fleet.tenants.len()))) {
             floor.concurrency = concurrency;
             trials.push((floor.run(fleet, changes).await? + floor.run(fleet, changes).await?, concurrency));
         }

@@ -111,6 +111,8 @@ pub async fn fleet(binary: &Path, count: usize, plot: &mut Plot) -> Result<()> {
     for _ in 0..count {
         hung.add(&fleet, &mut changes, &Vec::from_iter(fleet.tenants.iter().filter(|tenant| !tenant.is_relayed)))
             .await?;
+        // So that these runs have the same neighbours as the others.
+        floor.run(&fleet, &mut changes).await?;
     }
     fleet.servers.iter().for_each(|server| server.relay.set(Mode::Pass));
     fleet.ready(SET, 1000).await?;
