@@ -35,7 +35,7 @@ allowRedirect: false
 allowExec: []
 # Tells this hub's objects from another hub's in a shared tenant. Changing it disowns all that was delivered.
 instance: default
-concurrency: 64
+concurrency: 256
 cleanupTimeout: 5m
 # text or json.
 logFormat: json

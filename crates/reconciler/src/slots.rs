@@ -1,29 +1,39 @@
 //! Bounds how many tenants are worked on at once, without letting hung ones use up the bound.
 
-use std::pin::pin;
+use std::pin::Pin;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tokio::sync::Semaphore;
+use tokio::sync::{Semaphore, SemaphorePermit};
 
 use crate::clock;
 
-/// Work that takes longer than this is waiting on its tenant and costs us nothing, so it gives up its slot.
-/// With less, work that merely queues for a busy processor would do so too, and nothing would be bounded.
-const PATIENCE: Duration = Duration::from_millis(500);
+/// Work that takes longer than this is waiting on its tenant and costs us nothing, so it gives up its slot. With less,
+/// work that merely queues for a busy processor would do so too, and nothing would be bounded.
+const STEP_PATIENCE: Duration = Duration::from_millis(500);
+const CONNECTION_PATIENCE: Duration = Duration::from_secs(1);
+
+/// A handshake and the first lists cost as much as this many writes.
+const STEPS_PER_CONNECTION: usize = 4;
 
 /// A change has reached all the tenants that it can once none has been written for this long.
 const LULL: Duration = Duration::from_millis(60);
 
 pub(crate) struct Slots {
-    permits: Semaphore,
+    pub(crate) steps: Pool,
+    /// Apart, so that tenants that keep dialling hold up no write.
+    pub(crate) connections: Pool,
     /// When a tenant last took a change.
     last_change: Mutex<Duration>,
 }
 
 impl Slots {
     pub(crate) fn new(count: usize) -> Self {
-        Self { permits: Semaphore::new(count.clamp(1, Semaphore::MAX_PERMITS)), last_change: Mutex::default() }
+        Self {
+            steps: Pool::new(count, STEP_PATIENCE),
+            connections: Pool::new(count / STEPS_PER_CONNECTION, CONNECTION_PATIENCE),
+            last_change: Mutex::default(),
+        }
     }
 
     pub(crate) fn note_change(&self) {
@@ -34,11 +44,23 @@ impl Slots {
     pub(crate) fn lull_at(&self) -> Duration {
         *self.last_change.lock() + LULL
     }
+}
 
-    pub(crate) async fn run<T>(&self, work: impl Future<Output = T>) -> T {
-        let slot = self.permits.acquire().await;
-        let mut work = pin!(work);
-        if let Ok(output) = tokio::time::timeout(PATIENCE, &mut work).await {
+pub(crate) struct Pool {
+    permits: Semaphore,
+    patience: Duration,
+}
+
+impl Pool {
+    fn new(count: usize, patience: Duration) -> Self {
+        Self { permits: Semaphore::new(count.clamp(1, Semaphore::MAX_PERMITS)), patience }
+    }
+
+    /// The work is made only once it has a slot, so that the queue takes no memory.
+    pub(crate) async fn run<F: Future>(&self, start: impl FnOnce() -> F) -> F::Output {
+        let slot: Option<SemaphorePermit<'_>> = self.permits.acquire().await.ok();
+        let mut work: Pin<Box<F>> = Box::pin(start());
+        if let Ok(output) = tokio::time::timeout(self.patience, &mut work).await {
             return output;
         }
         drop(slot);
@@ -48,16 +70,19 @@ impl Slots {
 
 #[cfg(test)]
 mod tests {
+    use std::pin::pin;
+
     use futures::FutureExt;
 
     use super::*;
 
     #[tokio::test]
     async fn hung_work_holds_a_slot_and_then_gives_it_up() {
-        let slots = Slots::new(1);
-        let mut hung = pin!(slots.run(std::future::pending::<u8>()));
+        let Slots { steps, connections, .. } = Slots::new(1);
+        let mut hung = pin!(connections.run(std::future::pending::<u8>));
         assert_eq!((&mut hung).now_or_never(), None);
-        assert_eq!(slots.run(async { 1 }).now_or_never(), None);
-        assert_eq!(tokio::select! { n = hung => n, n = slots.run(async { 2 }) => n }, 2);
+        assert_eq!(connections.run(async || 1).now_or_never(), None);
+        assert_eq!(steps.run(async || 1).now_or_never(), Some(1));
+        assert_eq!(tokio::select! { n = hung => n, n = connections.run(async || 2) => n }, 2);
     }
 }

@@ -41,8 +41,8 @@ pub struct Args {
     /// Keep only the I-th of N parts of the tenants, counting from 0. Every part needs a process
     #[arg(long, value_name = "I/N", default_value = "0/1")]
     shard: Shard,
-    /// How many tenants are worked on at once. A slow tenant does not count
-    #[arg(long, value_name = "N", default_value = "64")]
+    /// How many tenants are written to at once, and a quarter as many are dialled. A slow tenant does not count
+    #[arg(long, value_name = "N", default_value = "256")]
     concurrency: NonZeroUsize,
     /// Tells this hub's objects from another hub's in a shared tenant. Changing it disowns all that was delivered
     #[arg(long, value_name = "NAME", default_value = "default", value_parser = object_name)]

@@ -13,6 +13,7 @@ use crate::backoff::Backoff;
 use crate::client::CallError;
 use crate::clock;
 use crate::context::Context;
+use crate::credentials::Credentials;
 use crate::health::Handle;
 use crate::hub::Key;
 
@@ -106,24 +107,26 @@ impl<'a> Keeper<'a> {
         let (context, key, owner): (&Context, &Key, Owner) =
             (self.context, self.key, self.worker.tenant.owner().clone());
         let Some(view) = context.hub.tenant(key) else { return Ok(End::Left) };
-        let open = Box::pin(async {
+        let (wallet, unsaid): (&mut Wallet, Option<Problem>) = (&mut self.wallet, self.unsaid.take());
+        let open = || async move {
             let _busy: Handle = context.health.busy(format!("tenant {key}"));
-            let credentials = self.wallet.open(context, access, view.terminating()).await.map_err(|error| {
-                warn!(tenant = %key, %error, "cannot fetch Secret {} from the hub", access.secret);
-                None
-            })?;
-            Session::open(context, key, access, &credentials.map_err(Broken::from)?, &owner).await.map_err(Some)
-        });
-        let open = Box::pin(async {
-            match self.unsaid.take() {
+            let open = async {
+                let credentials: Result<Credentials, Problem> =
+                    wallet.open(context, access, view.terminating()).await.map_err(|error| {
+                        warn!(tenant = %key, %error, "cannot fetch Secret {} from the hub", access.secret);
+                        None
+                    })?;
+                Session::open(context, key, access, &credentials.map_err(Broken::from)?, &owner).await.map_err(Some)
+            };
+            match unsaid {
                 Some(problem) => {
                     tokio::time::timeout(SECOND_CHANCE, open).await.unwrap_or_else(|_| Err(Some(problem.into())))
                 }
                 None => open.await,
             }
-        });
+        };
         let mut session: Session = tokio::select! {
-            session = context.tenant_slots.run(open) => session?,
+            session = context.tenant_slots.connections.run(open) => session?,
             end = self.worker.offline(Offline::of(self.said.as_ref())) => return Ok(end),
         };
         debug!(tenant = %key, "connected");

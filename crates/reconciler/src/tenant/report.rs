@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use hookherd_api::{Reason, TenantCluster, TenantClusterStatus, marks};
 use kube::core::FinalizerExt;
-use tokio::sync::watch;
+use tokio::sync::{SemaphorePermit, watch};
 use tracing::warn;
 
 use super::entry;
@@ -46,8 +46,8 @@ pub(super) async fn run(context: &Context, key: &Key, mut latest: watch::Receive
             continue;
         }
 
+        let slot: Option<SemaphorePermit<'_>> = context.status_slots.acquire().await.ok();
         let result: Result<bool, CallError> = Box::pin(async {
-            let _slot = context.status_slots.acquire().await;
             let _busy: Handle = context.health.busy(format!("the status of {key}"));
             let Some(status) = status.filter(|_| !needs_finalizer) else {
                 return writer.finalizer(&*cluster, true).await;
@@ -62,6 +62,7 @@ pub(super) async fn run(context: &Context, key: &Key, mut latest: watch::Receive
             Ok(written)
         })
         .await;
+        drop(slot);
         match result {
             Ok(_) => backoff.reset(),
             Err(error) => {

@@ -183,7 +183,7 @@ impl<'a> Worker<'a> {
                 return Ok(Ok(wake_at));
             }
             let session: Option<&mut Session> = line.as_mut().map(|(session, _)| &mut **session);
-            let is_on_track: bool = context.tenant_slots.run(Box::pin(self.execute(step, session))).await?;
+            let is_on_track: bool = context.tenant_slots.steps.run(|| self.execute(step, session)).await?;
             steps += 1;
             if steps > BRISK_STEPS || !is_on_track {
                 backoff.pause().await;
