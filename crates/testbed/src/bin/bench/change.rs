@@ -11,7 +11,7 @@ use hookherd_reconciler::client::{self, Fence};
 use hookherd_testbed::path;
 use hookherd_testbed::tools::Tool;
 use k8s_openapi::api::admissionregistration::v1::ValidatingWebhookConfiguration as Configuration;
-use kube::api::{DeleteParams, PostParams};
+use kube::api::{DeleteParams, ObjectMeta, PostParams};
 use kube::config::Kubeconfig;
 use kube::{Api, ResourceExt};
 use kube_runtime::watcher::{self, Event};
@@ -127,12 +127,20 @@ pub struct Floor {
     pub concurrency: usize,
 }
 
+/// A delivered object again, marks and all, under another name and for an owner whom no watch selects.
+fn twin(Configuration { metadata, webhooks }: Configuration, tenant: &Tenant) -> Configuration {
+    let ObjectMeta { mut labels, annotations, .. } = metadata;
+    labels.iter_mut().flatten().for_each(|(_, owner)| *owner = owner.chars().rev().collect());
+    let name: Option<String> = Some(format!("bare-{}", tenant.name));
+    Configuration { metadata: ObjectMeta { name, labels, annotations, ..ObjectMeta::default() }, webhooks }
+}
+
 impl Floor {
     /// Tries several degrees of concurrency, and keeps the best.
     pub async fn new(fleet: &Fleet, changes: &mut Changes) -> Result<Self> {
         let create = async |tenant: &Tenant| -> Result<(Api<Configuration>, Configuration)> {
-            let (api, object) =
-                (api(&tenant.kubeconfig)?, serde_json::from_value(fleet.configuration("bare", &tenant.name, 10))?);
+            let api: Api<Configuration> = api(&tenant.kubeconfig)?;
+            let object: Configuration = twin(api.get(&format!("{SET}-{}", tenant.name)).await?, tenant);
             let stored: Configuration = api.create(&PostParams::default(), &object).await?;
             Ok((api, stored))
         };
