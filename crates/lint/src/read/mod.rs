@@ -19,6 +19,8 @@ const MAX_DEPTH: usize = 128;
 /// How many values all aliases of a file may expand to.
 const MAX_ALIAS_EXPANSION: usize = 250_000;
 
+const OUR_KINDS: [&str; 3] = ["WebhookSet", "TenantCluster", "WebhookOverride"];
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Position {
     pub file: String,
@@ -77,20 +79,11 @@ pub struct Contents {
 /// Every document that `input` holds, of any kind, with lists replaced by their items and without the empty ones. `file`
 /// is its name in messages.
 pub fn documents(file: &str, input: impl Read) -> Result<Vec<Value>, Error> {
-    let read =
-        || -> Result<Vec<Value>, Fault> { parse::documents(&text::read(input)?)?.iter().map(Node::to_json).collect() };
-    Ok(read().map_err(|fault| fault.in_file(file))?.into_iter().flat_map(items).collect())
-}
-
-fn items(mut document: Value) -> Vec<Value> {
-    if document["kind"].as_str().is_some_and(|kind| kind.ends_with("List")) && document["items"].is_array() {
-        document = document["items"].take();
-    }
-    match document {
-        Value::Array(list) => list.into_iter().flat_map(items).collect(),
-        Value::Null => Vec::new(),
-        other => vec![other],
-    }
+    let read = || -> Result<Vec<Value>, Fault> {
+        let nodes = parse::documents(&text::read(input)?)?.into_iter().flat_map(Node::items);
+        nodes.map(|node| node.to_json()).collect()
+    };
+    read().map_err(|fault| fault.in_file(file))
 }
 
 pub(crate) fn text(file: &str, input: impl Read) -> Result<String, Error> {
@@ -107,46 +100,38 @@ impl Contents {
     pub(crate) fn parse(&mut self, file: &str, text: &str) -> Result<(), Error> {
         let documents: Vec<Node> = parse::documents(text).map_err(|fault| fault.in_file(file))?;
         let faults: Vec<Fault> =
-            documents.into_iter().filter_map(|node| self.collect(file, node, None).err()).collect();
+            documents.into_iter().flat_map(Node::items).filter_map(|node| self.collect(file, node).err()).collect();
         let blamed = |fault: Fault| fault.line.and_then(|line| parse::indented_separator(text, line)).unwrap_or(fault);
         faults.into_iter().next().map_or(Ok(()), |fault| Err(blamed(fault).in_file(file)))
     }
 
-    /// `of_list` is the kind and version that a typed list gives its items, which do not repeat them.
-    fn collect(&mut self, file: &str, node: Node, of_list: Option<(&str, Option<&str>)>) -> Result<(), Fault> {
-        let kind: Option<String> = node.text("kind")?.or(of_list.map(|(kind, _)| kind)).map(str::to_owned);
-        let api_version: Option<String> =
-            node.text("apiVersion")?.or(of_list.and_then(|(_, it)| it)).map(str::to_owned);
-        if let Some(kind) = kind.as_deref().and_then(|kind| kind.parse::<Kind>().ok())
-            && matches!(node.shape, Shape::Map(_))
-        {
+    fn collect(&mut self, file: &str, node: Node) -> Result<(), Fault> {
+        let kind: Option<String> = node.text("kind")?.map(str::to_owned);
+        let api_version: Option<String> = node.text("apiVersion")?.map(str::to_owned);
+        if let Some(kind) = kind.as_deref().and_then(|kind| kind.parse::<Kind>().ok()) {
             self.manifests.push(Manifest { file: file.to_owned(), kind, api_version, node });
             return Ok(());
         }
         // Skipping this in silence would lose a policy.
         let is_foreign: bool =
             api_version.as_ref().is_some_and(|version| !version.starts_with("admissionregistration."));
+        let refuse = |what: &str, fix: &str| -> Result<(), Fault> {
+            let found: String = kind.as_ref().map_or("no kind".to_owned(), |kind| format!("kind {kind}"));
+            Err(Fault::at(node.line, format!("this has {what} and {found}: write {fix}")))
+        };
         if node.get("webhooks").is_some() && !(is_foreign && kind.is_some()) {
-            let found: String = kind.map_or("no kind".to_owned(), |kind| format!("kind {kind}"));
-            let cause: String =
-                format!("this has webhooks and {found}: write Mutating- or ValidatingWebhookConfiguration");
-            return Err(Fault::at(node.line, cause));
+            return refuse("webhooks", "Mutating- or ValidatingWebhookConfiguration");
         }
-        let item_kind: Option<&str> = kind.as_deref().and_then(|kind| kind.strip_suffix("List"));
+        let is_ours: bool = api_version.is_some_and(|version| version.starts_with("hookherd.dev/"));
+        if is_ours && !kind.as_deref().is_some_and(|kind| OUR_KINDS.contains(&kind)) {
+            return refuse("hookherd's apiVersion", &format!("one of {}", OUR_KINDS.join(", ")));
+        }
         match node.shape {
-            Shape::List(items) => items.into_iter().try_for_each(|item| self.collect(file, item, of_list)),
-            Shape::Map(entries) if item_kind.is_some() && entries.iter().any(|(key, _)| key.is("items")) => {
-                let of_list: Option<(&str, Option<&str>)> =
-                    item_kind.filter(|kind| !kind.is_empty()).map(|kind| (kind, api_version.as_deref()));
-                let items = entries.into_iter().filter(|(key, _)| key.is("items"));
-                items.into_iter().try_for_each(|(_, items)| self.collect(file, items, of_list))
-            }
             // OpenShift's.
             Shape::Map(entries) if kind.as_deref() == Some("Template") => {
-                let mut objects = entries.into_iter().filter(|(key, _)| key.is("objects"));
-                objects.try_for_each(|(_, objects)| self.collect(file, objects, None))
+                let objects = entries.into_iter().filter(|(key, _)| key.is("objects"));
+                objects.flat_map(|(_, objects)| objects.items()).try_for_each(|object| self.collect(file, object))
             }
-            Shape::Scalar(Value::Null) => Ok(()),
             _ => {
                 self.sets.extend((kind.as_deref() == Some("WebhookSet")).then_some(node));
                 *self.others.entry(kind.unwrap_or_else(|| "without a kind".to_owned())).or_default() += 1;
@@ -167,5 +152,22 @@ mod tests {
         let text = "[{kind: A}, null]\n---\n---\nkind: List\nitems: [{kind: BList, items: [{kind: B}]}]\n---\n{kind: C, items: []}";
         let expected = [json!({"kind": "A"}), json!({"kind": "B"}), json!({"kind": "C", "items": []})];
         assert_eq!(documents("f", text.as_bytes()).unwrap(), expected);
+        let typed = "{kind: BList, apiVersion: v2, items: [{size: 3.0}, {kind: C, apiVersion: v1, size: 3.5}]}";
+        let expected = [
+            json!({"kind": "B", "apiVersion": "v2", "size": 3}),
+            json!({"kind": "C", "apiVersion": "v1", "size": 3.5}),
+        ];
+        assert_eq!(documents("f", typed.as_bytes()).unwrap(), expected);
+    }
+
+    #[test]
+    fn a_misspelt_kind_of_ours_is_not_skipped() {
+        let read = |kind: &str| {
+            Contents::default().parse("f", &format!("a: b\n---\napiVersion: hookherd.dev/v1alpha1\nkind: {kind}\n"))
+        };
+        assert!(hookherd_api::crds().iter().all(|crd| read(&crd.spec.names.kind).is_ok()));
+        assert!(
+            read("Webhookset").unwrap_err().to_string().starts_with("f:3: this has hookherd's apiVersion and kind")
+        );
     }
 }

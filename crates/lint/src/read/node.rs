@@ -51,6 +51,38 @@ impl Node {
         Ok(self.get(key).and_then(|node| if let Shape::Scalar(value) = &node.shape { value.as_str() } else { None }))
     }
 
+    /// Itself, or what it lists, to any depth and without the empty ones.
+    pub(super) fn items(self) -> Vec<Self> {
+        let text = |key: &str| -> Option<&str> { self.text(key).ok().flatten() };
+        let is_list: bool =
+            matches!(self.get("items").map(|items| &items.shape), Some(Shape::List(_) | Shape::Scalar(Value::Null)));
+        let item_kind: Option<String> =
+            text("kind").and_then(|kind| kind.strip_suffix("List")).filter(|_| is_list).map(str::to_owned);
+        let api_version: Option<String> = text("apiVersion").map(str::to_owned);
+        match (self.shape, item_kind) {
+            (Shape::Scalar(Value::Null), _) => Vec::new(),
+            (Shape::List(items), _) => items.into_iter().flat_map(Self::items).collect(),
+            (Shape::Map(entries), Some(kind)) => {
+                let lists = entries.into_iter().filter(|(key, _)| key.is("items"));
+                let mut items: Vec<Self> = lists.flat_map(|(_, list)| list.items()).collect();
+                // Those of a typed list do not repeat its kind and version.
+                for item in items.iter_mut().filter(|_| !kind.is_empty()) {
+                    item.default("kind", &kind);
+                    api_version.iter().for_each(|version| item.default("apiVersion", version));
+                }
+                items
+            }
+            (shape, _) => vec![Self { shape, ..self }],
+        }
+    }
+
+    fn default(&mut self, key: &str, value: &str) {
+        let (line, is_missing): (u64, bool) = (self.line, self.get(key).is_none());
+        if let (Shape::Map(entries), true) = (&mut self.shape, is_missing) {
+            entries.push([key, value].map(|text| Self { line, shape: Shape::Scalar(text.into()) }).into());
+        }
+    }
+
     /// The line of what `path` leads to, or of as much of it as exists.
     pub fn line_of(&self, path: &[Step<'_>]) -> u64 {
         let (mut node, mut line): (&Self, u64) = (self, self.line);
@@ -136,7 +168,13 @@ impl<'de> Visitor<'de> for ShapeVisitor {
         f.write_str("a value that JSON can hold")
     }
 
-    scalars!(visit_bool: bool, visit_i64: i64, visit_u64: u64, visit_f64: f64, visit_str: &str, visit_string: String);
+    scalars!(visit_bool: bool, visit_i64: i64, visit_u64: u64, visit_str: &str, visit_string: String);
+
+    /// kubectl sends `3.0` as `3`.
+    fn visit_f64<E: Error>(self, value: f64) -> Result<Shape, E> {
+        let whole: Option<i64> = value.to_string().parse().ok();
+        Ok(Shape::Scalar(whole.map_or(value.into(), Value::from)))
+    }
 
     fn visit_unit<E: Error>(self) -> Result<Shape, E> {
         Ok(Shape::Scalar(Value::Null))

@@ -10,6 +10,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context, ensure};
 use hookherd_api::Delivery;
+use hookherd_api::names::is_object_name;
 use hookherd_lint::check::{Files, Report};
 use hookherd_lint::read::{self, MAX_BYTES};
 use hookherd_plan::Problem;
@@ -112,7 +113,12 @@ fn read_sets(paths: &[PathBuf]) -> anyhow::Result<(Vec<Value>, Vec<Report>)> {
             .take(MAX_BYTES as u64 + 1)
             .read_to_end(&mut bytes)
             .with_context(|| format!("{name}: cannot be read"))?;
-        documents.extend(read::documents(&name, bytes.as_slice())?);
+        let found: Vec<Value> = read::documents(&name, bytes.as_slice())?;
+        for set in found.iter().filter(|it| it["kind"] == "WebhookSet") {
+            let own: &str = set["metadata"]["name"].as_str().unwrap_or_default();
+            ensure!(is_object_name(own), "{name}: a WebhookSet needs a valid metadata.name, and {own:?} is none");
+        }
+        documents.extend(found);
         files.read(&name, bytes.as_slice())?;
     }
     let (sets, others): (Vec<Value>, Vec<Value>) = documents.into_iter().partition(|it| it["kind"] == "WebhookSet");

@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use anyhow::{Context, bail, ensure};
-use hookherd_api::names::is_object_name;
 use hookherd_api::{WebhookOverride, WebhookSet, marks};
 use hookherd_pki::Certificate;
 use hookherd_plan::ca::Trust;
@@ -76,7 +75,6 @@ impl Proposal {
         let (mut sets, mut unissued): (Vec<Proposed>, Vec<Certificate>) = Default::default();
         for document in documents {
             let name: String = document["metadata"]["name"].as_str().unwrap_or_default().to_owned();
-            ensure!(is_object_name(&name), "a WebhookSet needs a valid metadata.name, and {name:?} is none");
             ensure!(sets.iter().all(|set| set.name != name), "the input has the WebhookSet {name} twice");
             let old: Option<&WebhookSet> = stored.iter().find(|set| set.name_any() == name);
             let set: WebhookSet = try_on_hub(hub, document, old).await.with_context(|| format!("WebhookSet {name}"))?;
