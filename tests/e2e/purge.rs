@@ -41,6 +41,9 @@ async fn it_deletes_or_orphans_what_is_ours_and_keeps_the_finalizers_of_what_it_
     let refused = only_reading(&world, &[&a, &kept, &away], "purge --confirm").await;
     assert_eq!(refused.code, Some(2));
     assert_says(&refused.stderr, &["a controller is running", "--ignore-controller"]);
+    let mistyped = only_reading(&world, &[&a, &kept, &away], "purge --confirm --namespace nope").await;
+    assert_eq!(mistyped.code, Some(2));
+    assert_says(&mistyped.stderr, &["warning: --namespace is nope", "a controller is running"]);
     // Its Lease still names it.
     world.kill();
     let dry = only_reading(&world, &[&a, &kept, &away], "purge").await.ok();

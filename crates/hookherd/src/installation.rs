@@ -11,6 +11,7 @@ use kube::ResourceExt;
 
 use crate::cli::{namespace_name, object_name};
 use crate::hub::Hub;
+use crate::output;
 
 #[derive(clap::Args)]
 pub struct InstallationArgs {
@@ -23,8 +24,8 @@ pub struct InstallationArgs {
 }
 
 pub struct Installation {
-    /// None if no set has a status yet.
-    pub namespace: Option<String>,
+    /// Where a controller may be: as given, and as the sets' status says.
+    pub namespaces: BTreeSet<String>,
     pub instance: String,
     /// By set.
     pub records: BTreeMap<String, Arc<Record>>,
@@ -32,13 +33,16 @@ pub struct Installation {
 
 impl InstallationArgs {
     pub async fn find(&self, hub: &Hub, sets: &[WebhookSet]) -> anyhow::Result<Installation> {
+        let controllers = || sets.iter().filter_map(|set| set.status.as_ref()?.controller.as_ref());
         let choose = |flag: &str, given: &Option<String>, field: fn(&Controller) -> &str| {
-            let said: BTreeSet<&str> =
-                sets.iter().filter_map(|set| set.status.as_ref()?.controller.as_ref()).map(field).collect();
+            let said: BTreeSet<&str> = controllers().map(field).collect();
             ensure!(
                 given.is_some() || said.len() <= 1,
                 "the sets name several controllers, {said:?}: choose with {flag}"
             );
+            if let (Some(given), Some(other)) = (given.as_deref().filter(|it| !said.contains(it)), said.first()) {
+                output::say(output::plain(&format!("warning: {flag} is {given}, and the sets' status says {other}")));
+            }
             Ok(given.clone().or(said.first().map(|it| (*it).to_owned())))
         };
         let namespace: Option<String> = choose("--namespace", &self.namespace, |it| &it.namespace)?;
@@ -53,7 +57,8 @@ impl InstallationArgs {
                 records.insert(set, record);
             }
         }
-        Ok(Installation { namespace, instance: instance.unwrap_or_else(|| "default".to_owned()), records })
+        let namespaces: BTreeSet<String> = controllers().map(|it| &it.namespace).chain(&namespace).cloned().collect();
+        Ok(Installation { namespaces, instance: instance.unwrap_or_else(|| "default".to_owned()), records })
     }
 }
 

@@ -1,27 +1,31 @@
 //! Whether a controller is running.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use anyhow::{Context, bail};
+use futures::future::try_join_all;
 use hookherd_reconciler::client::call;
 use hookherd_reconciler::lease::{DURATION, holder, is_ours};
 use k8s_openapi::api::coordination::v1::Lease;
 use kube::api::ListParams;
 use kube::core::ObjectList;
-use kube::{Api, Client, ResourceExt};
+use kube::{Api, ResourceExt};
 use tokio::time::{Instant, sleep};
 
 use crate::hub::Hub;
 use crate::output;
 
-/// The hub's clock may differ from ours, so a Lease counts as held only once it is seen to be renewed.
-pub async fn ensure_none_is_held(hub: &Hub, namespace: Option<&str>) -> anyhow::Result<()> {
-    let client: Client = hub.client.clone();
-    let api: Api<Lease> = namespace.map_or_else(|| Api::all(client.clone()), |it| Api::namespaced(client.clone(), it));
+/// In any of these namespaces, or without one anywhere. The hub's clock may differ from ours, so a Lease counts as held
+/// only once it is seen to be renewed.
+pub async fn ensure_none_is_held(hub: &Hub, namespaces: &BTreeSet<String>) -> anyhow::Result<()> {
+    let mut apis: Vec<Api<Lease>> = namespaces.iter().map(|it| Api::namespaced(hub.client.clone(), it)).collect();
+    apis.extend(namespaces.is_empty().then(|| Api::all(hub.client.clone())));
     let held = async || -> anyhow::Result<Vec<Lease>> {
-        let all: ObjectList<Lease> =
-            call(api.list(&ListParams::default())).await.context("cannot tell whether a controller is running")?;
-        Ok(all.into_iter().filter(|lease| is_ours(&lease.name_any()) && holder(lease).is_some()).collect())
+        let all: ListParams = ListParams::default();
+        let lists: Vec<ObjectList<Lease>> = (try_join_all(apis.iter().map(|api| call(api.list(&all)))).await)
+            .context("cannot tell whether a controller is running")?;
+        Ok(lists.into_iter().flatten().filter(|lease| is_ours(&lease.name_any()) && holder(lease).is_some()).collect())
     };
     let (first, until): (Vec<Lease>, Instant) = (held().await?, Instant::now() + DURATION);
     if first.is_empty() {

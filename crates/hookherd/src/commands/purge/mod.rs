@@ -8,6 +8,7 @@ use std::process::ExitCode;
 
 use anyhow::Context;
 use hookherd_api::{TenantCluster, WebhookSet, marks};
+use hookherd_plan::first_few;
 use hookherd_plan::fleet::Member;
 use hookherd_plan::hub::{SetView, tenant_name};
 use hookherd_reconciler::client::{CallError, call};
@@ -71,12 +72,14 @@ struct Act {
 
 const RELEASE: &str = "release finalizer";
 
+const MAX_NAMED: usize = 10;
+
 pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let hub: Hub = Hub::connect(&args.cluster).await?;
     let (sets, members): (Vec<WebhookSet>, Vec<Member>) = tokio::try_join!(hub.list(), hub.members())?;
     let installation: Installation = args.installation.find(&hub, &sets).await?;
     if !args.ignore_controller {
-        lease::ensure_none_is_held(&hub, installation.namespace.as_deref()).await?;
+        lease::ensure_none_is_held(&hub, &installation.namespaces).await?;
     }
     // Kept outside the jobs, so that what one did before it ran out of time is still told.
     let acts: RefCell<Vec<Act>> = RefCell::default();
@@ -138,7 +141,7 @@ fn report(args: &Args, acts: &[Act], missed: &[(&Member, String)], kept: &[Strin
     if !kept.is_empty() {
         output::say(format_args!(
             "these keep their finalizers: {}. Run purge again once the cause is mended, or give up with --abandon-missed",
-            kept.join(", ")
+            first_few(kept, MAX_NAMED)
         ));
     }
     let (count, missed): (String, String) = (several(acts.len(), "change"), several(missed.len(), "cluster"));
