@@ -54,11 +54,29 @@ pub fn first_few(names: &[impl Borrow<str>], limit: usize) -> String {
     }
 }
 
-/// Quoted words may hold a port or a time. And a backend that is down refuses one connection, resets the next and lets
-/// a third time out, so of an API server's failed call only a fault in the certificate is told apart.
+/// How an API server words it that a backend is down, which refuses one connection, resets the next and lets a third
+/// time out.
+const DOWN: [&str; 10] = [
+    "connection refused",
+    "connection reset",
+    "connection lost",
+    "no route to host",
+    "broken pipe",
+    "closed",
+    "EOF",
+    "timeout",
+    "deadline exceeded",
+    "canceled",
+];
+
+/// Without what differs from one attempt to the next: a port, a time, and the way in which a backend is down.
 fn gist(message: &str) -> String {
+    let is_down = |call: &str| -> bool {
+        let cause: &str = call.split_once("\": ").map_or("", |(_url, cause)| cause);
+        !cause.contains("x509: ") && DOWN.iter().any(|words| cause.contains(words))
+    };
     let call: Option<(&str, &str)> = message.split_once("failed to call webhook: Post ");
-    let words: &str = call.filter(|(_, cause)| !cause.contains("x509: ")).map_or(message, |(webhook, _)| webhook);
+    let words: &str = call.filter(|(_, call)| is_down(call)).map_or(message, |(webhook, _)| webhook);
     words.replace(|c: char| c.is_ascii_digit(), "")
 }
 
@@ -67,16 +85,20 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_backend_that_is_down_is_one_cause_and_its_certificate_another() {
+    fn a_backend_that_is_down_is_one_cause_and_any_other_fault_its_own() {
         let failed = |webhook: &str, cause: &str| {
-            let words =
-                format!(r#"failed calling webhook "{webhook}": failed to call webhook: Post "https://h": {cause}"#);
+            let words = format!(
+                r#"failed calling webhook "{webhook}": failed to call webhook: Post "https://h/?timeout=10s": {cause}"#
+            );
             Problem::new(Reason::ProbeFailed, words)
         };
         let down = failed("a", "EOF");
         for cause in ["read tcp 127.0.0.1:1->127.0.0.1:2: read: connection reset by peer", "context deadline exceeded"]
         {
             assert!(down.has_cause_of(&failed("a", cause)));
+        }
+        for cause in ["tls: first record does not look like a TLS handshake", "dial tcp: lookup h: no such host"] {
+            assert!(!down.has_cause_of(&failed("a", cause)));
         }
         let expired = |time: &str| failed("a", &format!("tls: x509: certificate has expired: current time {time}"));
         assert!(expired("10:00").has_cause_of(&expired("10:05")));

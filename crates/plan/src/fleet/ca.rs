@@ -9,7 +9,7 @@ use super::{FleetView, Member, list, status};
 use crate::ca::{Source, Trust};
 use crate::hub::{SetView, tenant_name};
 use crate::render::{self, Facts};
-use crate::{Problem, Record, Revision};
+use crate::{Problem, Revision};
 
 /// A CA that the hub keeps for a set.
 pub struct Wanted<'a> {
@@ -20,52 +20,43 @@ pub struct Wanted<'a> {
 
 /// By id, the sources of the set's own revision, the stable one, and those that tenants may be at.
 pub fn wanted<'a>(set: &'a SetView, view: &FleetView<'a>) -> BTreeMap<String, Wanted<'a>> {
-    let stored = view.record.into_iter().flat_map(|record| earlier_in_use(set, record, view.members));
+    let concerned = || view.members.iter().filter(|member| member.is_concerned_by(set));
+    let reported = view.members.iter().filter_map(|member| member.entry(&set.name)?.revision.as_ref());
+    let in_use: BTreeSet<&String> = reported.chain(view.record.and_then(|record| record.stable.as_ref())).collect();
+    // Status lags behind the tenants. One that has not answered the set's present generation may be at any stored
+    // revision, and so no CA loses its history until all have.
+    let is_uncertain = || -> bool {
+        concerned().any(|member| {
+            member.is_managed() && member.entry(&set.name).is_none_or(|entry| entry.set_generation != set.generation)
+        })
+    };
+    let stored = view.record.iter().flat_map(|record| &record.revisions).filter(|it| it.id != set.target.id);
     let mut wanted: BTreeMap<String, Wanted<'a>> = BTreeMap::new();
-    for Revision { spec, .. } in stored.chain(set.invalid.is_none().then_some(&set.target)).map(AsRef::as_ref) {
+    for Revision { id, spec, .. } in stored.chain(set.invalid.is_none().then_some(&set.target)).map(AsRef::as_ref) {
         let Some(source) = spec.ca.as_ref().filter(|source| source.in_tenant().is_none()) else { continue };
+        let trust: Option<&Trust> = view.record.and_then(|record| record.cas.get(&source.id()));
+        let is_in_use: bool = *id == set.target.id || in_use.contains(id);
+        if !(is_in_use || (trust.is_some() && is_uncertain())) {
+            continue;
+        }
         let names: &mut BTreeSet<String> =
             &mut wanted.entry(source.id()).or_insert(Wanted { source, names: BTreeSet::new() }).names;
-        if matches!(source, Source::Managed { .. }) {
+        if !matches!(source, Source::Managed { .. }) {
+            continue;
+        }
+        // A tenant that is not up to date may still call any host of the present certificate, and no other.
+        if concerned().any(|member| !(member.is_managed() && status::is_synced(member, set))) {
+            names.extend(trust.into_iter().flat_map(|trust| trust.names.clone()));
+        }
+        if is_in_use {
             names.extend(render::hosts(spec, None));
-            // A tenant that is not up to date may still call a host that its present settings no longer give.
-            if view
-                .members
-                .iter()
-                .any(|member| member.is_concerned_by(set) && !(member.is_managed() && status::is_synced(member, set)))
-            {
-                names.extend(
-                    view.record
-                        .and_then(|record| record.cas.get(&source.id()))
-                        .into_iter()
-                        .flat_map(|trust| trust.names.clone()),
-                );
-            }
-            for member in view.members.iter().filter(|member| member.is_concerned_by(set)) {
+            for member in concerned() {
                 let facts: Facts = Facts::new(&member.cluster, &member.namespace_labels.clone().unwrap_or_default());
                 names.extend(render::hosts(spec, Some(&facts)));
             }
         }
     }
     wanted
-}
-
-/// Status lags behind the tenants. One that has not answered the set's present generation may be at any stored
-/// revision, and so no CA loses its history until all have.
-fn earlier_in_use<'a>(set: &SetView, record: &'a Record, members: &[Member]) -> Vec<&'a Arc<Revision>> {
-    let reported: BTreeSet<&String> =
-        members.iter().filter_map(|member| member.entry(&set.name)?.revision.as_ref()).chain(&record.stable).collect();
-    let is_behind = |member: &Member| -> bool {
-        member.is_managed()
-            && member.is_concerned_by(set)
-            && member.entry(&set.name).is_none_or(|entry| entry.set_generation != set.generation)
-    };
-    let is_uncertain: bool = members.iter().any(is_behind);
-    let is_in_use = |revision: &&Arc<Revision>| -> bool {
-        let is_followed = |source: &Source| -> bool { record.cas.contains_key(&source.id()) };
-        reported.contains(&revision.id) || (is_uncertain && revision.spec.ca.as_ref().is_some_and(is_followed))
-    };
-    record.revisions.iter().filter(|revision| revision.id != set.target.id).filter(is_in_use).collect()
 }
 
 /// The managed CAs on the hub that go with a deleted set, now that no tenant has it.

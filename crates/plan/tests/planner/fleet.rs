@@ -174,6 +174,29 @@ fn a_ca_is_followed_until_every_tenant_has_said_that_it_is_past_it() {
 }
 
 #[test]
+fn a_host_that_has_left_the_certificate_does_not_come_back_for_a_tenant_that_lags() {
+    let at = |host: &str| {
+        let mut set = version(1);
+        set.spec.ca =
+            serde_json::from_value(json!({"managed": {"servingSecret": {"namespace": "n", "name": "tls"}}})).unwrap();
+        set.spec.configurations[0]["webhooks"] =
+            json!([{"name": "a.example.com", "clientConfig": {"url": format!("https://{host}/")}}]);
+        set
+    };
+    let [retired, last, mut new] = ["retired.example", "last.example", "new.example"].map(at);
+    new.metadata.generation = Some(4);
+    let id = Revision::of(&new.spec).spec.ca.unwrap().id();
+    let record = Record {
+        revisions: [&retired, &last, &new].map(|set| Arc::new(Revision::of(&set.spec))).into(),
+        cas: [(id.clone(), serde_json::from_value(json!({"names": ["last.example"]})).unwrap())].into(),
+        ..Record::default()
+    };
+    let lagging = member("a", json!({"reason": "Synced", "setGeneration": 1}));
+    let names = with_view(&new, &record, &[lagging], |set, view| ca::wanted(set, &view)[&id].names.clone());
+    assert_eq!(Vec::from_iter(names), ["last.example", "new.example"]);
+}
+
+#[test]
 fn a_deleted_sets_ca_stays_for_webhooks_that_do() {
     let goes = |tenant: Value, create_if_not_exists: bool| {
         let mut set = version(1);
