@@ -47,6 +47,28 @@ async fn a_hung_and_a_refusing_tenant_hold_up_nobody_and_catch_up() {
 }
 
 #[tokio::test]
+async fn after_a_restart_no_sound_tenant_queues_behind_those_that_were_unreachable() {
+    let mut world = World::with(&["--concurrency=1"]).await;
+    let configuration = world.validating();
+    let (set, mut hung) = (world.set("policy", &[&configuration], json!({})).await, Vec::new());
+    // Each holds the one slot for a second, so together they outlast a deadline.
+    for index in 0..14 {
+        hung.push(world.tenant(&format!("a{index}"), 0).await);
+    }
+    let sound = world.tenant("z", 1).await;
+    world.ready(&set, 15).await;
+    hung.iter().for_each(|tenant| tenant.relay.set(Mode::Fail));
+    reaches(&world.hub, &set, "/status/tenants/unknown", json!(14)).await;
+
+    world.kill();
+    hung.iter().for_each(|tenant| tenant.relay.set(Mode::Hang));
+    sound.edit(&configuration, |object| object["webhooks"][0]["failurePolicy"] = json!("Ignore")).await;
+    world.start(&["--concurrency=1"]).await;
+    sound.has(&configuration, "/webhooks/0/failurePolicy", json!("Fail")).await;
+    assert!(!world.log().contains("no answer in time"), "{}", world.log());
+}
+
+#[tokio::test]
 async fn a_tenant_that_hangs_at_rest_is_unknown_within_30_seconds() {
     let (world, a, configuration, set) = World::delivered().await;
     a.relay.set(Mode::Hang);

@@ -38,13 +38,21 @@ async fn shards_split_the_tenants_count_a_dead_ones_as_unknown_and_change_their_
     assert_eq!(first.metric(r#"hookherd_tenants{state="ready"}"#).await.unwrap(), Some(tenants.len() as f64));
     assert!(!second.metrics().await.unwrap().contains("hookherd_tenants"));
 
-    let (stray, writes) =
-        (shard(&world, 0, 3).await, || tenants.iter().map(|tenant| tenant.writes().len()).collect::<Vec<_>>());
+    let writes = || tenants.iter().map(|tenant| tenant.writes().len()).collect::<Vec<_>>();
     let theirs = tenants.iter().filter(|tenant| wrote_to(&second, tenant)).count();
     second.process.signal(Signal::KILL).unwrap();
     world.verdict_saying(&set, "Unknown", "TenantsNotReady", "no process leads its shard 1").await;
     reaches(&world.hub, &set, "/status/tenants/unknown", json!(theirs)).await;
     assert_eq!(run(world.cli("status --all")).await.ok().stdout.matches(" Unreachable   no process").count(), theirs);
+
+    // The next holder of the fleet's Lease does not take the dead shard for alive.
+    let reported = world.hub.get(&set).await.unwrap();
+    first.stop().await.unwrap();
+    let mut first = shard(&world, 0, 2).await;
+    eventually("the fleet's Lease", async || check!(first.process.log().contains("lease=\"hookherd\""))).await;
+    let stray = shard(&world, 0, 3).await;
+    let is_unchanged = async || check!(world.hub.get(&set).await? == reported);
+    wait::stays(Duration::from_secs(6), "the set's status", is_unchanged).await.unwrap();
     let requests = world.hub_cluster().requests("default", &format!("{}-0-of-3", world.id)).unwrap();
     assert_eq!(requests.into_iter().filter(|request| request.verb != "get").collect::<Vec<Request>>(), []);
 

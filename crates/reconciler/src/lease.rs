@@ -217,8 +217,9 @@ impl Candidate {
             Some(_) => call(self.api.replace(&self.name, &post_params(), &lease)).await?,
             None => call(self.api.create(&post_params(), &lease)).await?,
         });
-        if is_changing {
-            self.changing_since.get_or_insert_with(clock::tick);
+        if is_changing && self.changing_since.is_none() {
+            info!("the number of shards becomes {}: waiting for the old ones to stop", self.shards);
+            self.changing_since = Some(clock::tick());
         }
         Ok((!is_changing).then_some(asked + RENEW_DEADLINE))
     }

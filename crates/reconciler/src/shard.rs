@@ -1,6 +1,6 @@
 //! Splits the tenants among processes, and finds out which of those are running.
 
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 use std::fmt;
 use std::str::FromStr;
 use std::time::Duration;
@@ -9,7 +9,7 @@ use futures::future::join_all;
 use hookherd_plan::fleet::Member;
 use hookherd_plan::hash;
 use k8s_openapi::api::coordination::v1::Lease;
-use kube::Api;
+use kube::{Api, ResourceExt};
 use tracing::warn;
 
 use crate::client::call;
@@ -31,6 +31,11 @@ impl Shard {
 
     pub(crate) fn lease(index: u16) -> String {
         format!("{}-shard-{index}", lease::FLEET)
+    }
+
+    /// Itself included.
+    fn siblings(self) -> impl Iterator<Item = Self> {
+        (0..self.count).map(move |index| Self { index, ..self })
     }
 
     /// By rendezvous hash, so that one more shard takes tenants from the others, and moves none among them.
@@ -74,31 +79,54 @@ impl fmt::Display for Shard {
     }
 }
 
+/// What is known of one shard's Lease.
+struct Pulse {
+    shard: Shard,
+    /// None until the Lease is read, since the first look cannot tell whether it is being renewed.
+    version: Option<Option<String>>,
+    alive_until: Duration,
+}
+
+impl Pulse {
+    fn note(&mut self, lease: Option<Lease>) {
+        let held: Option<String> = lease.filter(|it| lease::holder(it).is_some()).and_then(|it| it.resource_version());
+        if self.version.replace(held.clone()).is_some_and(|before| held.is_some() && held != before) {
+            self.alive_until = clock::tick() + lease::DURATION;
+        }
+    }
+}
+
+/// A term starts from what the last one reported, or a dead shard's stale statuses would count again for a while.
+pub(crate) fn recall(context: &Context) {
+    let said: BTreeSet<String> = (context.hub.state().sets.values())
+        .filter_map(|entry| entry.object.status.as_ref()?.controller.as_ref())
+        .flat_map(|controller| controller.dead_shards.clone())
+        .collect();
+    let dead: Vec<Shard> = context.settings.shard.siblings().filter(|it| said.contains(&it.to_string())).collect();
+    context.hub.set_dead_shards(&dead);
+}
+
 /// Tells the hub which shards are dead: those whose Lease nobody has renewed for as long as a standby would wait.
 pub(crate) async fn monitor(context: &Context) {
     let api: Api<Lease> = Api::namespaced(context.client.clone(), &context.settings.namespace);
-    let shards: std::ops::Range<u16> = 0..context.settings.shard.count;
-    let mut seen: BTreeMap<u16, (Option<String>, Duration)> =
-        shards.clone().map(|index| (index, (None, clock::tick()))).collect();
-    let names: Vec<String> = shards.map(Shard::lease).collect();
-    loop {
-        for (answer, (version, since)) in
-            join_all(names.iter().map(|name| call(api.get_opt(name)))).await.into_iter().zip(seen.values_mut())
-        {
-            let renewed: Option<String> = answer
-                .ok()
-                .flatten()
-                .filter(|it| lease::holder(it).is_some())
-                .and_then(|it| it.metadata.resource_version);
-            if renewed.is_some() && renewed != *version {
-                (*version, *since) = (renewed, clock::tick());
-            }
+    let known: Vec<String> = context.hub.dead_shards();
+    let start = |shard: Shard| -> Pulse {
+        let is_dead: bool = known.contains(&shard.to_string());
+        Pulse {
+            shard,
+            version: None,
+            alive_until: if is_dead { Duration::ZERO } else { clock::tick() + lease::DURATION },
         }
-        let dead: Vec<Shard> = seen
-            .iter()
-            .filter(|(_, (_, since))| *since + lease::DURATION < clock::tick())
-            .map(|(index, _)| Shard { index: *index, ..context.settings.shard })
-            .collect();
+    };
+    let mut pulses: Vec<Pulse> = context.settings.shard.siblings().map(start).collect();
+    loop {
+        let look = async |pulse: &mut Pulse| {
+            if let Ok(lease) = call(api.get_opt(&Shard::lease(pulse.shard.index))).await {
+                pulse.note(lease);
+            }
+        };
+        join_all(pulses.iter_mut().map(look)).await;
+        let dead: Vec<Shard> = pulses.iter().filter(|it| it.alive_until <= clock::tick()).map(|it| it.shard).collect();
         if context.hub.set_dead_shards(&dead) && !dead.is_empty() {
             warn!(shards = ?context.hub.dead_shards(), "no process leads these shards, so their tenants count as unknown");
         }

@@ -23,6 +23,8 @@ pub(crate) struct Slots {
     pub(crate) steps: Pool,
     /// Apart, so that tenants that keep dialling hold up no write.
     pub(crate) connections: Pool,
+    /// For tenants that were unreachable last time, so that no sound one queues behind them.
+    pub(crate) redials: Pool,
     /// When a tenant last took a change.
     last_change: Mutex<Duration>,
 }
@@ -32,6 +34,7 @@ impl Slots {
         Self {
             steps: Pool::new(count, STEP_PATIENCE),
             connections: Pool::new(count / STEPS_PER_CONNECTION, CONNECTION_PATIENCE),
+            redials: Pool::new(count / STEPS_PER_CONNECTION, CONNECTION_PATIENCE),
             last_change: Mutex::default(),
         }
     }

@@ -47,6 +47,9 @@ impl Job {
 pub(crate) async fn run(context: &Arc<Context>, role: Role) {
     let mut roster: Signal = context.hub.on_roster();
     let mut tasks: BTreeMap<Job, AbortOnDropHandle<()>> = BTreeMap::new();
+    if role == Role::Fleet {
+        shard::recall(context);
+    }
     loop {
         let mut wanted: BTreeSet<Job> = jobs(&context.hub);
         wanted.extend((!context.settings.discover.is_empty()).then_some(Job::Discovery));

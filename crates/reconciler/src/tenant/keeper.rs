@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use hookherd_api::Reason;
 use hookherd_plan::{Owner, Problem};
 use tracing::{debug, warn};
 
@@ -16,6 +17,7 @@ use crate::context::Context;
 use crate::credentials::Credentials;
 use crate::health::Handle;
 use crate::hub::Key;
+use crate::slots::{Pool, Slots};
 
 /// A connection that lasted this long was sound, and its end starts the backoff afresh.
 const SOUND_AFTER: Duration = Duration::from_secs(10);
@@ -34,6 +36,8 @@ pub(super) struct Keeper<'a> {
     said: Option<Problem>,
     /// What ended the last connection. It stands unless the next one opens quickly.
     unsaid: Option<Problem>,
+    /// At the last try, which may have been another process's.
+    was_unreachable: bool,
 }
 
 impl<'a> Keeper<'a> {
@@ -41,6 +45,12 @@ impl<'a> Keeper<'a> {
         Self {
             context,
             key,
+            was_unreachable: worker
+                .tenant
+                .status()
+                .conditions
+                .ready()
+                .is_some_and(|it| it.reason == Reason::Unreachable),
             worker,
             wallet: Wallet::default(),
             backoff: Backoff::default(),
@@ -62,7 +72,7 @@ impl<'a> Keeper<'a> {
                 End::Retry => {}
                 End::Renew => {
                     self.backoff.reset();
-                    self.said = None;
+                    (self.said, self.was_unreachable) = (None, false);
                 }
                 End::CleanedUp { confirmed } => return Some(confirmed),
                 End::Left => return None,
@@ -93,6 +103,7 @@ impl<'a> Keeper<'a> {
         // A good connection that was merely cut gets one more try before the status says anything.
         self.unsaid = problem.take_if(|_| was_good && error != Some(CallError::Timeout));
         problem.iter().for_each(|problem| self.context.metrics.concluded(problem.reason));
+        self.was_unreachable = problem.as_ref().is_some_and(|problem| problem.reason == Reason::Unreachable);
         (self.said, self.last_error) = (problem, error);
         let Some(view) = self.context.hub.tenant(self.key) else { return End::Left };
         if self.said.as_ref().is_some_and(|problem| self.worker.tenant.has_nothing_to_wait_for(&view, problem)) {
@@ -125,8 +136,10 @@ impl<'a> Keeper<'a> {
                 None => open.await,
             }
         };
+        let Slots { connections, redials, .. } = &context.tenant_slots;
+        let pool: &Pool = if self.was_unreachable { redials } else { connections };
         let mut session: Session = tokio::select! {
-            session = context.tenant_slots.connections.run(open) => session?,
+            session = pool.run(open) => session?,
             end = self.worker.offline(Offline::of(self.said.as_ref())) => return Ok(end),
         };
         debug!(tenant = %key, "connected");
