@@ -1,6 +1,6 @@
 //! One change, made in three ways. Each is timed from just before its first write until the last tenant's watch shows it.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::process::Stdio;
 use std::time::{Duration, Instant};
 
@@ -18,6 +18,7 @@ use kube_runtime::watcher::{self, Event};
 use serde_json::{Value, json};
 
 use crate::fleet::{Fleet, PATIENCE, Tenant};
+use crate::times::median;
 
 pub const SET: &str = "managed";
 
@@ -148,12 +149,18 @@ impl Floor {
             objects: stream::iter(&fleet.tenants).map(create).buffered(16).try_collect().await?,
             concurrency: 0,
         };
-        let mut trials: Vec<(Duration, usize)> = Vec::new();
-        for concurrency in BTreeSet::from([8, 32, 64, 256, usize::MAX].map(|it| it.min(fleet.tenants.len()))) {
-            floor.concurrency = concurrency;
-            trials.push((floor.run(fleet, changes).await? + floor.run(fleet, changes).await?, concurrency));
+        let mut trials: BTreeMap<usize, Vec<Duration>> =
+            [8, 32, 64, 256, usize::MAX].map(|it| (it.min(fleet.tenants.len()), Vec::new())).into();
+        // In turns, so that a slow spell of the machine falls on all alike.
+        for _ in 0..5 {
+            for (concurrency, times) in &mut trials {
+                floor.concurrency = *concurrency;
+                times.push(floor.run(fleet, changes).await?);
+            }
         }
-        floor.concurrency = trials.into_iter().min().context("no trial")?.1;
+        let medians: BTreeMap<usize, Duration> = trials.iter().map(|(it, times)| (*it, median(times))).collect();
+        println!("The floor's trials, by concurrency: {medians:.2?}");
+        floor.concurrency = medians.into_iter().min_by_key(|(_, time)| *time).context("no trial")?.0;
         Ok(floor)
     }
 

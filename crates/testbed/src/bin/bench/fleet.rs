@@ -5,7 +5,7 @@ use std::process::Command;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use futures::{StreamExt, TryStreamExt, stream};
 use hookherd_testbed::fixtures::{self, VALIDATING};
 use hookherd_testbed::{Api, Backend, Cluster, Controller, Etcd, Relay, Scratch, check, install_crds, path, wait};
@@ -25,7 +25,8 @@ pub struct Tenant {
     pub name: String,
     pub server: usize,
     pub is_relayed: bool,
-    /// Straight to its server.
+    /// Straight to its server, with another token than hookherd's. A server remembers a token's check for 10 s, so with
+    /// one for both, a run would profit from the run before.
     pub kubeconfig: Value,
 }
 
@@ -103,7 +104,9 @@ impl Fleet {
         self.hub.create(&fixtures::namespace(&name, json!({"env": "bench"}))).await?;
         self.hub.create(&fixtures::secret(&name, &name, json!({"kubeconfig": kubeconfig.to_string()}))).await?;
         self.hub.create(&fixtures::tenant_cluster(&name, &name)).await?;
-        Ok(Tenant { name, server, is_relayed, kubeconfig: cluster.kubeconfig(&cluster.url(), &token) })
+        let second: String = admin.token("default", &name).await?;
+        ensure!(second != token, "the server issued the same token twice");
+        Ok(Tenant { name, server, is_relayed, kubeconfig: cluster.kubeconfig(&cluster.url(), &second) })
     }
 
     /// `${tenant.name}` may stand for the tenant.

@@ -4,6 +4,7 @@ mod change;
 mod fleet;
 mod plot;
 mod scenarios;
+mod times;
 mod usage;
 
 use anyhow::{Context, Result, bail};

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::scenarios::quantile;
+use crate::times::quantile;
 
 const LEFT: f64 = 190.0;
 const WIDTH: f64 = 480.0;

@@ -11,21 +11,8 @@ use tokio::time::sleep;
 use crate::change::{Changes, Floor, SET, Timing, Watches};
 use crate::fleet::{Fleet, PATIENCE, Tenant};
 use crate::plot::Plot;
+use crate::times::{median, quantile, ratio};
 use crate::usage::{cpu, memory, total, writes};
-
-pub fn quantile(times: &[Duration], share: f64) -> Duration {
-    let mut times: Vec<Duration> = times.to_vec();
-    times.sort();
-    times.get((times.len() as f64 * share).ceil() as usize - 1).copied().unwrap_or_default()
-}
-
-fn median(times: &[Duration]) -> Duration {
-    quantile(times, 0.5)
-}
-
-fn ratio(times: &[Duration], base: &[Duration]) -> String {
-    format!("{} ms ({:.2} times)", median(times).as_millis(), median(times).div_duration_f64(median(base)))
-}
 
 #[derive(Default)]
 struct Runs {
