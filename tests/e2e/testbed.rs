@@ -5,6 +5,7 @@ use std::process::{Command, Stdio};
 use anyhow::Context;
 use hookherd_testbed::tools::Tool;
 use hookherd_testbed::{Process, Scratch, Signal, check, http};
+use tokio::signal::unix::{SignalKind, signal};
 
 use crate::world::{assert_says, eventually};
 
@@ -23,8 +24,11 @@ pub fn is_rerun() -> bool {
 async fn nothing_is_left_behind_when_no_destructor_runs() {
     if is_rerun() {
         let etcd = hookherd_testbed::Etcd::start().await.unwrap();
+        // A shell's background job inherits an ignored SIGINT, so its default action cannot be counted on.
+        let mut interrupt = signal(SignalKind::interrupt()).unwrap();
         println!("\nserving {}", etcd.port);
-        return tokio::time::sleep(std::time::Duration::from_secs(120)).await;
+        _ = tokio::time::timeout(std::time::Duration::from_secs(120), interrupt.recv()).await;
+        std::process::exit(130);
     }
     for signal in [Signal::INT, Signal::KILL] {
         let (dir, temporary) = (Scratch::new().unwrap(), Scratch::new().unwrap());
