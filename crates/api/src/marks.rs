@@ -51,6 +51,10 @@ pub const CREATED: &str = "hookherd.dev/created";
 /// Annotation on a delivered object: the revision whose rollout created it while the set had no stable one.
 pub const CREATED_IN: &str = "hookherd.dev/created-in";
 
+/// Annotation beside [`CREATED_IN`]: the id of the set's record at that time. A record that is made anew has another
+/// id, and so undoes nothing that an earlier one delivered.
+pub const CREATED_UNDER: &str = "hookherd.dev/created-under";
+
 /// Annotation on a WebhookSet: the id of the list of held removals that a person has approved.
 pub const APPROVE: &str = "hookherd.dev/approve-removal";
 

@@ -32,6 +32,7 @@ pub struct SetView {
     pub(crate) rollout: Option<Rollout>,
     /// Of the spec but for `suspend`. A rollout that has failed is tried again when this changes.
     pub(crate) attempt: String,
+    reported_stable: ReportedStable,
     pub(crate) approval: Option<String>,
     pub(crate) adopt: bool,
     pub(crate) gardener: Gardener,
@@ -40,6 +41,16 @@ pub struct SetView {
     pub terminating: bool,
     pub has_finalizer: bool,
     pub ca: Settings,
+}
+
+/// `status.stableRevision`. It only repeats what the record has said, so its change is no reason to wake a tenant.
+#[derive(Clone, Debug)]
+struct ReportedStable(Option<String>);
+
+impl PartialEq for ReportedStable {
+    fn eq(&self, _: &Self) -> bool {
+        true
+    }
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -70,6 +81,7 @@ impl SetView {
                 },
                 12,
             ),
+            reported_stable: ReportedStable(set.status.as_ref().and_then(|status| status.stable_revision.clone())),
             approval: set.annotations().get(marks::APPROVE).cloned(),
             target: Arc::new(target),
             ca: Settings::of(set.spec.ca.as_ref(), set.annotations().get(marks::ROTATE_CA)),
@@ -80,6 +92,19 @@ impl SetView {
             terminating: set.metadata.deletion_timestamp.is_some(),
             has_finalizer: set.has_finalizer(marks::FINALIZER),
         })
+    }
+
+    pub(crate) fn reported_stable(&self) -> Option<&String> {
+        self.reported_stable.0.as_ref()
+    }
+
+    /// The revision that the set's status calls stable, if the record is from before that. A status that merely lags
+    /// names a revision that the record knows and has moved on from.
+    pub(crate) fn forgotten_stable(&self, record: &Record) -> Option<&String> {
+        let reported = self.reported_stable().filter(|id| record.stable.as_ref() != Some(id))?;
+        let is_unknown = record.revision(reported).is_none() && record.revision(&self.target.id).is_none();
+        let is_doubted = record.unproven.contains(reported) || record.failed.contains(reported);
+        (record.stable.is_none() || is_unknown || is_doubted || *reported == self.target.id).then_some(reported)
     }
 
     pub(crate) fn managed_resource(&self) -> String {

@@ -58,6 +58,9 @@ impl PartialEq for Revision {
 #[derive(Clone, Debug, Default, Deserialize, PartialEq, Serialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Record {
+    /// Tells this record from an earlier one of the same set. Only a record that began with a rollout has one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub id: Option<String>,
     /// Oldest first.
     pub revisions: Vec<Arc<Revision>>,
     /// The last revision whose rollout ended well, or without rollouts that some tenant accepted and none refused.

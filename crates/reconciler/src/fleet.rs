@@ -113,12 +113,14 @@ impl SetLoop<'_> {
             None => self.seen.extend(members.iter().map(|member| tenant_name(&member.cluster))),
         }
         let seen: BTreeSet<String> = self.seen.clone();
+        let sets = hub.deliveries().borrow().clone();
         let mut view: FleetView<'_> = FleetView {
             cas: BTreeMap::new(),
             name: &name,
             set: set.as_deref(),
             record: stored.as_ref().and_then(|stored| stored.record.as_deref().ok()),
             members: &members,
+            overrides: &sets.overrides,
             seen: &seen,
             overdue: deadline.is_some_and(|at| at <= now),
             can_store: other_format.is_none() && retry_at.is_none(),

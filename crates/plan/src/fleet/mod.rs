@@ -2,6 +2,7 @@
 
 pub mod ca;
 pub mod preview;
+mod recovery;
 mod removals;
 mod rollout;
 mod status;
@@ -21,7 +22,8 @@ pub(crate) use self::status::MAX_PROBLEMS;
 pub use self::status::status;
 use crate::ca::Trust;
 use crate::hub::{SetView, tenant_name};
-use crate::{Labels, Record, Revision, Tombstone, first_few};
+use crate::overrides::Override;
+use crate::{Labels, Record, Revision, Tombstone, first_few, hash};
 
 /// This many of the newest revisions are kept even if no status names them, since status lags behind the tenants.
 const RECENT: usize = 3;
@@ -103,6 +105,8 @@ pub struct FleetView<'a> {
     pub set: Option<&'a SetView>,
     pub record: Option<&'a Record>,
     pub members: &'a [Member],
+    /// The overrides of all sets, by their own names.
+    pub overrides: &'a BTreeMap<String, Arc<Override>>,
     /// What the record should now say of the set's CAs.
     pub cas: BTreeMap<String, Trust>,
     /// The tenants that the hub has had since the set was gone, as `namespace/name`.
@@ -163,16 +167,21 @@ fn record(set: &SetView, view: &FleetView<'_>) -> Record {
     let mut record: Record =
         Record { tombstone: None, cas: view.cas.clone(), ..view.record.cloned().unwrap_or_default() };
     record.removals.advance(set, view);
+    recovery::recover_stable(set, view, &mut record);
     if set.invalid.is_some() {
         rollout::abandon(set, &mut record);
         return record;
     }
     if record.revision(&set.target.id).is_none() {
+        if record.revisions.is_empty() && set.rollout.is_some() {
+            record.id = Some(hash(&(&set.name, view.now), 8));
+        }
         // Old revisions are dropped here, where a write is due anyway.
         record.revisions.push(set.target.clone());
         let reported = view.members.iter().filter_map(|member| member.entry(&set.name)?.revision.clone());
         let recent = record.revisions.iter().rev().take(RECENT).map(|revision: &Arc<Revision>| revision.id.clone());
-        let keep: BTreeSet<String> = reported.chain(recent).chain(record.stable.clone()).collect();
+        let keep: BTreeSet<String> =
+            reported.chain(recent).chain(record.stable.clone()).chain(set.reported_stable().cloned()).collect();
         record.revisions.retain(|revision| keep.contains(&revision.id));
         record.failed.retain(|id| keep.contains(id));
         record.unproven.retain(|id| keep.contains(id));

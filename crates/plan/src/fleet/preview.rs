@@ -29,6 +29,7 @@ pub fn preview(set: &SetView, stored: Option<&Record>, members: &[Member], now: 
         set: Some(set),
         record: stored,
         members,
+        overrides: &BTreeMap::new(),
         cas: stored.map_or_else(BTreeMap::new, |record| record.cas.clone()),
         seen: &BTreeSet::new(),
         overdue: false,

@@ -29,6 +29,9 @@ pub struct Progress {
     since: Option<Timestamp>,
     /// The wave's deadline has passed, so unreachable tenants no longer hold it.
     excused: bool,
+    /// The names of the set's overrides when the rollout began.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub(super) overrides: BTreeSet<String>,
 }
 
 #[derive(Clone, Debug, Deserialize, PartialEq, Serialize, strum::IntoStaticStr)]
@@ -96,6 +99,11 @@ impl Progress {
                 self.excused |= is_overdue;
                 self.enter(Stage::Soaking, now);
             }
+            // An override is no fault of the revision, and a rollback could restore the very outage that it is for.
+            Stage::Delivering if !has_success && tally.awaits_override_end() => {
+                waves::admit_disabled(self, set, view);
+                self.since = None;
+            }
             Stage::Delivering if is_overdue => {
                 return Err(format!("it was not Ready by the deadline: {}", tally.obstacle()));
             }
@@ -130,6 +138,10 @@ pub(super) fn advance(set: &SetView, spec: &Rollout, view: &FleetView<'_>, recor
         stage: Stage::Delivering,
         since: None,
         excused: false,
+        overrides: (view.overrides.values())
+            .filter(|it| it.spec.set == set.name && it.is_active(view.now))
+            .map(|it| it.name.clone())
+            .collect(),
     });
     if progress.is_running() {
         progress.attempt.clone_from(&set.attempt);
@@ -175,10 +187,13 @@ pub(super) fn report(set: &SetView, view: &FleetView<'_>) -> Option<(RolloutStat
     let progress: &Progress = record.rollout.as_ref().filter(|progress| progress.revision == set.target.id)?;
     let (wave, waves): (usize, usize) = (progress.wave.min(spec.waves.len()) + 1, spec.waves.len() + 1);
     let at: String = format!("revision {} in wave {wave} of {waves}", progress.revision);
-    let is_left =
-        |member: &super::Member| member.entry(&set.name).is_some_and(|entry| entry.reason == Reason::RolloutHalted);
+    let is_left = |member: &super::Member| {
+        let is_halted = member.entry(&set.name).is_some_and(|entry| entry.reason == Reason::RolloutHalted);
+        is_halted || (member.holds(set) && !progress.admits(&tenant_name(&member.cluster)))
+    };
+    let stable = record.stable.as_ref().filter(|id| record.revision(id).is_some());
     const RETRY: &str = "It is tried again when the spec changes";
-    let (reason, message): (Reason, String) = match (&progress.stage, &record.stable) {
+    let (reason, message): (Reason, String) = match (&progress.stage, stable) {
         (Stage::Delivering, _) => (Reason::Progressing, format!("{at}: {}", Tally::of(progress, set, view).obstacle())),
         (Stage::Soaking, _) => (Reason::Progressing, format!("{at}: soaking")),
         (Stage::Proving, _) => (Reason::Progressing, format!("{at}: waiting for a fresh probe")),
@@ -207,5 +222,7 @@ pub(super) fn report(set: &SetView, view: &FleetView<'_>) -> Option<(RolloutStat
         stage: <&str>::from(&progress.stage).to_owned(),
         tenants: count(progress.earlier.len() + progress.current.len()),
     };
-    Some((status, (progress.since.is_some() || !progress.is_running()).then(|| Problem::new(reason, message))))
+    let is_paused =
+        progress.is_running() && progress.since.is_none() && !Tally::of(progress, set, view).awaits_override_end();
+    Some((status, (!is_paused).then(|| Problem::new(reason, message))))
 }

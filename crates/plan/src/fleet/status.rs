@@ -49,9 +49,12 @@ pub(super) fn is_accepted(set: &SetView, members: &[Member]) -> bool {
             reason,
             Progressing | RenderFailed | Rejected | CAUnavailable | Unsafe | BackendNotReady | ProbeFailed
         )
-    }) && members
-        .iter()
-        .any(|member| member.is_selected_by(set) && answer(member, set).0 == Reason::Synced && !member.is_neutral(set))
+    }) && members.iter().any(|member| {
+        member.is_selected_by(set)
+            && answer(member, set).0 == Reason::Synced
+            && !member.is_idle(set)
+            && !member.is_overridden(set)
+    })
 }
 
 /// `unstorable` is why the set's record or finalizer cannot be written, if so.
@@ -104,7 +107,8 @@ pub fn status(
     if let Some(Problem { reason, message }) = ca::trusted(set, view) {
         conditions.add(&old.conditions, ConditionType::CATrusted, (reason, &message), set.generation, now);
     }
-    let stable_revision: Option<String> = view.record.and_then(|record| record.stable.clone());
+    let stable_revision: Option<String> =
+        view.record.and_then(|record| record.stable.clone()).or_else(|| old.stable_revision.clone());
     WebhookSetStatus {
         conditions,
         observed_generation: set.generation,

@@ -7,6 +7,7 @@ use kube::core::{Selector, SelectorExt};
 use super::{FleetView, Member, Progress, list, status};
 use crate::hash;
 use crate::hub::{SetView, tenant_name};
+use crate::overrides::Override;
 
 impl Member {
     /// Whether the set has a probe that cannot be sent to it.
@@ -16,18 +17,50 @@ impl Member {
             && self.cluster.spec.secret_ref.is_none()
     }
 
-    /// Whether it is known to give no verdict just now.
+    /// Whether it is likely to give no verdict just now.
     fn is_mute(&self, set: &SetView) -> bool {
-        self.is_neutral(set)
+        self.is_idle(set)
+            || self.is_overridden(set)
             || self.escapes_probe(set)
             || self.entry(&set.name).is_some_and(|entry| is_unreachable(entry.reason))
     }
 
-    /// Whether it counts neither for nor against a rollout.
-    pub(super) fn is_neutral(&self, set: &SetView) -> bool {
-        let is_idle = |entry: &SetStatus| entry.reason.is_asleep() || !entry.overrides.is_empty();
-        self.cluster.spec.suspend || self.entry(&set.name).is_some_and(is_idle)
+    /// Whether it is suspended or asleep, and so counts neither for nor against a revision.
+    pub(super) fn is_idle(&self, set: &SetView) -> bool {
+        self.cluster.spec.suspend || self.entry(&set.name).is_some_and(|entry| entry.reason.is_asleep())
     }
+
+    pub(super) fn is_overridden(&self, set: &SetView) -> bool {
+        self.entry(&set.name).is_some_and(|entry| !entry.overrides.is_empty())
+    }
+}
+
+/// The overrides that a tenant reports, each as None if the hub no longer has it in that form.
+fn overrides_of<'a>(entry: &'a SetStatus, view: &'a FleetView<'_>) -> impl Iterator<Item = Option<&'a Override>> {
+    let find = |name| view.overrides.get(name).map(AsRef::as_ref).filter(|it| entry.override_hashes.contains(&it.hash));
+    entry.overrides.iter().map(find)
+}
+
+/// Whether overrides take the meaning out of a tenant's verdict. A probe that they let through is evidence as ever.
+/// Without a probe, an override that is newer than the rollout suggests that this very revision does harm.
+fn is_masked(entry: &SetStatus, progress: &Progress, set: &SetView, view: &FleetView<'_>) -> bool {
+    overrides_of(entry, view).any(|it| {
+        it.is_none_or(|it| match &set.target.spec.probe {
+            Some(probe) => it.hides(probe),
+            None => !progress.overrides.contains(&it.name),
+        })
+    })
+}
+
+/// Adds the tenants whose webhooks were all disabled before the rollout began. The revision is probably the fix, it can
+/// fail no request there, and it must be in place by the time that the override ends.
+pub(super) fn admit_disabled(progress: &mut Progress, set: &SetView, view: &FleetView<'_>) {
+    let disables = |it: &Override| progress.overrides.contains(&it.name) && it.disables_all(&set.target.spec);
+    let is_disabled = |entry: &SetStatus| overrides_of(entry, view).flatten().any(disables);
+    let members =
+        view.members.iter().filter(|it| it.is_selected_by(set) && it.entry(&set.name).is_some_and(is_disabled));
+    let names: Vec<_> = members.map(|it| tenant_name(&it.cluster)).filter(|name| !progress.admits(name)).collect();
+    progress.current.extend(names);
 }
 
 fn is_unreachable(reason: Reason) -> bool {
@@ -75,6 +108,8 @@ pub(super) struct Tally {
     pub(super) proofs: usize,
     pub(super) pending: Vec<String>,
     pub(super) unreachable: Vec<String>,
+    /// The tenants whose verdict means nothing because of an override.
+    masked: Vec<String>,
     members: usize,
 }
 
@@ -88,8 +123,11 @@ impl Tally {
             let is_about_it: bool = entry.and_then(SetStatus::subject) == Some(&progress.revision);
             tally.members += usize::from(is_current);
             match reason {
-                _ if !progress.admits(&name) || member.is_neutral(set) || reason == Reason::Suspended => {}
+                _ if !progress.admits(&name) || member.is_idle(set) || reason == Reason::Suspended => {}
                 _ if is_unreachable(reason) => tally.unreachable.extend(is_current.then_some(name)),
+                _ if entry.is_some_and(|entry| is_masked(entry, progress, set, view)) => {
+                    tally.masked.extend(is_current.then_some(name))
+                }
                 Reason::Synced if !is_current || member.escapes_probe(set) => {}
                 Reason::Synced => {
                     tally.successes += 1;
@@ -108,16 +146,27 @@ impl Tally {
         tally
     }
 
+    /// Whether overrides are all that keeps the wave from a success.
+    pub(super) fn awaits_override_end(&self) -> bool {
+        self.successes == 0 && self.pending.is_empty() && !self.masked.is_empty()
+    }
+
     /// Why the wave is not Ready.
     pub(super) fn obstacle(&self) -> String {
         if !self.pending.is_empty() {
             format!("waiting for {}", list(&self.pending))
+        } else if self.awaits_override_end() {
+            format!(
+                "the revision cannot be proven while {} is overridden, so the deadline does not run. End the override to go on",
+                list(&self.masked)
+            )
         } else if !self.unreachable.is_empty() {
             format!("cannot reach {}", list(&self.unreachable))
         } else if self.members == 0 {
             "the wave selects no tenant: check its clusterSelector".to_owned()
         } else {
-            "no tenant of the wave has given a success, and one that is asleep, suspended, overridden or not probed gives none".to_owned()
+            "no tenant of the wave has given a success, and one that is asleep, suspended or not probed gives none"
+                .to_owned()
         }
     }
 }

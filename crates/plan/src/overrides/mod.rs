@@ -4,18 +4,21 @@ mod overlay;
 mod remark;
 mod status;
 
-use hookherd_api::{Kind, OverrideAction, OverrideTenants, TenantCluster, WebhookOverride, WebhookOverrideSpec};
+use hookherd_api::{
+    Exempt, Kind, OverrideAction, OverrideTenants, Probe, TenantCluster, WebhookOverride, WebhookOverrideSpec,
+};
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use kube::ResourceExt;
 use kube::core::{Selector, SelectorExt};
+use serde_json::Value;
 
 pub(crate) use self::overlay::{apply, lift};
 pub(crate) use self::remark::Remark;
 pub use self::status::{Standing, objection, standings, status};
 use crate::hub::tenant_name;
 use crate::object::webhook_name;
-use crate::{Labels, LiveObject, hash, kinds};
+use crate::{Labels, LiveObject, RevisionSpec, hash, kinds};
 
 /// An override without its status.
 #[derive(Clone, Debug, PartialEq)]
@@ -58,6 +61,32 @@ impl Override {
                 && fits(&tenants.cluster_selector, cluster.labels());
         }
         tenants.all || tenants.names.contains(&tenant_name(cluster))
+    }
+
+    /// Whether the probe's answer may say nothing about the webhooks while this is in force. Under `FailOpen` they are
+    /// still called, so only a backend that works can pass it.
+    pub(crate) fn hides(&self, probe: &Probe) -> bool {
+        let namespace = probe.object["metadata"]["namespace"].as_str().unwrap_or("default");
+        let is_exempt =
+            |exempt: &Exempt| namespace.contains("${") || exempt.namespaces.iter().any(|it| it == namespace);
+        match self.spec.action {
+            OverrideAction::FailOpen => false,
+            OverrideAction::Exempt => self.spec.exempt.as_ref().is_some_and(is_exempt),
+            OverrideAction::Disable | OverrideAction::Redirect => true,
+        }
+    }
+
+    /// Whether no webhook of a revision is called while this is in force.
+    pub(crate) fn disables_all(&self, revision: &RevisionSpec) -> bool {
+        let is_covered = |manifest: &Value| {
+            let kind = manifest["kind"].as_str().and_then(|kind| kind.parse().ok());
+            let name = manifest["metadata"]["name"].as_str().unwrap_or_default();
+            let mut webhooks = manifest["webhooks"].as_array().into_iter().flatten();
+            kind.is_some_and(|kind| {
+                kinds::BUILT_IN.contains(&kind) && webhooks.all(|it| self.covers(kind, name, webhook_name(it)))
+            })
+        };
+        self.spec.action == OverrideAction::Disable && revision.configurations.iter().all(is_covered)
     }
 
     pub(crate) fn touches(&self, object: &LiveObject) -> bool {

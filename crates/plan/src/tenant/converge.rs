@@ -3,11 +3,12 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use hookherd_api::{DeletionPolicy, Hashes, Reason, marks};
+use hookherd_api::{DeletionPolicy, Hashes, Reason};
 use kube::core::DynamicObject;
 
 use super::intent::{Delivery, Intent};
 use super::interpret::retention;
+use super::order::Origin;
 use super::ownership::{Intents, Writers};
 use super::{Action, Batch, Cause, Held, Tenant, Topic, Write, blame};
 use crate::diff::{Change, diff};
@@ -149,10 +150,11 @@ impl Tenant {
             return;
         }
         if live.is_none() {
-            let first: Option<String> =
-                delivery.rendering.as_ref().filter(|_| delivery.order.is_first).map(|it| it.revision.clone());
-            let created_in: Option<String> = self.inventory.get(key).map_or(first, |held| held.created_in.clone());
-            content.annotations.extend(created_in.map(|revision| (marks::CREATED_IN.to_owned(), revision)));
+            let is_assigned = delivery.rendering.as_ref().is_some_and(|it| it.revision == delivery.set.target.id);
+            let first = delivery.order.origin.clone().filter(|_| is_assigned);
+            if let Some(origin) = self.inventory.get(key).map_or(first, |held| held.created_in.clone()) {
+                origin.mark(&mut content);
+            }
         }
         let retained: Option<Arc<(String, Content)>> = hook.map(|hook| Arc::new((hook.to_owned(), content.clone())));
         let object: DynamicObject = self.overlays.object(&desired.set, key, content, live.as_deref());
@@ -254,10 +256,9 @@ impl Tenant {
             Some(_) => merge(desired, &self.live.owner, None, &[]),
             None => merge(desired, &self.live.owner, live, self.live.departed(&desired.key)),
         };
-        content.annotations.extend(
-            live.and_then(|live| live.annotations.get_key_value(marks::CREATED_IN))
-                .map(|(key, value)| (key.clone(), value.clone())),
-        );
+        if let Some(origin) = live.and_then(Origin::of) {
+            origin.mark(&mut content);
+        }
         let changes: Vec<Change> = diff(live.unwrap_or(&Content::default()), &content);
         (content, changes)
     }
@@ -271,8 +272,7 @@ impl Tenant {
             retained: hook.and_then(|hook| retention(hook, remaining)),
         };
         let uid: Option<String> = self.live.get(&desired.key).and_then(|object| object.metadata.uid.clone());
-        let created_in: Option<String> =
-            self.live.get(&desired.key).and_then(|it| it.content.annotations.get(marks::CREATED_IN).cloned());
+        let created_in = self.live.get(&desired.key).and_then(|it| Origin::of(&it.content));
         self.inventory.insert(desired.key.clone(), Held { set: desired.set.clone(), uid, hashes, created_in });
         self.refusals.clear(&desired.key, &desired.hash);
     }

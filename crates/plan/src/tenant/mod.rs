@@ -67,7 +67,7 @@ struct Held {
     uid: Option<String>,
     hashes: Hashes,
     /// What its mark last said.
-    created_in: Option<String>,
+    created_in: Option<order::Origin>,
 }
 
 #[derive(Debug)]

@@ -2,25 +2,50 @@
 
 use std::sync::Arc;
 
-use hookherd_api::Reason;
+use hookherd_api::{Reason, marks};
 
 use super::Tenant;
 use crate::fleet::{Progress, Stage};
 use crate::hub::{SetView, TenantView, tenant_name};
-use crate::{Problem, Record, Revision};
+use crate::{Content, Problem, Record, Revision};
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct Order {
     /// None leaves the objects as they are.
     pub(super) revision: Option<Arc<Revision>>,
     /// A failed revision with no stable one to return to. What its rollout created is taken away.
-    pub(super) undo: Option<String>,
+    pub(super) undo: Option<Origin>,
     /// The verdict if nothing else is wrong.
     pub(super) standing: Option<Problem>,
-    /// Its rollout has nothing to roll back to, so what it creates is marked.
-    pub(super) is_first: bool,
+    /// For a rollout that has nothing to roll back to, the marks for the objects that it creates.
+    pub(super) origin: Option<Origin>,
+    /// The set's own revision has yet to pass its rollout.
+    pub(super) is_on_trial: bool,
     /// To report after a fresh probe.
     pub(super) proof: Option<String>,
+}
+
+/// The first rollout that created an object.
+#[derive(Clone, Debug, PartialEq)]
+pub(super) struct Origin {
+    revision: String,
+    record: Option<String>,
+}
+
+impl Origin {
+    fn new(revision: &str, record: Option<&Record>) -> Self {
+        Self { revision: revision.to_owned(), record: record.and_then(|record| record.id.clone()) }
+    }
+
+    pub(super) fn of(object: &Content) -> Option<Self> {
+        let mark = |key| object.annotations.get(key).cloned();
+        Some(Self { revision: mark(marks::CREATED_IN)?, record: mark(marks::CREATED_UNDER) })
+    }
+
+    pub(super) fn mark(self, object: &mut Content) {
+        object.annotations.insert(marks::CREATED_IN.to_owned(), self.revision);
+        object.annotations.extend(self.record.map(|id| (marks::CREATED_UNDER.to_owned(), id)));
+    }
 }
 
 impl Tenant {
@@ -33,11 +58,18 @@ impl Tenant {
             return target;
         }
         let name: String = tenant_name(&view.cluster);
-        let progress: Option<&Progress> =
-            record.and_then(|record| record.rollout.as_ref()).filter(|it| it.revision == set.target.id);
+        let progress: Option<&Progress> = record
+            .filter(|record| set.forgotten_stable(record).is_none())
+            .and_then(|record| record.rollout.as_ref())
+            .filter(|it| it.revision == set.target.id);
         match progress.filter(|progress| progress.admits(&name)) {
             Some(Progress { stage: Stage::RolledBack(_), .. }) => self.return_from(&set.target.id, set, view),
-            Some(progress) => Order { is_first: stable.is_none(), proof: progress.proof(&name), ..target },
+            Some(progress) => Order {
+                origin: stable.is_none().then(|| Origin::new(&set.target.id, record)),
+                is_on_trial: true,
+                proof: progress.proof(&name),
+                ..target
+            },
             None => {
                 let waiting = || {
                     Problem::new(
@@ -48,7 +80,7 @@ impl Tenant {
                 let order: Order = self.stay(set, view, stable);
                 let standing: Option<Problem> =
                     order.standing.or_else(|| set.invalid.clone()).or_else(|| order.revision.is_none().then(waiting));
-                Order { standing, ..order }
+                Order { standing, is_on_trial: true, ..order }
             }
         }
     }
@@ -77,7 +109,12 @@ impl Tenant {
     fn stay(&self, set: &SetView, view: &TenantView, otherwise: Option<&String>) -> Order {
         let record: Option<&Arc<Record>> = view.sets.records.get(&set.name);
         match self.revisions.get(&set.name).or(otherwise) {
-            Some(own) if record.is_some_and(|record| record.failed.contains(own)) => self.return_from(own, set, view),
+            Some(own)
+                if record
+                    .is_some_and(|record| record.failed.contains(own) && set.forgotten_stable(record).is_none()) =>
+            {
+                self.return_from(own, set, view)
+            }
             own => Order {
                 revision: own.zip(record).and_then(|(id, record)| record.revision(id).cloned()),
                 ..Order::default()
@@ -88,7 +125,11 @@ impl Tenant {
     fn return_from(&self, failed: &str, set: &SetView, view: &TenantView) -> Order {
         let stable: Option<Arc<Revision>> =
             view.sets.records.get(&set.name).and_then(|record| record.revision(record.stable.as_ref()?).cloned());
-        let is_undone: bool = self.held_by(&set.name).all(|key| self.was_created_in(key, failed));
+        let record = view.sets.records.get(&set.name).map(AsRef::as_ref);
+        let progress = record.and_then(|record| record.rollout.as_ref()).filter(|it| it.revision == failed);
+        let is_in_its_waves = progress.is_none_or(|progress| progress.admits(&tenant_name(&view.cluster)));
+        let undo = (stable.is_none() && is_in_its_waves).then(|| Origin::new(failed, record));
+        let is_undone = self.held_by(&set.name).all(|key| undo.as_ref().is_some_and(|it| self.was_created_in(key, it)));
         let (reason, outcome): (Reason, &str) = match stable {
             Some(_) => (Reason::RolledBack, "was rolled back"),
             None if is_undone => (Reason::RolledBack, "was taken away again"),
@@ -98,7 +139,7 @@ impl Tenant {
             ),
         };
         Order {
-            undo: stable.is_none().then(|| failed.to_owned()),
+            undo,
             revision: stable,
             standing: Some(Problem::new(
                 reason,
@@ -108,7 +149,7 @@ impl Tenant {
         }
     }
 
-    pub(super) fn was_created_in(&self, key: &crate::ObjectKey, revision: &str) -> bool {
-        self.inventory.get(key).is_some_and(|held| held.created_in.as_deref() == Some(revision))
+    pub(super) fn was_created_in(&self, key: &crate::ObjectKey, origin: &Origin) -> bool {
+        self.inventory.get(key).is_some_and(|held| held.created_in.as_ref() == Some(origin))
     }
 }

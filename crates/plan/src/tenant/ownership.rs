@@ -20,7 +20,7 @@ impl Tenant {
         for object in self.live.objects() {
             let (uid, set): (&Option<String>, Option<&String>) =
                 (&object.metadata.uid, object.content.annotations.get(marks::SET));
-            let created_in: Option<String> = object.content.annotations.get(marks::CREATED_IN).cloned();
+            let created_in = super::order::Origin::of(&object.content);
             let is_marked: bool = self.live.owner.marked(object);
             match (self.inventory.get_mut(&object.key), set) {
                 _ if self.live.owner.excluded_from(object) => _ = self.inventory.remove(&object.key),

@@ -15,9 +15,11 @@ impl Tenant {
         let Some((rendering, trial)) = delivery.rendering.as_ref().and_then(|it| Some((it, it.probe.as_ref()?))) else {
             return;
         };
-        // What an override lets through says nothing about the webhook.
+        // Under an override, the probe runs only for a rollout, and only if it still reaches the webhooks.
+        let is_on_trial = delivery.order.is_on_trial && rendering.revision == delivery.set.target.id;
+        let spec = delivery.set.target.spec.probe.as_ref().filter(|_| is_on_trial);
         if delivery.setback.is_some()
-            || !work.overrides.is_empty()
+            || work.overrides.iter().any(|it| spec.is_none_or(|spec| it.hides(spec)))
             || !work.problems.is_empty()
             || work.pending.is_some()
         {

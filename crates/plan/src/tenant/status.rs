@@ -110,7 +110,7 @@ impl Tenant {
         let is_open: bool = problem
             .as_ref()
             .map_or(work.pending.is_some(), |it| delivery.is_asking && it.reason == Reason::Progressing);
-        let old: Option<Problem> = self.standing_verdict(delivery);
+        let old: Option<Problem> = self.standing_verdict(delivery, work);
         if let Some(old) = old.as_ref().filter(|_| is_open) {
             return old.clone();
         }
@@ -149,13 +149,13 @@ impl Tenant {
 
     /// The last verdict, if it took an errand and the set and its objects are what they were then. So neither a restart
     /// nor a repair makes the status flicker while the errand runs again.
-    fn standing_verdict(&self, delivery: &Delivery) -> Option<Problem> {
+    fn standing_verdict(&self, delivery: &Delivery, work: &Work) -> Option<Problem> {
         use Reason::*;
         let old: &SetStatus = self.status.set(&delivery.set.name)?;
         let mut wanted = delivery.rendering.iter().flat_map(|rendering| &rendering.objects);
         let holds: bool = match old.reason {
             Synced | Unhealthy | HealthUnknown | ProbeFailed | RolledBack | RemovalHeld => {
-                old.overrides.is_empty()
+                (old.overrides.is_empty() || work.overrides.iter().map(|it| &it.hash).eq(&old.override_hashes))
                     && old.wanted_revision.is_none()
                     && wanted.all(|object| old.objects.iter().any(|it| it.hashes.desired == object.hash))
             }

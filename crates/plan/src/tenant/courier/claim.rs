@@ -54,10 +54,10 @@ impl Courier {
                 (_, Intent::Deliver(delivery)) => {
                     delivery.hooks = Hooks::default();
                     // What a ManagedResource held before was not created by this rollout.
-                    delivery.order.is_first &= seed
-                        .resources
-                        .get(&delivery.set.managed_resource())
-                        .is_none_or(|it| it.is_marked_created() && !delivery.set.adopt);
+                    let resource = seed.resources.get(&delivery.set.managed_resource());
+                    if resource.is_some_and(|it| !it.is_marked_created() || delivery.set.adopt) {
+                        delivery.order.origin = None;
+                    }
                     if let Some(problem) = self.obstacle(seed, delivery, view) {
                         // A set that cannot be rendered claims nothing, and has its own fault to report.
                         let own: Option<Problem> = delivery.setback.take().filter(|_| delivery.claims.is_empty());

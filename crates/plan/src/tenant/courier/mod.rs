@@ -217,7 +217,8 @@ impl Courier {
 
     /// An entry may claim a revision, a CA or an override only once the payload with it has arrived.
     pub(super) fn temper(&self, entry: SetStatus, old: Option<&SetStatus>) -> SetStatus {
-        if self.parcels.get(&entry.name).is_some_and(|parcel| parcel.has_arrived) {
+        let is_gone = entry.objects.is_empty() && !self.sets.contains(&entry.name);
+        if is_gone || self.parcels.get(&entry.name).is_some_and(|parcel| parcel.has_arrived) {
             return entry;
         }
         let ca_hash: Option<String> =
