@@ -1,0 +1,235 @@
+//! Runs a history: the events happen, the loops take turns in a seeded order, and the invariants are checked throughout.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use hookherd_api::marks;
+use hookherd_plan::Record;
+use kube::ResourceExt;
+use serde_json::json;
+
+use crate::cluster::Writer;
+use crate::history::{Delivery, Event, History, Manifest, Setup};
+use crate::hub::{DEADLINE, OBJECTS, SOAK};
+use crate::invariants::{self, Monitor, Violation, ensure};
+use crate::resource_manager;
+use crate::set_loop::SetLoop;
+use crate::tenant_loop::TenantLoop;
+use crate::world::World;
+
+/// More rounds than this at one instant mean that some loop spins.
+const MAX_ROUNDS: usize = 200;
+
+/// Long enough for three waves that each wait for their deadline, and for a replaced CA to leave.
+const CONVERGENCE: u64 = 3 * (DEADLINE + SOAK) + 60;
+
+#[derive(Clone, Copy)]
+enum Turn {
+    Set,
+    Tenant(usize),
+    TenantStatus(usize),
+    ResourceManager(usize),
+}
+
+pub struct Fleet {
+    pub world: World,
+    set_loop: SetLoop,
+    tenant_loops: Vec<TenantLoop>,
+    monitor: Monitor,
+    backup: Option<Arc<Record>>,
+    dice: fastrand::Rng,
+}
+
+impl Fleet {
+    pub fn new(setup: &Setup) -> Self {
+        let world = World::new(setup);
+        Self {
+            set_loop: SetLoop::new(&world),
+            tenant_loops: (0..world.clusters.len()).map(|index| TenantLoop::new(&world, index)).collect(),
+            monitor: Monitor::new(&world),
+            backup: None,
+            dice: fastrand::Rng::with_seed(setup.schedule),
+            world,
+        }
+    }
+
+    /// Runs the history, and then lets the faults stop.
+    pub fn run(history: &History) -> Result<(), Violation> {
+        let mut fleet = Self::new(&history.setup);
+        let result = fleet.play(&history.events).and_then(|()| fleet.recover());
+        result.map_err(|violation| {
+            let writes = &fleet.world.writes;
+            format!("{violation}\nThe last writes:\n{}", writes[writes.len().saturating_sub(40)..].join("\n"))
+        })
+    }
+
+    pub fn play(&mut self, events: &[Event]) -> Result<(), Violation> {
+        events.iter().try_for_each(|event| self.happen(event))
+    }
+
+    fn happen(&mut self, event: &Event) -> Result<(), Violation> {
+        let world = &mut self.world;
+        let size = world.clusters.len();
+        match *event {
+            Event::Wait(seconds) => return self.wait(seconds),
+            Event::Steps(count) => return (0..count).try_for_each(|_| self.round().map(drop)),
+            Event::Apply(manifest) => {
+                // What is packed is not validated, so an invalid manifest would stop a resource manager.
+                let is_direct = world.setup.tenants.iter().all(|delivery| *delivery == Delivery::Direct);
+                world.hub.apply(Manifest { is_invalid: manifest.is_invalid && is_direct, ..manifest });
+            }
+            Event::Suspend(suspend) => world.hub.edit(|spec| spec.suspend = suspend),
+            Event::MoveCanary(to) => world.hub.move_canary(to.map(|index| index % size)),
+            Event::Override(action, only) => world.hub.start_override(action, only.map(|index| index % size)),
+            Event::EndOverride => world.hub.overriding = None,
+            Event::RotateCa => {
+                world.hub.set.annotations_mut().insert(marks::ROTATE_CA.into(), format!("{:?}", world.tick));
+            }
+            Event::BackendDown(backend) => _ = world.dead_backends.insert(backend),
+            Event::BackendUp(backend) => _ = world.dead_backends.remove(&backend),
+            Event::Disconnect(index) => world.clusters[index % size].is_disconnected = true,
+            Event::Reconnect(index) => world.clusters[index % size].is_disconnected = false,
+            Event::BlockSecrets(index) => world.clusters[index % size].blocks_secrets = true,
+            Event::Tamper(index) => {
+                // Without a connection nobody can see drift.
+                let can_be_seen = world.setup.tenants[index % size] != Delivery::ManagedResourceWithoutConnection;
+                let cluster = &mut world.clusters[index % size];
+                if let Some(mut object) = cluster.objects.get(OBJECTS[0]).cloned().filter(|_| can_be_seen) {
+                    object["webhooks"][0]["timeoutSeconds"] = json!(1);
+                    cluster.store(Writer::Person, OBJECTS[0], Some(object));
+                }
+            }
+            Event::DeleteObject(index) => _ = world.clusters[index % size].store(Writer::Person, OBJECTS[0], None),
+            Event::StopResourceManager => world.is_resource_manager_stopped = true,
+            Event::StartResourceManager => world.is_resource_manager_stopped = false,
+            Event::Restart => self.restart(),
+            Event::LoseRecord => world.hub.record = None,
+            Event::BackUpRecord => self.backup = world.hub.record.clone(),
+            Event::RestoreRecord => {
+                world.hub.record = self.backup.clone();
+                self.restart();
+            }
+            Event::RebuildHub => {
+                (world.hub.record, world.hub.set.status, self.backup) = (None, None, None);
+                for cluster in &mut world.hub.clusters {
+                    Arc::make_mut(cluster).status = None;
+                }
+                self.restart();
+            }
+        }
+        self.monitor.after_event(&self.world);
+        self.wake_all();
+        Ok(())
+    }
+
+    fn restart(&mut self) {
+        self.set_loop = SetLoop::new(&self.world);
+        self.tenant_loops = (0..self.world.clusters.len()).map(|index| TenantLoop::new(&self.world, index)).collect();
+    }
+
+    fn wake_all(&mut self) {
+        self.set_loop.wake();
+        for tenant_loop in &mut self.tenant_loops {
+            tenant_loop.wake();
+        }
+    }
+
+    /// Gives every loop one turn, and returns whether any of them had something to do.
+    fn round(&mut self) -> Result<bool, Violation> {
+        let of_tenant = |index| [Turn::Tenant(index), Turn::TenantStatus(index), Turn::ResourceManager(index)];
+        let mut turns: Vec<_> = (0..self.world.clusters.len()).flat_map(of_tenant).chain([Turn::Set]).collect();
+        self.dice.shuffle(&mut turns);
+        let mut has_worked = false;
+        for turn in turns {
+            if self.take(turn) {
+                has_worked = true;
+                self.monitor.after_step(&self.world)?;
+            }
+        }
+        Ok(has_worked)
+    }
+
+    fn take(&mut self, turn: Turn) -> bool {
+        let world = &mut self.world;
+        let writes = world.writes.len();
+        match turn {
+            Turn::Set => {
+                let has_worked = self.set_loop.step(world);
+                if world.writes.len() > writes {
+                    self.wake_all();
+                }
+                has_worked
+            }
+            Turn::Tenant(index) => self.tenant_loops[index].step(world),
+            Turn::TenantStatus(index) => {
+                let has_worked = self.tenant_loops[index].write_status(world);
+                if has_worked {
+                    self.set_loop.wake();
+                }
+                has_worked
+            }
+            Turn::ResourceManager(index) => {
+                let has_worked = !world.is_resource_manager_stopped
+                    && resource_manager::step(&mut world.hub.namespaces[index], &mut world.clusters[index]);
+                if has_worked {
+                    self.tenant_loops[index].wake();
+                }
+                has_worked
+            }
+        }
+    }
+
+    /// The clock jumps from one timer to the next, so a loop that forgets to ask for one is never woken.
+    fn wait(&mut self, seconds: u64) -> Result<(), Violation> {
+        let end = self.world.tick + Duration::from_secs(seconds);
+        loop {
+            let mut rounds = 0;
+            while self.round()? {
+                rounds += 1;
+                ensure!(rounds < MAX_ROUNDS, "the controller never comes to rest");
+            }
+            self.monitor.at_rest(&self.world)?;
+            if self.world.tick == end {
+                return Ok(());
+            }
+            let timers = self.tenant_loops.iter().map(|it| it.wake_at).chain([self.set_loop.wake_at]);
+            self.world.tick = timers.flatten().min().map_or(end, |next| next.min(end));
+        }
+    }
+
+    /// When the faults stop, the fleet converges, stays there without writes, and every status agrees with the tenants.
+    fn recover(&mut self) -> Result<(), Violation> {
+        let world = &mut self.world;
+        world.dead_backends.clear();
+        for cluster in &mut world.clusters {
+            (cluster.is_disconnected, cluster.blocks_secrets) = (false, false);
+        }
+        let canary = world.setup.tenants.iter().position(|it| *it != Delivery::ManagedResourceWithoutConnection);
+        self.play(&[
+            Event::StartResourceManager,
+            Event::EndOverride,
+            Event::Suspend(false),
+            Event::MoveCanary(canary.or(Some(0))),
+            Event::Wait(CONVERGENCE),
+        ])?;
+        self.stays()?;
+        if !invariants::can_converge(&self.world.setup) {
+            return Ok(());
+        }
+        // A failed rollout and a refused revision wait for a person, who applies something else.
+        let manifest = self.world.hub.manifest();
+        if manifest.is_invalid || self.world.hub.stage().is_object() {
+            let next = Manifest { backend: (manifest.backend + 1) % 2, is_invalid: false, ..manifest };
+            self.play(&[Event::Apply(next), Event::Wait(CONVERGENCE)])?;
+            self.stays()?;
+        }
+        invariants::has_converged(&self.world)
+    }
+
+    fn stays(&mut self) -> Result<(), Violation> {
+        let writes = self.world.writes.len();
+        self.play(&[Event::Wait(35), Event::Restart, Event::Wait(5)])?;
+        ensure!(self.world.writes.len() == writes, "there were writes at rest: {:#?}", &self.world.writes[writes..]);
+        invariants::statuses_are_true(&self.world)
+    }
+}

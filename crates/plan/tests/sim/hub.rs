@@ -1,0 +1,170 @@
+//! The objects on the hub, as people and the controller have written them.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use hookherd_api::{OverrideAction, TenantCluster, WebhookOverride, WebhookSet};
+use hookherd_plan::Record;
+use hookherd_plan::ca::Serving;
+use hookherd_plan::ca::hub::Keyring;
+use serde_json::{Value, json};
+
+use crate::history::{Delivery, Manifest, SERVICE_BACKEND, Setup, Waves};
+
+pub const SET: &str = "policy";
+pub const WEBHOOK: &str = "check.example.com";
+pub const OBJECTS: [&str; 2] = ["first", "second"];
+pub const SOAK: u64 = 10;
+pub const DEADLINE: u64 = 60;
+
+/// The label that says which manifest an object came from.
+const MANIFEST_LABEL: &str = "manifest";
+
+pub struct Hub {
+    pub set: WebhookSet,
+    pub record: Option<Arc<Record>>,
+    pub clusters: Vec<Arc<TenantCluster>>,
+    pub overriding: Option<WebhookOverride>,
+    pub keyring: Keyring,
+    pub serving: Option<Serving>,
+    /// For each tenant, the Secrets and ManagedResources of its namespace by kind and name.
+    pub namespaces: Vec<BTreeMap<(String, String), Value>>,
+}
+
+impl Manifest {
+    pub fn objects(self) -> &'static [&'static str] {
+        &OBJECTS[..1 + usize::from(self.has_second_object)]
+    }
+
+    /// The manifest that an object in a tenant came from.
+    pub fn of(object: &Value) -> Self {
+        let label = object["metadata"]["labels"][MANIFEST_LABEL].as_str().unwrap().as_bytes();
+        Self { backend: label[0] - b'0', has_second_object: label[1] == b'1', is_invalid: label[2] == b'1' }
+    }
+
+    fn configurations(self) -> Vec<Value> {
+        let label = format!("{}{}{}", self.backend, u8::from(self.has_second_object), u8::from(self.is_invalid));
+        let client = match self.backend {
+            SERVICE_BACKEND => json!({"service": {"namespace": "hooks", "name": "backend"}}),
+            number => json!({"url": format!("https://backend{number}.example/check")}),
+        };
+        let configuration = |name| {
+            json!({
+                "apiVersion": "admissionregistration.k8s.io/v1",
+                "kind": "ValidatingWebhookConfiguration",
+                "metadata": {"name": name, "labels": {MANIFEST_LABEL: label}},
+                "webhooks": [{
+                    "name": WEBHOOK,
+                    "clientConfig": client,
+                    "rules": [{"operations": ["CREATE"], "apiGroups": ["a.example"], "apiVersions": ["v1"], "resources": ["widgets"]}],
+                }],
+            })
+        };
+        self.objects().iter().map(configuration).collect()
+    }
+}
+
+impl Hub {
+    pub fn new(setup: &Setup) -> Self {
+        let rollout = setup.rollout.map(|(waves, on_failure)| {
+            let canary = json!({"clusterSelector": {"matchLabels": {"tier": "canary"}}});
+            let waves = match waves {
+                Waves::Canary => json!([canary]),
+                Waves::CanaryThenHalf => json!([canary, {"percent": 50}]),
+                Waves::Half => json!([{"percent": 50}]),
+            };
+            json!({"waves": waves, "soak": format!("{SOAK}s"), "deadline": format!("{DEADLINE}s"), "onFailure": on_failure})
+        });
+        let probe = json!({"object": {"apiVersion": "a.example/v1", "kind": "Widget"}, "expect": "Denied"});
+        let ca = setup.ca.map(|location| {
+            let secret = json!({"namespace": "hooks", "name": "tls"});
+            json!({"managed": {"location": location, "servingSecret": secret}, "keepPrevious": "30s"})
+        });
+        let set = json!({
+            "metadata": {"name": SET, "generation": 1},
+            "spec": {
+                "tenants": {"namespaceSelector": {}},
+                "configurations": Manifest::default().configurations(),
+                "rollout": rollout,
+                "probe": setup.has_probe.then_some(probe),
+                "ca": ca,
+            },
+        });
+        let cluster = |(index, delivery): (usize, &Delivery)| {
+            let metadata = json!({
+                "namespace": format!("t{index}"), "name": "cluster", "generation": 1, "finalizers": ["hookherd.dev/cleanup"],
+            });
+            let spec = match delivery {
+                Delivery::Direct => json!({"secretRef": {"name": "kubeconfig"}}),
+                Delivery::ManagedResource => {
+                    json!({"delivery": "ManagedResource", "secretRef": {"name": "kubeconfig"}})
+                }
+                Delivery::ManagedResourceWithoutConnection => json!({"delivery": "ManagedResource"}),
+            };
+            Arc::new(serde_json::from_value(json!({"metadata": metadata, "spec": spec})).unwrap())
+        };
+        let mut hub = Self {
+            set: serde_json::from_value(set).unwrap(),
+            record: None,
+            clusters: setup.tenants.iter().enumerate().map(cluster).collect(),
+            overriding: None,
+            keyring: Keyring::default(),
+            serving: None,
+            namespaces: vec![BTreeMap::new(); setup.tenants.len()],
+        };
+        hub.move_canary(Some(0));
+        hub
+    }
+
+    pub fn manifest(&self) -> Manifest {
+        Manifest::of(&self.set.spec.configurations[0])
+    }
+
+    /// The manifest of a revision that the record has.
+    pub fn manifest_of(&self, revision: &str) -> Option<Manifest> {
+        Some(Manifest::of(&self.record.as_ref()?.revision(revision)?.spec.configurations[0]))
+    }
+
+    pub fn edit(&mut self, change: impl FnOnce(&mut hookherd_api::WebhookSetSpec)) {
+        let before = self.set.spec.clone();
+        change(&mut self.set.spec);
+        if self.set.spec != before {
+            self.set.metadata.generation = self.set.metadata.generation.map(|generation| generation + 1);
+        }
+    }
+
+    pub fn apply(&mut self, manifest: Manifest) {
+        self.edit(|spec| spec.configurations = manifest.configurations());
+    }
+
+    pub fn move_canary(&mut self, to: Option<usize>) {
+        for (index, cluster) in self.clusters.iter_mut().enumerate() {
+            Arc::make_mut(cluster).metadata.labels =
+                (to == Some(index)).then(|| [("tier".into(), "canary".into())].into());
+        }
+    }
+
+    pub fn start_override(&mut self, action: OverrideAction, only: Option<usize>) {
+        let spec = json!({
+            "set": SET,
+            "tenants": only.map_or(json!({"all": true}), |index| json!({"names": [format!("t{index}/cluster")]})),
+            "action": action,
+            "exempt": (action == OverrideAction::Exempt).then(|| json!({"namespaces": ["urgent"]})),
+            "reason": "incident",
+            "expiresAt": "2100-01-01T00:00:00Z",
+        });
+        self.overriding =
+            Some(serde_json::from_value(json!({"metadata": {"name": "incident"}, "spec": spec})).unwrap());
+    }
+
+    /// What the override asks for in one tenant.
+    pub fn override_in(&self, tenant: usize) -> Option<OverrideAction> {
+        let spec = &self.overriding.as_ref()?.spec;
+        (spec.tenants.all || spec.tenants.names == [format!("t{tenant}/cluster")]).then_some(spec.action)
+    }
+
+    /// The stage of the record's rollout, and why it failed if it has.
+    pub fn stage(&self) -> Value {
+        json!(self.record.as_ref().map(|record| &record.rollout))["stage"].take()
+    }
+}

@@ -1,0 +1,205 @@
+//! What must hold in every history. The monitor keeps its own account of the truth, which no fault can take away.
+
+use std::time::Duration;
+
+use hookherd_api::{Location, Reason};
+use serde_json::Value;
+
+use crate::cluster::{Change, Writer, override_on};
+use crate::history::{Delivery, Manifest, Setup};
+use crate::hub::SET;
+use crate::world::World;
+
+pub type Violation = String;
+
+macro_rules! ensure {
+    ($condition:expr, $($words:tt)+) => {
+        if !$condition {
+            return Err(format!($($words)+));
+        }
+    };
+}
+pub(crate) use ensure;
+
+/// How long after the last event an override may still be on its way.
+const OVERRIDE_DELAY: Duration = Duration::from_secs(1);
+
+pub struct Monitor {
+    /// The manifests that a person has applied since the stable one, which is first if there is one.
+    applied: Vec<Manifest>,
+    stable: Option<Manifest>,
+    /// The record's stable revision when it was last looked at.
+    recorded_stable: Option<String>,
+    /// For each tenant, how many of its changes have been checked.
+    checked: Vec<usize>,
+    /// For each tenant, whether an override may still be in its payload.
+    was_overridden: Vec<bool>,
+    /// Whether anything that may fail a rollout has been wrong since the manifest was applied.
+    rollout_may_fail: bool,
+    has_failed: bool,
+    last_event: Duration,
+}
+
+impl Monitor {
+    pub fn new(world: &World) -> Self {
+        Self {
+            applied: vec![world.hub.manifest()],
+            stable: None,
+            recorded_stable: None,
+            checked: vec![0; world.clusters.len()],
+            was_overridden: vec![false; world.clusters.len()],
+            rollout_may_fail: has_reason_to_fail(world),
+            has_failed: false,
+            last_event: Duration::ZERO,
+        }
+    }
+
+    pub fn after_event(&mut self, world: &World) {
+        if self.applied.last() != Some(&world.hub.manifest()) {
+            self.applied.push(world.hub.manifest());
+            // Until the controller has seen the edit, the earlier manifest's trouble may still be held against it.
+            self.rollout_may_fail &= self.applied.iter().filter(|it| **it == world.hub.manifest()).count() > 1;
+        }
+        self.rollout_may_fail |= has_reason_to_fail(world);
+        for (index, was_overridden) in self.was_overridden.iter_mut().enumerate() {
+            *was_overridden |= world.hub.override_in(index).is_some();
+        }
+        self.recorded_stable = world.hub.record.as_ref().and_then(|record| record.stable.clone());
+        self.has_failed = world.hub.stage().is_object();
+        self.last_event = world.tick;
+    }
+
+    pub fn after_step(&mut self, world: &World) -> Result<(), Violation> {
+        for (index, cluster) in world.clusters.iter().enumerate() {
+            for change in &cluster.changes[self.checked[index]..] {
+                self.keeps_what_is_stable(world, index, change)?;
+            }
+            self.checked[index] = cluster.changes.len();
+        }
+        let stable = world.hub.record.as_ref().and_then(|record| record.stable.clone());
+        if stable != self.recorded_stable
+            && stable.as_ref().and_then(|id| world.hub.manifest_of(id)) == Some(world.hub.manifest())
+        {
+            self.stable = Some(world.hub.manifest());
+            self.applied = vec![world.hub.manifest()];
+        }
+        self.recorded_stable = stable;
+
+        // A working revision is never rolled back, which keeps an operator's fix from being undone.
+        let stage = world.hub.stage();
+        let had_failed = std::mem::replace(&mut self.has_failed, stage.is_object());
+        ensure!(
+            had_failed || !self.has_failed || self.rollout_may_fail,
+            "a working revision failed its rollout: {stage}"
+        );
+        Ok(())
+    }
+
+    /// Nothing that was stable is deleted or weakened unless a person asked for it.
+    fn keeps_what_is_stable(&self, world: &World, tenant: usize, change: &Change) -> Result<(), Violation> {
+        let Change { writer, name, before, after, .. } = change;
+        let Some(stable) = self.stable.filter(|_| *writer != Writer::Person) else { return Ok(()) };
+        // A resource manager may still be applying a payload from before.
+        let is_late =
+            *writer == Writer::ResourceManager && before.as_ref().is_none_or(|old| Manifest::of(old) != stable);
+        let Some(after) = after else {
+            let was_dropped = self.applied.iter().any(|manifest| !manifest.objects().contains(&name.as_str()));
+            ensure!(was_dropped || is_late, "t{tenant} lost {name}, which was stable");
+            return Ok(());
+        };
+        let manifest = Manifest::of(after);
+        let had_it = before.as_ref().is_none_or(|old| Manifest::of(old) == manifest);
+        ensure!(
+            had_it || is_late || self.applied.contains(&manifest),
+            "t{tenant} was taken back to {manifest:?}, from before the stable {stable:?}"
+        );
+        let effect = override_on(after);
+        let was_asked_for = match writer {
+            Writer::ResourceManager => self.was_overridden[tenant],
+            _ => effect == world.hub.override_in(tenant),
+        };
+        ensure!(effect.is_none() || was_asked_for, "{name} in t{tenant} got {effect:?}, which nobody asked for");
+        Ok(())
+    }
+
+    /// An override reaches every connected tenant, whatever else is failing.
+    pub fn at_rest(&self, world: &World) -> Result<(), Violation> {
+        for (index, cluster) in world.clusters.iter().enumerate() {
+            let is_connected = match world.setup.tenants[index] {
+                Delivery::Direct => !cluster.is_disconnected,
+                _ => !world.is_resource_manager_stopped,
+            };
+            let wanted = world.hub.override_in(index);
+            if is_connected && wanted.is_some() && world.tick >= self.last_event + OVERRIDE_DELAY {
+                for (name, object) in &cluster.objects {
+                    ensure!(override_on(object) == wanted, "{wanted:?} has not reached {name} in t{index}");
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Whether a sound manifest can become Ready everywhere. A probe and a tenant's own CA both need a connection.
+pub fn can_converge(setup: &Setup) -> bool {
+    let needs_connection = (setup.has_probe && setup.rollout.is_some()) || setup.ca == Some(Location::Tenant);
+    !needs_connection || !setup.tenants.contains(&Delivery::ManagedResourceWithoutConnection)
+}
+
+/// An override is not among these reasons.
+fn has_reason_to_fail(world: &World) -> bool {
+    let manifest = world.hub.manifest();
+    let has_canary = world.hub.clusters.iter().any(|cluster| cluster.metadata.labels.is_some());
+    manifest.is_invalid
+        || world.dead_backends.contains(&manifest.backend)
+        || !has_canary
+        || !can_converge(&world.setup)
+        || world.clusters.iter().any(|cluster| cluster.is_disconnected || cluster.blocks_secrets)
+        || (world.is_resource_manager_stopped && world.setup.tenants.iter().any(|it| *it != Delivery::Direct))
+}
+
+pub fn statuses_are_true(world: &World) -> Result<(), Violation> {
+    let status = world.hub.set.status.as_ref().ok_or("the set has no status")?;
+    let mut ready = 0;
+    for (index, (resource, cluster)) in world.hub.clusters.iter().zip(&world.clusters).enumerate() {
+        let entry = resource.status.as_ref().and_then(|status| status.set(SET)).ok_or("a tenant has no status")?;
+        ensure!(entry.overrides.is_empty(), "t{index} reports an override that has ended");
+        ensure!(cluster.objects.values().all(|it| override_on(it).is_none()), "t{index} is still overridden");
+        let Some(revision) = entry.revision.as_ref().filter(|_| entry.reason == Reason::Synced) else { continue };
+        let manifest = world.hub.manifest_of(revision).ok_or(format!("t{index} is Synced at an unknown revision"))?;
+        let listed: Vec<_> = entry.objects.iter().map(|object| object.name.as_str()).collect();
+        ensure!(listed == manifest.objects(), "t{index} lists {listed:?} at {manifest:?}");
+        ensure!(cluster.objects.keys().eq(manifest.objects()), "t{index} is Synced, and has other objects");
+        for object in cluster.objects.values() {
+            let is_right = Manifest::of(object) == manifest && object["webhooks"][0]["timeoutSeconds"] == 10;
+            ensure!(is_right, "t{index} is Synced at {manifest:?}, and has {object}");
+        }
+        ready += i32::from(manifest == world.hub.manifest());
+    }
+    ensure!(status.tenants.ready == ready, "{ready} tenants are ready, and the set says {:?}", status.tenants);
+    Ok(())
+}
+
+pub fn has_converged(world: &World) -> Result<(), Violation> {
+    let status = world.hub.set.status.as_ref().ok_or("the set has no status")?;
+    let is_ready = status.conditions.ready().is_some_and(|ready| ready.reason == Reason::Synced);
+    ensure!(is_ready && status.tenants.ready == status.tenants.matched, "the set is not Ready: {status:#?}");
+    ensure!(status.stable_revision == status.revision, "the revision is not stable: {status:#?}");
+    for (index, cluster) in world.clusters.iter().enumerate() {
+        // The bundle is exactly the CA of the serving certificate, so the rotation has ended too.
+        let ca = match world.setup.ca {
+            None => Value::Null,
+            Some(Location::Hub) => {
+                let pem = world.hub.serving.as_ref().ok_or("there is no serving certificate")?.ca.pem();
+                serde_json::json!(k8s_openapi::ByteString(pem.into_bytes()))
+            }
+            Some(Location::Tenant) => {
+                cluster.serving_secret.as_ref().ok_or("no serving Secret")?["data"]["ca.crt"].clone()
+            }
+        };
+        for object in cluster.objects.values() {
+            ensure!(object["webhooks"][0]["clientConfig"]["caBundle"] == ca, "t{index} has the wrong caBundle");
+        }
+    }
+    Ok(())
+}
