@@ -141,12 +141,12 @@ impl Conditions {
     #[must_use]
     pub fn next(&self, state: State, reason: Reason, message: &str, generation: Option<i64>, now: Timestamp) -> Self {
         let condition = |type_, status| self.successor(type_, status, (reason, message), generation, now);
-        let ready: ConditionStatus = match state {
+        let ready = match state {
             State::Ready => ConditionStatus::True,
             State::Unknown => ConditionStatus::Unknown,
             State::Failed => ConditionStatus::False,
         };
-        let abnormal: Option<ConditionType> = match (state, reason) {
+        let abnormal = match (state, reason) {
             (State::Ready, _) | (_, Reason::Suspended | Reason::Expired) => None,
             _ if reason.is_asleep() => None,
             // One broken tenant does not stop a set from reaching the others.
@@ -155,7 +155,7 @@ impl Conditions {
             }
             (State::Failed, _) => Some(ConditionType::Stalled),
         };
-        let mut conditions: Vec<Condition> = vec![condition(ConditionType::Ready, ready)];
+        let mut conditions = vec![condition(ConditionType::Ready, ready)];
         conditions.extend(abnormal.map(|type_| condition(type_, ConditionStatus::True)));
         Self(conditions)
     }
@@ -169,8 +169,7 @@ impl Conditions {
         generation: Option<i64>,
         now: Timestamp,
     ) {
-        let status: ConditionStatus =
-            if verdict.0.state() == State::Ready { ConditionStatus::True } else { ConditionStatus::False };
+        let status = if verdict.0.state() == State::Ready { ConditionStatus::True } else { ConditionStatus::False };
         self.0.push(old.successor(type_, status, verdict, generation, now));
     }
 
@@ -182,10 +181,9 @@ impl Conditions {
         generation: Option<i64>,
         now: Timestamp,
     ) -> Condition {
-        let since: Option<Time> =
-            self.get(type_).filter(|old| old.status == status).and_then(|old| old.last_transition_time.clone());
+        let since = self.get(type_).filter(|old| old.status == status).and_then(|old| old.last_transition_time.clone());
         // The API server keeps whole seconds, and what is read back must equal what was written.
-        let now: Time = Time(Timestamp::from_second(now.as_second()).unwrap_or(now));
+        let now = Time(Timestamp::from_second(now.as_second()).unwrap_or(now));
         Condition {
             type_,
             status,
@@ -208,7 +206,7 @@ mod tests {
     #[test]
     fn an_unchanged_verdict_survives_storage_unchanged() {
         let first = after(&Conditions::default(), Reason::Conflict, 1_500);
-        let stored: Conditions = serde_json::from_value(serde_json::to_value(&first).unwrap()).unwrap();
+        let stored = serde_json::from_value(serde_json::to_value(&first).unwrap()).unwrap();
         assert_eq!(after(&stored, Reason::Conflict, 99_000), first);
     }
 

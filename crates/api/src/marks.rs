@@ -73,7 +73,7 @@ pub fn shows_ownership(key: &str, value: &str, is_live: bool) -> bool {
         "clusterctl.cluster.x-k8s.io",
     ];
     const TOOLS: [&str; 6] = ["helm", "tiller", "argocd", "argo-cd", "flux", "fluxcd"];
-    let domain: &str = key.split_once('/').map_or("", |(domain, _)| domain);
+    let domain = key.split_once('/').map_or("", |(domain, _)| domain);
     let is_under =
         |tool: &&str| -> bool { domain.strip_suffix(tool).is_some_and(|rest| rest.is_empty() || rest.ends_with('.')) };
     match key {

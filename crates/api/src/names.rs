@@ -12,7 +12,7 @@ pub fn is_object_name(name: &str) -> bool {
 }
 
 pub fn is_label_key(key: &str) -> bool {
-    let (prefix, name): (Option<&str>, &str) = key.split_once('/').map_or((None, key), |(p, n)| (Some(p), n));
+    let (prefix, name) = key.split_once('/').map_or((None, key), |(p, n)| (Some(p), n));
     prefix.is_none_or(is_object_name) && !name.is_empty() && is_label_value(name)
 }
 
@@ -31,6 +31,6 @@ pub fn is_dns_label(name: &str) -> bool {
 
 /// Whether a webhook that is behind a Service may have this path.
 pub fn is_service_path(path: &str) -> bool {
-    let steps: Option<&str> = path.strip_prefix('/').map(|rest| rest.strip_suffix('/').unwrap_or(rest));
+    let steps = path.strip_prefix('/').map(|rest| rest.strip_suffix('/').unwrap_or(rest));
     matches!(path, "" | "/") || steps.is_some_and(|steps| steps.split('/').all(is_object_name))
 }

@@ -14,7 +14,7 @@ pub(crate) fn label_keys(_: &mut SchemaGenerator) -> Schema {
 }
 
 pub(crate) fn selector(_: &mut SchemaGenerator) -> Schema {
-    let value: Value = json!({"type": "string", "maxLength": 63, "pattern": LABEL_VALUE});
+    let value = json!({"type": "string", "maxLength": 63, "pattern": LABEL_VALUE});
     json_schema!({
         "type": "object",
         "x-kubernetes-map-type": "atomic",
@@ -59,7 +59,7 @@ pub(crate) fn fragment(_: &mut SchemaGenerator) -> Schema {
 
 /// Only an object's identity is checked here. The rest stays verbatim for each tenant's own API server to judge.
 pub(crate) fn configurations(_: &mut SchemaGenerator) -> Schema {
-    let strings: Value = json!({"type": "object", "additionalProperties": {"type": "string"}});
+    let strings = json!({"type": "object", "additionalProperties": {"type": "string"}});
     json_schema!({
         "type": "array",
         "minItems": 1,

@@ -10,20 +10,20 @@ pub struct InvalidTerm(String);
 
 /// Reads a selector. The empty text selects everything.
 pub fn parse(text: &str) -> Result<LabelSelector, InvalidTerm> {
-    let mut selector: LabelSelector = LabelSelector::default();
+    let mut selector = LabelSelector::default();
     if text.trim().is_empty() {
         return Ok(selector);
     }
-    let mut in_list: bool = false;
+    let mut in_list = false;
     let ends_term = |c: char| -> bool {
         in_list = c == '(' || (in_list && c != ')');
         c == ',' && !in_list
     };
     for term in text.split(ends_term).map(str::trim) {
-        let (key, operator, values): (&str, &str, Vec<&str>) = split_term(term)
+        let (key, operator, values) = split_term(term)
             .filter(|(key, _, values)| is_label_key(key) && values.iter().all(|value| is_label_value(value)))
             .ok_or_else(|| InvalidTerm(term.to_owned()))?;
-        let repeated: bool = selector.match_labels.as_ref().is_some_and(|labels| labels.contains_key(key));
+        let repeated = selector.match_labels.as_ref().is_some_and(|labels| labels.contains_key(key));
         if operator == "=" && !repeated {
             selector.match_labels.get_or_insert_default().insert(key.to_owned(), values.concat());
         } else {
@@ -44,8 +44,8 @@ fn split_term(term: &str) -> Option<(&str, &'static str, Vec<&str>)> {
         }
     }
     if let Some((head, list)) = term.split_once('(') {
-        let (key, word): (&str, &str) = head.trim().split_once(char::is_whitespace)?;
-        let operator: &str = match word.trim() {
+        let (key, word) = head.trim().split_once(char::is_whitespace)?;
+        let operator = match word.trim() {
             "in" => "In",
             "notin" => "NotIn",
             _ => return None,

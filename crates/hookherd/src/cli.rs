@@ -4,7 +4,7 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use hookherd_api::names::{is_dns_label, is_object_name};
-use tokio::runtime::{Builder, Runtime};
+use tokio::runtime::Builder;
 
 use crate::commands::*;
 
@@ -44,9 +44,9 @@ enum Command {
 impl Cli {
     /// kubectl runs a plugin under the name kubectl-hookherd, and the help then says what a person types.
     pub fn from_environment() -> Self {
-        let is_plugin: bool =
+        let is_plugin =
             std::env::args_os().next().is_some_and(|name| name.to_string_lossy().ends_with("kubectl-hookherd"));
-        let command: clap::Command = Self::command().bin_name(if is_plugin { "kubectl hookherd" } else { "hookherd" });
+        let command = Self::command().bin_name(if is_plugin { "kubectl hookherd" } else { "hookherd" });
         Self::from_arg_matches(&command.get_matches()).unwrap_or_else(|error| error.exit())
     }
 
@@ -76,14 +76,14 @@ impl Cli {
 
 /// The work is waiting on sockets. More threads than this only cost memory on a large node.
 fn few_threads() -> Builder {
-    let mut builder: Builder = Builder::new_multi_thread();
+    let mut builder = Builder::new_multi_thread();
     builder.worker_threads(std::thread::available_parallelism().map_or(2, |cores| cores.get().clamp(2, 4)));
     builder
 }
 
 fn block_on<T>(mut builder: Builder, command: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
-    let runtime: Runtime = builder.enable_all().build()?;
-    let result: anyhow::Result<T> = runtime.block_on(command);
+    let runtime = builder.enable_all().build()?;
+    let result = runtime.block_on(command);
     // A DNS lookup cannot be cancelled, and must not hold up the exit.
     runtime.shutdown_background();
     result
@@ -95,8 +95,7 @@ pub fn object_name(text: &str) -> Result<String, &'static str> {
 
 /// A TenantCluster, as its namespace and its name.
 pub fn tenant_parts(text: &str) -> Result<(String, String), &'static str> {
-    let (namespace, name): (&str, &str) =
-        text.split_once('/').ok_or("write NAMESPACE/NAME, such as tenant-acme/acme")?;
+    let (namespace, name) = text.split_once('/').ok_or("write NAMESPACE/NAME, such as tenant-acme/acme")?;
     Ok((namespace_name(namespace)?, object_name(name)?))
 }
 

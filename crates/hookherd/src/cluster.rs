@@ -19,10 +19,10 @@ pub struct ClusterArgs {
 impl ClusterArgs {
     pub async fn load(&self) -> anyhow::Result<Config> {
         // A kubeconfig that was asked for and is broken must not fall through to another cluster.
-        let is_asked_for: bool = self.kubeconfig.is_some()
+        let is_asked_for = self.kubeconfig.is_some()
             || self.context.is_some()
             || std::env::var_os("KUBECONFIG").is_some_and(|it| !it.is_empty());
-        let from_file: anyhow::Result<Config> = load(self.kubeconfig.as_ref(), self.context.clone()).await;
+        let from_file = load(self.kubeconfig.as_ref(), self.context.clone()).await;
         match from_file {
             Err(error) if !is_asked_for => {
                 Config::incluster().map_err(|_| error.context("no cluster found: pass --kubeconfig"))
@@ -33,16 +33,14 @@ impl ClusterArgs {
 
     /// The named contexts of the kubeconfig, or without names all of them.
     pub async fn contexts(&self, names: &[String]) -> anyhow::Result<Vec<(String, anyhow::Result<Config>)>> {
-        let file: Kubeconfig =
-            read(self.kubeconfig.as_ref()).map_err(without_source_text).context("cannot use the kubeconfig")?;
+        let file = read(self.kubeconfig.as_ref()).map_err(without_source_text).context("cannot use the kubeconfig")?;
         let all: Vec<String> = file.contexts.iter().map(|context| context.name.clone()).collect();
         if let Some(unknown) = names.iter().find(|name| !all.contains(name)) {
             bail!("the kubeconfig has no context {unknown}");
         }
-        let mut configs: Vec<(String, anyhow::Result<Config>)> = Vec::new();
+        let mut configs = Vec::new();
         for name in all.into_iter().filter(|name| names.is_empty() || names.contains(name)) {
-            let options: KubeConfigOptions =
-                KubeConfigOptions { context: Some(name.clone()), ..KubeConfigOptions::default() };
+            let options = KubeConfigOptions { context: Some(name.clone()), ..KubeConfigOptions::default() };
             configs.push((
                 name,
                 Config::from_custom_kubeconfig(file.clone(), &options).await.map_err(without_source_text),
@@ -54,15 +52,15 @@ impl ClusterArgs {
 
 pub async fn load(path: Option<&PathBuf>, context: Option<String>) -> anyhow::Result<Config> {
     let config = async {
-        let file: Kubeconfig = read(path)?;
+        let file = read(path)?;
         Config::from_custom_kubeconfig(file, &KubeConfigOptions { context, ..KubeConfigOptions::default() }).await
     };
-    let name: String = path.map_or("the kubeconfig".to_owned(), |path| format!("the kubeconfig {}", path.display()));
+    let name = path.map_or("the kubeconfig".to_owned(), |path| format!("the kubeconfig {}", path.display()));
     config.await.map_err(without_source_text).with_context(|| format!("cannot use {name}"))
 }
 
 fn read(path: Option<&PathBuf>) -> Result<Kubeconfig, KubeconfigError> {
-    let path: Option<&Path> = path.map(|path| if path.as_os_str() == "-" { Path::new("/dev/stdin") } else { path });
+    let path = path.map(|path| if path.as_os_str() == "-" { Path::new("/dev/stdin") } else { path });
     path.map_or_else(Kubeconfig::read, Kubeconfig::read_from)
 }
 

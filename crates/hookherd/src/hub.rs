@@ -31,8 +31,9 @@ impl Hub {
     pub async fn list<K: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned>(
         &self,
     ) -> anyhow::Result<Vec<K>> {
-        let (api, mut all): (Api<K>, Vec<K>) = (Api::all(self.client.clone()), Vec::new());
-        let mut params: ListParams = ListParams::default().limit(500);
+        let api = Api::all(self.client.clone());
+        let mut all = Vec::new();
+        let mut params = ListParams::default().limit(500);
         loop {
             let page = call(api.list(&params))
                 .await
@@ -47,8 +48,7 @@ impl Hub {
     }
 
     pub async fn set(&self, name: &str) -> anyhow::Result<WebhookSet> {
-        let set: Option<WebhookSet> =
-            call(Api::all(self.client.clone()).get_opt(name)).await.context("cannot read the set")?;
+        let set = call(Api::all(self.client.clone()).get_opt(name)).await.context("cannot read the set")?;
         set.with_context(|| format!("the hub has no WebhookSet {name}"))
     }
 

@@ -11,7 +11,7 @@ pub fn open(path: &Path) -> anyhow::Result<(String, Box<dyn Read>)> {
     if path.as_os_str() == "-" {
         return Ok(("<stdin>".to_owned(), Box::new(std::io::stdin().lock())));
     }
-    let name: String = path.display().to_string();
-    let file: File = File::open(path).with_context(|| format!("{name}: cannot be read"))?;
+    let name = path.display().to_string();
+    let file = File::open(path).with_context(|| format!("{name}: cannot be read"))?;
     Ok((name, Box::new(file)))
 }

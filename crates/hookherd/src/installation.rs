@@ -45,13 +45,13 @@ impl InstallationArgs {
             }
             Ok(given.clone().or(said.first().map(|it| (*it).to_owned())))
         };
-        let namespace: Option<String> = choose("--namespace", &self.namespace, |it| &it.namespace)?;
-        let instance: Option<String> = choose("--instance", &self.instance, |it| &it.instance)?;
-        let mut records: BTreeMap<String, Arc<Record>> = BTreeMap::new();
+        let namespace = choose("--namespace", &self.namespace, |it| &it.namespace)?;
+        let instance = choose("--instance", &self.instance, |it| &it.instance)?;
+        let mut records = BTreeMap::new();
         if let Some(namespace) = &namespace {
             let stored = oneshot::records(hub.client.clone(), namespace).await;
             for (set, record) in stored.with_context(|| format!("cannot list the ConfigMaps in {namespace}"))? {
-                let record: Arc<Record> = record.map_err(|format| {
+                let record = record.map_err(|format| {
                     anyhow!("the record of {set} has the format {format}: use the controller's version of hookherd")
                 })?;
                 records.insert(set, record);

@@ -6,7 +6,7 @@ use hookherd_reconciler::UNSAFE_LOG_TARGETS;
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::filter::filter_fn;
 use tracing_subscriber::prelude::*;
-use tracing_subscriber::{EnvFilter, Layer, Registry, fmt};
+use tracing_subscriber::{EnvFilter, Layer, fmt};
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 pub enum LogFormat {
@@ -17,11 +17,11 @@ pub enum LogFormat {
 /// `RUST_LOG` sets the level.
 pub fn init(format: LogFormat) {
     let lines = fmt::layer().with_writer(std::io::stderr).with_target(false).log_internal_errors(false);
-    let lines: Box<dyn Layer<Registry> + Send + Sync> = match format {
+    let lines = match format {
         LogFormat::Text => lines.with_ansi(std::io::stderr().is_terminal()).boxed(),
         LogFormat::Json => lines.json().flatten_event(true).with_current_span(false).with_span_list(false).boxed(),
     };
-    let level: EnvFilter = EnvFilter::builder().with_default_directive(LevelFilter::INFO.into()).from_env_lossy();
+    let level = EnvFilter::builder().with_default_directive(LevelFilter::INFO.into()).from_env_lossy();
     let safe = filter_fn(|event| !UNSAFE_LOG_TARGETS.iter().any(|target| event.target().starts_with(target)));
     tracing_subscriber::registry().with(lines).with(level).with(safe).init();
 }

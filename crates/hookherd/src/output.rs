@@ -24,7 +24,7 @@ pub enum Listing {
 
 /// Aligned columns without borders. Control characters, which a cluster may have put into a cell, become spaces.
 pub fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> String {
-    let mut table: Table = Table::new();
+    let mut table = Table::new();
     table.load_preset(comfy_table::presets::NOTHING).set_header(header);
     table.add_rows(rows.into_iter().map(|row| row.map(|cell| plain(&cell))));
     table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 3)));
@@ -38,7 +38,7 @@ pub fn json(value: &impl serde::Serialize) -> anyhow::Result<()> {
 
 /// Prints Kubernetes objects in a form that `kubectl apply -f -` takes.
 pub fn objects(objects: &[Value], format: Format) -> anyhow::Result<()> {
-    let text: String = match (format, objects) {
+    let text = match (format, objects) {
         (Format::Json, [only]) => serde_json::to_string_pretty(only)? + "\n",
         (Format::Json, _) => {
             serde_json::to_string_pretty(&json!({"apiVersion": "v1", "kind": "List", "items": objects}))? + "\n"

@@ -49,7 +49,7 @@ impl Reach {
 
 /// A call to the hub that failed on behalf of one tenant.
 pub fn on_hub(error: CallError) -> Problem {
-    let reason: Reason = if error.code() == Some(403) { Reason::Forbidden } else { Reason::Unreachable };
+    let reason = if error.code() == Some(403) { Reason::Forbidden } else { Reason::Unreachable };
     Problem::new(reason, format!("on the hub: {error}"))
 }
 

@@ -10,7 +10,7 @@ use axum::http::header::CONTENT_TYPE;
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use tokio::net::TcpListener;
-use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio::signal::unix::{SignalKind, signal};
 
 /// A failed probe says why.
 pub trait Observable: Send + Sync + 'static {
@@ -21,7 +21,7 @@ pub trait Observable: Send + Sync + 'static {
 
 /// `:PORT` is every address, over IPv6 too where the machine has it.
 pub async fn bind(address: &str) -> anyhow::Result<TcpListener> {
-    let result: std::io::Result<TcpListener> = match address.strip_prefix(':') {
+    let result = match address.strip_prefix(':') {
         Some(port) => match TcpListener::bind(format!("[::]:{port}")).await {
             Err(_) => TcpListener::bind(format!("0.0.0.0:{port}")).await,
             bound => bound,
@@ -32,7 +32,7 @@ pub async fn bind(address: &str) -> anyhow::Result<TcpListener> {
 }
 
 pub async fn serve<T: Observable>(listener: TcpListener, subject: Arc<T>) -> std::io::Result<()> {
-    let routes: Router = Router::new()
+    let routes = Router::new()
         .route("/metrics", get(metrics::<T>))
         .route("/healthz", get(|State(subject): State<Arc<T>>| async move { verdict(subject.live()) }))
         .route("/readyz", get(|State(subject): State<Arc<T>>| async move { verdict(subject.ready().await) }))
@@ -42,8 +42,8 @@ pub async fn serve<T: Observable>(listener: TcpListener, subject: Arc<T>) -> std
 
 /// Resolves on SIGTERM or SIGINT, from the moment that it is made.
 pub fn shutdown() -> std::io::Result<impl Future<Output = ()>> {
-    let (mut terminate, mut interrupt): (Signal, Signal) =
-        (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
     Ok(async move {
         tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
     })

@@ -42,7 +42,7 @@ impl Cache {
 }
 
 fn read(configuration: &Value) -> (String, Vec<Arc<Hook>>) {
-    let name: &str = configuration["metadata"]["name"].as_str().unwrap_or_default();
+    let name = configuration["metadata"]["name"].as_str().unwrap_or_default();
     let webhooks: &[Value] = match &configuration["webhooks"] {
         Value::Array(webhooks) => webhooks,
         Value::Null => &[],
@@ -89,7 +89,8 @@ mod tests {
 
     #[test]
     fn a_malformed_hook_keeps_its_place_and_hides_no_other() {
-        let (mut cache, mut broken) = (Cache::default(), configuration("a", &["x", "y"]));
+        let mut cache = Cache::default();
+        let mut broken = configuration("a", &["x", "y"]);
         broken["webhooks"][0]["clientConfig"] = json!(7);
         cache.listed([broken.clone()]);
         assert_eq!(order(&cache), ["a/x", "a/y"]);

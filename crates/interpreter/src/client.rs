@@ -43,26 +43,27 @@ impl Client {
     }
 
     pub async fn call(&self, hook: &Hook, request: &Request) -> Result<Reply, Error> {
-        let mut call: Call<'_> =
+        let mut call =
             Call { client: self, hook, operation: request.operation(), outcome: "cancelled", start: Instant::now() };
-        let result: Result<Reply, Error> = self.exchange(hook, request).await;
+        let result = self.exchange(hook, request).await;
         call.outcome = result.as_ref().map_or_else(Error::outcome, |_| "ok");
         result
     }
 
     async fn exchange(&self, hook: &Hook, request: &Request) -> Result<Reply, Error> {
-        let endpoint: &Endpoint = hook.endpoint()?;
-        let deadline: Instant = Instant::now() + Duration::from_secs(endpoint.timeout_seconds);
-        let (pool, uid): (Arc<Pool>, String) = (self.pool(hook.id(), endpoint), Uuid::new_v4().to_string());
-        let body: String = request.context(&uid)?.to_string();
+        let endpoint = hook.endpoint()?;
+        let deadline = Instant::now() + Duration::from_secs(endpoint.timeout_seconds);
+        let pool = self.pool(hook.id(), endpoint);
+        let uid = Uuid::new_v4().to_string();
+        let body = request.context(&uid)?.to_string();
         let exchange = async { reply::verify(request, &uid, &pool.post(body, deadline).await?).await };
         tokio::time::timeout_at(deadline, exchange).await.map_err(|_| Error::Timeout(endpoint.timeout_seconds))?
     }
 
     /// A hook whose address or CA has changed starts afresh.
     fn pool(&self, id: &str, endpoint: &Endpoint) -> Arc<Pool> {
-        let mut pools: MutexGuard<'_, HashMap<String, (Arc<Pool>, Instant)>> = self.pools.lock();
-        let pool: Arc<Pool> = match pools.remove(id) {
+        let mut pools = self.pools.lock();
+        let pool = match pools.remove(id) {
             Some((pool, _)) if pool.endpoint == *endpoint => pool,
             _ => Arc::new(Pool::new(endpoint.clone(), self.cluster.clone())),
         };
@@ -87,8 +88,10 @@ struct Call<'a> {
 
 impl Drop for Call<'_> {
     fn drop(&mut self) {
-        let (webhook, operation, outcome, took): (&str, Operation, &str, Duration) =
-            (self.hook.id(), self.operation, self.outcome, self.start.elapsed());
+        let webhook = self.hook.id();
+        let operation = self.operation;
+        let outcome = self.outcome;
+        let took = self.start.elapsed();
         if took > SLOW {
             tracing::warn!(webhook, %operation, outcome, seconds = took.as_secs_f32(), "slow interpreter call");
         }

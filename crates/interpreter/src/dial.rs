@@ -16,17 +16,17 @@ pub(crate) async fn dial(
     service: Option<&Service>,
     cluster: Option<kube::Client>,
 ) -> Result<TcpStream, Error> {
-    let host: String = match service {
+    let host = match service {
         None => url.host().unwrap_or_default().trim_matches(['[', ']']).to_owned(),
         Some(service) => resolve(service, cluster).await.map_err(|cause| Error::Service {
             name: clip(format_args!("{}/{}", service.namespace, service.name)),
             cause,
         })?,
     };
-    let port: u16 = url.port_u16().unwrap_or(443);
+    let port = url.port_u16().unwrap_or(443);
     let found = lookup_host((host.as_str(), port)).await.map_err(|_| Error::Dns(clip(&host)))?;
     let addresses: Vec<SocketAddr> = found.collect();
-    let stream: TcpStream = TcpStream::connect(addresses.as_slice())
+    let stream = TcpStream::connect(addresses.as_slice())
         .await
         .map_err(|error| Error::Connect { address: format!("{} port {port}", clip(&host)), cause: error.kind() })?;
     _ = stream.set_nodelay(true);
@@ -34,9 +34,8 @@ pub(crate) async fn dial(
 }
 
 async fn resolve(service: &Service, cluster: Option<kube::Client>) -> Result<String, String> {
-    let cluster: kube::Client = cluster.ok_or("cannot be looked up without a cluster")?;
-    let spec: ServiceSpec = match Api::<core::Service>::namespaced(cluster, &service.namespace).get(&service.name).await
-    {
+    let cluster = cluster.ok_or("cannot be looked up without a cluster")?;
+    let spec = match Api::<core::Service>::namespaced(cluster, &service.namespace).get(&service.name).await {
         Ok(found) => found.spec.unwrap_or_default(),
         Err(kube::Error::Api(status)) => {
             return Err(match status.code {
@@ -53,6 +52,6 @@ async fn resolve(service: &Service, cluster: Option<kube::Client>) -> Result<Str
     if !spec.ports.iter().flatten().any(|it| it.port == i32::from(service.port())) {
         return Err(format!("has no port {}", service.port()));
     }
-    let address: Option<String> = spec.cluster_ip.filter(|address| !matches!(address.as_str(), "" | "None"));
+    let address = spec.cluster_ip.filter(|address| !matches!(address.as_str(), "" | "None"));
     address.ok_or_else(|| "is headless: give it a ClusterIP, or use a url".to_owned())
 }

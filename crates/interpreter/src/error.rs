@@ -65,7 +65,7 @@ impl Error {
 /// Somebody else's text, as one short line.
 pub(crate) fn clip(text: impl Display) -> String {
     const MAX_BYTES: usize = 256;
-    let mut line: String = text.to_string().replace(char::is_control, " ");
+    let mut line = text.to_string().replace(char::is_control, " ");
     if line.len() > MAX_BYTES {
         line.truncate(line.floor_char_boundary(MAX_BYTES));
         line.push_str("...");

@@ -63,13 +63,13 @@ struct ClientConfig {
 impl Hook {
     pub(crate) fn read(configuration: &str, webhook: &Value) -> Self {
         let rule = |rule: &Value| -> Rule { RULE_FIELDS.map(|field| Vec::deserialize(&rule[field]).ok()) };
-        let rules: Vec<Rule> = match &webhook["rules"] {
+        let rules = match &webhook["rules"] {
             Value::Array(rules) => rules.iter().map(rule).collect(),
             Value::Null if webhook.is_object() => Vec::new(),
             other => vec![rule(other)],
         };
-        let endpoint: Result<Endpoint, String> = Endpoint::read(webhook).and_then(|it| check(&rules).map(|()| it));
-        let name: &str = webhook["name"].as_str().unwrap_or_default();
+        let endpoint = Endpoint::read(webhook).and_then(|it| check(&rules).map(|()| it));
+        let name = webhook["name"].as_str().unwrap_or_default();
         Self { id: format!("{configuration}/{name}"), rules, endpoint: endpoint.map_err(clip) }
     }
 
@@ -88,7 +88,7 @@ impl Hook {
     }
 
     pub(crate) fn matches(&self, operation: Operation, api_version: &str, kind: &str) -> bool {
-        let (group, version): (&str, &str) = group_and_version(api_version);
+        let (group, version) = group_and_version(api_version);
         let admits = |(choices, wanted): (&Option<Vec<String>>, &str)| -> bool {
             choices.as_ref().is_none_or(|choices| choices.iter().any(|choice| choice == "*" || choice == wanted))
         };
@@ -109,7 +109,7 @@ impl Endpoint {
     fn read(webhook: &Value) -> Result<Self, String> {
         let written: Written = serde_path_to_error::deserialize(webhook).map_err(|error| error.to_string())?;
         let ClientConfig { url, service, ca_bundle } = written.client_config;
-        let timeout_seconds: u64 = written.timeout_seconds.unwrap_or(DEFAULT_TIMEOUT_SECONDS);
+        let timeout_seconds = written.timeout_seconds.unwrap_or(DEFAULT_TIMEOUT_SECONDS);
         if written.name.is_empty() {
             return Err("name is empty".to_owned());
         }
@@ -119,7 +119,7 @@ impl Endpoint {
         if !written.interpreter_context_versions.iter().any(|version| version == VERSION) {
             return Err(format!("interpreterContextVersions must include {VERSION}"));
         }
-        let url: Result<String, &str> = match (url, &service) {
+        let url = match (url, &service) {
             (Some(url), None) => Some(url)
                 .filter(|url| is_callable(url))
                 .ok_or("clientConfig.url must be an https URL without user info, query or fragment"),
@@ -138,8 +138,8 @@ impl Service {
     }
 
     fn url(&self) -> Option<String> {
-        let path: &str = self.path.as_deref().unwrap_or_default().trim_start_matches('/');
-        let url: String = format!("https://{}.{}.svc:{}/{path}", self.name, self.namespace, self.port());
+        let path = self.path.as_deref().unwrap_or_default().trim_start_matches('/');
+        let url = format!("https://{}.{}.svc:{}/{path}", self.name, self.namespace, self.port());
         (is_object_name(&self.name) && is_object_name(&self.namespace) && is_callable(&url)).then_some(url)
     }
 }
@@ -147,8 +147,8 @@ impl Service {
 fn is_callable(text: &str) -> bool {
     let Ok(url) = text.parse::<Uri>() else { return false };
     // Comparing the whole authority refuses user info, and a port that `Uri` would take for none.
-    let host: &str = url.host().unwrap_or_default();
-    let port: String = url.port().filter(|port| *port != 0).map(|port| format!(":{port}")).unwrap_or_default();
+    let host = url.host().unwrap_or_default();
+    let port = url.port().filter(|port| *port != 0).map(|port| format!(":{port}")).unwrap_or_default();
     url.scheme_str() == Some("https")
         && !host.is_empty()
         && url.authority().is_some_and(|authority| *authority == format!("{host}{port}"))

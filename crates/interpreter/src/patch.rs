@@ -12,11 +12,12 @@ use crate::{Error, MAX_REPLY_BYTES};
 const MAX_DEPTH: usize = 128;
 
 pub(crate) async fn apply(original: &Value, encoded: &str) -> Result<Value, Error> {
-    let text: Vec<u8> = BASE64_STANDARD.decode(encoded).map_err(|_| Error::Patch("is not base64".to_owned()))?;
+    let text = BASE64_STANDARD.decode(encoded).map_err(|_| Error::Patch("is not base64".to_owned()))?;
     // Go writes an empty list as null.
     let steps: Option<Vec<PatchOperation>> = serde_json::from_slice(&text)
         .map_err(|_| Error::Patch("is not a list of JSON Patch (RFC 6902) operations".to_owned()))?;
-    let (mut object, mut placed): (Value, usize) = (original.clone(), 0);
+    let mut object = original.clone();
+    let mut placed = 0;
     for (index, step) in steps.iter().flatten().enumerate() {
         // Each short `copy` can double the object.
         if let Some(value) = placed_by(step, &object) {
@@ -60,7 +61,7 @@ fn changed_identity(before: &Value, after: &Value) -> Option<&'static str> {
         Some(field.split('.').fold(object, |value, key| &value[key])).filter(|value| !value.is_null() && *value != "")
     }
     // Retain may give an object that has no uid the one of its observed self.
-    let uid: Option<&'static str> = Some("metadata.uid").filter(|uid| get(before, uid).is_some());
+    let uid = Some("metadata.uid").filter(|uid| get(before, uid).is_some());
     let mut fields = ["apiVersion", "kind", "metadata.name", "metadata.namespace"].into_iter().chain(uid);
     fields.find(|field| get(before, field) != get(after, field))
 }

@@ -49,18 +49,18 @@ impl Pool {
 
     /// The webhook is told of `deadline`. Enforcing it is up to the caller.
     pub(crate) async fn post(&self, body: String, deadline: Instant) -> Result<Vec<u8>, Error> {
-        let http: &Http = self.http.get_or_try_init(|| self.build()).await?;
+        let http = self.http.get_or_try_init(|| self.build()).await?;
         let _turn = self.calls.acquire().await;
-        let left: u128 = deadline.duration_since(Instant::now()).as_millis().div_ceil(1000).max(1);
-        let request: Request<Full<Bytes>> = Request::post(format!("{}?timeout={left}s", self.endpoint.url))
+        let left = deadline.duration_since(Instant::now()).as_millis().div_ceil(1000).max(1);
+        let request = Request::post(format!("{}?timeout={left}s", self.endpoint.url))
             // Karmada's webhooks refuse a charset here.
             .header(CONTENT_TYPE, "application/json")
             .header(ACCEPT, "application/json, */*")
             .header(USER_AGENT, concat!("hookherd/", env!("CARGO_PKG_VERSION")))
             .body(body.into())
             .map_err(|error| Error::Malformed(format!("clientConfig.url: {error}")))?;
-        let host: String = clip(request.uri().host().unwrap_or_default());
-        let response: Response<Incoming> = http.request(request).await.map_err(|error| self.explain(&error, &host))?;
+        let host = clip(request.uri().host().unwrap_or_default());
+        let response = http.request(request).await.map_err(|error| self.explain(&error, &host))?;
         match response.status().as_u16() {
             200..300 => {}
             code @ 300..400 => return Err(Error::Redirect(code)),
@@ -70,13 +70,15 @@ impl Pool {
     }
 
     async fn build(&self) -> Result<Http, Error> {
-        let bundle: String = self.endpoint.ca_bundle.clone();
-        let tls: ClientConfig = tokio::task::spawn_blocking(move || trust::config(&bundle))
+        let bundle = self.endpoint.ca_bundle.clone();
+        let tls = tokio::task::spawn_blocking(move || trust::config(&bundle))
             .await
             .map_err(|_| Error::Tls("the trusted certificates cannot be loaded".to_owned()))??;
-        let (service, cluster) = (self.endpoint.service.clone(), self.cluster.clone());
-        let dialer: Dialer = Dialer::new(tower::service_fn(move |url: Uri| {
-            let (service, cluster) = (service.clone(), cluster.clone());
+        let service = self.endpoint.service.clone();
+        let cluster = self.cluster.clone();
+        let dialer = Dialer::new(tower::service_fn(move |url: Uri| {
+            let service = service.clone();
+            let cluster = cluster.clone();
             async move { dial::dial(&url, service.as_ref(), cluster).await.map(TokioIo::new) }
         }));
         // With HTTP/1 a call that times out takes its connection with it, so a dead one is not used again.
@@ -95,7 +97,7 @@ impl Pool {
             Some(io) => io.get_ref().map(|inner| inner as _),
             None => error.source(),
         });
-        let known: Option<Error> = causes.find_map(|cause| match cause.downcast_ref::<rustls::Error>() {
+        let known = causes.find_map(|cause| match cause.downcast_ref::<rustls::Error>() {
             Some(tls) => Some(trust::explain(tls, host, !self.endpoint.ca_bundle.is_empty())),
             None => cause.downcast_ref::<Error>().cloned(),
         });
@@ -105,7 +107,8 @@ impl Pool {
 }
 
 async fn read(body: Incoming) -> Result<Vec<u8>, Error> {
-    let (mut body, mut received): (Limited<Incoming>, Vec<u8>) = (Limited::new(body, MAX_REPLY_BYTES), Vec::new());
+    let mut body = Limited::new(body, MAX_REPLY_BYTES);
+    let mut received = Vec::new();
     while let Some(frame) = body.frame().await {
         match frame {
             Ok(frame) => received.extend_from_slice(&frame.into_data().unwrap_or_default()),

@@ -30,22 +30,22 @@ pub enum Reply {
 
 pub(crate) async fn verify(request: &Request, uid: &str, body: &[u8]) -> Result<Reply, Error> {
     let body: Value = serde_json::from_slice(body).map_err(|_| Error::NotJson)?;
-    let response: Field<'_> = Field { path: "response".to_owned(), value: &body["response"] };
+    let response = Field { path: "response".to_owned(), value: &body["response"] };
     response.required("an object", Value::as_object)?;
     // A webhook that could not read the request has no uid to repeat.
-    let repeated: Option<&str> = response.get("uid").text()?;
+    let repeated = response.get("uid").text()?;
     if repeated.is_some_and(|repeated| repeated != uid) {
         return Err(Error::WrongUid);
     }
     if !response.get("successful").flag()? {
-        let status: &Value = &response.value["status"];
-        let message: &str = status["message"].as_str().filter(|it| !it.is_empty()).unwrap_or("it gave no reason");
+        let status = &response.value["status"];
+        let message = status["message"].as_str().filter(|it| !it.is_empty()).unwrap_or("it gave no reason");
         return Err(Error::Refused { code: status["code"].as_i64(), message: clip(message.replace(uid, "<uid>")) });
     }
     repeated.ok_or_else(|| response.get("uid").missing())?;
     Ok(match request.operation() {
         Operation::InterpretReplica => {
-            let (replicas, requirements): (i32, Option<Value>) = replicas(&response)?;
+            let (replicas, requirements) = replicas(&response)?;
             Reply::Replicas { replicas, requirements }
         }
         Operation::InterpretComponent => Reply::Components(response.get("components").list(component)?),
@@ -53,7 +53,8 @@ pub(crate) async fn verify(request: &Request, uid: &str, body: &[u8]) -> Result<
         Operation::InterpretHealth => Reply::Health(response.get("healthy").flag()?),
         Operation::InterpretStatus => Reply::Status(response.get("rawStatus").required("there", Some)?.clone()),
         Operation::ReviseReplica | Operation::Retain | Operation::AggregateStatus => {
-            let (patch, patch_type): (Field<'_>, Field<'_>) = (response.get("patch"), response.get("patchType"));
+            let patch = response.get("patch");
+            let patch_type = response.get("patchType");
             Reply::Object(match (patch.text()?, patch_type.text()?) {
                 (None, None) => request.object().clone(),
                 (Some(patch), Some("JSONPatch")) => patch::apply(request.object(), patch).await?,
@@ -67,9 +68,8 @@ pub(crate) async fn verify(request: &Request, uid: &str, body: &[u8]) -> Result<
 
 fn replicas(of: &Field<'_>) -> Result<(i32, Option<Value>), Error> {
     let count = |value: &Value| -> Option<i32> { i32::try_from(value.as_u64()?).ok() };
-    let replicas: i32 = of.get("replicas").required("a whole number from 0 to 2147483647", count)?;
-    let requirements: Option<&Map<String, Value>> =
-        of.get("replicaRequirements").optional("an object", Value::as_object)?;
+    let replicas = of.get("replicas").required("a whole number from 0 to 2147483647", count)?;
+    let requirements = of.get("replicaRequirements").optional("an object", Value::as_object)?;
     Ok((replicas, requirements.cloned().map(Value::Object)))
 }
 
@@ -168,8 +168,8 @@ mod tests {
     #[tokio::test]
     async fn each_operation_names_what_its_reply_lacks() {
         let object = || json!({});
-        let (replica, health) =
-            (Request::InterpretReplica { object: object() }, Request::InterpretHealth { object: object() });
+        let replica = Request::InterpretReplica { object: object() };
+        let health = Request::InterpretHealth { object: object() };
         let retain = Request::Retain { object: object(), observed: object() };
         let dependencies = Request::InterpretDependency { object: object() };
         for (request, response, error) in [

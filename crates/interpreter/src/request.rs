@@ -47,10 +47,10 @@ impl Request {
 
     /// The ResourceInterpreterContext to send.
     pub(crate) fn context(&self, uid: &str) -> Result<Value, Error> {
-        let object: &Value = self.object();
+        let object = self.object();
         let text = |field: &'static str| -> Result<&str, Error> { object[field].as_str().ok_or(Error::Object(field)) };
-        let (group, version): (&str, &str) = group_and_version(text("apiVersion")?);
-        let mut request: Value = json!({
+        let (group, version) = group_and_version(text("apiVersion")?);
+        let mut request = json!({
             "uid": uid,
             "kind": {"group": group, "version": version, "kind": text("kind")?},
             "name": object["metadata"]["name"].as_str().unwrap_or_default(),
@@ -68,7 +68,7 @@ impl Request {
             Self::AggregateStatus { statuses, .. } => request["aggregatedStatus"] = json!(statuses),
             _ => {}
         }
-        let api_version: String = format!("config.karmada.io/{VERSION}");
+        let api_version = format!("config.karmada.io/{VERSION}");
         Ok(json!({"apiVersion": api_version, "kind": "ResourceInterpreterContext", "request": request}))
     }
 }

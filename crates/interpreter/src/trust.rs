@@ -17,19 +17,19 @@ use crate::Error;
 
 /// It reads files if `ca_bundle` is empty.
 pub(crate) fn config(ca_bundle: &str) -> Result<ClientConfig, Error> {
-    let (trusted, if_none): (Vec<CertificateDer<'static>>, Error) = if ca_bundle.is_empty() {
-        let if_none: Error = Error::Tls("the system has no root certificates: set clientConfig.caBundle".to_owned());
+    let (trusted, if_none) = if ca_bundle.is_empty() {
+        let if_none = Error::Tls("the system has no root certificates: set clientConfig.caBundle".to_owned());
         (rustls_native_certs::load_native_certs().certs, if_none)
     } else {
-        let pem: Vec<u8> = BASE64_STANDARD.decode(ca_bundle.replace(['\r', '\n'], "")).unwrap_or_default();
-        let if_none: Error = Error::Malformed("clientConfig.caBundle must be PEM certificates in base64".to_owned());
+        let pem = BASE64_STANDARD.decode(ca_bundle.replace(['\r', '\n'], "")).unwrap_or_default();
+        let if_none = Error::Malformed("clientConfig.caBundle must be PEM certificates in base64".to_owned());
         (CertificateDer::pem_slice_iter(&pem).filter_map(Result::ok).collect(), if_none)
     };
-    let mut roots: RootCertStore = RootCertStore::empty();
+    let mut roots = RootCertStore::empty();
     roots.add_parsable_certificates(trusted.iter().cloned());
     #[expect(deprecated, reason = "the workspace's one provider")]
     let provider: Arc<CryptoProvider> = rustls::crypto::ring::default_provider().into();
-    let chains: Arc<WebPkiServerVerifier> =
+    let chains =
         WebPkiServerVerifier::builder_with_provider(roots.into(), provider.clone()).build().map_err(|_| if_none)?;
     let builder = ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions();
     let builder = builder.map_err(|error| Error::Tls(error.to_string()))?.dangerous();
@@ -57,7 +57,7 @@ impl ServerCertVerifier for Verifier {
             return self.chains.verify_server_cert(served, intermediates, name, ocsp, now);
         }
         verify_server_name(&ParsedCertificate::try_from(served)?, name)?;
-        let read: Certificate = Certificate::from_der(served.to_vec()).map_err(|_| CertificateError::BadEncoding)?;
+        let read = Certificate::from_der(served.to_vec()).map_err(|_| CertificateError::BadEncoding)?;
         match i64::try_from(now.as_secs()).unwrap_or(i64::MAX) {
             now if now < read.not_before.as_second() => Err(CertificateError::NotValidYet.into()),
             now if now > read.not_after.as_second() => Err(CertificateError::Expired.into()),
@@ -91,12 +91,12 @@ impl ServerCertVerifier for Verifier {
 /// In words that hold no time, unlike rustls's own.
 pub(crate) fn explain(error: &rustls::Error, host: &str, has_bundle: bool) -> Error {
     use CertificateError as C;
-    let fault: &CertificateError = match error {
+    let fault = match error {
         rustls::Error::InvalidCertificate(fault) => fault,
         rustls::Error::InvalidMessage(_) => return Error::Tls("the port does not speak TLS".to_owned()),
         _ => return Error::Tls("the webhook refused the handshake".to_owned()),
     };
-    let fault: &str = match fault {
+    let fault = match fault {
         C::Expired | C::ExpiredContext { .. } => "has expired: renew it",
         C::NotValidYet | C::NotValidYetContext { .. } => "is not valid yet: check the clocks",
         C::NotValidForName | C::NotValidForNameContext { .. } => &format!("is not for the name {host}: reissue it"),

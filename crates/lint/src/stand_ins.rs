@@ -9,7 +9,7 @@ pub(crate) struct StandIns(pub Vec<(String, String)>);
 
 impl StandIns {
     pub fn of(value: &Value) -> Self {
-        let text: String = value.to_string();
+        let text = value.to_string();
         let mut names: Vec<&str> = text.split("${").skip(1).filter_map(|rest| Some(rest.split_once('}')?.0)).collect();
         names.sort_unstable();
         names.dedup();

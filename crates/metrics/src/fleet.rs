@@ -46,33 +46,33 @@ pub struct SetSample {
 
 impl Fleet {
     pub(crate) fn gather(&self) -> Result<Vec<MetricFamily>, Error> {
-        let registry: Registry = Registry::new();
+        let registry = Registry::new();
         let gauge = |name: &str, help: &str, labels: &[&str]| -> Result<IntGaugeVec, Error> {
             register(&registry, IntGaugeVec::new(Opts::new(name, help), labels))
         };
 
-        let by_state: IntGaugeVec = gauge("hookherd_tenants", "Managed tenants.", &["state"])?;
-        let ready: IntGaugeVec = gauge("hookherd_tenant_ready", "1 if the tenant is Ready, else 0.", &["tenant"])?;
-        let reason: IntGaugeVec =
+        let by_state = gauge("hookherd_tenants", "Managed tenants.", &["state"])?;
+        let ready = gauge("hookherd_tenant_ready", "1 if the tenant is Ready, else 0.", &["tenant"])?;
+        let reason =
             gauge("hookherd_tenant_reason", "Always 1, with the reason of the tenant's Ready.", &["tenant", "reason"])?;
         State::iter().for_each(|state| by_state.with_label_values(&[<&str>::from(state)]).set(0));
         for tenant in &self.tenants {
-            let state: State = tenant.reason.state();
+            let state = tenant.reason.state();
             by_state.with_label_values(&[<&str>::from(state)]).inc();
             ready.with_label_values(&[&tenant.name]).set((state == State::Ready).into());
             reason.with_label_values(&[tenant.name.as_str(), tenant.reason.into()]).set(1);
         }
 
-        let counts: IntGaugeVec = gauge("hookherd_set_tenants", "Tenants that the set selects.", &["set", "state"])?;
-        let stalled: IntGaugeVec = gauge("hookherd_set_stalled", "1 if the set is Stalled, else 0.", &["set"])?;
-        let contested: IntGaugeVec =
+        let counts = gauge("hookherd_set_tenants", "Tenants that the set selects.", &["set", "state"])?;
+        let stalled = gauge("hookherd_set_stalled", "1 if the set is Stalled, else 0.", &["set"])?;
+        let contested =
             gauge("hookherd_set_contested_tenants", "Tenants in which an object of the set is contested.", &["set"])?;
-        let expiry: IntGaugeVec = gauge(
+        let expiry = gauge(
             "hookherd_ca_expiry_timestamp_seconds",
             "When the first of the set's webhooks has no valid CA left.",
             &["set"],
         )?;
-        let pending: IntGaugeVec = gauge(
+        let pending = gauge(
             "hookherd_ca_rotation_pending",
             "1 while a rotation waits for tenants to confirm, else 0.",
             &["set"],
@@ -88,9 +88,8 @@ impl Fleet {
             contested.with_label_values(&[&set.name]).set(set.contested);
         }
 
-        let active: IntGaugeVec =
-            gauge("hookherd_overrides_active", "Overrides that have not expired.", &["set", "action"])?;
-        let end: IntGaugeVec = gauge(
+        let active = gauge("hookherd_overrides_active", "Overrides that have not expired.", &["set", "action"])?;
+        let end = gauge(
             "hookherd_override_expiry_timestamp_seconds",
             "When the first of the set's overrides ends, Redirects aside, or 0.",
             &["set"],
@@ -102,7 +101,7 @@ impl Fleet {
                     .with_label_values(&[set.as_str(), action.into()])
                     .set(own().filter(|it| it.action == action).map(|_| 1).sum());
             }
-            let first: Option<i64> = own().filter(|it| it.action != OverrideAction::Redirect).map(|it| it.expiry).min();
+            let first = own().filter(|it| it.action != OverrideAction::Redirect).map(|it| it.expiry).min();
             end.with_label_values(&[set]).set(first.unwrap_or(0));
         }
         Ok(registry

@@ -42,34 +42,33 @@ pub struct Metrics {
 }
 
 fn register<C: Collector + Clone + 'static>(registry: &Registry, collector: Result<C, Error>) -> Result<C, Error> {
-    let collector: C = collector?;
+    let collector = collector?;
     registry.register(Box::new(collector.clone()))?;
     Ok(collector)
 }
 
 /// With what every hookherd process exports.
 fn process_registry(version: &str) -> Result<Registry, Error> {
-    let registry: Registry = Registry::new();
+    let registry = Registry::new();
     #[cfg(target_os = "linux")]
     registry.register(Box::new(prometheus::process_collector::ProcessCollector::for_self()))?;
-    let build: Opts = Opts::new("hookherd_build_info", "Always 1, with the version of hookherd as a label.");
+    let build = Opts::new("hookherd_build_info", "Always 1, with the version of hookherd as a label.");
     register(&registry, IntGauge::with_opts(build.const_label("version", version)))?.set(1);
     Ok(registry)
 }
 
 impl Metrics {
     pub fn new(version: &str) -> Result<Self, Error> {
-        let registry: Registry = process_registry(version)?;
+        let registry = process_registry(version)?;
         let counter = |name: &str, help: &str, labels: &[&str]| -> Result<IntCounterVec, Error> {
             register(&registry, IntCounterVec::new(Opts::new(name, help), labels))
         };
-        let duration: HistogramOpts =
+        let duration =
             HistogramOpts::new("hookherd_reconcile_duration_seconds", "Time to bring one tenant up to date.")
                 .buckets(BUCKETS.to_vec());
-        let calls: HistogramOpts =
-            HistogramOpts::new("hookherd_interpreter_call_duration_seconds", "Calls to interpreter webhooks.")
-                .buckets(BUCKETS.to_vec());
-        let metrics: Self = Self {
+        let calls = HistogramOpts::new("hookherd_interpreter_call_duration_seconds", "Calls to interpreter webhooks.")
+            .buckets(BUCKETS.to_vec());
+        let metrics = Self {
             reconcile_duration: register(&registry, Histogram::with_opts(duration))?,
             reconcile_errors: counter("hookherd_reconcile_errors_total", "Reconciliations that failed.", &["reason"])?,
             writes: counter(
@@ -129,7 +128,7 @@ impl Metrics {
     /// The text of a scrape. Only a process that runs the loops has a `fleet`.
     pub fn encode(&self, ready: bool, fleet: Option<&Fleet>) -> Result<String, Error> {
         self.ready.set(ready.into());
-        let mut families: Vec<MetricFamily> = self.registry.gather();
+        let mut families = self.registry.gather();
         families.extend(fleet.map(Fleet::gather).transpose()?.into_iter().flatten());
         TextEncoder::new().encode_to_string(&families)
     }

@@ -29,10 +29,10 @@ pub struct ProxyMetrics {
 
 impl ProxyMetrics {
     pub fn new(version: &str) -> Result<Self, Error> {
-        let registry: Registry = process_registry(version)?;
-        let requests: Opts = Opts::new("hookherd_proxy_requests_total", "Requests, by how they ended.");
-        let requests: IntCounterVec = register(&registry, IntCounterVec::new(requests, &["result"]))?;
-        let duration: HistogramOpts = HistogramOpts::new("hookherd_proxy_request_duration_seconds", "Time to answer.");
+        let registry = process_registry(version)?;
+        let requests = Opts::new("hookherd_proxy_requests_total", "Requests, by how they ended.");
+        let requests = register(&registry, IntCounterVec::new(requests, &["result"]))?;
+        let duration = HistogramOpts::new("hookherd_proxy_request_duration_seconds", "Time to answer.");
         let expiry =
             IntGauge::new("hookherd_proxy_certificate_expiry_timestamp_seconds", "When the served certificate ends.");
         let failures =

@@ -25,18 +25,18 @@ pub struct Certificate {
 
 impl Certificate {
     pub fn from_der(der: Vec<u8>) -> Result<Self, Damaged> {
-        let (_, parsed): (_, X509Certificate<'_>) = x509_parser::parse_x509_certificate(&der).map_err(|_| Damaged)?;
+        let (_, parsed) = x509_parser::parse_x509_certificate(&der).map_err(|_| Damaged)?;
         // The year 9999 stands for no end, and its last day is past what a Timestamp holds.
         let time = |seconds: i64| -> Timestamp { Timestamp::from_second(seconds).unwrap_or(Timestamp::MAX) };
         let validity = parsed.validity();
-        let (not_before, not_after): (Timestamp, Timestamp) =
-            (time(validity.not_before.timestamp()), time(validity.not_after.timestamp()));
+        let not_before = time(validity.not_before.timestamp());
+        let not_after = time(validity.not_after.timestamp());
         Ok(Self { der, not_before, not_after })
     }
 
     /// Every certificate in PEM text. Other blocks, such as keys, are left behind.
     pub fn all_in(text: &[u8]) -> Result<Vec<Self>, Damaged> {
-        let blocks: Vec<Pem> = pem::parse_many(text).map_err(|_| Damaged)?;
+        let blocks = pem::parse_many(text).map_err(|_| Damaged)?;
         blocks
             .into_iter()
             .filter(|block| block.tag() == TAG)

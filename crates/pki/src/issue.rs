@@ -40,7 +40,7 @@ impl fmt::Debug for Pair {
 
 fn params(name: &str, names: Vec<String>, now: Timestamp, end: Timestamp) -> Result<CertificateParams, Error> {
     let time = |seconds: i64| OffsetDateTime::from_unix_timestamp(seconds).map_err(|_| Error::Validity);
-    let mut params: CertificateParams = CertificateParams::new(names)?;
+    let mut params = CertificateParams::new(names)?;
     (params.not_before, params.not_after) = (time(now.as_second() - BACKDATE.as_secs())?, time(end.as_second())?);
     params.distinguished_name = DistinguishedName::new();
     params.distinguished_name.push(DnType::CommonName, name);
@@ -50,7 +50,7 @@ fn params(name: &str, names: Vec<String>, now: Timestamp, end: Timestamp) -> Res
 impl Pair {
     /// None unless both are PEM, and belong together.
     pub fn read(certificate: &[u8], key: &[u8]) -> Option<Self> {
-        let pair: Self = Self {
+        let pair = Self {
             certificate: Certificate::all_in(certificate).ok()?.into_iter().next()?,
             key: String::from_utf8(key.to_vec()).ok()?,
         };
@@ -67,11 +67,10 @@ impl Pair {
 
     /// A new CA, which can sign servers' certificates and no other CA.
     pub fn authority(now: Timestamp, validity: SignedDuration) -> Result<Self, Error> {
-        let key: KeyPair = KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?;
+        let key = KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?;
         // Verifiers look an issuer up by name, and two of ours stand side by side in a bundle.
-        let name: String = format!("hookherd CA {:.16}", hex::encode(key.public_key_raw()));
-        let mut params: CertificateParams =
-            params(&name, Vec::new(), now, now.checked_add(validity).map_err(|_| Error::Validity)?)?;
+        let name = format!("hookherd CA {:.16}", hex::encode(key.public_key_raw()));
+        let mut params = params(&name, Vec::new(), now, now.checked_add(validity).map_err(|_| Error::Validity)?)?;
         params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
         params.key_usages = vec![KeyUsagePurpose::KeyCertSign];
         Ok(Self {
@@ -82,15 +81,13 @@ impl Pair {
 
     /// A certificate of this CA for a server. It ends when the CA does.
     pub fn serve(&self, names: &BTreeSet<String>, now: Timestamp) -> Result<Self, Error> {
-        let issuer: Issuer<'_, KeyPair> =
-            Issuer::from_ca_cert_pem(&self.certificate.pem(), KeyPair::from_pem(&self.key)?)?;
-        let mut params: CertificateParams =
-            params("hookherd webhook", names.iter().cloned().collect(), now, self.certificate.not_after)?;
+        let issuer = Issuer::from_ca_cert_pem(&self.certificate.pem(), KeyPair::from_pem(&self.key)?)?;
+        let mut params = params("hookherd webhook", names.iter().cloned().collect(), now, self.certificate.not_after)?;
         params.is_ca = IsCa::ExplicitNoCa;
         params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
         params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
         params.use_authority_key_identifier_extension = true;
-        let key: KeyPair = KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?;
+        let key = KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?;
         Ok(Self {
             certificate: Certificate::from_der(params.signed_by(&key, &issuer)?.der().to_vec())?,
             key: key.serialize_pem(),
@@ -101,7 +98,7 @@ impl Pair {
 impl Certificate {
     /// The moment at which this share of the life of a certificate from [`Pair`] has passed.
     pub fn after(&self, share: f64) -> Timestamp {
-        let issued: Timestamp = self.not_before.saturating_add(BACKDATE).unwrap_or(self.not_before);
+        let issued = self.not_before.saturating_add(BACKDATE).unwrap_or(self.not_before);
         issued.saturating_add(self.not_after.duration_since(issued).mul_f64(share)).unwrap_or(self.not_after)
     }
 }

@@ -18,7 +18,7 @@ impl Body {
     /// For a body that is kept: from now on it shares its memory with all equal ones.
     pub(crate) fn share(&mut self) {
         static KNOWN: LazyLock<Mutex<WeakHashSet<Weak<Fields>>>> = LazyLock::new(Mutex::default);
-        let mut known: MutexGuard<'_, WeakHashSet<Weak<Map<String, Value>>>> = KNOWN.lock();
+        let mut known = KNOWN.lock();
         match known.get(&*self.0) {
             Some(equal) => self.0 = equal,
             None => _ = known.insert(self.0.clone()),
@@ -64,7 +64,8 @@ mod tests {
 
     #[test]
     fn equal_bodies_are_kept_once_for_as_long_as_any_is_and_a_change_touches_no_other() {
-        let (first, mut second) = (shared("a"), shared("a"));
+        let first = shared("a");
+        let mut second = shared("a");
         assert!(Arc::ptr_eq(&first.0, &second.0) && shared("b") != first);
         second.clear();
         assert_eq!((first.len(), second.len()), (1, 0));

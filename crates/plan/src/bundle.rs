@@ -14,7 +14,7 @@ const REMEMBERED: usize = 64;
 
 fn recall<T: Clone>(memo: &Memo<T>, text: &str, read: fn(&str) -> T) -> T {
     memo.get(text).unwrap_or_else(|| {
-        let reading: T = read(text);
+        let reading = read(text);
         memo.insert(text.to_owned(), reading.clone());
         reading
     })
@@ -54,7 +54,7 @@ pub fn classify(text: &str) -> Result<Bundle, BundleError> {
 
 fn read(text: &str) -> Result<Bundle, BundleError> {
     let packed: String = text.split_ascii_whitespace().collect();
-    let pem: Vec<u8> = BASE64_STANDARD.decode(&packed).unwrap_or_else(|_| text.as_bytes().to_vec());
+    let pem = BASE64_STANDARD.decode(&packed).unwrap_or_else(|_| text.as_bytes().to_vec());
     let contains = |needle: &[u8]| -> bool { pem.windows(needle.len()).any(|window| window == needle) };
     if contains(b"PRIVATE KEY-----") {
         return Err(BundleError::PrivateKey);

@@ -45,10 +45,10 @@ pub struct Change {
 
 impl fmt::Display for Change {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let is_bundle: bool = matches!(&self.place, Place::WebhookField(_, path) if path == "clientConfig.caBundle");
+        let is_bundle = matches!(&self.place, Place::WebhookField(_, path) if path == "clientConfig.caBundle");
         // A bundle is kilobytes of base64 that nobody can read.
         let show = |value: &Value| -> Value {
-            let mut value: Value = value.clone();
+            let mut value = value.clone();
             if let Some(bundle) = value.pointer_mut(if is_bundle { "" } else { "/clientConfig/caBundle" }) {
                 *bundle = Value::from(format!("bundle {}", hash(bundle, 8)));
             }
@@ -64,14 +64,15 @@ impl fmt::Display for Change {
 
 /// Empty exactly when the two are equal.
 pub fn diff(from: &Content, to: &Content) -> Vec<Change> {
-    let mut changes: Changes = Changes(Vec::new());
+    let mut changes = Changes(Vec::new());
     if from == to {
         return changes.0;
     }
     changes.strings(Place::Label, &from.labels, &to.labels);
     changes.strings(Place::Annotation, &from.annotations, &to.annotations);
     for key in keys(&from.body, &to.body) {
-        let (old, new): (Option<&Value>, Option<&Value>) = (from.body.get(key), to.body.get(key));
+        let old = from.body.get(key);
+        let new = to.body.get(key);
         if key == "webhooks" && [old, new].into_iter().flatten().all(Value::is_array) {
             changes.webhooks(from, to);
         } else {
@@ -96,7 +97,7 @@ impl Changes {
 
     fn strings(&mut self, place: fn(String) -> Place, from: &Labels, to: &Labels) {
         for key in from.keys().chain(to.keys()).collect::<BTreeSet<&String>>() {
-            let [old, new]: [Option<Value>; 2] = [from, to].map(|map| map.get(key).cloned().map(Value::String));
+            let [old, new] = [from, to].map(|map| map.get(key).cloned().map(Value::String));
             self.note(place(key.clone()), old.as_ref(), new.as_ref());
         }
     }
@@ -117,7 +118,7 @@ impl Changes {
     /// Goes as deep as `tenantOwned` can, so that each path is one that it takes.
     fn fields(&mut self, webhook: &str, prefix: &str, from: &Map<String, Value>, to: &Map<String, Value>) {
         for key in keys(from, to) {
-            let path: String = format!("{prefix}{key}");
+            let path = format!("{prefix}{key}");
             match (from.get(key), to.get(key)) {
                 (Some(Value::Object(old)), Some(Value::Object(new))) if path.starts_with("clientConfig") => {
                     self.fields(webhook, &format!("{path}."), old, new);

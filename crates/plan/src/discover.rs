@@ -43,8 +43,9 @@ impl Tool {
 
     /// What one of those objects calls for, if anything.
     pub fn candidate(self, object: ObjectMeta) -> Option<Candidate> {
-        let (found, mut labels): (String, Labels) = (object.name?, object.labels?);
-        let (namespace, name): (String, String) = match self {
+        let found = object.name?;
+        let mut labels = object.labels?;
+        let (namespace, name) = match self {
             // A cluster's CA and etcd Secrets have the same type and label.
             Self::ClusterApi => (
                 object.namespace?,
@@ -54,8 +55,8 @@ impl Tool {
             Self::Gardener if object.deletion_timestamp.is_some() => return None,
             Self::Gardener => (found.clone(), found),
         };
-        let secret: Option<String> = self.secret_of(&name);
-        let is_wanted: bool = labels.get(marks::DISCOVER).is_none_or(|value| value != "false");
+        let secret = self.secret_of(&name);
+        let is_wanted = labels.get(marks::DISCOVER).is_none_or(|value| value != "false");
         labels.retain(|key, value| !marks::shows_ownership(key, value, true));
         is_wanted.then_some(Candidate { tool: self, namespace, name, secret, labels })
     }
@@ -86,7 +87,7 @@ fn mark(tool: Tool, namespace: &str, name: &str) -> String {
 }
 
 fn is_discovered_by(cluster: &TenantCluster, tool: Tool) -> bool {
-    let own: String = mark(tool, &cluster.namespace().unwrap_or_default(), &cluster.name_any());
+    let own = mark(tool, &cluster.namespace().unwrap_or_default(), &cluster.name_any());
     // One that a person has given other credentials no longer depends on the tool's.
     cluster.annotations().get(marks::DISCOVERED) == Some(&own)
         && tool
@@ -101,19 +102,20 @@ pub fn plan<'a>(tools: &[Tool], candidates: &[Candidate], clusters: &[&'a Tenant
     let index = |key: fn(&'a TenantCluster) -> Option<&'a str>| -> BTreeMap<(&str, &str), &'a TenantCluster> {
         clusters.iter().filter_map(|cluster| Some(((namespace(cluster), key(cluster)?), *cluster))).collect()
     };
-    let mut unclaimed: BTreeMap<(&str, &str), &TenantCluster> = index(|cluster| cluster.metadata.name.as_deref());
-    let (by_name, by_secret) = (unclaimed.clone(), index(|cluster| Some(&cluster.spec.secret_ref.as_ref()?.name)));
+    let mut unclaimed = index(|cluster| cluster.metadata.name.as_deref());
+    let by_name = unclaimed.clone();
+    let by_secret = index(|cluster| Some(&cluster.spec.secret_ref.as_ref()?.name));
 
     let occupied: BTreeSet<&str> = by_name.keys().map(|(namespace, _)| *namespace).collect();
-    let mut actions: Vec<Action<'a>> = Vec::new();
+    let mut actions = Vec::new();
     for candidate in candidates {
         let key: (&str, &str) = (&candidate.namespace, &candidate.name);
         match by_name.get(&key) {
             Some(cluster) if is_discovered_by(cluster, candidate.tool) => {
                 unclaimed.remove(&key);
-                let managed: Option<&String> = cluster.annotations().get(marks::MANAGED_LABELS);
-                let (labels, keys): (Labels, String) =
-                    (overlay(cluster.labels(), managed, &candidate.labels), key_list(&candidate.labels));
+                let managed = cluster.annotations().get(marks::MANAGED_LABELS);
+                let labels = overlay(cluster.labels(), managed, &candidate.labels);
+                let keys = key_list(&candidate.labels);
                 if labels != *cluster.labels() || managed != Some(&keys) {
                     actions.push(Action::Relabel(cluster, labels, keys));
                 }
@@ -138,14 +140,14 @@ pub fn plan<'a>(tools: &[Tool], candidates: &[Candidate], clusters: &[&'a Tenant
 }
 
 fn create(candidate: &Candidate) -> TenantCluster {
-    let mut spec: TenantClusterSpec = TenantClusterSpec::default();
+    let mut spec = TenantClusterSpec::default();
     spec.secret_ref = candidate.secret.clone().map(|name| SecretRef { name, key: None });
     match candidate.secret {
         // A Secret that vanishes is not a decision to take the cluster's policy away.
         Some(_) => spec.deletion_policy = DeletionPolicy::Orphan,
         None => spec.delivery = Delivery::ManagedResource,
     }
-    let mut cluster: TenantCluster = TenantCluster::new(&candidate.name, spec);
+    let mut cluster = TenantCluster::new(&candidate.name, spec);
     cluster.metadata.namespace = Some(candidate.namespace.clone());
     cluster.metadata.labels = Some(candidate.labels.clone());
     cluster.annotations_mut().extend([

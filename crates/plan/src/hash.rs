@@ -8,7 +8,7 @@ pub fn hash(value: &(impl Serialize + ?Sized), digits: usize) -> String {
 }
 
 pub(crate) fn hash_bytes(bytes: &[u8], digits: usize) -> String {
-    let mut text: String = hex::encode(Sha256::digest(bytes));
+    let mut text = hex::encode(Sha256::digest(bytes));
     text.truncate(digits);
     text
 }

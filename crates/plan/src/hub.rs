@@ -63,7 +63,7 @@ impl SetView {
         let selector = |selector: &LabelSelector| -> Result<Selector, InvalidSelector> {
             Selector::try_from(selector.clone()).map_err(|error| InvalidSelector(error.0))
         };
-        let target: Revision = Revision::of(&set.spec);
+        let target = Revision::of(&set.spec);
         Ok(Self {
             name: set.name_any(),
             generation: set.metadata.generation,
@@ -75,7 +75,7 @@ impl SetView {
             rollout: set.spec.rollout.clone(),
             attempt: hash(
                 &{
-                    let mut spec: WebhookSetSpec = set.spec.clone();
+                    let mut spec = set.spec.clone();
                     spec.suspend = false;
                     spec
                 },

@@ -30,12 +30,12 @@ pub fn validate(body: &Map<String, Value>) -> Vec<Violation> {
     if webhooks.is_empty() {
         return vec![Violation { path: "webhooks".to_owned(), message: "needs at least one webhook".to_owned() }];
     }
-    let mut violations: Vec<Violation> = Vec::new();
+    let mut violations = Vec::new();
     for (index, webhook) in webhooks.iter().enumerate() {
         let mut refuse = |field: &str, message: &str| {
             violations.push(Violation { path: format!("webhooks[{index}].{field}"), message: message.to_owned() });
         };
-        let name: &str = webhook["name"].as_str().unwrap_or_default();
+        let name = webhook["name"].as_str().unwrap_or_default();
         if !is_object_name(name) || !name.contains('.') {
             refuse("name", "needs a lower-case domain name of at least two parts, like workloads.example.com");
         } else if webhooks[..index].iter().any(|other| other["name"] == name) {

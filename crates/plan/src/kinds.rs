@@ -41,7 +41,7 @@ fn admission_defaults() -> Defaults {
 }
 
 fn mutating_defaults() -> Defaults {
-    let mut defaults: Defaults = admission_defaults();
+    let mut defaults = admission_defaults();
     defaults.webhook["reinvocationPolicy"] = json!("Never");
     defaults
 }

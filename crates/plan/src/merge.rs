@@ -10,11 +10,10 @@ use crate::{Body, Content, Labels, Owner, normalise};
 
 /// What the tenant should store. `departed` are webhooks that were last seen on the object and are now gone.
 pub(crate) fn merge(desired: &Desired, owner: &Owner, live: Option<&Content>, departed: &[Value]) -> Content {
-    let blank: Content = Content::default();
-    let live: &Content = live.unwrap_or(&blank);
-    let mut labels: Labels =
-        overlay(&live.labels, live.annotations.get(marks::MANAGED_LABELS), &desired.content.labels);
-    let mut annotations: Labels =
+    let blank = Content::default();
+    let live = live.unwrap_or(&blank);
+    let mut labels = overlay(&live.labels, live.annotations.get(marks::MANAGED_LABELS), &desired.content.labels);
+    let mut annotations =
         overlay(&live.annotations, live.annotations.get(marks::MANAGED_ANNOTATIONS), &desired.content.annotations);
     annotations.retain(|key, _| !desired.owns_bundle || !INJECT_ANNOTATIONS.contains(&key.as_str()));
     labels.insert(marks::OWNER.to_owned(), owner.as_str().to_owned());
@@ -28,14 +27,14 @@ pub(crate) fn merge(desired: &Desired, owner: &Owner, live: Option<&Content>, de
         }
     }
 
-    let mut body: Body = desired.content.body.clone();
+    let mut body = desired.content.body.clone();
     if body == live.body {
         return Content { labels, annotations, body };
     }
     let known = || live.webhooks().iter().chain(departed);
     for webhook in normalise::items(body.get_mut("webhooks")) {
-        let name: String = webhook_name(webhook).to_owned();
-        let seen: Option<&Value> = known().find(|other| webhook_name(other) == name);
+        let name = webhook_name(webhook).to_owned();
+        let seen = known().find(|other| webhook_name(other) == name);
         // Some injectors run only once, so a new or renamed webhook starts with the bundle of its backend.
         if let Some(source) = seen.or_else(|| known().find(|other| backend(other) == backend(webhook)))
             && webhook.pointer("/clientConfig/caBundle").is_none()
@@ -53,7 +52,7 @@ pub(crate) fn merge(desired: &Desired, owner: &Owner, live: Option<&Content>, de
 
 /// The live object without hookherd's marks.
 pub(crate) fn unmark(live: &Content) -> Content {
-    let mut content: Content = live.clone();
+    let mut content = live.clone();
     content.labels.retain(|key, _| !key.starts_with(marks::PREFIX));
     content.annotations.retain(|key, _| !key.starts_with(marks::PREFIX));
     content
@@ -66,7 +65,7 @@ pub(crate) fn key_list(map: &Labels) -> String {
 
 /// The live entries, less those that an earlier manifest brought, plus the present manifest's.
 pub(crate) fn overlay(live: &Labels, managed: Option<&String>, wanted: &Labels) -> Labels {
-    let mut map: Labels = live.clone();
+    let mut map = live.clone();
     managed.into_iter().flat_map(|keys| keys.split(',')).for_each(|key| _ = map.remove(key));
     map.extend(wanted.clone());
     map
@@ -74,21 +73,21 @@ pub(crate) fn overlay(live: &Labels, managed: Option<&String>, wanted: &Labels) 
 
 /// What identifies the server behind a webhook, whatever the path.
 fn backend(webhook: &Value) -> (Option<&str>, &Value, &Value) {
-    let client: &Value = &webhook["clientConfig"];
-    let authority: Option<&str> = client["url"].as_str().and_then(|url| url.split('/').nth(2));
+    let client = &webhook["clientConfig"];
+    let authority = client["url"].as_str().and_then(|url| url.split('/').nth(2));
     (authority, &client["service"]["namespace"], &client["service"]["name"])
 }
 
 /// Gives `webhook` the value, or the absence, that `field` has in `source`.
 fn take_field(webhook: &mut Value, source: &Value, field: OwnedField) {
     let path: &str = field.into();
-    let (parent, key): (String, &str) = path
+    let (parent, key) = path
         .rsplit_once('.')
         .map_or((String::new(), path), |(parent, key)| (format!("/{}", parent.replace('.', "/")), key));
     let Some(target) = webhook.pointer_mut(&parent).and_then(Value::as_object_mut) else { return };
     let Some(source) = source.pointer(&parent) else { return };
     // A webhook has exactly one of `url` and `service`. Swapping them takes ownership of all of `clientConfig`.
-    let is_address: bool = matches!(field, OwnedField::Url | OwnedField::Service);
+    let is_address = matches!(field, OwnedField::Url | OwnedField::Service);
     if is_address && !(target.contains_key(key) && source.get(key).is_some()) {
         return;
     }
@@ -111,7 +110,7 @@ pub(crate) fn exclusion_key(term: &Value) -> Option<&str> {
 
 fn keep_tolerated(selector: Option<&mut Value>, live: &Value, keys: &[String]) {
     let Some(selector) = selector.filter(|selector| selector.is_object()) else { return };
-    let wanted: &[Value] = terms(selector);
+    let wanted = terms(selector);
     let (added, rest): (Vec<&Value>, Vec<&Value>) = terms(live).iter().partition(|term| {
         !wanted.contains(term) && exclusion_key(term).is_some_and(|key| keys.iter().any(|tolerated| tolerated == key))
     });
@@ -119,7 +118,7 @@ fn keep_tolerated(selector: Option<&mut Value>, live: &Value, keys: &[String]) {
         return;
     }
     // Where nothing else differs, the provider's order stands too.
-    let merged: Vec<Value> =
+    let merged =
         if rest.into_iter().eq(wanted) { terms(live).to_vec() } else { wanted.iter().chain(added).cloned().collect() };
     selector["matchExpressions"] = Value::Array(merged);
 }

@@ -113,16 +113,15 @@ pub struct LiveObject {
 impl LiveObject {
     pub fn new(kind: Kind, object: DynamicObject) -> Self {
         let DynamicObject { mut metadata, data, .. } = object;
-        let mut body: Map<String, Value> = if let Value::Object(body) = data { body } else { Map::new() };
+        let mut body = if let Value::Object(body) = data { body } else { Map::new() };
         normalise::body(kind, &mut body);
-        let mut writers: Vec<ManagedFieldsEntry> = metadata.managed_fields.take().unwrap_or_default();
+        let mut writers = metadata.managed_fields.take().unwrap_or_default();
         writers.retain(|entry| entry.manager.as_deref() != Some(marks::MANAGER));
         writers.shrink_to_fit();
-        let (labels, annotations): (Labels, Labels) =
-            (metadata.labels.take().unwrap_or_default(), metadata.annotations.take().unwrap_or_default());
-        let mut content: Content = Content { labels, annotations, body: body.into() };
-        let overridden: Option<Box<Content>> =
-            overrides::lift(&content).map(|lifted| Box::new(std::mem::replace(&mut content, lifted)));
+        let labels = metadata.labels.take().unwrap_or_default();
+        let annotations = metadata.annotations.take().unwrap_or_default();
+        let mut content = Content { labels, annotations, body: body.into() };
+        let overridden = overrides::lift(&content).map(|lifted| Box::new(std::mem::replace(&mut content, lifted)));
         content.body.share();
         Self {
             key: ObjectKey { kind, name: metadata.name.clone().unwrap_or_default() },

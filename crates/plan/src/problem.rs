@@ -22,8 +22,8 @@ impl Problem {
     /// A long message loses its middle, since the object comes first and the fix last.
     pub fn clip(mut message: String) -> String {
         if message.len() > MAX_MESSAGE {
-            let head: usize = message.floor_char_boundary(MAX_MESSAGE * 2 / 3);
-            let tail: usize = message.ceil_char_boundary(message.len() - MAX_MESSAGE * 3 / 10);
+            let head = message.floor_char_boundary(MAX_MESSAGE * 2 / 3);
+            let tail = message.ceil_char_boundary(message.len() - MAX_MESSAGE * 3 / 10);
             message.replace_range(head..tail, " [...] ");
         }
         message
@@ -31,14 +31,13 @@ impl Problem {
 
     /// Whether the two differ only in how somebody else worded the cause this time.
     pub(crate) fn has_cause_of(&self, other: &Self) -> bool {
-        let is_quoted: bool =
-            matches!(self.reason, Reason::ProbeFailed | Reason::InterpreterFailed | Reason::HealthUnknown);
+        let is_quoted = matches!(self.reason, Reason::ProbeFailed | Reason::InterpreterFailed | Reason::HealthUnknown);
         is_quoted && self.reason == other.reason && gist(&self.message) == gist(&other.message)
     }
 
     /// The first of the gravest problems, with a count of the rest.
     pub(crate) fn worst(problems: &[Self]) -> Option<Self> {
-        let worst: &Self = problems.iter().rev().max_by_key(|problem| problem.reason.state())?;
+        let worst = problems.iter().rev().max_by_key(|problem| problem.reason.state())?;
         Some(match problems.len() - 1 {
             0 => worst.clone(),
             more => Self::new(worst.reason, format!("{} (and {more} more)", worst.message)),
@@ -72,11 +71,11 @@ const DOWN: [&str; 10] = [
 /// Without what differs from one attempt to the next: a port, a time, and the way in which a backend is down.
 fn gist(message: &str) -> String {
     let is_down = |call: &str| -> bool {
-        let cause: &str = call.split_once("\": ").map_or("", |(_url, cause)| cause);
+        let cause = call.split_once("\": ").map_or("", |(_url, cause)| cause);
         !cause.contains("x509: ") && DOWN.iter().any(|words| cause.contains(words))
     };
-    let call: Option<(&str, &str)> = message.split_once("failed to call webhook: Post ");
-    let words: &str = call.filter(|(_, call)| is_down(call)).map_or(message, |(webhook, _)| webhook);
+    let call = message.split_once("failed to call webhook: Post ");
+    let words = call.filter(|(_, call)| is_down(call)).map_or(message, |(webhook, _)| webhook);
     words.replace(|c: char| c.is_ascii_digit(), "")
 }
 

@@ -58,7 +58,7 @@ pub struct Parcels<'a> {
 impl<'a> Parcels<'a> {
     /// Our Secrets, each with its set.
     pub fn secrets(&self) -> impl Iterator<Item = (&'a String, &'a String)> + use<'a> {
-        let owner: &str = self.owner.as_str();
+        let owner = self.owner.as_str();
         self.seed.secrets.iter().filter_map(move |(name, secret)| {
             secret.payload_of.as_deref().filter(|(of, _)| of == owner).map(|(_, set)| (name, set))
         })
@@ -76,7 +76,7 @@ impl<'a> Parcels<'a> {
 
     /// All that it takes to be rid of one set.
     pub fn chores(&self, set: &str, policy: DeletionPolicy) -> Vec<Chore> {
-        let mut chores: Vec<Chore> = Vec::new();
+        let mut chores = Vec::new();
         let mut add = |target: Target, name: &str, task: Task| {
             chores.push(Chore { set: set.to_owned(), target, name: name.to_owned(), task });
         };
@@ -85,15 +85,16 @@ impl<'a> Parcels<'a> {
         let mut references: BTreeMap<&String, Vec<String>> =
             self.seed.resources.iter().map(|(name, it)| (name, it.secrets.clone())).collect();
         for (resource, _) in self.resources().filter(|(_, of)| *of == set) {
-            let (name, keep): (&String, bool) = (&resource.name, policy == DeletionPolicy::Orphan);
-            let stays: bool = keep || !resource.is_marked_created();
+            let name = &resource.name;
+            let keep = policy == DeletionPolicy::Orphan;
+            let stays = keep || !resource.is_marked_created();
             if let Some(plain) = self.without_overrides(resource).filter(|_| stays && !resource.terminating) {
                 if !secrets.contains(&plain.name) {
-                    let secret: HubChange = HubChange::Create(plain.secret(self.owner, set));
+                    let secret = HubChange::Create(plain.secret(self.owner, set));
                     add(Target::Secret, &plain.name, Task::Write("create", secret));
                     secrets.push(plain.name.clone());
                 }
-                let wanted: Wanted<'_> = Wanted { owner: self.owner, set, secret: &plain.name, keep_objects: None };
+                let wanted = Wanted { owner: self.owner, set, secret: &plain.name, keep_objects: None };
                 if let Some(write) = wanted.update(resource) {
                     add(Target::ManagedResource, name, Task::Write("end overrides", write.change));
                 }
@@ -104,12 +105,12 @@ impl<'a> Parcels<'a> {
                 continue;
             }
             // Whatever is not applied by the time of the deletion never will be, the end of an override included.
-            let is_behind: bool = !resource.is_applied() || references.get(name) != Some(&resource.secrets);
+            let is_behind = !resource.is_applied() || references.get(name) != Some(&resource.secrets);
             if keep && is_behind && !resource.terminating {
                 add(Target::ManagedResource, name, Task::AwaitApplied);
             }
             if resource.keeps_objects != keep && (keep || !resource.terminating) {
-                let verb: &str = if keep { "set keepObjects" } else { "clear keepObjects" };
+                let verb = if keep { "set keepObjects" } else { "clear keepObjects" };
                 add(Target::ManagedResource, name, Task::Write(verb, ManagedResource::keep_objects(keep)));
             }
             add(Target::ManagedResource, name, Task::Write("delete", HubChange::Delete));
@@ -120,7 +121,7 @@ impl<'a> Parcels<'a> {
             references.remove(name);
         }
         for name in &secrets {
-            let task: Task = match references.values().flatten().any(|used| used == name) {
+            let task = match references.values().flatten().any(|used| used == name) {
                 true => Task::Write("orphan", HubChange::Merge(Payload::marks(None))),
                 false => Task::Write("delete", HubChange::Delete),
             };
@@ -132,7 +133,7 @@ impl<'a> Parcels<'a> {
     /// None unless its payload is ours and has overrides.
     fn without_overrides(&self, resource: &ManagedResource) -> Option<Payload> {
         let [secret] = resource.secrets.as_slice() else { return None };
-        let data: &Data = self.bodies.get(secret)?;
+        let data = self.bodies.get(secret)?;
         let objects: Vec<LiveObject> =
             gardener::decode(data)?.into_iter().map(LiveObject::from_json).collect::<Option<_>>()?;
         objects.iter().find(|it| it.overridden.is_some())?;

@@ -37,7 +37,7 @@ pub struct Revision {
 
 impl Revision {
     pub fn of(set: &WebhookSetSpec) -> Self {
-        let spec: RevisionSpec = RevisionSpec {
+        let spec = RevisionSpec {
             configurations: set.configurations.clone(),
             tenant_owned: set.tenant_owned.clone(),
             endpoint: set.endpoint.clone(),

@@ -64,15 +64,13 @@ impl Files {
         strict: bool,
         metrics: &ProxyMetrics,
     ) -> Result<Arc<CertifiedKey>, CertificateError> {
-        let (chain, key): (Vec<u8>, Vec<u8>) = contents?;
+        let (chain, key) = contents?;
         let no_certificate = || CertificateError::Certificate(self.certificate.clone());
         let chain: Vec<CertificateDer<'static>> =
             CertificateDer::pem_slice_iter(&chain).collect::<Result<_, _>>().map_err(|_| no_certificate())?;
-        let leaf: Certificate =
-            chain.first().and_then(|der| Certificate::from_der(der.to_vec()).ok()).ok_or_else(no_certificate)?;
-        let key: PrivateKeyDer<'static> =
-            PrivateKeyDer::from_pem_slice(&key).map_err(|_| CertificateError::Key(self.key.clone()))?;
-        let pair: CertifiedKey = CertifiedKey::from_der(chain, key, &provider())?;
+        let leaf = chain.first().and_then(|der| Certificate::from_der(der.to_vec()).ok()).ok_or_else(no_certificate)?;
+        let key = PrivateKeyDer::from_pem_slice(&key).map_err(|_| CertificateError::Key(self.key.clone()))?;
+        let pair = CertifiedKey::from_der(chain, key, &provider())?;
         if strict && SystemTime::from(leaf.not_after) < SystemTime::now() {
             return Err(CertificateError::Expired(self.certificate.clone()));
         }
@@ -96,23 +94,23 @@ impl std::fmt::Debug for Reloading {
 
 impl Reloading {
     pub(crate) fn open(files: Files, metrics: &ProxyMetrics) -> Result<Arc<Self>, CertificateError> {
-        let first: Contents = files.read();
+        let first = files.read();
         Ok(Arc::new(Self { served: RwLock::new(files.load(first.clone(), false, metrics)?), files, first }))
     }
 
     pub(crate) fn acceptor(self: &Arc<Self>) -> Result<TlsAcceptor, CertificateError> {
         let builder = ServerConfig::builder_with_provider(provider().into()).with_safe_default_protocol_versions()?;
-        let mut config: ServerConfig = builder.with_no_client_auth().with_cert_resolver(self.clone());
+        let mut config = builder.with_no_client_auth().with_cert_resolver(self.clone());
         config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
         Ok(Arc::new(config).into())
     }
 
     /// Never returns. Only new handshakes see a new certificate, so no connection is dropped.
     pub(crate) async fn follow(&self, metrics: &ProxyMetrics) {
-        let mut last: Contents = self.first.clone();
+        let mut last = self.first.clone();
         loop {
             tokio::time::sleep(POLL).await;
-            let contents: Contents = self.files.read();
+            let contents = self.files.read();
             if contents == last {
                 continue;
             }

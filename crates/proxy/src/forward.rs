@@ -25,16 +25,15 @@ pub struct Limits {
 type Failure = (ProxyResult, String);
 
 pub(crate) async fn answer(proxy: &Proxy, request: Request<Incoming>) -> Response<Full<Bytes>> {
-    let started: Instant = Instant::now();
-    let outcome: Result<Response<Full<Bytes>>, Failure> =
-        (tokio::time::timeout(proxy.limits.deadline, exchange(proxy, request)).await)
-            .unwrap_or_else(|_| Err((ProxyResult::Timeout, format!("no answer within {:?}", proxy.limits.deadline))));
+    let started = Instant::now();
+    let outcome = (tokio::time::timeout(proxy.limits.deadline, exchange(proxy, request)).await)
+        .unwrap_or_else(|_| Err((ProxyResult::Timeout, format!("no answer within {:?}", proxy.limits.deadline))));
     proxy
         .metrics
         .answered(outcome.as_ref().map_or_else(|(result, _)| *result, |_| ProxyResult::Answered), started.elapsed());
     outcome.unwrap_or_else(|(result, why)| {
         warn!("{why}");
-        let mut response: Response<Full<Bytes>> = Response::new(format!("hookherd proxy: {why}\n").into());
+        let mut response = Response::new(format!("hookherd proxy: {why}\n").into());
         *response.status_mut() = match result {
             ProxyResult::Timeout => StatusCode::GATEWAY_TIMEOUT,
             ProxyResult::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
@@ -46,7 +45,8 @@ pub(crate) async fn answer(proxy: &Proxy, request: Request<Incoming>) -> Respons
 }
 
 async fn exchange(proxy: &Proxy, request: Request<Incoming>) -> Result<Response<Full<Bytes>>, Failure> {
-    let (limit, (mut head, body)) = (proxy.limits.body, request.into_parts());
+    let limit = proxy.limits.body;
+    let (mut head, body) = request.into_parts();
     head.uri = proxy
         .pool
         .upstream
@@ -56,13 +56,13 @@ async fn exchange(proxy: &Proxy, request: Request<Incoming>) -> Result<Response<
     drop_hop_headers(&mut head.headers);
     let too_large =
         |result: ProxyResult, what: &str| (result, format!("{what} is larger than the limit of {limit} bytes"));
-    let body: Bytes = (read(body, limit)
+    let body = (read(body, limit)
         .await
         .map_err(|error| (ProxyResult::BadRequest, format!("the request broke off: {error}")))?)
     .ok_or_else(|| too_large(ProxyResult::TooLarge, "the request"))?;
 
     let failed = |error: &dyn Error| -> Failure {
-        let root: &dyn Error = std::iter::successors(Some(error), |error| (*error).source().map(|it| it as &dyn Error))
+        let root = std::iter::successors(Some(error), |error| (*error).source().map(|it| it as &dyn Error))
             .last()
             .unwrap_or(error);
         (ProxyResult::UpstreamError, format!("the upstream failed: {root}"))
@@ -73,8 +73,8 @@ async fn exchange(proxy: &Proxy, request: Request<Incoming>) -> Result<Response<
     drop_hop_headers(&mut head.headers);
     // The upstream's HTTP/1.0 must not close the caller's connection.
     head.version = Version::HTTP_11;
-    let body: Option<Bytes> = read(body, limit).await.map_err(|error| failed(&*error))?;
-    let body: Bytes = body.ok_or_else(|| too_large(ProxyResult::UpstreamError, "the upstream's answer"))?;
+    let body = read(body, limit).await.map_err(|error| failed(&*error))?;
+    let body = body.ok_or_else(|| too_large(ProxyResult::UpstreamError, "the upstream's answer"))?;
     proxy.pool.keep(connection);
     Ok(Response::from_parts(head, body.into()))
 }

@@ -49,8 +49,8 @@ impl Proxy {
         limits: Limits,
         metrics: ProxyMetrics,
     ) -> Result<Arc<Self>, CertificateError> {
-        let certificate: Arc<Reloading> = Reloading::open(files, &metrics)?;
-        let mut http: auto::Builder<TokioExecutor> = auto::Builder::new(TokioExecutor::new());
+        let certificate = Reloading::open(files, &metrics)?;
+        let mut http = auto::Builder::new(TokioExecutor::new());
         http.http1().timer(TokioTimer::new()).header_read_timeout(IDLE);
         http.http2().timer(TokioTimer::new()).keep_alive_interval(IDLE);
         Ok(Arc::new(Self {
@@ -74,9 +74,10 @@ impl Proxy {
 
     /// Serves until `shutdown` resolves, and then until the requests under way are answered.
     pub async fn serve(self: &Arc<Self>, listener: TcpListener, shutdown: impl Future<Output = ()>) {
-        let connections: GracefulShutdown = GracefulShutdown::new();
+        let connections = GracefulShutdown::new();
         let upkeep = async { tokio::join!(self.certificate.follow(&self.metrics), self.pool.reap()) };
-        let (mut shutdown, mut upkeep) = (pin!(shutdown), pin!(upkeep));
+        let mut shutdown = pin!(shutdown);
+        let mut upkeep = pin!(upkeep);
         loop {
             tokio::select! {
                 stream = accept(&listener) => drop(tokio::spawn(self.clone().connection(stream, connections.watcher()))),
@@ -99,11 +100,10 @@ impl Proxy {
             Err(_) => return,
         };
         // The handshake has settled the protocol, so a silent client meets that protocol's own deadline.
-        let is_h2: bool = stream.get_ref().1.alpn_protocol() == Some(b"h2");
-        let http: auto::Builder<TokioExecutor> =
-            if is_h2 { self.http.clone().http2_only() } else { self.http.clone().http1_only() };
+        let is_h2 = stream.get_ref().1.alpn_protocol() == Some(b"h2");
+        let http = if is_h2 { self.http.clone().http2_only() } else { self.http.clone().http1_only() };
         let service = service_fn(|request| {
-            let proxy: Arc<Self> = self.clone();
+            let proxy = self.clone();
             async move { Ok::<_, Infallible>(forward::answer(&proxy, request).await) }
         });
         _ = drain.watch(http.serve_connection(TokioIo::new(stream), service)).await;

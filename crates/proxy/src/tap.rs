@@ -33,21 +33,22 @@ pub async fn tap<F>(
 where
     F: Future<Output = Response<Bytes>> + Send + 'static,
 {
-    let chain: Vec<CertificateDer<'static>> = vec![CertificateDer::from_pem_slice(pair.certificate.pem().as_bytes())?];
-    let key: PrivateKeyDer<'static> = PrivateKeyDer::from_pem_slice(pair.key_pem().as_bytes())?;
+    let chain = vec![CertificateDer::from_pem_slice(pair.certificate.pem().as_bytes())?];
+    let key = PrivateKeyDer::from_pem_slice(pair.key_pem().as_bytes())?;
     let builder = ServerConfig::builder_with_provider(provider().into()).with_safe_default_protocol_versions()?;
-    let (tls, answer): (TlsAcceptor, Arc<_>) =
-        (Arc::new(builder.with_no_client_auth().with_single_cert(chain, key)?).into(), Arc::new(answer));
+    let tls: TlsAcceptor = Arc::new(builder.with_no_client_auth().with_single_cert(chain, key)?).into();
+    let answer = Arc::new(answer);
     loop {
-        let (handshake, answer) = (tls.accept(accept(&listener).await), answer.clone());
+        let handshake = tls.accept(accept(&listener).await);
+        let answer = answer.clone();
         let service = service_fn(move |request: Request<Incoming>| {
-            let (answer, (head, body)) = (answer.clone(), request.into_parts());
+            let answer = answer.clone();
+            let (head, body) = request.into_parts();
             async move {
-                let response: Response<Bytes> = match forward::read(body, MAX_BODY).await.ok().flatten() {
+                let response = match forward::read(body, MAX_BODY).await.ok().flatten() {
                     Some(body) => answer(Request::from_parts(head, body)).await,
                     None => {
-                        let mut refusal: Response<Bytes> =
-                            Response::new("the request broke off, or is too large".into());
+                        let mut refusal = Response::new("the request broke off, or is too large".into());
                         *refusal.status_mut() = StatusCode::BAD_REQUEST;
                         refusal
                     }

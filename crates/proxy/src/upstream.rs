@@ -39,9 +39,9 @@ impl FromStr for Upstream {
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         const FORM: &str = "write a plain-HTTP URL without user info or a query, such as http://127.0.0.1:8080";
         let url: Uri = text.parse().map_err(|_| FORM)?;
-        let authority: &Authority =
+        let authority =
             url.authority().filter(|_| url.scheme() == Some(&Scheme::HTTP) && url.query().is_none()).ok_or(FORM)?;
-        let port: u16 = match authority.as_str().strip_prefix(authority.host()).ok_or(FORM)? {
+        let port = match authority.as_str().strip_prefix(authority.host()).ok_or(FORM)? {
             "" => 80,
             rest => rest.strip_prefix(':').and_then(|port| port.parse().ok()).ok_or(FORM)?,
         };
@@ -56,7 +56,7 @@ impl FromStr for Upstream {
 impl Upstream {
     /// What a request for `target` asks of the upstream. Only its path and query count, so none can pick another host.
     pub(crate) fn target(&self, target: &Uri) -> Option<Uri> {
-        let path: &PathAndQuery = target.path_and_query().filter(|path| path.path().starts_with('/'))?;
+        let path = target.path_and_query().filter(|path| path.path().starts_with('/'))?;
         match (self.prefix.as_str(), path.path()) {
             ("", _) => Some(path.clone().into()),
             // An API server sends "/" for a webhook without a path.
@@ -66,7 +66,7 @@ impl Upstream {
     }
 
     pub(crate) async fn dial(&self) -> std::io::Result<TcpStream> {
-        let stream: TcpStream =
+        let stream =
             tokio::time::timeout(CONNECT, TcpStream::connect((self.address.0.as_str(), self.address.1))).await??;
         stream.set_nodelay(true).map(|()| stream)
     }

@@ -10,7 +10,7 @@ pub(crate) struct Backoff(ExponentialBackoff);
 
 impl Default for Backoff {
     fn default() -> Self {
-        let pauses: ExponentialBuilder = ExponentialBuilder::new().with_min_delay(Duration::from_millis(100));
+        let pauses = ExponentialBuilder::new().with_min_delay(Duration::from_millis(100));
         Self(pauses.with_max_delay(LONGEST).with_jitter().without_max_times().build())
     }
 }

@@ -47,8 +47,8 @@ pub struct Controller {
 impl Controller {
     /// `config` leads to the hub.
     pub fn new(config: Config, settings: Settings, metrics: Metrics) -> Self {
-        let health: Health = Health::default();
-        let starting: Mutex<Option<Handle>> = Mutex::new(Some(health.unready("starting")));
+        let health = Health::default();
+        let starting = Mutex::new(Some(health.unready("starting")));
         Self { settings, config, metrics, health, starting, terms: Mutex::default() }
     }
 
@@ -63,7 +63,7 @@ impl Controller {
     }
 
     pub fn scrape(&self) -> Result<String, hookherd_metrics::Error> {
-        let terms: BTreeMap<Role, Weak<Context>> = self.terms.lock().clone();
+        let terms = self.terms.lock().clone();
         let of = |role: Role| -> Option<Arc<Context>> { terms.get(&role).or(terms.get(&Role::Both))?.upgrade() };
         self.metrics.set_leader(!terms.is_empty());
         self.metrics.encode(
@@ -74,7 +74,8 @@ impl Controller {
 
     /// Runs until `shutdown` resolves. Stopping at any point is safe, since every write stands on its own.
     pub async fn run(&self, shutdown: impl Future<Output = ()>) -> Result<(), BuildError> {
-        let (shutdown, shard) = (shutdown.shared(), self.settings.shard);
+        let shutdown = shutdown.shared();
+        let shard = self.settings.shard;
         let Some(identity) = &self.settings.candidate else {
             return tokio::select! { result = self.lead(Role::Both, Fence::open()) => result, () = shutdown => Ok(()) };
         };
@@ -96,15 +97,13 @@ impl Controller {
     ) -> Result<(), BuildError> {
         let mut shutdown = pin!(shutdown);
         // The Lease has a connection of its own, so that no queue of other requests can cost it.
-        let client: Client = client::build(&self.config, Fence::open())?;
-        let mut candidate: Candidate =
-            Candidate::new(client, &self.settings, lease.clone(), identity, self.health.clone());
+        let client = client::build(&self.config, Fence::open())?;
+        let mut candidate = Candidate::new(client, &self.settings, lease.clone(), identity, self.health.clone());
         self.starting.lock().take();
-        let result: Result<(), BuildError> = loop {
-            let fence: Fence =
-                tokio::select! { fence = candidate.acquire() => fence, () = &mut shutdown => break Ok(()) };
+        let result = loop {
+            let fence = tokio::select! { fence = candidate.acquire() => fence, () = &mut shutdown => break Ok(()) };
             info!(identity, lease, "leading");
-            let end: Option<Result<(), BuildError>> = tokio::select! {
+            let end = tokio::select! {
                 biased;
                 () = candidate.keep(&fence) => None,
                 () = &mut shutdown => Some(Ok(())),
@@ -123,12 +122,12 @@ impl Controller {
 
     /// One term. It lists the hub afresh: a cache from before could be stale, and would undo the last leader's work.
     async fn lead(&self, role: Role, fence: Fence) -> Result<(), BuildError> {
-        let listing: Handle = self.health.unready("the hub is not listed yet");
+        let listing = self.health.unready("the hub is not listed yet");
         self.starting.lock().take();
         self.terms.lock().insert(role, Weak::new());
-        let client: Client = client::build(&self.config, fence.clone())?;
-        let metrics: Metrics = self.metrics.clone();
-        let context: Arc<Context> = Arc::new(Context {
+        let client = client::build(&self.config, fence.clone())?;
+        let metrics = self.metrics.clone();
+        let context = Arc::new(Context {
             settings: self.settings.clone(),
             interpreter: hookherd_interpreter::Client::new(Some(client.clone()), move |operation, outcome, took| {
                 metrics.interpreted(operation.into(), outcome, took)

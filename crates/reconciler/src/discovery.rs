@@ -27,11 +27,11 @@ const GRACE: Duration = Duration::from_secs(10);
 const PAUSE: Duration = Duration::from_millis(200);
 
 pub(crate) async fn run(context: &Context) {
-    let mut changes: Signal = context.hub.on_fleet();
-    let mut removals: BTreeMap<Key, Duration> = BTreeMap::new();
-    let mut backoff: Backoff = Backoff::default();
+    let mut changes = context.hub.on_fleet();
+    let mut removals = BTreeMap::new();
+    let mut backoff = Backoff::default();
     loop {
-        let members: Vec<Member> = context.hub.members();
+        let members = context.hub.members();
         // Where Secrets cannot be seen, their absence means nothing.
         let is_seen = |member: &&Member| -> bool {
             member.namespace_labels.is_some()
@@ -39,21 +39,21 @@ pub(crate) async fn run(context: &Context) {
                     || context.settings.reads_secrets_in(&Key::of(&*member.cluster).namespace))
         };
         let clusters: Vec<&TenantCluster> = members.iter().filter(is_seen).map(|member| &*member.cluster).collect();
-        let earlier: BTreeMap<Key, Duration> = std::mem::take(&mut removals);
-        let mut failed: bool = false;
+        let earlier = std::mem::take(&mut removals);
+        let mut failed = false;
         for action in discover::plan(&context.settings.discover, &context.hub.candidates(), &clusters) {
-            let key: Key = match &action {
+            let key = match &action {
                 Action::Create(cluster) => Key::of(&**cluster),
                 Action::Relabel(cluster, ..) | Action::Remove(cluster, _) => Key::of(*cluster),
             };
             if matches!(action, Action::Remove(..)) {
-                let due: Duration = earlier.get(&key).copied().unwrap_or(clock::tick() + GRACE);
+                let due = earlier.get(&key).copied().unwrap_or(clock::tick() + GRACE);
                 removals.insert(key.clone(), due);
                 if due > clock::tick() {
                     continue;
                 }
             }
-            let _busy: Handle = context.health.busy("discovery");
+            let _busy = context.health.busy("discovery");
             match carry_out(context, &key, &action).await {
                 Ok(Some(done)) => info!(tenant = %key, "discovery {done} the TenantCluster"),
                 Ok(None) => _ = removals.remove(&key),
@@ -63,21 +63,20 @@ pub(crate) async fn run(context: &Context) {
                 }
             }
         }
-        let now: Duration = clock::tick();
-        let retry_at: Option<Duration> = failed.then(|| now + backoff.next());
+        let now = clock::tick();
+        let retry_at = failed.then(|| now + backoff.next());
         if !failed {
             backoff.reset();
         }
         tokio::time::sleep(PAUSE).await;
-        let wake_at: Option<Duration> =
-            removals.values().copied().filter(|due| *due > now || !failed).chain(retry_at).min();
+        let wake_at = removals.values().copied().filter(|due| *due > now || !failed).chain(retry_at).min();
         tokio::select! { () = changes.changed() => {}, () = clock::until(wake_at) => {} }
     }
 }
 
 /// What was done, or None if things were not as they seemed.
 async fn carry_out(context: &Context, key: &Key, action: &Action<'_>) -> Result<Option<&'static str>, CallError> {
-    let writer: Writer<'_> = Writer(context);
+    let writer = Writer(context);
     Ok(match action {
         Action::Create(cluster) => writer.create(&**cluster).await?.then_some("created"),
         Action::Relabel(cluster, labels, keys) => {
@@ -109,7 +108,7 @@ async fn is_called_for(context: &Context, tenant: &Key, tool: Tool) -> Result<bo
         }));
     }
     let api: Api<PartialObjectMeta<Secret>> = Api::namespaced(context.client.clone(), &tenant.namespace);
-    let (labels, fields): (&str, Option<&str>) = tool.selectors();
+    let (labels, fields) = tool.selectors();
     let params: ListParams =
         ListParams { field_selector: fields.map(str::to_owned), ..ListParams::default().labels(labels) };
     let mut candidates =

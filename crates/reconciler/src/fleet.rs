@@ -53,9 +53,10 @@ struct SetLoop<'a> {
 }
 
 pub(crate) async fn run(context: &Context, name: &str) {
-    let (mut sets, mut fleet): (Signal, Signal) = (context.hub.on_sets(), context.hub.on_fleet());
-    let key: Key = Key::global(name);
-    let mut this: SetLoop<'_> = SetLoop {
+    let mut sets = context.hub.on_sets();
+    let mut fleet = context.hub.on_fleet();
+    let key = Key::global(name);
+    let mut this = SetLoop {
         context,
         key,
         failure: None,
@@ -68,13 +69,13 @@ pub(crate) async fn run(context: &Context, name: &str) {
         started: clock::tick(),
         departures: Default::default(),
     };
-    let mut series: Option<SetSeries> = None;
+    let mut series = None;
     loop {
-        let exists: bool = context.hub.state().sets.contains_key(&this.key);
+        let exists = context.hub.state().sets.contains_key(&this.key);
         series = series.filter(|_| exists).or_else(|| exists.then(|| context.metrics.track_set(name)));
-        let wake_at: Option<Duration> = this.pass().await;
-        let tenants: u32 = context.hub.state().clusters.len().try_into().unwrap_or(u32::MAX);
-        let pause: Duration = FLEET_PAUSE.max(PAUSE_PER_TENANT * tenants);
+        let wake_at = this.pass().await;
+        let tenants = context.hub.state().clusters.len().try_into().unwrap_or(u32::MAX);
+        let pause = FLEET_PAUSE.max(PAUSE_PER_TENANT * tenants);
         let reports = async {
             tokio::time::sleep(pause).await;
             fleet.changed().await;
@@ -92,17 +93,18 @@ impl SetLoop<'_> {
     /// Makes at most one write, and returns when to look again.
     async fn pass(&mut self) -> Option<Duration> {
         let Context { hub, health, settings, .. } = self.context;
-        let _busy: Handle = health.busy(format!("WebhookSet {}", self.key));
-        let (entry, stored, set): (Option<Entry<WebhookSet>>, Option<Stored>, Option<Arc<SetView>>) = {
+        let _busy = health.busy(format!("WebhookSet {}", self.key));
+        let (entry, stored, set) = {
             let state = hub.state();
-            let set: Option<Arc<SetView>> = hub.deliveries().borrow().views.get(&self.key.name).cloned();
+            let set = hub.deliveries().borrow().views.get(&self.key.name).cloned();
             (state.sets.get(&self.key).cloned(), state.records.get(&self.key).cloned(), set)
         };
-        let (members, name, now): (Vec<Member>, String, Duration) =
-            (hub.members(), self.key.name.clone(), clock::tick());
-        let deadline: Option<Duration> = entry.as_ref().and_then(|entry| entry.deadline(settings.cleanup_timeout));
-        let retry_at: Option<Duration> = self.failure.as_ref().map(|(_, at)| *at).filter(|at| *at > now);
-        let other_format: Option<Problem> =
+        let members = hub.members();
+        let name = self.key.name.clone();
+        let now = clock::tick();
+        let deadline = entry.as_ref().and_then(|entry| entry.deadline(settings.cleanup_timeout));
+        let retry_at = self.failure.as_ref().map(|(_, at)| *at).filter(|at| *at > now);
+        let other_format =
             stored.as_ref().and_then(|stored| stored.record.as_ref().err()).map(|OtherFormat(format)| {
                 self.unstorable(&format!(
                     "it has format {format}, which this version cannot read: run the version that wrote it"
@@ -112,9 +114,9 @@ impl SetLoop<'_> {
             Some(_) => self.seen.clear(),
             None => self.seen.extend(members.iter().map(|member| tenant_name(&member.cluster))),
         }
-        let seen: BTreeSet<String> = self.seen.clone();
+        let seen = self.seen.clone();
         let sets = hub.deliveries().borrow().clone();
-        let mut view: FleetView<'_> = FleetView {
+        let mut view = FleetView {
             cas: BTreeMap::new(),
             name: &name,
             set: set.as_deref(),
@@ -128,13 +130,13 @@ impl SetLoop<'_> {
             running_for: (now - self.started).try_into().unwrap_or_default(),
             is_calm: false,
         };
-        let departures: BTreeSet<String> = fleet::departures(&view);
-        let last: Duration = if departures.is_subset(&self.departures.0) { self.departures.1 } else { now };
-        let calm_at: Option<Duration> = (!departures.is_empty()).then_some(last + CALM).filter(|at| *at > now);
+        let departures = fleet::departures(&view);
+        let last = if departures.is_subset(&self.departures.0) { self.departures.1 } else { now };
+        let calm_at = (!departures.is_empty()).then_some(last + CALM).filter(|at| *at > now);
         (self.departures, view.is_calm) = ((departures, last), calm_at.is_none());
 
         view.cas = self.cas.advance(&view).await;
-        let object: Option<&WebhookSet> = entry.as_ref().map(|entry| &*entry.object);
+        let object = entry.as_ref().map(|entry| &*entry.object);
         match fleet::next_action(&view) {
             Some(action) if retry_at.is_none() || matches!(action, Action::Release { .. }) => {
                 if let (Action::DeleteRecord, Some(set)) = (&action, &set)
@@ -172,8 +174,9 @@ impl SetLoop<'_> {
         record_version: Option<String>,
         overdue: bool,
     ) {
-        let (writer, name): (Writer<'_>, &str) = (Writer(self.context), &self.key.name);
-        let result: Result<bool, CallError> = match (&action, object) {
+        let writer = Writer(self.context);
+        let name = &self.key.name;
+        let result = match (&action, object) {
             (Action::Store(record), _) => writer.record(name, Some(record), record_version).await,
             (Action::DeleteRecord, _) => writer.record(name, None, record_version).await,
             (Action::AddFinalizer | Action::Release { .. }, Some(object)) => {
@@ -183,8 +186,7 @@ impl SetLoop<'_> {
         };
         match (result, action, object) {
             (Ok(true), Action::Release { left }, Some(object)) if !left.is_empty() => {
-                let note: String =
-                    format!("not cleaned up in {}, which will be once they can be reached", left.join(", "));
+                let note = format!("not cleaned up in {}, which will be once they can be reached", left.join(", "));
                 writer.event(object, EventType::Warning, "CleanupIncomplete", &note).await;
             }
             (Ok(_), ..) => self.backoff.reset(),
@@ -198,11 +200,11 @@ impl SetLoop<'_> {
                 self.backoff.pause().await;
             }
             (Err(error), action, _) => {
-                let cause: String = match &error {
+                let cause = match &error {
                     CallError::Api { code: 400..=499, message } => message.clone(),
                     _ => "the hub does not answer".to_owned(),
                 };
-                let problem: Problem = match action {
+                let problem = match action {
                     Action::AddFinalizer => {
                         Problem::new(Reason::StoreFailed, format!("cannot add the finalizer: {cause}"))
                     }
@@ -222,34 +224,32 @@ impl SetLoop<'_> {
         view: &FleetView<'_>,
         other_format: Option<Problem>,
     ) {
-        let old: WebhookSetStatus = object.status.clone().unwrap_or_default();
-        let unstorable: Option<&Problem> = other_format.as_ref().or(self.failure.as_ref().map(|(problem, _)| problem));
-        let now: Now = clock::now();
+        let old = object.status.clone().unwrap_or_default();
+        let unstorable = other_format.as_ref().or(self.failure.as_ref().map(|(problem, _)| problem));
+        let now = clock::now();
         let Settings { namespace, instance, .. } = &self.context.settings;
-        let controller: Option<Controller> = Some(Controller {
+        let controller = Some(Controller {
             namespace: namespace.clone(),
             instance: instance.clone(),
             dead_shards: self.context.hub.dead_shards(),
         });
-        let status: WebhookSetStatus =
-            WebhookSetStatus { controller, ..fleet::status(set, view, &old, unstorable, now.wall) };
+        let status = WebhookSetStatus { controller, ..fleet::status(set, view, &old, unstorable, now.wall) };
         let reason = |status: &WebhookSetStatus| -> Option<Reason> { Some(status.conditions.ready()?.reason) };
         // A delivery that was long enough to be told of has ended, and no more reports will come.
-        let is_final: bool = reason(&status) == Some(Reason::Synced)
+        let is_final = reason(&status) == Some(Reason::Synced)
             && reason(&old) == Some(Reason::Progressing)
             && old.observed_generation == status.observed_generation;
         if status == old {
             self.status_due = None;
             return;
         }
-        let gathered: Duration = if is_final { now.tick } else { self.status_due.unwrap_or(now.tick + GATHER) };
+        let gathered = if is_final { now.tick } else { self.status_due.unwrap_or(now.tick + GATHER) };
         if *self.status_due.insert(gathered.max(self.status_retry)) <= now.tick {
-            let writer: Writer<'_> = Writer(self.context);
+            let writer = Writer(self.context);
             self.status_due = None;
             match writer.status(object, &status).await {
                 Ok(true) => {
-                    let transitions: &mut Transitions =
-                        self.transitions.get_or_insert_with(|| Transitions::since(Some(&old.conditions)));
+                    let transitions = self.transitions.get_or_insert_with(|| Transitions::since(Some(&old.conditions)));
                     transitions.tell(writer, object, &status.conditions).await;
                 }
                 Ok(false) => {}
@@ -263,7 +263,8 @@ impl SetLoop<'_> {
     }
 
     fn unstorable(&self, why: &str) -> Problem {
-        let (namespace, name): (&str, String) = (&self.context.settings.namespace, records::name(&self.key.name));
+        let namespace = &self.context.settings.namespace;
+        let name = records::name(&self.key.name);
         Problem::new(
             Reason::StoreFailed,
             format!("cannot store the set's revision in ConfigMap {namespace}/{name}: {why}"),

@@ -21,14 +21,14 @@ pub(crate) struct TenantCas {
 
 /// The terms are those that run the fleet's loops, and tenants'. With shards, a process may have either alone.
 pub(crate) fn sample(of_fleet: Option<&Context>, of_tenants: Option<&Context>) -> Option<Fleet> {
-    let hub: &Hub = &of_fleet.or(of_tenants)?.hub;
-    let sets: Arc<Sets> = hub.deliveries().borrow().clone();
+    let hub = &of_fleet.or(of_tenants)?.hub;
+    let sets = hub.deliveries().borrow().clone();
     let in_tenants = of_tenants.map(|context| context.tenant_cas.lock().clone()).unwrap_or_default();
-    let mut fleet: Fleet = Fleet { is_partial: of_fleet.is_none(), ..Fleet::default() };
-    let mut contested: BTreeMap<String, i64> = BTreeMap::new();
+    let mut fleet = Fleet { is_partial: of_fleet.is_none(), ..Fleet::default() };
+    let mut contested = BTreeMap::new();
     for member in hub.members().iter().filter(|member| member.is_managed()) {
-        let status: Option<&TenantClusterStatus> = member.cluster.status.as_ref();
-        let reason: Reason =
+        let status = member.cluster.status.as_ref();
+        let reason =
             status.and_then(|status| status.conditions.ready()).map_or(Reason::Progressing, |ready| ready.reason);
         fleet.tenants.push(TenantSample { name: tenant_name(&member.cluster), reason });
         for set in status.iter().flat_map(|status| &status.sets).filter(|set| set.reason == Reason::Contested) {
@@ -36,7 +36,7 @@ pub(crate) fn sample(of_fleet: Option<&Context>, of_tenants: Option<&Context>) -
         }
     }
     for (key, entry) in &hub.state().sets {
-        let status: Option<&WebhookSetStatus> = entry.object.status.as_ref();
+        let status = entry.object.status.as_ref();
         let cas = || sets.records.get(&key.name).into_iter().flat_map(|record| record.cas.values());
         let expiries = in_tenants
             .values()

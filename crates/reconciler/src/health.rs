@@ -23,8 +23,8 @@ struct Board(Arc<Mutex<Entries>>);
 
 impl Board {
     fn post(&self, what: String) -> Handle {
-        let mut entries: MutexGuard<'_, Entries> = self.0.lock();
-        let id: u64 = entries.next;
+        let mut entries = self.0.lock();
+        let id = entries.next;
         entries.next += 1;
         entries.open.insert(id, (what, clock::tick()));
         Handle { board: self.clone(), id }

@@ -68,7 +68,7 @@ fn recorded(lease: &Lease) -> &str {
 
 /// Whether a Lease of this name is the fleet's or a shard's.
 pub fn is_ours(name: &str) -> bool {
-    let index: Option<u16> = name.rsplit('-').next().and_then(|index| index.parse().ok());
+    let index = name.rsplit('-').next().and_then(|index| index.parse().ok());
     name == FLEET || index.is_some_and(|index| name == Shard::lease(index))
 }
 
@@ -99,7 +99,7 @@ impl Candidate {
     pub(crate) async fn acquire(&mut self) -> Fence {
         loop {
             if let Ok(Some(until)) = self.attempt().await {
-                let fence: Fence = Fence::open();
+                let fence = Fence::open();
                 fence.close_at(until);
                 return fence;
             }
@@ -109,7 +109,7 @@ impl Candidate {
 
     /// Renews, moving the fence along. Returns when this process must stop writing.
     pub(crate) async fn keep(&mut self, fence: &Fence) {
-        let mut pause: Duration = RENEW_EVERY;
+        let mut pause = RENEW_EVERY;
         loop {
             let renewal = async {
                 sleep(pause).await;
@@ -133,9 +133,9 @@ impl Candidate {
     /// Lets a standby take over at once. It reads first, because a renewal may have been cancelled in flight.
     pub(crate) async fn release(&mut self) {
         let release = async {
-            let mut lease: Lease = call(self.api.get(&self.name)).await.ok()?;
+            let mut lease = call(self.api.get(&self.name)).await.ok()?;
             (holder(&lease) == Some(&self.identity)).then_some(())?;
-            let spec: &mut LeaseSpec = lease.spec.as_mut()?;
+            let spec = lease.spec.as_mut()?;
             (spec.holder_identity, spec.lease_duration_seconds) = (None, Some(RELEASED));
             call(self.api.replace(&self.name, &post_params(), &lease)).await.ok()
         };
@@ -146,11 +146,11 @@ impl Candidate {
 
     /// Until when this process may write, or None if another leads.
     async fn attempt(&mut self) -> Result<Option<Duration>, CallError> {
-        let _busy: Handle = self.health.busy("the Lease");
-        let result: Result<Option<Duration>, CallError> = self.claim().await;
-        let error: Option<&CallError> = result.as_ref().err().filter(|error| error.code() != Some(409));
+        let _busy = self.health.busy("the Lease");
+        let result = self.claim().await;
+        let error = result.as_ref().err().filter(|error| error.code() != Some(409));
         if let Some(error) = error.filter(|error| self.last_error.as_ref() != Some(error)) {
-            let namespace: &str = self.api.namespace().unwrap_or_default();
+            let namespace = self.api.namespace().unwrap_or_default();
             error!(%error, "cannot use the Lease {namespace}/{}: check the hub, and that --namespace exists", self.name);
         }
         self.last_error = error.cloned();
@@ -160,12 +160,12 @@ impl Candidate {
     }
 
     async fn claim(&mut self) -> Result<Option<Duration>, CallError> {
-        let asked: Duration = clock::tick();
+        let asked = clock::tick();
         if self.name != FLEET && !self.agrees_with(call(self.api.get_opt(FLEET)).await?.as_ref()) {
             return Ok(None);
         }
-        let current: Option<Lease> = call(self.api.get_opt(&self.name)).await?;
-        let now: Duration = clock::tick();
+        let current = call(self.api.get_opt(&self.name)).await?;
+        let now = clock::tick();
         let version = |lease: &Option<Lease>| -> Option<String> { lease.as_ref()?.resource_version() };
         if version(&current) != version(&self.seen) {
             self.unchanged_since = now;
@@ -179,9 +179,8 @@ impl Candidate {
             _ if self.seen.as_ref().is_some_and(is_other) => self.taken_until = now + DURATION,
             _ => {}
         }
-        let is_stranger: bool =
-            self.name == FLEET && current.as_ref().is_some_and(|lease| recorded(lease) != self.shards);
-        let is_ours: bool = current.as_ref().is_some_and(|lease| holder(lease) == Some(&self.identity));
+        let is_stranger = self.name == FLEET && current.as_ref().is_some_and(|lease| recorded(lease) != self.shards);
+        let is_ours = current.as_ref().is_some_and(|lease| holder(lease) == Some(&self.identity));
         self.seen = current;
         if now < self.taken_until
             || (is_stranger
@@ -192,11 +191,12 @@ impl Candidate {
         }
         // The old shards stop when they next fail to renew, and only then may the new ones begin.
         self.changing_since = self.changing_since.filter(|_| is_stranger && is_ours);
-        let is_changing: bool = is_stranger && self.changing_since.is_none_or(|since| now < since + RENEW_DEADLINE);
+        let is_changing = is_stranger && self.changing_since.is_none_or(|since| now < since + RENEW_DEADLINE);
 
-        let mut lease: Lease = self.seen.clone().unwrap_or_default();
-        let is_renewal: bool = holder(&lease) == Some(&self.identity);
-        let (old, time): (LeaseSpec, MicroTime) = (lease.spec.take().unwrap_or_default(), MicroTime(Timestamp::now()));
+        let mut lease = self.seen.clone().unwrap_or_default();
+        let is_renewal = holder(&lease) == Some(&self.identity);
+        let old = lease.spec.take().unwrap_or_default();
+        let time = MicroTime(Timestamp::now());
         lease.metadata.name = Some(self.name.clone());
         if self.name == FLEET {
             lease
@@ -226,7 +226,7 @@ impl Candidate {
 
     /// Whether the fleet has as many shards as this process was told.
     fn agrees_with(&mut self, fleet: Option<&Lease>) -> bool {
-        let other: Option<&str> = fleet.map(recorded).filter(|shards| *shards != self.shards);
+        let other = fleet.map(recorded).filter(|shards| *shards != self.shards);
         if !std::mem::replace(&mut self.has_warned, other.is_some())
             && let Some(other) = other
         {

@@ -20,28 +20,29 @@ use crate::hub::{Key, Signal, Transitions, Writer};
 const LONGEST_SLEEP: Duration = Duration::from_secs(60);
 
 pub(crate) async fn run(context: &Context, key: &Key) {
-    let (mut sets, mut fleet): (Signal, Signal) = (context.hub.on_sets(), context.hub.on_fleet());
-    let (mut transitions, mut backoff): (Option<Transitions>, Backoff) = Default::default();
+    let mut sets = context.hub.on_sets();
+    let mut fleet = context.hub.on_fleet();
+    let mut transitions = None;
+    let mut backoff = Backoff::default();
     loop {
         tokio::time::sleep(GATHER).await;
         let Some(object) = context.hub.state().overrides.get(key).map(|entry| entry.object.clone()) else { return };
-        let (it, now): (Override, Timestamp) = (Override::new(&object), clock::now().wall);
-        let old: WebhookOverrideStatus = object.status.clone().unwrap_or_default();
-        let set: Option<Arc<SetView>> = context.hub.deliveries().borrow().views.get(&it.spec.set).cloned();
-        let refusal: Option<Problem> = (it.is_redirect() && !context.settings.allow_redirect).then(|| {
+        let it = Override::new(&object);
+        let now = clock::now().wall;
+        let old = object.status.clone().unwrap_or_default();
+        let set = context.hub.deliveries().borrow().views.get(&it.spec.set).cloned();
+        let refusal = (it.is_redirect() && !context.settings.allow_redirect).then(|| {
             Problem::new(
                 Reason::Forbidden,
                 "the controller applies a Redirect only with --allow-redirect (the chart's allowRedirect)",
             )
         });
-        let members: Vec<Member> = if it.is_active(now) { context.hub.members() } else { Vec::new() };
-        let status: WebhookOverrideStatus =
-            overrides::status(&it, (object.metadata.generation, &old), set.as_deref(), &members, refusal, now);
+        let members = if it.is_active(now) { context.hub.members() } else { Vec::new() };
+        let status = overrides::status(&it, (object.metadata.generation, &old), set.as_deref(), &members, refusal, now);
         if status != old {
             match Writer(context).status(&*object, &status).await {
                 Ok(true) => {
-                    let transitions: &mut Transitions =
-                        transitions.get_or_insert_with(|| Transitions::since(Some(&old.conditions)));
+                    let transitions = transitions.get_or_insert_with(|| Transitions::since(Some(&old.conditions)));
                     transitions.tell(Writer(context), &*object, &status.conditions).await;
                 }
                 Ok(false) => {}

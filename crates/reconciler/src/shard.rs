@@ -89,7 +89,7 @@ struct Pulse {
 
 impl Pulse {
     fn note(&mut self, lease: Option<Lease>) {
-        let held: Option<String> = lease.filter(|it| lease::holder(it).is_some()).and_then(|it| it.resource_version());
+        let held = lease.filter(|it| lease::holder(it).is_some()).and_then(|it| it.resource_version());
         if self.version.replace(held.clone()).is_some_and(|before| held.is_some() && held != before) {
             self.alive_until = clock::tick() + lease::DURATION;
         }
@@ -108,10 +108,10 @@ pub(crate) fn recall(context: &Context) {
 
 /// Tells the hub which shards are dead: those whose Lease nobody has renewed for as long as a standby would wait.
 pub(crate) async fn monitor(context: &Context) {
-    let api: Api<Lease> = Api::namespaced(context.client.clone(), &context.settings.namespace);
-    let known: Vec<String> = context.hub.dead_shards();
+    let api = Api::namespaced(context.client.clone(), &context.settings.namespace);
+    let known = context.hub.dead_shards();
     let start = |shard: Shard| -> Pulse {
-        let is_dead: bool = known.contains(&shard.to_string());
+        let is_dead = known.contains(&shard.to_string());
         Pulse {
             shard,
             version: None,

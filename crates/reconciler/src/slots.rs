@@ -61,8 +61,8 @@ impl Pool {
 
     /// The work is made only once it has a slot, so that the queue takes no memory.
     pub(crate) async fn run<F: Future>(&self, start: impl FnOnce() -> F) -> F::Output {
-        let slot: Option<SemaphorePermit<'_>> = self.permits.acquire().await.ok();
-        let mut work: Pin<Box<F>> = Box::pin(start());
+        let slot = self.permits.acquire().await.ok();
+        let mut work = Box::pin(start());
         if let Ok(output) = tokio::time::timeout(self.patience, &mut work).await {
             return output;
         }

@@ -45,13 +45,13 @@ impl Job {
 
 /// Runs for ever. Dropping it cancels every task.
 pub(crate) async fn run(context: &Arc<Context>, role: Role) {
-    let mut roster: Signal = context.hub.on_roster();
-    let mut tasks: BTreeMap<Job, AbortOnDropHandle<()>> = BTreeMap::new();
+    let mut roster = context.hub.on_roster();
+    let mut tasks = BTreeMap::new();
     if role == Role::Fleet {
         shard::recall(context);
     }
     loop {
-        let mut wanted: BTreeSet<Job> = jobs(&context.hub);
+        let mut wanted = jobs(&context.hub);
         wanted.extend((!context.settings.discover.is_empty()).then_some(Job::Discovery));
         wanted.insert(Job::Shards);
         wanted.retain(|job| tasks.contains_key(job) || job.is_for(role, context.settings.shard));
@@ -67,12 +67,12 @@ pub(crate) async fn run(context: &Arc<Context>, role: Role) {
 
 fn jobs(hub: &Hub) -> BTreeSet<Job> {
     let tenants = hub.members().into_iter().filter_map(|member| {
-        let key: Key = Key::of(&*member.cluster);
+        let key = Key::of(&*member.cluster);
         if member.is_managed() {
             return Some(Job::Tenant(key, member.cluster.uid()));
         }
         // A namespace that the watch has not shown yet is not outside the selector.
-        let is_outside: bool = hub.state().namespaces.contains_key(&Key::global(&key.namespace));
+        let is_outside = hub.state().namespaces.contains_key(&Key::global(&key.namespace));
         (is_outside && member.cluster.has_finalizer(marks::FINALIZER)).then_some(Job::Release(key))
     });
     let overrides: Vec<Job> = hub.state().overrides.keys().cloned().map(Job::Override).collect();
@@ -83,7 +83,7 @@ fn jobs(hub: &Hub) -> BTreeSet<Job> {
 async fn work(context: Arc<Context>, job: Job) {
     loop {
         // Boxed, or each task would be as large as the largest kind of job.
-        let run: BoxFuture<'_, ()> = match &job {
+        let run = match &job {
             Job::Tenant(key, _) => tenant::run(&context, key).boxed(),
             Job::Release(key) => tenant::let_go(&context, key).boxed(),
             Job::Override(key) => overrides::run(&context, key).boxed(),

@@ -40,9 +40,9 @@ where
 
 async fn next<T>(events: &mut BoxStream<'static, watcher::Result<Event<T>>>) -> Result<Sighting<T>, CallError> {
     use watcher::Error::{InitialListFailed, NoResourceVersion, WatchError, WatchFailed, WatchStartFailed};
-    let mut list: Option<Vec<T>> = None;
+    let mut list = None;
     loop {
-        let event: Option<watcher::Result<Event<T>>> = match list {
+        let event = match list {
             Some(_) => tokio::time::timeout(DEADLINE, events.next()).await.map_err(|_| CallError::Timeout)?,
             None => events.next().await,
         };

@@ -22,8 +22,7 @@ pub(crate) static RULES: &[Rule] = &[
         fix: "refer to the Service: `clientConfig: {service: {namespace: NAMESPACE, name: NAME, path: /PATH}}`",
         find: |hook| {
             // Karmada calls its interpreters from ordinary pods.
-            let host: Option<String> =
-                hook.url_host().filter(|_| hook.is_admission() && hook.backend_namespace().is_some());
+            let host = hook.url_host().filter(|_| hook.is_admission() && hook.backend_namespace().is_some());
             Vec::from_iter(host.map(|host| Spot::new(URL, format!("calls {host}, which only the cluster's DNS knows"))))
         },
     },
@@ -34,7 +33,7 @@ pub(crate) static RULES: &[Rule] = &[
                  beside every API server.",
         fix: "name a host that the cluster can reach, or let the set do so: `endpoint: {mode: URL, url: https://HOST}`",
         find: |hook| {
-            let host: Option<String> = hook.url_host().filter(|host| is_loopback(host));
+            let host = hook.url_host().filter(|host| is_loopback(host));
             Vec::from_iter(host.map(|host| Spot::new(URL, format!("calls {host}, which is the caller's own machine"))))
         },
     },
@@ -88,13 +87,13 @@ pub(crate) fn bundle(webhook: &Value) -> Option<Vec<u8>> {
         &base64::alphabet::STANDARD,
         GeneralPurposeConfig::new().with_decode_allow_trailing_bits(true),
     );
-    let encoded: &str = text(&webhook["clientConfig"]["caBundle"]);
+    let encoded = text(&webhook["clientConfig"]["caBundle"]);
     BASE64_STANDARD.decode(encoded).or_else(|_| AS_GO.decode(encoded.replace(['\r', '\n'], ""))).ok()
 }
 
 fn no_ca(hook: &Hook<'_>) -> Option<Spot> {
-    let pem: Vec<u8> = bundle(hook.json).filter(|_| hook.json["clientConfig"].is_object())?;
-    let words: &str = if pem.is_empty() { "has no CA" } else { "has a caBundle without a whole certificate in it" };
+    let pem = bundle(hook.json).filter(|_| hook.json["clientConfig"].is_object())?;
+    let words = if pem.is_empty() { "has no CA" } else { "has a caBundle without a whole certificate in it" };
     Certificate::all_in(&pem).unwrap_or_default().is_empty().then(|| Spot::new("/clientConfig/caBundle", words))
 }
 

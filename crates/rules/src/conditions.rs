@@ -16,19 +16,19 @@ const MAX_OPERATORS: usize = 500;
 /// The error is the parser's first complaint. An expression that is too long to parse safely is left unknown.
 pub(crate) fn parse(source: &str) -> Result<IdedExpr, String> {
     // Those inside strings count too, which errs on the safe side.
-    let signs: usize = source.matches(['.', '[', '?', '+', '-', '*', '/', '%', '<', '>', '=']).count();
+    let signs = source.matches(['.', '[', '?', '+', '-', '*', '/', '%', '<', '>', '=']).count();
     if signs + source.matches("in").count() > MAX_OPERATORS {
         return Ok(IdedExpr::default());
     }
     // As the API server sets up its own.
-    let parser: PrattParser = PrattParser::new().max_recursion_depth(250).enable_optional_syntax(true);
+    let parser = PrattParser::new().max_recursion_depth(250).enable_optional_syntax(true);
     parser.parse(source).map_err(|failure| failure.errors.first().map(|error| error.msg.clone()).unwrap_or_default())
 }
 
 /// Whether the condition is sure to keep the webhook from being called.
 pub(crate) fn is_false(source: &str, request: &Request<'_>) -> bool {
     // Some of a cluster's own pods have annotations and some have none, and a condition must spare both.
-    let cases: [Case<'_>; 2] = [false, request.resource == "pods"].map(|is_annotated| Case { request, is_annotated });
+    let cases = [false, request.resource == "pods"].map(|is_annotated| Case { request, is_annotated });
     parse(source).is_ok_and(|expression| cases.into_iter().all(|case| value(&expression, case) == Some(json!(false))))
 }
 
@@ -50,7 +50,7 @@ fn value(expression: &IdedExpr, case: Case<'_>) -> Option<Value> {
         Expr::Literal(LiteralValue::String(text)) => Some(json!(text.inner())),
         Expr::List(list) => list.elements.iter().map(|item| value(item, case)).collect(),
         Expr::Select(select) if select.test => {
-            let mut whole: Vec<&str> = path(&select.operand)?;
+            let mut whole = path(&select.operand)?;
             whole.push(&select.field);
 
             let in_map = || Some(value(&select.operand, case)?.as_object()?.contains_key(&select.field));
@@ -66,10 +66,10 @@ fn result(call: &CallExpr, case: Case<'_>) -> Option<Value> {
     let operands = call.target.as_deref().into_iter().chain(&call.args);
     let operands: Vec<Option<Value>> = operands.map(|operand| value(operand, case)).collect();
     let logic = |decisive: bool| -> Option<bool> {
-        let is_decided: bool = operands.contains(&Some(json!(decisive)));
+        let is_decided = operands.contains(&Some(json!(decisive)));
         (is_decided || operands.iter().all(|it| *it == Some(json!(!decisive)))).then_some(is_decided == decisive)
     };
-    let truth: bool = match (call.func_name.as_str(), operands.as_slice()) {
+    let truth = match (call.func_name.as_str(), operands.as_slice()) {
         (operators::LOGICAL_AND, _) => logic(false)?,
         (operators::LOGICAL_OR, _) => logic(true)?,
         (operators::LOGICAL_NOT, [Some(Value::Bool(truth))]) => !truth,
@@ -105,7 +105,7 @@ fn path(expression: &IdedExpr) -> Option<Vec<&str>> {
         },
         _ => return None,
     };
-    let mut names: Vec<&str> = path(parent)?;
+    let mut names = path(parent)?;
     names.push(field);
     Some(names)
 }
@@ -114,7 +114,7 @@ fn path(expression: &IdedExpr) -> Option<Vec<&str>> {
 fn fact(path: &[&str], Case { request, is_annotated }: Case<'_>) -> Option<Value> {
     // The API server leaves an empty one out.
     let present = |text: &str| -> Option<Value> { Some(json!((!text.is_empty()).then_some(text))) };
-    let has_object: bool = matches!(request.operation, "CREATE" | "UPDATE");
+    let has_object = matches!(request.operation, "CREATE" | "UPDATE");
     match path {
         ["request", "operation"] => present(request.operation),
         ["request", "namespace"] => present(request.namespace),
@@ -130,7 +130,7 @@ fn fact(path: &[&str], Case { request, is_annotated }: Case<'_>) -> Option<Value
             present(request.namespace)
         }
         ["object", "metadata", "labels"] if has_object => {
-            let labels: &[(&str, &str)] = request.objects.first()?;
+            let labels = request.objects.first()?;
             // A controller's pods have labels, if none that matter here.
             Some(if labels.is_empty() && request.resource != "pods" {
                 Value::Null

@@ -35,11 +35,10 @@ pub(crate) static RULES: &[Rule] = &[
         fix: EXCLUDE_SYSTEM,
         find: |hook| {
             // Under Fail, writing pods is an error of its own.
-            let operations: &[&str] = if fails_closed(hook.json) { &["DELETE"] } else { operations("pods") };
-            let apps: &str = "deployments deployments/scale deployments/status daemonsets daemonsets/status \
+            let operations = if fails_closed(hook.json) { &["DELETE"] } else { operations("pods") };
+            let apps = "deployments deployments/scale deployments/status daemonsets daemonsets/status \
                               replicasets replicasets/scale replicasets/status controllerrevisions";
-            let rest: Vec<Interception> =
-                hits(hook, &[("", "pods/binding pods/status pods/eviction", SYSTEM), ("apps", apps, SYSTEM)]);
+            let rest = hits(hook, &[("", "pods/binding pods/status pods/eviction", SYSTEM), ("apps", apps, SYSTEM)]);
             report(hook, hook.intercepts(operations, "", "pods", SYSTEM).into_iter().chain(rest).collect())
         },
     },
@@ -59,9 +58,9 @@ pub(crate) static RULES: &[Rule] = &[
                  outage pods get no tokens, nodes no certificates, and a rescuer no rights.",
         fix: NARROW,
         find: |hook| {
-            let requests: &str = "certificatesigningrequests certificatesigningrequests/approval \
+            let requests = "certificatesigningrequests certificatesigningrequests/approval \
                                   certificatesigningrequests/status";
-            let targets: &[Target] = &[
+            let targets = &[
                 ("", "serviceaccounts serviceaccounts/token", SYSTEM),
                 (RBAC, "roles rolebindings", SYSTEM),
                 (RBAC, "clusterroles clusterrolebindings", CLUSTER),
@@ -87,7 +86,7 @@ pub(crate) static RULES: &[Rule] = &[
                     ("discovery.k8s.io", "endpointslices", namespace),
                 ]
             };
-            let policies: Target = ("networking.k8s.io", "networkpolicies", SYSTEM);
+            let policies = ("networking.k8s.io", "networkpolicies", SYSTEM);
             report(hook, hits(hook, &[&within(SYSTEM)[..], &within("default"), &[policies]].concat()))
         },
     },
@@ -99,7 +98,7 @@ pub(crate) static RULES: &[Rule] = &[
         fix: EXCLUDE_SYSTEM,
         find: |hook| {
             // The API server never deletes this namespace, so a webhook that guards deletions does no harm.
-            let status: Vec<Interception> = hits(hook, &[("", "namespaces/status", SYSTEM)]);
+            let status = hits(hook, &[("", "namespaces/status", SYSTEM)]);
             report(hook, hook.intercepts(WRITES, "", "namespaces", SYSTEM).into_iter().chain(status).collect())
         },
     },
@@ -119,7 +118,7 @@ pub(crate) static RULES: &[Rule] = &[
                  namespaceSelector does not apply to them.",
         fix: NARROW,
         find: |hook| {
-            let targets: &[Target] = &[
+            let targets = &[
                 ("apiextensions.k8s.io", "customresourcedefinitions customresourcedefinitions/status", CLUSTER),
                 ("apiregistration.k8s.io", "apiservices apiservices/status", CLUSTER),
                 ("scheduling.k8s.io", "priorityclasses", CLUSTER),
@@ -135,7 +134,7 @@ pub(crate) static RULES: &[Rule] = &[
         fix: "exclude Leases: `matchConditions: [{name: no-leases, expression: \"request.resource.group != \
               'coordination.k8s.io'\"}]`",
         find: |hook| {
-            let targets: [Target; 3] = [ELSEWHERE, SYSTEM, NODE_LEASES].map(|place| (COORDINATION, "leases", place));
+            let targets = [ELSEWHERE, SYSTEM, NODE_LEASES].map(|place| (COORDINATION, "leases", place));
             if lock_out::leases(hook).is_some() { Vec::new() } else { report(hook, hits(hook, &targets)) }
         },
     },
@@ -164,7 +163,7 @@ fn hits(hook: &Hook<'_>, targets: &[Target<'_>]) -> Vec<Interception> {
 /// One finding for all of `found`, if the webhook can block them.
 fn report(hook: &Hook<'_>, found: Vec<Interception>) -> Vec<Spot> {
     let (Some(how), Some(first)) = (hook.blocks(PATIENCE), found.first()) else { return Vec::new() };
-    let rest: String = match found.as_slice() {
+    let rest = match found.as_slice() {
         [_] => String::new(),
         [_, second] => format!(" and {}", second.what),
         _ => format!(" and {} more such requests", found.len() - 1),
@@ -173,16 +172,16 @@ fn report(hook: &Hook<'_>, found: Vec<Interception>) -> Vec<Spot> {
 }
 
 fn own_backend(hook: &Hook<'_>) -> Option<Spot> {
-    let namespace: String = hook.backend_namespace().filter(|_| fails_closed(hook.json))?;
-    let labels: Vec<&str> = lock_out::opt_outs(hook);
-    let found: Interception = match lock_out::own_pods(hook) {
+    let namespace = hook.backend_namespace().filter(|_| fails_closed(hook.json))?;
+    let labels = lock_out::opt_outs(hook);
+    let found = match lock_out::own_pods(hook) {
         // That is `self-deadlock`.
         Some(_) if labels.is_empty() => return None,
         Some(found) => found,
         None => (hits(hook, &[("", "pods/binding pods/status", &namespace)]).into_iter().next())
             .or_else(|| hook.intercepts(WRITES, "apps", "replicasets", &namespace))?,
     };
-    let unless: String = if labels.is_empty() {
+    let unless = if labels.is_empty() {
         String::new()
     } else {
         format!(", unless that is labelled with {}", labels.join(" or "))

@@ -33,7 +33,7 @@ impl Spot {
     }
 
     pub fn finding(self, rule: &'static Rule, index: usize, webhook: &Value) -> Finding {
-        let name: &str = text(&webhook["name"]);
+        let name = text(&webhook["name"]);
         Finding {
             rule,
             webhook: name.to_owned(),
@@ -82,7 +82,7 @@ impl Hook<'_> {
 
     /// In lower case, without a final dot.
     pub fn url_host(&self) -> Option<String> {
-        let url: Url<'_> = Url::parse(self.json["clientConfig"]["url"].as_str()?)?;
+        let url = Url::parse(self.json["clientConfig"]["url"].as_str()?)?;
         Some(url.host.trim_end_matches('.').to_ascii_lowercase())
     }
 
@@ -95,7 +95,7 @@ impl Hook<'_> {
                 _ => None,
             }
         };
-        let named: &str = text(&self.json["clientConfig"]["service"]["namespace"]);
+        let named = text(&self.json["clientConfig"]["service"]["namespace"]);
         if named.is_empty() { in_host() } else { Some(named.to_owned()) }
     }
 
@@ -108,11 +108,11 @@ impl Hook<'_> {
         resource: &str,
         namespace: &str,
     ) -> Option<Interception> {
-        let (parent, subresource): (&str, &str) = resource.split_once('/').unwrap_or((resource, ""));
-        let namespace_labels: Labels<'_> = &[(NAME_LABEL, namespace)];
-        let is_namespace: bool = parent == "namespaces";
+        let (parent, subresource) = resource.split_once('/').unwrap_or((resource, ""));
+        let namespace_labels = &[(NAME_LABEL, namespace)];
+        let is_namespace = parent == "namespaces";
         operations.iter().filter(|_| self.is_admission()).find_map(|operation| {
-            let request: Request<'_> = Request {
+            let request = Request {
                 operation,
                 group,
                 version: "v1",
@@ -123,8 +123,8 @@ impl Hook<'_> {
                 objects: &[if is_namespace { namespace_labels } else { &[] }],
                 user_groups: (namespace == NODE_LEASES).then_some(&["system:nodes", "system:authenticated"]),
             };
-            let rule: usize = matcher::matching_rule(self.json, &request)?;
-            let place: String = match namespace {
+            let rule = matcher::matching_rule(self.json, &request)?;
+            let place = match namespace {
                 "" => String::new(),
                 _ if is_namespace => format!(" ({namespace})"),
                 _ => format!(" in {namespace}"),

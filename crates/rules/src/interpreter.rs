@@ -17,7 +17,7 @@ pub(crate) static SHADOWED: Rule = Rule::new(
 
 /// `subjects` end up in the same cluster. Each finding comes with the index of its subject.
 pub fn shadowed(subjects: &[Subject<'_>]) -> Vec<(usize, Finding)> {
-    let mut hooks: Vec<(String, usize, usize, &Value)> = Vec::new();
+    let mut hooks = Vec::new();
     for (owner, subject) in subjects.iter().enumerate() {
         let webhooks =
             subject.webhooks.iter().filter(|_| subject.kind == Kind::ResourceInterpreterWebhookConfiguration);
@@ -26,11 +26,10 @@ pub fn shadowed(subjects: &[Subject<'_>]) -> Vec<(usize, Finding)> {
     }
     hooks.sort_by(|left, right| left.0.cmp(&right.0));
     let finding = |(key, owner, index, webhook): &(String, usize, usize, &Value)| -> Option<(usize, Finding)> {
-        let spot: Spot = hooks.iter().take_while(|other| other.0 < *key).find_map(|(first, .., other)| {
+        let spot = hooks.iter().take_while(|other| other.0 < *key).find_map(|(first, .., other)| {
             list(&webhook["rules"]).iter().enumerate().find_map(|(place, rule)| {
                 let [operation, _, _, kind] = list(&other["rules"]).iter().find_map(|ahead| taken(rule, ahead))?;
-                let words: String =
-                    format!("is never called for operation {operation} on kind {kind}: {first} comes first");
+                let words = format!("is never called for operation {operation} on kind {kind}: {first} comes first");
                 Some(Spot::new(format!("/rules/{place}"), words))
             })
         })?;

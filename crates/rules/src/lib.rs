@@ -73,9 +73,9 @@ fn run<I: Iterator<Item = &'static Rule>>(
     subject: &Subject<'_>,
     now: Option<Timestamp>,
 ) -> Vec<Finding> {
-    let mut findings: Vec<Finding> = Vec::new();
+    let mut findings = Vec::new();
     for (index, json) in subject.webhooks.iter().enumerate() {
-        let hook: Hook<'_> = Hook { kind: subject.kind, json, now };
+        let hook = Hook { kind: subject.kind, json, now };
         for rule in rules() {
             findings.extend((rule.find)(&hook).into_iter().map(|spot: Spot| spot.finding(rule, index, json)));
         }

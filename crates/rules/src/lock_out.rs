@@ -20,7 +20,7 @@ pub(crate) static RULES: &[Rule] = &[
         fix: "exclude the backend's namespace: `namespaceSelector: {matchExpressions: [{key: \
               kubernetes.io/metadata.name, operator: NotIn, values: [BACKEND-NAMESPACE]}]}`",
         find: |hook| {
-            let found: Option<Interception> = own_pods(hook).filter(|_| opt_outs(hook).is_empty());
+            let found = own_pods(hook).filter(|_| opt_outs(hook).is_empty());
             report(hook, found, "fails closed", ", where its own backend runs")
         },
     },
@@ -41,8 +41,7 @@ pub(crate) static RULES: &[Rule] = &[
                  backend is down, DNS and the network cannot be started, and the backend may need both.",
         fix: EXCLUDE_SYSTEM,
         find: |hook| {
-            let found: Option<Interception> =
-                fails_closed(hook.json).then(|| hook.intercepts(WRITES, "", "pods", SYSTEM)).flatten();
+            let found = fails_closed(hook.json).then(|| hook.intercepts(WRITES, "", "pods", SYSTEM)).flatten();
             report(hook, found, "fails closed", "")
         },
     },
@@ -70,19 +69,19 @@ pub(crate) fn opt_outs<'a>(hook: &'a Hook<'_>) -> Vec<&'a str> {
 
 /// With how the webhook blocks them.
 pub(crate) fn leases(hook: &Hook<'_>) -> Option<(Interception, String)> {
-    let how: String = hook.blocks(LEASE_PATIENCE)?;
+    let how = hook.blocks(LEASE_PATIENCE)?;
     let mut hits = [SYSTEM, NODE_LEASES]
         .into_iter()
         .filter_map(|namespace| hook.intercepts(&["UPDATE", "CREATE"], "coordination.k8s.io", "leases", namespace));
-    let mut first: Interception = hits.next()?;
+    let mut first = hits.next()?;
     first.what.extend(hits.map(|_| format!(" and {NODE_LEASES}")));
     Some((first, how))
 }
 
 fn report(hook: &Hook<'_>, found: Option<Interception>, how: &str, remark: &str) -> Vec<Spot> {
     let Some(found) = found else { return Vec::new() };
-    let mut words: String = format!("{how} and intercepts {}{remark}", found.what);
-    let labels: Vec<&str> = hook.opt_outs("namespaceSelector");
+    let mut words = format!("{how} and intercepts {}{remark}", found.what);
+    let labels = hook.opt_outs("namespaceSelector");
     if !labels.is_empty() {
         words += &format!(", unless somebody labels the namespace with {}", labels.join(" or "));
     }
@@ -93,9 +92,9 @@ fn report(hook: &Hook<'_>, found: Option<Interception>, how: &str, remark: &str)
 }
 
 fn expired(hook: &Hook<'_>) -> Option<Spot> {
-    let now: Timestamp = hook.now?;
-    let certificates: Vec<Certificate> = Certificate::all_in(&bundle(hook.json)?).ok()?;
-    let end: Timestamp = certificates.iter().map(|certificate| certificate.not_after).max()?;
+    let now = hook.now?;
+    let certificates = Certificate::all_in(&bundle(hook.json)?).ok()?;
+    let end = certificates.iter().map(|certificate| certificate.not_after).max()?;
     (end < now).then(|| Spot::new("/clientConfig/caBundle", format!("has a CA that expired at {end}")))
 }
 

@@ -42,14 +42,14 @@ pub(crate) fn matching_rule(webhook: &Value, request: &Request<'_>) -> Option<us
         return None;
     }
     let find = |request: Request<'_>| list(&webhook["rules"]).iter().position(|rule| fits(rule, &request));
-    let own: (&str, &str) = (request.group, request.version);
+    let own = (request.group, request.version);
     let converted = || -> Option<usize> {
         let (_, forms) = EQUIVALENTS.iter().find(|(name, forms)| *name == request.resource && forms.contains(&own))?;
         forms.iter().find_map(|&(group, version)| find(Request { group, version, ..*request }))
     };
-    let index: usize = find(*request).or_else(|| converted().filter(|_| webhook["matchPolicy"] != "Exact"))?;
-    let objects: &Value = &webhook["objectSelector"];
-    let is_selected: bool = (request.namespace.is_empty()
+    let index = find(*request).or_else(|| converted().filter(|_| webhook["matchPolicy"] != "Exact"))?;
+    let objects = &webhook["objectSelector"];
+    let is_selected = (request.namespace.is_empty()
         || selects(&webhook["namespaceSelector"], request.namespace_labels))
         && (is_everything(objects) || request.objects.iter().any(|labels| selects(objects, labels)));
     let is_excluded = |condition: &Value| -> bool { conditions::is_false(text(&condition["expression"]), request) };
@@ -60,10 +60,10 @@ fn fits(rule: &Value, request: &Request<'_>) -> bool {
     let is = |pattern: &str, value: &str| -> bool { pattern == "*" || pattern == value };
     let lists = |field: &str, value: &str| -> bool { list(&rule[field]).iter().any(|item| is(text(item), value)) };
     let is_resource = |entry: &Value| -> bool {
-        let (resource, subresource): (&str, &str) = text(entry).split_once('/').unwrap_or((text(entry), ""));
+        let (resource, subresource) = text(entry).split_once('/').unwrap_or((text(entry), ""));
         is(resource, request.resource) && is(subresource, request.subresource)
     };
-    let is_namespaced: bool = !request.namespace.is_empty() && (request.group, request.resource) != ("", "namespaces");
+    let is_namespaced = !request.namespace.is_empty() && (request.group, request.resource) != ("", "namespaces");
     lists("apiGroups", request.group)
         && list(&rule["resources"]).iter().any(is_resource)
         && lists("operations", request.operation)
@@ -79,8 +79,8 @@ fn is_everything(selector: &Value) -> bool {
 fn selects(selector: &Value, labels: Labels<'_>) -> bool {
     let get = |key: &str| -> Option<&str> { labels.iter().find(|(name, _)| *name == key).map(|(_, value)| *value) };
     let holds = |term: &Value| -> bool {
-        let found: Option<&str> = get(text(&term["key"]));
-        let is_listed: bool = list(&term["values"]).iter().any(|value| Some(text(value)) == found);
+        let found = get(text(&term["key"]));
+        let is_listed = list(&term["values"]).iter().any(|value| Some(text(value)) == found);
         match text(&term["operator"]) {
             "In" => is_listed,
             "NotIn" => !is_listed,

@@ -13,7 +13,7 @@ pub(crate) static RULES: &[Rule] = &[Rule {
     fix: "lint the output of `helm template`, `kustomize build` or `envsubst`, or in a set use a variable: \
           `${values.KEY}`",
     find: |hook| {
-        let mut spots: Vec<Spot> = Vec::new();
+        let mut spots = Vec::new();
         search(hook.json, "", &mut spots);
         spots
     },
@@ -26,7 +26,7 @@ fn search(value: &Value, path: &str, spots: &mut Vec<Spot>) {
             items.iter().enumerate().for_each(|(index, item)| search(item, &format!("{path}/{index}"), spots));
         }
         Value::String(text) => {
-            let found: Option<&str> = placeholder(text, path);
+            let found = placeholder(text, path);
             spots.extend(found.map(|found| Spot::new(path, format!("has the placeholder {found}"))));
         }
         _ => {}
@@ -36,7 +36,7 @@ fn search(value: &Value, path: &str, spots: &mut Vec<Spot>) {
 fn placeholder<'a>(text: &'a str, path: &str) -> Option<&'a str> {
     const BRACKETS: [(&str, &str); 5] = [("${", "}"), ("$(", ")"), ("{{", "}}"), ("<", ">"), ("__", "__")];
     let between = |&(open, close): &(&str, &str)| -> Option<&'a str> {
-        let rest: &str = &text[text.find(open)?..];
+        let rest = &text[text.find(open)?..];
         Some(&rest[..open.len() + rest[open.len()..].find(close)? + close.len()])
     };
     // In CEL the other brackets are code, and in a label capitals are nothing special.
@@ -44,8 +44,8 @@ fn placeholder<'a>(text: &'a str, path: &str) -> Option<&'a str> {
         return BRACKETS[..2].iter().find_map(between);
     }
     let is_shouted = |word: &&str| -> bool {
-        let is_capitals: bool = word.chars().all(|c| c.is_ascii_uppercase() || c == '_');
-        let is_order: bool = ["REPLACE", "CHANGEME", "PLACEHOLDER", "TODO"].iter().any(|it| word.starts_with(it));
+        let is_capitals = word.chars().all(|c| c.is_ascii_uppercase() || c == '_');
+        let is_order = ["REPLACE", "CHANGEME", "PLACEHOLDER", "TODO"].iter().any(|it| word.starts_with(it));
         is_capitals && (is_order || (word.trim_matches('_').contains('_') && path.starts_with("/clientConfig")))
     };
     // Base64 has every word in it sooner or later.

@@ -59,12 +59,12 @@ const SUBRESOURCES: &str = "* approval attach binding ephemeralcontainers evicti
                             resize scale status token";
 
 fn unknown(hook: &Hook<'_>) -> Vec<Spot> {
-    let mut spots: Vec<Spot> = Vec::new();
+    let mut spots = Vec::new();
     for (index, rule) in list(&hook.json["rules"]).iter().enumerate().filter(|_| hook.is_admission()) {
         let groups: Vec<&str> = list(&rule["apiGroups"]).iter().map(text).collect();
         for (place, entry) in list(&rule["resources"]).iter().enumerate().filter(|_| !groups.is_empty()) {
             let spot = |advice: String| {
-                let words: String = format!("names the resource {entry}, which matches nothing built in{advice}");
+                let words = format!("names the resource {entry}, which matches nothing built in{advice}");
                 Spot::new(format!("/rules/{index}/resources/{place}"), words)
             };
             spots.extend(advice(&groups, entry).map(spot));
@@ -75,19 +75,19 @@ fn unknown(hook: &Hook<'_>) -> Vec<Spot> {
 
 /// None if the entry may match something.
 fn advice(groups: &[&str], entry: &Value) -> Option<String> {
-    let (resource, subresource): (&str, &str) = text(entry).split_once('/').unwrap_or((text(entry), "*"));
+    let (resource, subresource) = text(entry).split_once('/').unwrap_or((text(entry), "*"));
     let all = || BUILT_IN.iter().flat_map(|(group, names)| names.split(' ').map(move |name| (*group, name)));
     let is_listed = |group: &str| -> bool { groups.contains(&"*") || groups.contains(&group) };
     // The group of a custom resource has a dot in it.
-    let is_closed: bool =
+    let is_closed =
         groups.iter().all(|it| *it != "*" && (!it.contains('.') || BUILT_IN.iter().any(|(group, _)| group == it)));
     if matches!(resource, "*" | "") || all().any(|(group, name)| name == resource && is_listed(group)) {
-        let is_unknown: bool = is_closed && !SUBRESOURCES.split(' ').any(|known| known == subresource);
+        let is_unknown = is_closed && !SUBRESOURCES.split(' ').any(|known| known == subresource);
         return is_unknown.then(|| format!(": there is no subresource {subresource:?}"));
     }
-    let lower: String = resource.to_ascii_lowercase();
-    let stem: &str = lower.trim_end_matches('s').trim_end_matches('y');
-    let spellings: [String; 4] = [format!("{lower}s"), format!("{lower}es"), format!("{stem}ies"), lower.clone()];
+    let lower = resource.to_ascii_lowercase();
+    let stem = lower.trim_end_matches('s').trim_end_matches('y');
+    let spellings = [format!("{lower}s"), format!("{lower}es"), format!("{stem}ies"), lower.clone()];
     let similar: Vec<(&str, &str)> = all().filter(|(_, name)| spellings.iter().any(|it| it == name)).collect();
     match (similar.iter().find(|(group, _)| is_listed(group)), similar.first()) {
         (Some((_, name)), _) => Some(format!(": write {name}")),

@@ -25,12 +25,13 @@ impl std::error::Error for ApiError {}
 /// The URL path of an object, or of its collection if it has no name.
 pub fn path(object: &Value) -> String {
     let text = |value: &Value| -> String { value.as_str().unwrap_or_default().to_owned() };
-    let (version, kind): (String, String) = (text(&object["apiVersion"]), text(&object["kind"]).to_lowercase());
-    let root: &str = if version.contains('/') { "apis" } else { "api" };
-    let plural: String = kind.strip_suffix('y').map_or_else(|| format!("{kind}s"), |stem| format!("{stem}ies"));
-    let namespace: String =
+    let version = text(&object["apiVersion"]);
+    let kind = text(&object["kind"]).to_lowercase();
+    let root = if version.contains('/') { "apis" } else { "api" };
+    let plural = kind.strip_suffix('y').map_or_else(|| format!("{kind}s"), |stem| format!("{stem}ies"));
+    let namespace =
         object["metadata"]["namespace"].as_str().map(|name| format!("/namespaces/{name}")).unwrap_or_default();
-    let name: String = object["metadata"]["name"].as_str().map(|name| format!("/{name}")).unwrap_or_default();
+    let name = object["metadata"]["name"].as_str().map(|name| format!("/{name}")).unwrap_or_default();
     format!("/{root}/{version}{namespace}/{plural}{name}")
 }
 
@@ -55,7 +56,7 @@ pub struct Api {
 
 impl Api {
     pub fn new(kubeconfig: &Value) -> Result<Self> {
-        let mut config: Config = Config::try_from(serde_json::from_value::<Kubeconfig>(kubeconfig.clone())?)?;
+        let mut config = Config::try_from(serde_json::from_value::<Kubeconfig>(kubeconfig.clone())?)?;
         (config.proxy_url, config.default_retry) = (None, false);
         Ok(Self { client: config.try_into()?, manager: "testbed".to_owned() })
     }
@@ -67,7 +68,7 @@ impl Api {
     }
 
     pub async fn send(&self, method: Method, path: &str, content_type: &str, body: &Value) -> Result<Value> {
-        let query: String = match method {
+        let query = match method {
             Method::GET | Method::DELETE => String::new(),
             _ => format!(
                 "{}fieldManager={}&fieldValidation=Strict",
@@ -75,7 +76,7 @@ impl Api {
                 self.manager
             ),
         };
-        let request: Request<Vec<u8>> = Request::builder()
+        let request = Request::builder()
             .method(method.clone())
             .uri(format!("{path}{query}"))
             .header("content-type", content_type)
@@ -85,7 +86,7 @@ impl Api {
                 Err(kube::Error::Api(status)) => Err(ApiError { code: status.code, message: status.message }.into()),
                 result => result.map_err(Into::into),
             };
-        let text: String = result.with_context(|| format!("{method} {path}"))?;
+        let text = result.with_context(|| format!("{method} {path}"))?;
         Ok(serde_json::from_str(&text).unwrap_or(Value::String(text)))
     }
 
@@ -126,7 +127,7 @@ impl Api {
     /// Reads, changes and writes back, again if somebody else was quicker.
     pub async fn edit(&self, path: &str, change: impl Fn(&mut Value)) -> Result<Value> {
         for _ in 0..20 {
-            let mut object: Value = self.get(path).await?;
+            let mut object = self.get(path).await?;
             change(&mut object);
             match self.send(Method::PUT, path, "application/json", &object).await {
                 Err(error) if has_code(&error, 409) => {}
@@ -151,15 +152,15 @@ impl Api {
     }
 
     pub async fn token(&self, namespace: &str, account: &str) -> Result<String> {
-        let path: String = format!("/api/v1/namespaces/{namespace}/serviceaccounts/{account}/token");
-        let answer: Value = self.post(&path, &json!({"spec": {"expirationSeconds": 30 * 86_400}})).await?;
+        let path = format!("/api/v1/namespaces/{namespace}/serviceaccounts/{account}/token");
+        let answer = self.post(&path, &json!({"spec": {"expirationSeconds": 30 * 86_400}})).await?;
         Ok(answer["status"]["token"].as_str().context("no token")?.to_owned())
     }
 
     /// Gives `user` these rules through a ClusterRole named `role`, and waits until the first of them applies.
     pub async fn grant(&self, role: &str, user: &str, rules: &Value) -> Result<()> {
         const RBAC: &str = "rbac.authorization.k8s.io";
-        let version: String = format!("{RBAC}/v1");
+        let version = format!("{RBAC}/v1");
         self.apply(&json!({"apiVersion": version, "kind": "ClusterRole", "metadata": {"name": role}, "rules": rules}))
             .await?;
         self.apply(&json!({
@@ -169,7 +170,7 @@ impl Api {
         }))
         .await?;
         let Some(rule) = rules.get(0) else { return Ok(()) };
-        let review: Value = json!({"apiVersion": "authorization.k8s.io/v1", "kind": "SubjectAccessReview", "spec": {
+        let review = json!({"apiVersion": "authorization.k8s.io/v1", "kind": "SubjectAccessReview", "spec": {
             "user": user,
             "resourceAttributes": {"group": rule["apiGroups"][0], "resource": rule["resources"][0], "verb": rule["verbs"][0]},
         }});

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 /// A watch is logged when it starts, and everything else when it is done.
 pub(crate) fn policy() -> Value {
-    let group: Value = json!(["system:serviceaccounts"]);
+    let group = json!(["system:serviceaccounts"]);
     json!({"apiVersion": "audit.k8s.io/v1", "kind": "Policy", "omitStages": ["RequestReceived"], "rules": [
         {"level": "Metadata", "userGroups": group, "verbs": ["watch"], "omitStages": ["ResponseComplete"]},
         {"level": "Metadata", "userGroups": group},
@@ -31,7 +31,8 @@ impl Request {
 }
 
 pub(crate) fn requests(log: &Path, user: &str) -> Result<Vec<Request>> {
-    let (text, needle): (String, String) = (std::fs::read_to_string(log)?, format!(r#""username":"{user}""#));
+    let text = std::fs::read_to_string(log)?;
+    let needle = format!(r#""username":"{user}""#);
     // The last line may be half written.
     let events =
         text.lines().filter(|line| line.contains(&needle)).filter_map(|line| serde_json::from_str::<Value>(line).ok());

@@ -13,7 +13,6 @@ use hyper_util::service::TowerToHyperService;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio_rustls::TlsAcceptor;
-use tokio_util::task::AbortOnDropHandle;
 
 use crate::listen::{Listener, listen};
 use crate::{Authority, Issued};
@@ -33,13 +32,14 @@ pub fn routes() -> Router {
 impl Backend {
     /// It closes each connection after one request, so every call checks the certificate anew.
     pub async fn start() -> Result<Self> {
-        let ca: Authority = Authority::new("backend")?;
+        let ca = Authority::new("backend")?;
         let first: TlsAcceptor = ca.issue("backend", &["127.0.0.1", "localhost"])?.server_config()?.into();
-        let (tls, routes): (Arc<Mutex<TlsAcceptor>>, Router) = (Arc::new(Mutex::new(first)), routes());
-        let current: Arc<Mutex<TlsAcceptor>> = tls.clone();
-        let (port, _listener): (u16, AbortOnDropHandle<()>) = listen(move |stream| {
-            let (tls, service): (TlsAcceptor, TowerToHyperService<Router>) =
-                (current.lock().clone(), TowerToHyperService::new(routes.clone()));
+        let tls = Arc::new(Mutex::new(first));
+        let routes = routes();
+        let current = tls.clone();
+        let (port, _listener) = listen(move |stream| {
+            let tls = current.lock().clone();
+            let service = TowerToHyperService::new(routes.clone());
             async move {
                 let stream = TokioIo::new(tls.accept(stream).await?);
                 Ok(hyper::server::conn::http1::Builder::new()
@@ -69,14 +69,14 @@ fn reply(review: &Value, mut response: Value) -> Json<Value> {
 }
 
 async fn deny(Json(review): Json<Value>) -> Json<Value> {
-    let allowed: bool = review["request"]["object"]["metadata"]["labels"]["verdict"] != "deny";
+    let allowed = review["request"]["object"]["metadata"]["labels"]["verdict"] != "deny";
     reply(&review, json!({"allowed": allowed, "status": {"message": "objects labelled verdict=deny are not welcome"}}))
 }
 
 async fn mutate(Json(review): Json<Value>) -> Json<Value> {
-    let mut annotations: Value = review["request"]["object"]["metadata"]["annotations"].clone();
+    let mut annotations = review["request"]["object"]["metadata"]["annotations"].clone();
     annotations["mutated"] = json!("yes");
-    let patch: Value = json!([{"op": "add", "path": "/metadata/annotations", "value": annotations}]);
+    let patch = json!([{"op": "add", "path": "/metadata/annotations", "value": annotations}]);
     reply(
         &review,
         json!({"allowed": true, "patchType": "JSONPatch", "patch": BASE64_STANDARD.encode(patch.to_string())}),

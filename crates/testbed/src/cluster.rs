@@ -1,7 +1,6 @@
 //! etcd and kube-apiserver. There are no nodes, so no pod ever runs.
 
 use std::path::PathBuf;
-use std::process::Command;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 
 use crate::tools::Tool;
-use crate::{Api, Authority, Issued, Process, Request, Scratch, audit, fixtures, free_port, http, wait};
+use crate::{Api, Authority, Process, Request, Scratch, audit, fixtures, free_port, http, wait};
 
 /// Many servers that start together on few cores take long.
 const STARTUP: Duration = Duration::from_secs(240);
@@ -22,15 +21,16 @@ pub struct Etcd {
 
 impl Etcd {
     pub async fn start() -> Result<Arc<Self>> {
-        let (dir, port): (Scratch, u16) = (Scratch::new()?, free_port()?);
-        let (url, peer): (String, String) =
-            (format!("http://127.0.0.1:{port}"), format!("http://127.0.0.1:{}", free_port()?));
-        let mut command: Command = Tool::Etcd.command()?;
+        let dir = Scratch::new()?;
+        let port = free_port()?;
+        let url = format!("http://127.0.0.1:{port}");
+        let peer = format!("http://127.0.0.1:{}", free_port()?);
+        let mut command = Tool::Etcd.command()?;
         command.arg("--data-dir").arg(dir.path().join("data"));
         command.args(["--listen-client-urls", &url, "--advertise-client-urls", &url, "--listen-peer-urls", &peer]);
         // etcd 3.4 cannot be asked for progress, and the API server's caches need it.
         command.arg("--experimental-watch-progress-notify-interval=1s");
-        let mut process: Process = Process::spawn(&mut command, dir.path().join("log"))?;
+        let mut process = Process::spawn(&mut command, dir.path().join("log"))?;
         started(&mut process, "etcd", async || Ok(http::get(port, "/health").await?.0 == 200)).await?;
         Ok(Arc::new(Self { port, _process: process, _dir: dir }))
     }
@@ -38,8 +38,8 @@ impl Etcd {
 
 /// Waits for a server, but not for one that has died.
 async fn started(process: &mut Process, name: &str, is_ready: impl AsyncFn() -> Result<bool>) -> Result<()> {
-    let is_alive: Result<bool> = wait::within(STARTUP, name, async || {
-        let is_alive: bool = process.exited()?.is_none();
+    let is_alive = wait::within(STARTUP, name, async || {
+        let is_alive = process.exited()?.is_none();
         ensure!(!is_alive || is_ready().await?, "not ready");
         Ok(is_alive)
     })
@@ -61,11 +61,13 @@ pub struct Cluster {
 impl Cluster {
     /// `name` must be unique among the servers that share `etcd`.
     pub async fn start(etcd: &Arc<Etcd>, name: &str, extra_arguments: &[&str]) -> Result<Self> {
-        let (dir, port, ca): (Scratch, u16, Authority) = (Scratch::new()?, free_port()?, Authority::new(name)?);
-        let serving: Issued = ca.issue(name, &["127.0.0.1", "localhost", "kubernetes"])?;
+        let dir = Scratch::new()?;
+        let port = free_port()?;
+        let ca = Authority::new(name)?;
+        let serving = ca.issue(name, &["127.0.0.1", "localhost", "kubernetes"])?;
         let admin_token: String =
             rcgen::KeyPair::generate()?.public_key_raw().iter().take(20).map(|b| format!("{b:02x}")).collect();
-        let mut command: Command = Tool::ApiServer.command()?;
+        let mut command = Tool::ApiServer.command()?;
         for (flag, file, content) in [
             ("--tls-cert-file", "tls.crt", serving.certificate),
             ("--tls-private-key-file", "tls.key", serving.key),
@@ -76,7 +78,7 @@ impl Cluster {
         ] {
             command.arg(flag).arg(dir.write(file, content)?);
         }
-        let signer: rcgen::KeyPair = crate::pki::key()?;
+        let signer = crate::pki::key()?;
         command.arg("--service-account-key-file").arg(dir.write("sa.pub", signer.public_key_pem())?);
         command.arg("--service-account-signing-key-file").arg(dir.write("sa.key", signer.serialize_pem())?);
         command.args([
@@ -94,9 +96,9 @@ impl Cluster {
             // etcd 3.4 cannot serve streaming lists.
             "--feature-gates=WatchList=false",
         ]);
-        let mut process: Process = Process::spawn(command.args(extra_arguments), dir.path().join("log"))?;
-        let mut cluster: Self = Self { port, ca, admin_token, process: None, dir, _etcd: etcd.clone() };
-        let api: Api = cluster.admin()?;
+        let mut process = Process::spawn(command.args(extra_arguments), dir.path().join("log"))?;
+        let mut cluster = Self { port, ca, admin_token, process: None, dir, _etcd: etcd.clone() };
+        let api = cluster.admin()?;
         let is_ready = async || -> Result<bool> {
             Ok(api.get("/readyz").await? == "ok" && api.find("/api/v1/namespaces/default").await?.is_some())
         };
@@ -118,12 +120,12 @@ impl Cluster {
     }
 
     pub fn admin_kubeconfig(&self) -> Result<PathBuf> {
-        let path: PathBuf = self.dir.path().join("admin.kubeconfig");
+        let path = self.dir.path().join("admin.kubeconfig");
         if path.exists() {
             return Ok(path);
         }
         // Somebody may be reading it while it is written.
-        let draft: tempfile::NamedTempFile = tempfile::NamedTempFile::new_in(self.dir.path())?;
+        let draft = tempfile::NamedTempFile::new_in(self.dir.path())?;
         serde_json::to_writer(&draft, &self.kubeconfig(&self.url(), &self.admin_token))?;
         draft.persist(&path)?;
         Ok(path)
@@ -140,7 +142,7 @@ impl Cluster {
 
     /// Starts a real kube-controller-manager with only these controllers.
     pub fn controller_manager(&self, controllers: &str) -> Result<Process> {
-        let mut command: Command = Tool::ControllerManager.command()?;
+        let mut command = Tool::ControllerManager.command()?;
         command.arg("--kubeconfig").arg(self.admin_kubeconfig()?);
         command.arg("--service-account-private-key-file").arg(self.dir.path().join("sa.key"));
         command.arg("--root-ca-file").arg(self.dir.path().join("ca.crt"));

@@ -1,7 +1,7 @@
 //! The real `hookherd` binary.
 
 use std::path::{Path, PathBuf};
-use std::process::{Command, ExitStatus, Output, Stdio};
+use std::process::{Command, ExitStatus, Stdio};
 
 use anyhow::{Context, Result, ensure};
 use futures::future::try_join_all;
@@ -11,14 +11,14 @@ use crate::{Api, Process, Signal, free_port, http, wait};
 
 /// Builds the binary in the profile of the running program, and returns its path.
 pub fn build_hookherd() -> Result<PathBuf> {
-    let mut cargo: Command = Command::new(std::env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
+    let mut cargo = Command::new(std::env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
     // `cargo run` sets these for us. Build scripts watch them, so passing them on would rebuild half of the tree.
     for (name, _) in std::env::vars_os() {
         if ["CARGO_PKG_", "CARGO_MANIFEST_"].iter().any(|prefix| name.to_string_lossy().starts_with(prefix)) {
             cargo.env_remove(name);
         }
     }
-    let output: Output = cargo
+    let output = cargo
         .current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../.."))
         .args(["build", "--bin", "hookherd", "--message-format=json-render-diagnostics"])
         .args((!cfg!(debug_assertions)).then_some("--release"))
@@ -35,8 +35,8 @@ pub fn build_hookherd() -> Result<PathBuf> {
 
 /// Applies what `hookherd crds` prints, and waits until it is served.
 pub async fn install_crds(binary: &Path, hub: &Api) -> Result<()> {
-    let printed: Vec<u8> = Command::new(binary).arg("crds").output()?.stdout;
-    let crds: Vec<Value> = serde_saphyr::from_multiple(std::str::from_utf8(&printed)?)?;
+    let printed = Command::new(binary).arg("crds").output()?.stdout;
+    let crds = serde_saphyr::from_multiple(std::str::from_utf8(&printed)?)?;
     ensure!(!crds.is_empty(), "`hookherd crds` printed nothing");
     try_join_all(crds.iter().map(|crd| crate::crds::install(hub, crd))).await.map(drop)
 }
@@ -49,13 +49,13 @@ pub struct Controller {
 impl Controller {
     /// Spawns `command`, which is `hookherd run` with all arguments but `--listen`.
     pub fn spawn(command: &mut Command, log: PathBuf) -> Result<Self> {
-        let port: u16 = free_port()?;
+        let port = free_port()?;
         Ok(Self { process: Process::spawn(command.arg(format!("--listen=127.0.0.1:{port}")), log)?, port })
     }
 
     pub async fn ready(&self) -> Result<()> {
         let ready = async || -> Result<()> {
-            let (code, why): (u16, String) = http::get(self.port, "/readyz").await?;
+            let (code, why) = http::get(self.port, "/readyz").await?;
             ensure!(code == 200, "{why}");
             Ok(())
         };

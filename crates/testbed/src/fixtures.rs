@@ -60,7 +60,7 @@ pub fn webhook_set(name: &str, namespace_labels: Value, configurations: Vec<Valu
 
 /// One webhook that sends the creation of ConfigMaps labelled `scope` to `backend`, to be denied or mutated.
 pub fn configuration(kind: &str, name: &str, backend: &Backend, scope: &str) -> Value {
-    let verb: &str = if kind == MUTATING { "mutate" } else { "deny" };
+    let verb = if kind == MUTATING { "mutate" } else { "deny" };
     json!({
         "apiVersion": "admissionregistration.k8s.io/v1",
         "kind": kind,

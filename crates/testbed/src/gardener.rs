@@ -28,16 +28,16 @@ pub fn managed_resources(namespace: &str) -> String {
 }
 
 pub fn cluster(name: &str, shoot: Value) -> Value {
-    let spec: Value = json!({"cloudProfile": {}, "seed": {}, "shoot": shoot});
+    let spec = json!({"cloudProfile": {}, "seed": {}, "shoot": shoot});
     json!({"apiVersion": "extensions.gardener.cloud/v1alpha1", "kind": "Cluster", "metadata": {"name": name}, "spec": spec})
 }
 
 /// The objects in a Secret.
 pub fn decode(secret: &Value) -> Result<Vec<Value>> {
-    let mut objects: Vec<Value> = Vec::new();
+    let mut objects = Vec::new();
     for (key, packed) in secret["data"].as_object().into_iter().flatten() {
-        let bytes: Vec<u8> = BASE64_STANDARD.decode(packed.as_str().context("not text")?)?;
-        let mut text: String = String::new();
+        let bytes = BASE64_STANDARD.decode(packed.as_str().context("not text")?)?;
+        let mut text = String::new();
         if key.ends_with(".br") {
             brotli::Decompressor::new(bytes.as_slice(), 4096).read_to_string(&mut text)?;
         } else {
@@ -53,9 +53,9 @@ pub struct ResourceManager(#[expect(dead_code, reason = "held for its drop")] Ab
 
 impl ResourceManager {
     pub fn start(hub: &Api, namespace: &str, shoot: &Api) -> Self {
-        let manager: Manager = Manager { hub: hub.clone(), namespace: namespace.to_owned(), shoot: shoot.clone() };
+        let manager = Manager { hub: hub.clone(), namespace: namespace.to_owned(), shoot: shoot.clone() };
         Self(AbortOnDropHandle::new(tokio::spawn(async move {
-            let mut done: BTreeMap<String, Value> = BTreeMap::new();
+            let mut done = BTreeMap::new();
             loop {
                 // An error is a race with another writer, and the next pass starts afresh.
                 _ = manager.pass(&mut done).await;
@@ -83,8 +83,9 @@ impl Manager {
     /// `done` is, by UID, the generation that was last run for.
     async fn pass(&self, done: &mut BTreeMap<String, Value>) -> Result<()> {
         for resource in self.hub.list(&managed_resources(&self.namespace)).await? {
-            let (metadata, at): (&Value, String) = (&resource["metadata"], path(&resource));
-            let uid: String = metadata["uid"].to_string();
+            let metadata = &resource["metadata"];
+            let at = path(&resource);
+            let uid = metadata["uid"].to_string();
             if !metadata["deletionTimestamp"].is_null() {
                 tokio::time::sleep(LAG).await;
                 if resource["spec"]["keepObjects"] != true {
@@ -96,7 +97,7 @@ impl Manager {
                     .merge(&at, &json!({"metadata": {"finalizers": [FINALIZER], "annotations": {OPERATION: null}}}))
                     .await?;
                 tokio::time::sleep(LAG).await;
-                let status: Value = self.run(&resource).await?;
+                let status = self.run(&resource).await?;
                 self.hub.merge(&format!("{at}/status"), &json!({"status": status})).await?;
                 done.insert(uid, metadata["generation"].clone());
             }
@@ -105,9 +106,9 @@ impl Manager {
     }
 
     async fn run(&self, resource: &Value) -> Result<Value> {
-        let mut objects: Vec<Value> = Vec::new();
+        let mut objects = Vec::new();
         for to in items(&resource["spec"]["secretRefs"]) {
-            let name: &str = to["name"].as_str().unwrap_or_default();
+            let name = to["name"].as_str().unwrap_or_default();
             objects.extend(decode(
                 &self.hub.get(&format!("/api/v1/namespaces/{}/secrets/{name}", self.namespace)).await?,
             )?);
@@ -115,11 +116,11 @@ impl Manager {
         self.prune(resource, &objects).await;
         objects.retain(|object| object["metadata"]["annotations"]["resources.gardener.cloud/mode"] != "Ignore");
         let condition = |type_: &str, status: &str, reason: &str, message: &str| -> Value {
-            let at: &str = "2027-01-01T00:00:00Z";
+            let at = "2027-01-01T00:00:00Z";
             json!({"type": type_, "status": status, "reason": reason, "message": message, "lastTransitionTime": at, "lastUpdateTime": at})
         };
         for object in &objects {
-            let result: Result<Value> = match self.shoot.find(&path(object)).await? {
+            let result = match self.shoot.find(&path(object)).await? {
                 Some(_) => self.shoot.edit(&path(object), |live| overwrite(live, object)).await,
                 None => self.shoot.create(object).await,
             };

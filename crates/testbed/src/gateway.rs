@@ -8,7 +8,6 @@ use rustls::pki_types::ServerName;
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, copy_bidirectional};
 use tokio::net::TcpStream;
 use tokio_rustls::{TlsAcceptor, TlsConnector};
-use tokio_util::task::AbortOnDropHandle;
 
 use crate::Cluster;
 use crate::listen::{Listener, listen};
@@ -21,12 +20,13 @@ pub struct Gateway {
 impl Gateway {
     /// An HTTP proxy that answers every CONNECT with a tunnel to the loopback port `to`, whatever it asks for.
     pub async fn connect_proxy(to: u16) -> Result<Self> {
-        let (port, _listener): (u16, AbortOnDropHandle<()>) = listen(move |client| async move {
-            let (mut client, mut head): (BufReader<TcpStream>, String) = (BufReader::new(client), String::new());
+        let (port, _listener) = listen(move |client| async move {
+            let mut client = BufReader::new(client);
+            let mut head = String::new();
             while !head.ends_with("\r\n\r\n") {
                 ensure!(client.read_line(&mut head).await? > 0 && head.starts_with("CONNECT "), "not a CONNECT");
             }
-            let mut server: TcpStream = TcpStream::connect((Ipv4Addr::LOCALHOST, to)).await?;
+            let mut server = TcpStream::connect((Ipv4Addr::LOCALHOST, to)).await?;
             client.write_all(b"HTTP/1.1 200 OK\r\n\r\n").await?;
             Ok(copy_bidirectional(&mut client, &mut server).await.map(drop)?)
         })
@@ -38,11 +38,12 @@ impl Gateway {
     pub async fn http1_only(cluster: &Cluster) -> Result<Self> {
         let front: TlsAcceptor = cluster.ca.issue("gateway", &["127.0.0.1"])?.server_config()?.into();
         let back: TlsConnector = Arc::new(cluster.ca.client_config()?).into();
-        let to: u16 = cluster.port;
-        let (port, _listener): (u16, AbortOnDropHandle<()>) = listen(move |client| {
-            let (front, back): (TlsAcceptor, TlsConnector) = (front.clone(), back.clone());
+        let to = cluster.port;
+        let (port, _listener) = listen(move |client| {
+            let front = front.clone();
+            let back = back.clone();
             async move {
-                let server: TcpStream = TcpStream::connect((Ipv4Addr::LOCALHOST, to)).await?;
+                let server = TcpStream::connect((Ipv4Addr::LOCALHOST, to)).await?;
                 let mut server = back.connect(ServerName::try_from("localhost")?, server).await?;
                 Ok(copy_bidirectional(&mut front.accept(client).await?, &mut server).await.map(drop)?)
             }

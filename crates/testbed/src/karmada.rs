@@ -17,7 +17,6 @@ use hyper_util::service::TowerToHyperService;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio_rustls::TlsAcceptor;
-use tokio_util::task::AbortOnDropHandle;
 
 use crate::listen::{Listener, listen};
 use crate::{Authority, Issued, crds};
@@ -93,18 +92,19 @@ struct Script {
 impl Interpreter {
     /// At first it patches nothing, and finds everything healthy.
     pub async fn start() -> Result<Self> {
-        let ca: Authority = Authority::new("interpreter")?;
-        let script: Arc<Mutex<Script>> = Arc::new(Mutex::new(Script {
+        let ca = Authority::new("interpreter")?;
+        let script = Arc::new(Mutex::new(Script {
             tls: ca.issue("interpreter", &["127.0.0.1", "localhost"])?.server_config()?.into(),
             answer: Arc::new(|_| Answer::with(json!({"healthy": true}))),
             requests: Vec::new(),
             connections: 0,
         }));
-        let routes: Router = Router::new().route("/interpret", post(interpret)).with_state(script.clone());
-        let shared: Arc<Mutex<Script>> = script.clone();
-        let (port, _listener): (u16, AbortOnDropHandle<()>) = listen(move |stream| {
+        let routes = Router::new().route("/interpret", post(interpret)).with_state(script.clone());
+        let shared = script.clone();
+        let (port, _listener) = listen(move |stream| {
             shared.lock().connections += 1;
-            let (handshake, service) = (shared.lock().tls.accept(stream), TowerToHyperService::new(routes.clone()));
+            let handshake = shared.lock().tls.accept(stream);
+            let service = TowerToHyperService::new(routes.clone());
             async move { Ok(http1::Builder::new().serve_connection(TokioIo::new(handshake.await?), service).await?) }
         })
         .await?;
@@ -154,14 +154,14 @@ async fn interpret(
     {
         return StatusCode::BAD_REQUEST.into_response();
     }
-    let request: &Value = &context["request"];
+    let request = &context["request"];
     script.lock().requests.push((target, request.clone()));
     let answer = script.lock().answer.clone();
     let Answer { content, delay } = answer(request);
     tokio::time::sleep(delay).await;
     match content {
         Content::Fields(fields) => {
-            let mut response: Value = json!({"uid": request["uid"], "successful": true});
+            let mut response = json!({"uid": request["uid"], "successful": true});
             for (name, value) in fields.as_object().into_iter().flatten() {
                 response[name] = value.clone();
             }

@@ -13,10 +13,10 @@ pub(crate) async fn listen<F>(serve: impl Fn(TcpStream) -> F + Send + 'static) -
 where
     F: Future<Output = Result<()>> + Send + 'static,
 {
-    let listener: TcpListener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
-    let port: u16 = listener.local_addr()?.port();
+    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
+    let port = listener.local_addr()?.port();
     let accept = async move {
-        let mut connections: JoinSet<Result<()>> = JoinSet::new();
+        let mut connections = JoinSet::new();
         while let Ok((stream, _)) = listener.accept().await {
             while connections.try_join_next().is_some() {}
             _ = stream.set_nodelay(true);

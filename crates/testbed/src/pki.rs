@@ -25,7 +25,7 @@ impl Authority {
     }
 
     pub fn expired() -> Result<Self> {
-        let mut params: CertificateParams = CertificateParams::default();
+        let mut params = CertificateParams::default();
         params.not_after = rcgen::date_time_ymd(2020, 1, 1);
         Self::with("expired", params)
     }
@@ -38,7 +38,7 @@ impl Authority {
 
     /// A client's TLS settings that trust this CA alone.
     pub fn client_config(&self) -> Result<ClientConfig> {
-        let mut roots: RootCertStore = RootCertStore::empty();
+        let mut roots = RootCertStore::empty();
         roots.add(self.0.der().clone())?;
         let builder = ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions()?;
         Ok(builder.with_root_certificates(roots).with_no_client_auth())
@@ -55,10 +55,9 @@ impl Authority {
 
     /// A certificate that serves `hosts`, and that an API server takes as the user `name`.
     pub fn issue(&self, name: &str, hosts: &[&str]) -> Result<Issued> {
-        let mut params: CertificateParams =
-            CertificateParams::new(hosts.iter().map(ToString::to_string).collect::<Vec<String>>())?;
+        let mut params = CertificateParams::new(hosts.iter().map(ToString::to_string).collect::<Vec<String>>())?;
         params.distinguished_name.push(DnType::CommonName, name);
-        let key: KeyPair = self::key()?;
+        let key = self::key()?;
         Ok(Issued { certificate: params.signed_by(&key, &self.0)?.pem(), key: key.serialize_pem() })
     }
 }
@@ -70,8 +69,8 @@ fn provider() -> Arc<rustls::crypto::CryptoProvider> {
 
 impl Issued {
     pub fn server_config(&self) -> Result<Arc<ServerConfig>> {
-        let certificate: CertificateDer<'static> = CertificateDer::from_pem_slice(self.certificate.as_bytes())?;
-        let key: PrivateKeyDer<'static> = PrivateKeyDer::from_pem_slice(self.key.as_bytes())?;
+        let certificate = CertificateDer::from_pem_slice(self.certificate.as_bytes())?;
+        let key = PrivateKeyDer::from_pem_slice(self.key.as_bytes())?;
         let builder = ServerConfig::builder_with_provider(provider());
         Ok(Arc::new(
             builder

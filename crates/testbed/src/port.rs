@@ -11,7 +11,7 @@ const COUNT: u32 = 20_000;
 pub fn free_port() -> Result<u16> {
     static OFFERED: AtomicU32 = AtomicU32::new(0);
     // Processes that run side by side start far apart.
-    let start: u32 = std::process::id().wrapping_mul(2_654_435_761) % COUNT;
+    let start = std::process::id().wrapping_mul(2_654_435_761) % COUNT;
     (0..COUNT)
         .filter_map(|_| u16::try_from(FIRST + (start + OFFERED.fetch_add(1, Ordering::Relaxed)) % COUNT).ok())
         .find(|port| TcpListener::bind((Ipv4Addr::LOCALHOST, *port)).is_ok())

@@ -18,7 +18,7 @@ struct Undertaker(Child);
 impl Undertaker {
     /// `script` gets `argument` as `$0`.
     fn hire(script: &str, argument: &str) -> Result<Self> {
-        let mut shell: Command = Command::new("sh");
+        let mut shell = Command::new("sh");
         shell.args(["-c", &format!("read -r dismissed || {{ {script}; }}"), argument]);
         // In a group of its own, Ctrl-C does not reach it.
         Ok(Self(shell.process_group(0).stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn()?))
@@ -41,11 +41,10 @@ pub struct Process {
 impl Process {
     /// Appends the command's output to `log`.
     pub fn spawn(command: &mut Command, log: PathBuf) -> Result<Self> {
-        let file: File = File::options().create(true).append(true).open(&log)?;
+        let file = File::options().create(true).append(true).open(&log)?;
         command.process_group(0).stdin(Stdio::null()).stdout(file.try_clone()?).stderr(file);
-        let child: Child =
-            command.spawn().with_context(|| format!("cannot start {}", command.get_program().display()))?;
-        let mut process: Self = Self { child, log, undertaker: None };
+        let child = command.spawn().with_context(|| format!("cannot start {}", command.get_program().display()))?;
+        let mut process = Self { child, log, undertaker: None };
         process.undertaker = Some(Undertaker::hire(r#"kill -9 "$0""#, &process.id().to_string())?);
         Ok(process)
     }
@@ -60,7 +59,7 @@ impl Process {
     }
 
     pub fn exited(&mut self) -> Result<Option<ExitStatus>> {
-        let status: Option<ExitStatus> = self.child.try_wait()?;
+        let status = self.child.try_wait()?;
         // Its id may now be given to another process.
         self.undertaker.take_if(|_| status.is_some());
         Ok(status)
@@ -71,7 +70,7 @@ impl Process {
     }
 
     pub fn log_tail(&self) -> String {
-        let log: String = self.log();
+        let log = self.log();
         let lines: Vec<&str> = log.lines().collect();
         lines[lines.len().saturating_sub(40)..].join("\n")
     }
@@ -93,9 +92,9 @@ pub struct Scratch {
 
 impl Scratch {
     pub fn new() -> Result<Self> {
-        let dir: TempDir = tempfile::Builder::new().prefix("hookherd-").tempdir()?;
+        let dir = tempfile::Builder::new().prefix("hookherd-").tempdir()?;
         // The pause lets the servers that write there die first.
-        let undertaker: Undertaker = Undertaker::hire(r#"sleep 0.3; rm -rf "$0""#, &dir.path().to_string_lossy())?;
+        let undertaker = Undertaker::hire(r#"sleep 0.3; rm -rf "$0""#, &dir.path().to_string_lossy())?;
         Ok(Self { dir, _undertaker: undertaker })
     }
 
@@ -104,7 +103,7 @@ impl Scratch {
     }
 
     pub fn write(&self, name: &str, content: impl AsRef<[u8]>) -> Result<PathBuf> {
-        let path: PathBuf = self.path().join(name);
+        let path = self.path().join(name);
         fs::write(&path, content)?;
         Ok(path)
     }

@@ -5,7 +5,6 @@ use std::net::Ipv4Addr;
 use anyhow::Result;
 use tokio::net::TcpStream;
 use tokio::sync::watch;
-use tokio_util::task::AbortOnDropHandle;
 
 use crate::listen::{Listener, listen};
 
@@ -28,11 +27,13 @@ pub struct Relay {
 impl Relay {
     /// Relays to a port on loopback.
     pub async fn start(to: u16) -> Result<Self> {
-        let (mode, cuts): (watch::Sender<Mode>, watch::Sender<()>) =
-            (watch::Sender::new(Mode::Pass), watch::Sender::new(()));
-        let (modes, all_cuts) = (mode.clone(), cuts.clone());
-        let (port, _listener): (u16, AbortOnDropHandle<()>) = listen(move |client| {
-            let (mode, mut cut) = (modes.subscribe(), all_cuts.subscribe());
+        let mode = watch::Sender::new(Mode::Pass);
+        let cuts = watch::Sender::new(());
+        let modes = mode.clone();
+        let all_cuts = cuts.clone();
+        let (port, _listener) = listen(move |client| {
+            let mode = modes.subscribe();
+            let mut cut = all_cuts.subscribe();
             async move {
                 tokio::select! { result = relay(client, to, mode) => result, _ = cut.changed() => Ok(()) }
             }
@@ -57,7 +58,7 @@ impl Relay {
 
 async fn relay(mut client: TcpStream, to: u16, mut mode: watch::Receiver<Mode>) -> Result<()> {
     let mut copy = std::pin::pin!(async move {
-        let mut server: TcpStream = TcpStream::connect((Ipv4Addr::LOCALHOST, to)).await?;
+        let mut server = TcpStream::connect((Ipv4Addr::LOCALHOST, to)).await?;
         server.set_nodelay(true)?;
         tokio::io::copy_bidirectional(&mut client, &mut server).await
     });

@@ -3,7 +3,7 @@
 use std::env;
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
-use std::process::{Command, Output};
+use std::process::Command;
 
 use anyhow::{Context, Result, bail, ensure};
 
@@ -45,9 +45,9 @@ impl Tool {
 
     /// From `KUBEBUILDER_ASSETS` if it is there, and otherwise from the cache.
     pub fn path(self) -> Result<PathBuf> {
-        let (program, packages): (&str, &[&str]) = self.source();
+        let (program, packages) = self.source();
         if let Some(assets) = env::var_os("KUBEBUILDER_ASSETS").filter(|assets| !assets.is_empty()) {
-            let path: PathBuf = Path::new(&assets).join(program);
+            let path = Path::new(&assets).join(program);
             // One file cannot be both versions of Helm.
             if path.is_file() && program != "helm" {
                 return Ok(path);
@@ -61,7 +61,7 @@ impl Tool {
             ([], Some(path)) => Ok(path),
             ([], None) => Ok(cached(program, from_debian)?.join("usr/bin").join(program)),
             _ => {
-                let name: String = packages.join("_").replace('=', "-");
+                let name = packages.join("_").replace('=', "-");
                 Ok(cached(&name, |prefix| from_conda(program, packages, prefix))?.join("bin").join(program))
             }
         }
@@ -69,7 +69,7 @@ impl Tool {
 
     /// The 34 of Kubernetes 1.34.
     pub fn kubernetes_minor() -> Result<u32> {
-        let version: String = String::from_utf8(Self::ApiServer.command()?.arg("--version").output()?.stdout)?;
+        let version = String::from_utf8(Self::ApiServer.command()?.arg("--version").output()?.stdout)?;
         version.split('.').nth(1).and_then(|minor| minor.parse().ok()).context("kube-apiserver has no version")
     }
 
@@ -79,7 +79,7 @@ impl Tool {
 }
 
 fn cache() -> Result<PathBuf> {
-    let base: Option<PathBuf> = env::var_os("XDG_CACHE_HOME").map(PathBuf::from);
+    let base = env::var_os("XDG_CACHE_HOME").map(PathBuf::from);
     Ok(base.or_else(|| Some(env::home_dir()?.join(".cache"))).context("set HOME or XDG_CACHE_HOME")?.join("hookherd"))
 }
 
@@ -89,14 +89,14 @@ fn on_path(program: &str) -> Option<PathBuf> {
 
 /// A folder of the cache, which `install` fills once, however many threads and processes ask.
 fn cached(name: &str, install: impl FnOnce(&Path) -> Result<()>) -> Result<PathBuf> {
-    let cache: PathBuf = cache()?;
-    let prefix: PathBuf = cache.join(name);
-    let complete: PathBuf = prefix.join(".complete");
+    let cache = cache()?;
+    let prefix = cache.join(name);
+    let complete = prefix.join(".complete");
     if complete.exists() {
         return Ok(prefix);
     }
     fs::create_dir_all(&cache).with_context(|| format!("cannot create {}", cache.display()))?;
-    let lock: File = File::create(cache.join("lock"))?;
+    let lock = File::create(cache.join("lock"))?;
     lock.lock()?;
     if !complete.exists() {
         // What an interrupted installation left behind.
@@ -116,7 +116,7 @@ fn from_conda(program: &str, packages: &[&str], prefix: &Path) -> Result<()> {
         );
     };
     eprintln!("installing {} into {}", packages.join(", "), prefix.display());
-    let mut create: Command = Command::new(installer);
+    let mut create = Command::new(installer);
     create.args(["create", "--yes", "--quiet", "--override-channels", "--channel", "conda-forge", "--prefix"]);
     run(create.arg(prefix).args(packages))
 }
@@ -124,8 +124,7 @@ fn from_conda(program: &str, packages: &[&str], prefix: &Path) -> Result<()> {
 /// conda-forge has no promtool. Debian's package is unpacked, not installed, which needs no root and starts no service.
 fn from_debian(prefix: &Path) -> Result<()> {
     fs::create_dir_all(prefix)?;
-    let script: &str =
-        "{ apt-get download promtool || apt-get download prometheus; } && dpkg-deb -x ./*.deb . && rm ./*.deb";
+    let script = "{ apt-get download promtool || apt-get download prometheus; } && dpkg-deb -x ./*.deb . && rm ./*.deb";
     run(Command::new("sh").args(["-c", script]).current_dir(prefix))
         .context("promtool is needed: put it on PATH, or on Debian run `apt-get update` so that it can be fetched")
 }
@@ -137,7 +136,7 @@ fn from_pypi(prefix: &Path) -> Result<()> {
 }
 
 fn run(command: &mut Command) -> Result<()> {
-    let output: Output = command.output()?;
+    let output = command.output()?;
     ensure!(
         output.status.success(),
         "{} failed: {}",

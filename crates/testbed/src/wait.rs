@@ -16,7 +16,7 @@ pub async fn until<T>(what: &str, check: impl AsyncFnMut() -> Result<T>) -> Resu
 
 /// Polls until `check` passes. Its last error tells why it never did.
 pub async fn within<T>(limit: Duration, what: &str, mut check: impl AsyncFnMut() -> Result<T>) -> Result<T> {
-    let deadline: Instant = Instant::now() + limit;
+    let deadline = Instant::now() + limit;
     loop {
         match check().await {
             Ok(value) => return Ok(value),
@@ -30,7 +30,7 @@ pub async fn within<T>(limit: Duration, what: &str, mut check: impl AsyncFnMut()
 
 /// Polls for all of `time`, and fails as soon as `check` does.
 pub async fn stays(time: Duration, what: &str, mut check: impl AsyncFnMut() -> Result<()>) -> Result<()> {
-    let end: Instant = Instant::now() + time;
+    let end = Instant::now() + time;
     loop {
         check().await.with_context(|| format!("this did not last: {what}"))?;
         if Instant::now() > end {

@@ -6,7 +6,7 @@ use hookherd_plan::hub::{SetView, tenant_name};
 use hookherd_reconciler::client::call;
 use kube::Api;
 use kube::api::{Patch, PatchParams};
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::cli::object_name;
 use crate::cluster::ClusterArgs;
@@ -37,16 +37,16 @@ fn held(set: &WebhookSet) -> Option<HeldRemoval> {
 }
 
 pub async fn run(args: Args) -> anyhow::Result<()> {
-    let (hub, name): (Hub, &str) = (Hub::connect(&args.hub).await?, &args.set);
-    let set: WebhookSet = hub.set(name).await?;
+    let hub = Hub::connect(&args.hub).await?;
+    let name = &args.set;
+    let set = hub.set(name).await?;
     let HeldRemoval { id, count } =
         held(&set).with_context(|| format!("WebhookSet {name} has no removal that is held"))?;
-    let view: SetView = SetView::new(&set, false)?;
+    let view = SetView::new(&set, false)?;
     let left: Vec<String> =
         hub.members().await?.iter().filter(|it| it.has_left(&view)).map(|it| tenant_name(&it.cluster) + "\n").collect();
     output::data(&left.concat())?;
-    let is_current: bool =
-        set.status.as_ref().is_some_and(|status| status.observed_generation == set.metadata.generation);
+    let is_current = set.status.as_ref().is_some_and(|status| status.observed_generation == set.metadata.generation);
     ensure!(
         is_current && left.len() >= count.try_into()?,
         "the list has just changed, or no controller is running: look again"
@@ -62,7 +62,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         say(format_args!("To remove the set from these {count} tenants: hookherd approve {name} --id {id}"));
         return Ok(());
     }
-    let approval: Value = json!({"metadata": {"annotations": {marks::APPROVE: id}}});
+    let approval = json!({"metadata": {"annotations": {marks::APPROVE: id}}});
     let sets: Api<WebhookSet> = Api::all(hub.client.clone());
     call(sets.patch(name, &PatchParams::default(), &Patch::Merge(approval)))
         .await

@@ -10,7 +10,7 @@ pub struct Args {
 }
 
 pub fn run(args: &Args, mut command: clap::Command) -> anyhow::Result<()> {
-    let mut script: Vec<u8> = Vec::new();
+    let mut script = Vec::new();
     clap_complete::generate(args.shell, &mut command, "hookherd", &mut script);
     output::data(&String::from_utf8_lossy(&script))
 }

@@ -5,7 +5,6 @@ use hookherd_api::{WebhookSet, WebhookSetSpec, selector};
 use hookherd_lint::import::{self, Imported};
 use hookherd_lint::read::Contents;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
-use serde_json::Value;
 
 use crate::cli::object_name;
 use crate::input;
@@ -37,8 +36,8 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> anyhow::Result<()> {
-    let mut contents: Contents = Contents::default();
-    let mut names: Vec<String> = Vec::new();
+    let mut contents = Contents::default();
+    let mut names = Vec::new();
     for path in &args.files {
         let (name, content) = input::open(path)?;
         contents.read(&name, content)?;
@@ -46,7 +45,7 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
     }
     let others: Vec<String> = contents.others.iter().map(|(kind, count)| format!("{count} {kind}")).collect();
     if contents.manifests.is_empty() {
-        let found: String = if others.is_empty() { "no documents".to_owned() } else { others.join(", ") };
+        let found = if others.is_empty() { "no documents".to_owned() } else { others.join(", ") };
         bail!("{}: no Mutating- or ValidatingWebhookConfiguration to import; found {found}", names.join(", "));
     }
 
@@ -58,10 +57,10 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
     if args.namespace_selector == LabelSelector::default() {
         output::say("warning: --namespace-selector is empty, so the set goes to every tenant");
     }
-    let mut spec: WebhookSetSpec = WebhookSetSpec::default();
+    let mut spec = WebhookSetSpec::default();
     spec.tenants.namespace_selector = args.namespace_selector.clone();
     (spec.configurations, spec.tenant_owned) = (content.configurations, content.tenant_owned);
-    let mut set: Value = serde_json::to_value(WebhookSet::new(&args.name, spec))?;
+    let mut set = serde_json::to_value(WebhookSet::new(&args.name, spec))?;
     // Settings are left unsaid, so that importing a new release does not undo a person's choice.
     if let Some(spec) = set["spec"].as_object_mut() {
         spec.retain(|key, _| matches!(key.as_str(), "tenants" | "configurations" | "tenantOwned"));

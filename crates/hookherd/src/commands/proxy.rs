@@ -1,10 +1,8 @@
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
-use std::sync::Arc;
 
 use hookherd_metrics::ProxyMetrics;
 use hookherd_proxy::{Files, Limits, Proxy, Upstream};
-use tokio::net::TcpListener;
 use tracing::info;
 
 use crate::logging::{self, LogFormat};
@@ -58,10 +56,11 @@ impl Observable for Proxy {
 pub async fn run(args: Args) -> anyhow::Result<()> {
     anyhow::ensure!(!args.timeout.is_zero(), "--timeout must be longer than zero");
     logging::init(args.log_format);
-    let (shutdown, metrics) = (server::shutdown()?, ProxyMetrics::new(env!("CARGO_PKG_VERSION"))?);
-    let limits: Limits = Limits { body: args.max_body.get(), deadline: args.timeout.into() };
-    let proxy: Arc<Proxy> = Proxy::new(Files { certificate: args.cert, key: args.key }, args.to, limits, metrics)?;
-    let listener: TcpListener = server::bind(&args.listen).await?;
+    let shutdown = server::shutdown()?;
+    let metrics = ProxyMetrics::new(env!("CARGO_PKG_VERSION"))?;
+    let limits = Limits { body: args.max_body.get(), deadline: args.timeout.into() };
+    let proxy = Proxy::new(Files { certificate: args.cert, key: args.key }, args.to, limits, metrics)?;
+    let listener = server::bind(&args.listen).await?;
     if let Some(address) = &args.metrics_listen {
         tokio::spawn(server::serve(server::bind(address).await?, proxy.clone()));
     }

@@ -24,8 +24,9 @@ pub struct Args {
 }
 
 pub async fn run(Args { set: name, hub }: Args) -> anyhow::Result<()> {
-    let hub: Hub = Hub::connect(&hub).await?;
-    let (set, sets): (WebhookSet, Api<WebhookSet>) = (hub.set(&name).await?, Api::all(hub.client));
+    let hub = Hub::connect(&hub).await?;
+    let set = hub.set(&name).await?;
+    let sets: Api<WebhookSet> = Api::all(hub.client);
     ensure!(
         set.spec.ca.is_some_and(|ca| ca.managed.is_some()),
         "WebhookSet {name} has no ca.managed: rotate its CA where that is kept"

@@ -9,8 +9,6 @@ use hookherd_plan::discover::Tool;
 use hookherd_reconciler::credentials::AllowedCommand;
 use hookherd_reconciler::{Controller, Settings, Shard};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
-use kube::Config;
-use tokio::net::TcpListener;
 use tracing::info;
 
 use crate::cli::{namespace_name, object_name};
@@ -90,8 +88,8 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     );
     logging::init(args.log_format);
     let shutdown = server::shutdown()?;
-    let config: Config = args.cluster.load().await?;
-    let settings: Settings = Settings {
+    let config = args.cluster.load().await?;
+    let settings = Settings {
         namespace: args.namespace.unwrap_or_else(|| config.default_namespace.clone()),
         namespace_selector: args.namespace_selector.unwrap_or_default().try_into()?,
         instance: args.instance,
@@ -105,11 +103,11 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         interpreters: args.interpreters,
         allow_redirect: args.allow_redirect,
     };
-    let listener: TcpListener = server::bind(&args.listen).await?;
-    let version: &str = env!("CARGO_PKG_VERSION");
+    let listener = server::bind(&args.listen).await?;
+    let version = env!("CARGO_PKG_VERSION");
     info!(version, namespace = settings.namespace, listen = %listener.local_addr()?, "starting");
 
-    let controller: Arc<Controller> = Arc::new(Controller::new(config, settings, Metrics::new(version)?));
+    let controller = Arc::new(Controller::new(config, settings, Metrics::new(version)?));
     tokio::spawn(server::serve(listener, controller.clone()));
     controller.run(shutdown).await.context("cannot use the hub's kubeconfig")?;
     info!("stopped");
@@ -122,6 +120,6 @@ fn tool(name: &str) -> Result<Tool, &'static str> {
 
 /// The random part keeps a restarted pod from taking its predecessor's Lease for its own.
 fn identity() -> String {
-    let host: String = std::env::var("HOSTNAME").unwrap_or_else(|_| "hookherd".to_owned());
+    let host = std::env::var("HOSTNAME").unwrap_or_else(|_| "hookherd".to_owned());
     format!("{host:.100}_{:016x}", fastrand::u64(..))
 }

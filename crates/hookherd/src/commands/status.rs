@@ -3,7 +3,7 @@ use std::collections::BTreeMap;
 use std::io::IsTerminal;
 use std::time::Duration;
 
-use hookherd_api::{Condition, Reason, State, TenantClusterStatus, WebhookSet, WebhookSetStatus};
+use hookherd_api::{Reason, State, WebhookSet, WebhookSetStatus};
 use hookherd_plan::first_few;
 use hookherd_plan::fleet::Member;
 use hookherd_plan::hub::{SetView, tenant_name};
@@ -59,15 +59,15 @@ struct TenantRow {
 }
 
 pub async fn run(args: Args) -> anyhow::Result<()> {
-    let hub: Hub = Hub::connect(&args.hub).await?;
-    let mut shown: String = report(&hub, &args).await?;
+    let hub = Hub::connect(&args.hub).await?;
+    let mut shown = report(&hub, &args).await?;
     output::data(&shown)?;
     if !args.watch {
         return Ok(());
     }
     loop {
         tokio::time::sleep(Duration::from_secs(1)).await;
-        let next: String = report(&hub, &args).await.unwrap_or_else(|error| format!("error: {error:#}\n"));
+        let next = report(&hub, &args).await.unwrap_or_else(|error| format!("error: {error:#}\n"));
         if next == shown {
             continue;
         }
@@ -84,7 +84,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
 }
 
 async fn report(hub: &Hub, args: &Args) -> anyhow::Result<String> {
-    let sets: Vec<WebhookSet> = match &args.set {
+    let sets = match &args.set {
         Some(name) => vec![hub.set(name).await?],
         None => hub.list().await?,
     };
@@ -102,7 +102,7 @@ async fn report(hub: &Hub, args: &Args) -> anyhow::Result<String> {
 }
 
 fn set_row(set: WebhookSet) -> SetRow {
-    let status: WebhookSetStatus = set.status.clone().unwrap_or_default();
+    let status = set.status.clone().unwrap_or_default();
     let (reason, message): (Reason, &str) = match status.conditions.ready() {
         Some(ready) if ready.observed_generation == set.metadata.generation => (ready.reason, &ready.message),
         _ => (Reason::Progressing, "no controller has answered this spec yet"),
@@ -125,7 +125,7 @@ fn tenant_rows(member: &Member, sets: &[SetView]) -> Vec<TenantRow> {
         overrides: Vec::new(),
         message: message.to_owned(),
     };
-    let status: Option<&TenantClusterStatus> = member.cluster.status.as_ref();
+    let status = member.cluster.status.as_ref();
     let reported = status.into_iter().flat_map(|status| &status.sets).map(|entry| TenantRow {
         revision: entry.revision.clone(),
         overrides: entry.overrides.clone(),
@@ -135,7 +135,7 @@ fn tenant_rows(member: &Member, sets: &[SetView]) -> Vec<TenantRow> {
     let mut rows: Vec<TenantRow> =
         reported.chain(silent.map(|set| row(Some(&set.name), Reason::Progressing, "no report yet"))).collect();
     if rows.is_empty() {
-        let ready: Option<&Condition> = status.and_then(|status| status.conditions.ready());
+        let ready = status.and_then(|status| status.conditions.ready());
         rows.push(ready.map_or_else(
             || row(None, Reason::Progressing, "no report yet"),
             |ready| row(None, ready.reason, &ready.message),
@@ -150,9 +150,8 @@ fn or_dash(text: Option<&String>) -> String {
 
 fn set_table(sets: &[SetRow]) -> String {
     let cells = |SetRow { name, reason, message, status, .. }: &SetRow| -> [String; 6] {
-        let rollout: Option<String> =
-            status.rollout.as_ref().map(|it| format!("wave {}/{} {}", it.wave, it.waves, it.stage));
-        let ready: String = format!("{}/{}", status.tenants.ready, status.tenants.matched);
+        let rollout = status.rollout.as_ref().map(|it| format!("wave {}/{} {}", it.wave, it.waves, it.stage));
+        let ready = format!("{}/{}", status.tenants.ready, status.tenants.matched);
         [
             name.clone(),
             ready,
@@ -162,35 +161,34 @@ fn set_table(sets: &[SetRow]) -> String {
             message.clone(),
         ]
     };
-    let table: String =
-        output::table(["SET", "READY", "REVISION", "ROLLOUT", "REASON", "MESSAGE"], sets.iter().map(cells));
+    let table = output::table(["SET", "READY", "REVISION", "ROLLOUT", "REASON", "MESSAGE"], sets.iter().map(cells));
     coloured(&table, sets.iter().map(|set| set.reason.state()))
 }
 
 /// A shared row has the message of its first tenant.
 fn tenant_table(rows: &[TenantRow], each: bool) -> String {
-    let mut groups: Vec<Vec<&TenantRow>> = Vec::new();
-    let mut places: BTreeMap<_, usize> = BTreeMap::new();
+    let mut groups = Vec::new();
+    let mut places = BTreeMap::new();
     for row in rows {
         let key = (&row.set, &row.revision, <&str>::from(row.reason), &row.overrides, each.then_some(&row.tenant));
-        let place: usize = *places.entry(key).or_insert(groups.len());
+        let place = *places.entry(key).or_insert(groups.len());
         groups.resize_with(groups.len().max(place + 1), Vec::new);
         groups[place].push(row);
     }
     let cells = |group: &Vec<&TenantRow>| -> [String; 6] {
-        let (first, names): (&TenantRow, Vec<&str>) = (group[0], group.iter().map(|row| row.tenant.as_str()).collect());
+        let first = group[0];
+        let names: Vec<&str> = group.iter().map(|row| row.tenant.as_str()).collect();
         let [set, revision, overrides] =
             [first.set.as_ref(), first.revision.as_ref(), Some(&first.overrides.join(","))].map(or_dash);
         [set, first_few(&names, NAMED), revision, overrides, first.reason.to_string(), first.message.clone()]
     };
-    let table: String =
+    let table =
         output::table(["SET", "TENANTS", "REVISION", "OVERRIDES", "REASON", "MESSAGE"], groups.iter().map(cells));
     coloured(&table, groups.iter().map(|group| group[0].reason.state()))
 }
 
 fn coloured(table: &str, states: impl Iterator<Item = State>) -> String {
-    let is_wanted: bool =
-        std::io::stdout().is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|it| it.is_empty());
+    let is_wanted = std::io::stdout().is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|it| it.is_empty());
     let paint = |(line, state): (&str, State)| match state {
         State::Failed if is_wanted => format!("\x1b[31m{line}\x1b[0m\n"),
         State::Unknown if is_wanted => format!("\x1b[33m{line}\x1b[0m\n"),

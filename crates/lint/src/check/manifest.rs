@@ -12,17 +12,17 @@ use crate::import::v1beta1;
 use crate::read::Manifest;
 
 pub(super) fn check(manifest: &Manifest, object: Value, now: Timestamp) -> Unit {
-    let configuration: Configuration = judge(manifest.kind, manifest.api_version.as_deref(), object, now);
+    let configuration = judge(manifest.kind, manifest.api_version.as_deref(), object, now);
     Unit::of(vec![configuration], Vec::new())
 }
 
 pub(super) fn judge(kind: Kind, api_version: Option<&str>, mut object: Value, now: Timestamp) -> Configuration {
-    let current: String = kinds::resource(kind).api_version;
-    let is_old: bool = api_version == Some(v1beta1::API_VERSION) && kinds::BUILT_IN.contains(&kind);
+    let current = kinds::resource(kind).api_version;
+    let is_old = api_version == Some(v1beta1::API_VERSION) && kinds::BUILT_IN.contains(&kind);
     // What else only v1 refuses is mended by the conversion.
-    let mut findings: Vec<Finding> = if is_old { refusals::shape(kind, &object) } else { refusals::all(kind, &object) };
+    let mut findings = if is_old { refusals::shape(kind, &object) } else { refusals::all(kind, &object) };
     if is_old {
-        let message: &str = "v1beta1 has not been served since Kubernetes 1.22: `hookherd import` converts it";
+        let message = "v1beta1 has not been served since Kubernetes 1.22: `hookherd import` converts it";
         findings.push(finding(&INVALID, "/apiVersion", message));
         let webhooks = object.get_mut("webhooks").and_then(Value::as_array_mut).into_iter().flatten();
         webhooks.filter_map(Value::as_object_mut).for_each(v1beta1::fill_defaults);
@@ -34,8 +34,8 @@ pub(super) fn judge(kind: Kind, api_version: Option<&str>, mut object: Value, no
             findings.push(in_webhook(finding(&INVALID, pointer(&path), format!("{path} {message}")), &object));
         }
     }
-    let is_injected: bool = kinds::BUILT_IN.contains(&kind) && asks_for_ca(&object["metadata"]["annotations"]);
-    let hazards: Vec<Finding> = hookherd_rules::check(&Subject::of(kind, &object), Some(now));
+    let is_injected = kinds::BUILT_IN.contains(&kind) && asks_for_ca(&object["metadata"]["annotations"]);
+    let hazards = hookherd_rules::check(&Subject::of(kind, &object), Some(now));
     findings.extend(hazards.into_iter().filter(|finding| !(is_injected && *finding.rule == NO_CA)));
     Configuration { kind, object, root: String::new(), findings }
 }

@@ -94,8 +94,9 @@ pub struct Files(Vec<File>);
 impl Files {
     /// Fails only if `input` is no text at all. A slip on some line becomes a report.
     pub fn read(&mut self, name: &str, input: impl Read) -> Result<(), Error> {
-        let (text, mut contents): (Result<String, Error>, Contents) = (read::text(name, input), Contents::default());
-        let (error, text): (Option<Error>, String) = match text {
+        let text = read::text(name, input);
+        let mut contents = Contents::default();
+        let (error, text) = match text {
             Ok(text) => (contents.parse(name, &text).err(), text),
             Err(error) if error.at.line.is_some() => (Some(error), String::new()),
             Err(error) => return Err(error),
@@ -117,7 +118,7 @@ impl Files {
     /// In the order of the files, and of their lines.
     pub fn check(&self, now: Timestamp) -> Vec<Report> {
         let mut reports: Vec<Vec<Report>> = self.0.iter().map(|file| file.error.iter().map(slip).collect()).collect();
-        let mut units: Vec<(usize, &Node, Unit)> = Vec::new();
+        let mut units = Vec::new();
         for (index, file) in self.0.iter().enumerate() {
             let manifests = file.contents.manifests.iter().map(|manifest| (&manifest.node, Some(manifest)));
             for (node, manifest) in manifests.chain(file.contents.sets.iter().map(|node| (node, None))) {
@@ -137,8 +138,7 @@ impl Files {
             let lines: Vec<&str> = file.text.lines().collect();
             reports.sort_by_key(|report| (report.line, report.level));
             for report in reports {
-                let line: Option<&&str> =
-                    usize::try_from(report.line).ok().and_then(|it| lines.get(it.checked_sub(1)?));
+                let line = usize::try_from(report.line).ok().and_then(|it| lines.get(it.checked_sub(1)?));
                 report.source = line.map_or("", |line| &line[..line.floor_char_boundary(MAX_SOURCE)]).to_owned();
             }
         }
@@ -150,7 +150,9 @@ impl Files {
 const MAX_SOURCE: usize = 120;
 
 fn report(rule: &'static Rule, at: Position, message: String) -> Report {
-    let (file, line, source): (String, u64, String) = (at.file, at.line.unwrap_or(1), String::new());
+    let file = at.file;
+    let line = at.line.unwrap_or(1);
+    let source = String::new();
     Report { rule, level: rule.level, file, line, source, configuration: None, webhook: None, message }
 }
 
@@ -171,15 +173,14 @@ fn add_shadowed(mut units: Vec<&mut Unit>) {
 fn locate(unit: &Unit, node: &Node, file: &str) -> Vec<Report> {
     let named = |name: &str| -> Option<String> { (!name.is_empty()).then(|| unit.stand_ins.show(name)) };
     let located = |root: &str, finding: &Finding| -> Report {
-        let at: Position = node.position(file, &format!("{root}{}", finding.path));
+        let at = node.position(file, &format!("{root}{}", finding.path));
         Report { webhook: named(&finding.webhook), ..report(finding.rule, at, unit.stand_ins.show(&finding.message)) }
     };
     let mut reports: Vec<Report> = unit.findings.iter().map(|finding| located("", finding)).collect();
     for configuration in &unit.configurations {
-        let subject: Subject<'_> = configuration.subject();
+        let subject = configuration.subject();
         for finding in &configuration.findings {
-            let mut report: Report =
-                Report { configuration: named(subject.name), ..located(&configuration.root, finding) };
+            let mut report = Report { configuration: named(subject.name), ..located(&configuration.root, finding) };
             let accepts = |entry: &&Acknowledge| finding.is_acknowledged(&subject, std::slice::from_ref(*entry));
             if let Some(entry) = unit.acknowledge.iter().find(accepts) {
                 report.level = Level::Info;

@@ -42,23 +42,23 @@ static IDLE_ENTRY: Rule = Rule::new(
 );
 
 pub(super) fn check(set: &Value, now: Timestamp) -> Unit {
-    let (spec, mut findings): (Option<WebhookSetSpec>, Vec<Finding>) = refusals::decode(&set["spec"]);
+    let (spec, mut findings) = refusals::decode(&set["spec"]);
     findings.iter_mut().for_each(|finding| finding.path.insert_str(0, "/spec"));
     let Some(spec) = spec else { return Unit::of(Vec::new(), findings) };
     findings.extend(refused_by_hub(set, &spec));
 
-    let (stand_ins, revision): (StandIns, Revision) = (StandIns::of(&set["spec"]), Revision::of(&spec));
-    let facts: Arc<Facts> = tenant::facts(&stand_ins);
-    let mut configurations: Vec<Configuration> = Vec::new();
+    let stand_ins = StandIns::of(&set["spec"]);
+    let revision = Revision::of(&spec);
+    let facts = tenant::facts(&stand_ins);
+    let mut configurations = Vec::new();
     for (index, source) in spec.configurations.iter().enumerate() {
-        let root: String = format!("/spec/configurations/{index}");
+        let root = format!("/spec/configurations/{index}");
         let Some(kind) = source["kind"].as_str().and_then(|kind| kind.parse::<Kind>().ok()) else {
-            let message: String =
-                format!("a set cannot deliver kind {}: write a webhook configuration's", source["kind"]);
+            let message = format!("a set cannot deliver kind {}: write a webhook configuration's", source["kind"]);
             findings.push(finding(&INVALID, root + "/kind", message));
             continue;
         };
-        let mut configuration: Configuration = match tenant::render(&revision, index, &facts) {
+        let mut configuration = match tenant::render(&revision, index, &facts) {
             Ok(object) => judge(kind, source["apiVersion"].as_str(), object, now),
             Err(error) => Configuration {
                 kind,
@@ -74,10 +74,10 @@ pub(super) fn check(set: &Value, now: Timestamp) -> Unit {
         });
         configurations.push(Configuration { root, ..configuration });
     }
-    let is_rendered: bool = configurations.len() == spec.configurations.len()
+    let is_rendered = configurations.len() == spec.configurations.len()
         && configurations.iter().flat_map(|it| &it.findings).all(|finding| *finding.rule != RENDER_FAILED);
     if let Some(error) = is_rendered.then(|| render::check(&revision.spec).err()).flatten() {
-        let path: String = if error.place.contains('/') { "/configurations".to_owned() } else { pointer(&error.place) };
+        let path = if error.place.contains('/') { "/configurations".to_owned() } else { pointer(&error.place) };
         findings.push(finding(&RENDER_FAILED, format!("/spec{path}"), error.to_string()));
     }
     if set["spec"]["probe"].is_null() {
@@ -94,7 +94,7 @@ pub(super) fn check(set: &Value, now: Timestamp) -> Unit {
 
 /// The likeliest slips among those that the CRD's schema refuses and its Rust types take.
 fn refused_by_hub(set: &Value, spec: &WebhookSetSpec) -> Vec<Finding> {
-    let mut findings: Vec<Finding> = Vec::new();
+    let mut findings = Vec::new();
     let mut refuse = |path: &str, message: &str| findings.push(finding(&INVALID, path, message));
     if set["apiVersion"] != "hookherd.dev/v1alpha1" {
         refuse("/apiVersion", "apiVersion must be hookherd.dev/v1alpha1");
@@ -105,8 +105,7 @@ fn refused_by_hub(set: &Value, spec: &WebhookSetSpec) -> Vec<Finding> {
     if !(1..=MAX_CONFIGURATIONS).contains(&spec.configurations.len()) {
         refuse("/spec/configurations", &format!("a set takes 1 to {MAX_CONFIGURATIONS} configurations"));
     }
-    let sources: [&Value; 4] =
-        ["secretRef", "configMapRef", "certificateRef", "managed"].map(|source| &set["spec"]["ca"][source]);
+    let sources = ["secretRef", "configMapRef", "certificateRef", "managed"].map(|source| &set["spec"]["ca"][source]);
     if spec.ca.is_some() && sources.iter().filter(|source| !source.is_null()).count() != 1 {
         refuse("/spec/ca", "ca takes exactly one of secretRef, configMapRef, certificateRef and managed");
     }
@@ -121,7 +120,7 @@ fn failure(error: &RenderError, source: &Value) -> Finding {
     let at = |name: &str, field: &str| -> Option<String> {
         webhooks.clone().position(|webhook| webhook["name"] == name).map(|index| format!("/webhooks/{index}{field}"))
     };
-    let path: Option<String> = match &error.fault {
+    let path = match &error.fault {
         Fault::Endpoint(name, _) => at(name, "/clientConfig"),
         Fault::Bundle(name, _) => at(name, "/clientConfig/caBundle"),
         _ => error.place.split_once(' ').map(|(_, field)| pointer(field)),
@@ -131,8 +130,8 @@ fn failure(error: &RenderError, source: &Value) -> Finding {
 
 /// Whether the set, a variable or the tenant provides the CA of the webhook that `finding` is about.
 fn gets_ca(spec: &WebhookSetSpec, kind: Kind, source: &Value, finding: &Finding) -> bool {
-    let webhook: &Value = source.pointer(finding.path.trim_end_matches("/clientConfig/caBundle")).unwrap_or_default();
-    let [configuration, name]: [&str; 2] =
+    let webhook = source.pointer(finding.path.trim_end_matches("/clientConfig/caBundle")).unwrap_or_default();
+    let [configuration, name] =
         [&source["metadata"]["name"], &webhook["name"]].map(|name| name.as_str().unwrap_or_default());
     let owns =
         |entry: &TenantOwned| -> bool { entry.covers_bundle() && entry.target().fits(kind, configuration, name) };
@@ -141,12 +140,12 @@ fn gets_ca(spec: &WebhookSetSpec, kind: Kind, source: &Value, finding: &Finding)
 
 /// Returns whether the configuration has a webhook that fails closed.
 fn add_no_probe(configuration: &mut Configuration) -> bool {
-    let subject: Subject<'_> = configuration.subject();
-    let index: Option<usize> = subject.webhooks.iter().position(fails_closed);
+    let subject = configuration.subject();
+    let index = subject.webhooks.iter().position(fails_closed);
     let Some(index) = index.filter(|_| kinds::BUILT_IN.contains(&subject.kind)) else { return false };
-    let name: &str = subject.webhooks[index]["name"].as_str().unwrap_or_default();
-    let message: String = format!("webhook {name} fails closed, and its set has no probe");
-    let found: Finding = finding(&NO_PROBE, format!("/webhooks/{index}/failurePolicy"), message);
+    let name = subject.webhooks[index]["name"].as_str().unwrap_or_default();
+    let message = format!("webhook {name} fails closed, and its set has no probe");
+    let found = finding(&NO_PROBE, format!("/webhooks/{index}/failurePolicy"), message);
     configuration.findings.push(in_webhook(found, &configuration.object));
     true
 }
@@ -154,19 +153,18 @@ fn add_no_probe(configuration: &mut Configuration) -> bool {
 /// Must come after every other rule.
 pub(super) fn add_idle_entries(unit: &mut Unit) {
     let findings = || unit.configurations.iter().flat_map(|it| it.findings.iter().map(move |finding| (it, finding)));
-    let is_whole: bool = findings().all(|(_, finding)| *finding.rule != RENDER_FAILED);
-    let rules: Vec<&Rule> = super::rules();
+    let is_whole = findings().all(|(_, finding)| *finding.rule != RENDER_FAILED);
+    let rules = super::rules();
     for (index, entry) in unit.acknowledge.iter().enumerate() {
-        let is_used: bool =
-            findings().any(|(it, found)| found.is_acknowledged(&it.subject(), std::slice::from_ref(entry)));
+        let is_used = findings().any(|(it, found)| found.is_acknowledged(&it.subject(), std::slice::from_ref(entry)));
         let Acknowledge { webhook, rule: id, .. } = entry;
-        let message: String = match rules.iter().find(|rule| rule.id == id) {
+        let message = match rules.iter().find(|rule| rule.id == id) {
             None => format!("there is no rule {id}"),
             Some(rule) if !rule.can_be_acknowledged() => format!("the rule {id} cannot be acknowledged"),
             Some(_) if is_whole && !is_used => format!("no webhook {webhook} of this set has a finding of {id}"),
             Some(_) => continue,
         };
-        let path: String = format!("/spec/acknowledge/{index}");
+        let path = format!("/spec/acknowledge/{index}");
         unit.findings.push(Finding { rule: &IDLE_ENTRY, webhook: webhook.clone(), path, message });
     }
 }

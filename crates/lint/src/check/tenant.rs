@@ -10,8 +10,8 @@ use serde_json::{Value, json};
 use crate::stand_ins::StandIns;
 
 pub(super) fn facts(stand_ins: &StandIns) -> Arc<Facts> {
-    let mut cluster: TenantCluster = TenantCluster::new("tenant", TenantClusterSpec::default());
-    let mut namespace_labels: Labels = Labels::new();
+    let mut cluster = TenantCluster::new("tenant", TenantClusterSpec::default());
+    let mut namespace_labels = Labels::new();
     for (name, number) in stand_ins.0.iter().cloned() {
         match Variable::parse(&name) {
             Some(Variable::TenantName) => cluster.metadata.name.replace(number),
@@ -29,7 +29,7 @@ pub(super) fn facts(stand_ins: &StandIns) -> Arc<Facts> {
 
 /// One configuration of `revision` by itself, so that a fault in another does not hide its findings.
 pub(super) fn render(revision: &Revision, index: usize, facts: &Arc<Facts>) -> Result<Value, RenderError> {
-    let mut alone: Revision = revision.clone();
+    let mut alone = revision.clone();
     alone.spec.tenant_owned.clear();
     alone.spec.configurations = Vec::from_iter(revision.spec.configurations.get(index).cloned());
     let webhooks =
@@ -38,7 +38,7 @@ pub(super) fn render(revision: &Revision, index: usize, facts: &Arc<Facts>) -> R
     for webhook in webhooks.filter(|webhook| has_variable_ca(webhook)) {
         webhook.pointer_mut("/clientConfig/caBundle").map(Value::take);
     }
-    let rendering: Rendering = render::render("", &alone, facts, None)?;
+    let rendering = render::render("", &alone, facts, None)?;
     let whole = |desired: &Arc<render::Desired>| -> Value {
         let mut object: Value = desired.content.body.clone().into();
         object["metadata"] = json!({"name": desired.key.name, "labels": desired.content.labels, "annotations": desired.content.annotations});

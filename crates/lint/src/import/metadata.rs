@@ -14,15 +14,15 @@ const SIGNS_OF_LIFE: [&str; 6] =
 
 /// Returns whether the manifest is an export from a live cluster.
 pub(super) fn clean(draft: &mut Draft<'_>) -> bool {
-    let mut dropped: Vec<String> = Vec::new();
+    let mut dropped = Vec::new();
     if draft.object.as_object_mut().and_then(|object| object.remove("status")).is_some() {
         dropped.push("status".to_owned());
     }
-    let Some(metadata): Option<&mut Map<String, Value>> = draft.object["metadata"].as_object_mut() else {
+    let Some(metadata) = draft.object["metadata"].as_object_mut() else {
         return false;
     };
     metadata.retain(|_, value| !value.is_null());
-    let is_live: bool = SIGNS_OF_LIFE.iter().any(|key| metadata.contains_key(*key))
+    let is_live = SIGNS_OF_LIFE.iter().any(|key| metadata.contains_key(*key))
         || metadata.get("annotations").is_some_and(|annotations| annotations.get(LAST_APPLIED).is_some());
     metadata.retain(|field, value| {
         let Some(map) = value.as_object_mut().filter(|_| field == "labels" || field == "annotations") else {
@@ -30,7 +30,7 @@ pub(super) fn clean(draft: &mut Draft<'_>) -> bool {
             return field == "name";
         };
         map.retain(|key, value| {
-            let is_mark: bool =
+            let is_mark =
                 key == LAST_APPLIED || marks::shows_ownership(key, value.as_str().unwrap_or_default(), is_live);
             dropped.extend(is_mark.then(|| key.clone()));
             if value.is_null() {

@@ -45,10 +45,9 @@ struct Draft<'a> {
 /// With `keep_ca`, a live export keeps its bundle. `now` tells which bundles have expired.
 pub fn import(manifests: &[Manifest], keep_ca: bool, now: Timestamp) -> Result<Imported, Error> {
     let mut drafts: Vec<Draft<'_>> = Vec::new();
-    let mut notes: Vec<Note> = Vec::new();
+    let mut notes = Vec::new();
     for manifest in manifests {
-        let mut draft: Draft<'_> =
-            Draft::convert(manifest, keep_ca, now).map_err(|fault| fault.in_file(&manifest.file))?;
+        let mut draft = Draft::convert(manifest, keep_ca, now).map_err(|fault| fault.in_file(&manifest.file))?;
         match drafts.iter().find(|other| other.title() == draft.title()) {
             Some(first) if first.object == draft.object => {
                 draft.notes.clear();
@@ -56,12 +55,11 @@ pub fn import(manifests: &[Manifest], keep_ca: bool, now: Timestamp) -> Result<I
                 notes.append(&mut draft.notes);
             }
             Some(first) => {
-                let cause: String =
-                    format!("{} differs from the one at {}: keep one", draft.title(), first.position(&[]));
+                let cause = format!("{} differs from the one at {}: keep one", draft.title(), first.position(&[]));
                 return Err(Error { at: draft.position(&[]), cause });
             }
             None if drafts.len() == MAX_CONFIGURATIONS => {
-                let cause: String = format!("a set takes at most {MAX_CONFIGURATIONS} configurations: split the input");
+                let cause = format!("a set takes at most {MAX_CONFIGURATIONS} configurations: split the input");
                 return Err(Error { at: draft.position(&[]), cause });
             }
             None => {
@@ -71,13 +69,13 @@ pub fn import(manifests: &[Manifest], keep_ca: bool, now: Timestamp) -> Result<I
         }
     }
 
-    let mut tenant_owned: Vec<TenantOwned> = Vec::new();
+    let mut tenant_owned = Vec::new();
     for draft in drafts.iter().filter(|draft| kinds::BUILT_IN.contains(&draft.manifest.kind)) {
         for (index, webhook) in draft.webhooks().iter().enumerate().filter(|(_, webhook)| is_rule_less(webhook)) {
             let namesakes = drafts.iter().flat_map(Draft::webhooks).filter(|other| other["name"] == webhook["name"]);
-            let entry: TenantOwned = draft.left_to_tenant(webhook, namesakes.count() > 1);
+            let entry = draft.left_to_tenant(webhook, namesakes.count() > 1);
             let fields: Vec<&str> = entry.fields.iter().map(Into::into).collect();
-            let text: String =
+            let text =
                 format!("webhook {} has no rules, so {} are left to the tenant", entry.webhook, fields.join(", "));
             notes.push(Note { at: draft.position(&at_webhook(index, &[])), is_warning: false, text });
             tenant_owned.push(entry);
@@ -102,9 +100,9 @@ fn text(value: &Value) -> &str {
 
 impl<'a> Draft<'a> {
     fn convert(manifest: &'a Manifest, keep_ca: bool, now: Timestamp) -> Result<Self, Fault> {
-        let mut draft: Self = Self { manifest, object: manifest.node.to_json()?, notes: Vec::new() };
-        let current: String = kinds::resource(manifest.kind).api_version;
-        let is_old: bool = match manifest.api_version.as_deref() {
+        let mut draft = Self { manifest, object: manifest.node.to_json()?, notes: Vec::new() };
+        let current = kinds::resource(manifest.kind).api_version;
+        let is_old = match manifest.api_version.as_deref() {
             Some(version) if version == current => false,
             Some(v1beta1::API_VERSION) if kinds::BUILT_IN.contains(&manifest.kind) => true,
             _ => {
@@ -114,17 +112,16 @@ impl<'a> Draft<'a> {
         draft.object["apiVersion"] = current.into();
         draft.object["kind"] = manifest.kind.to_string().into();
         validate::shape(&mut draft)?;
-        let is_live: bool = metadata::clean(&mut draft);
+        let is_live = metadata::clean(&mut draft);
         draft.settle_bundles(is_live && !keep_ca)?;
         if is_old {
             v1beta1::convert(&mut draft);
         }
         validate::content(&mut draft, now)?;
         draft.escape_variables();
-        let alone: RevisionSpec =
-            RevisionSpec { configurations: vec![draft.object.clone()], ..RevisionSpec::default() };
+        let alone = RevisionSpec { configurations: vec![draft.object.clone()], ..RevisionSpec::default() };
         render::check(&alone).map_err(|error| draft.fault(&[], error.to_string()))?;
-        let count: usize = draft.webhooks().len();
+        let count = draft.webhooks().len();
         draft
             .note(&[], format!("imported {} with {count} webhook{}", draft.title(), if count == 1 { "" } else { "s" }));
         Ok(draft)
@@ -156,8 +153,8 @@ impl<'a> Draft<'a> {
 
     fn settle_bundles(&mut self, drop_real: bool) -> Result<(), Fault> {
         for index in 0..self.webhooks().len() {
-            let path: Vec<Step<'_>> = at_webhook(index, &["clientConfig", "caBundle"]);
-            let pointer: String = format!("/webhooks/{index}/clientConfig");
+            let path = at_webhook(index, &["clientConfig", "caBundle"]);
+            let pointer = format!("/webhooks/{index}/clientConfig");
             let Some(client) = self.object.pointer_mut(&pointer).and_then(Value::as_object_mut) else { continue };
             let Some(Value::String(old)) = client.remove("caBundle") else { continue };
             match bundle::classify(&old) {
@@ -180,17 +177,17 @@ impl<'a> Draft<'a> {
 
     /// Keeps hookherd's own variables, and makes literal text of any other `${`.
     fn escape_variables(&mut self) {
-        let mut foreign: Vec<String> = Vec::new();
-        let mut pending: Vec<&mut Value> = vec![&mut self.object];
+        let mut foreign = Vec::new();
+        let mut pending = vec![&mut self.object];
         while let Some(value) = pending.pop() {
             match value {
                 Value::Object(map) => pending.extend(map.values_mut()),
                 Value::Array(items) => pending.extend(items),
                 Value::String(text) if text.contains("${") => {
                     let mut parts = text.split("${");
-                    let mut escaped: String = parts.next().unwrap_or_default().to_owned();
+                    let mut escaped = parts.next().unwrap_or_default().to_owned();
                     for part in parts {
-                        let name: &str = part.split_once('}').map_or("", |(name, _)| name);
+                        let name = part.split_once('}').map_or("", |(name, _)| name);
                         if escaped.ends_with('$') || Variable::parse(name).is_none() {
                             escaped.push('$');
                             foreign.push(format!("${{{name}}}"));
@@ -205,7 +202,7 @@ impl<'a> Draft<'a> {
         foreign.sort();
         foreign.dedup();
         if !foreign.is_empty() {
-            let names: String = foreign.join(", ");
+            let names = foreign.join(", ");
             self.warn(
                 &[],
                 format!("kept {names} as literal text: if it is a placeholder, fill it in or use ${{values.KEY}}"),
@@ -214,9 +211,8 @@ impl<'a> Draft<'a> {
     }
 
     fn left_to_tenant(&self, webhook: &Value, is_ambiguous: bool) -> TenantOwned {
-        let path: Option<OwnedField> =
-            webhook["clientConfig"]["service"].is_object().then_some(OwnedField::ServicePath);
-        let kind: Option<Kind> = is_ambiguous.then_some(self.manifest.kind);
+        let path = webhook["clientConfig"]["service"].is_object().then_some(OwnedField::ServicePath);
+        let kind = is_ambiguous.then_some(self.manifest.kind);
         TenantOwned {
             webhook: text(&webhook["name"]).to_owned(),
             kind,

@@ -24,15 +24,15 @@ pub(crate) fn fill_defaults(webhook: &mut Map<String, Value>) {
 
 pub(super) fn convert(draft: &mut Draft<'_>) {
     draft.note(&[Step::Key("apiVersion")], "converted from v1beta1, with its defaults written out");
-    let mut taken: BTreeSet<String> = BTreeSet::new();
+    let mut taken = BTreeSet::new();
     for index in 0..draft.webhooks().len() {
-        let Some(webhook): Option<&mut Map<String, Value>> = draft.object["webhooks"][index].as_object_mut() else {
+        let Some(webhook) = draft.object["webhooks"][index].as_object_mut() else {
             continue;
         };
         fill_defaults(webhook);
 
-        let mut warnings: Vec<String> = Vec::new();
-        let name: String = webhook.get("name").map_or("", text).to_owned();
+        let mut warnings = Vec::new();
+        let name = webhook.get("name").map_or("", text).to_owned();
         if let Some(effects) =
             webhook.get_mut("sideEffects").filter(|effects| **effects == "Unknown" || **effects == "Some")
         {

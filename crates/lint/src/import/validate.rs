@@ -12,7 +12,7 @@ use crate::stand_ins::StandIns;
 /// Every value has the type that its field takes. A field that this version does not know gets a warning.
 pub(super) fn shape(draft: &mut Draft<'_>) -> Result<(), Fault> {
     // What is dropped later need not be well-formed.
-    let mut checked: Value = draft.object.clone();
+    let mut checked = draft.object.clone();
     checked.as_object_mut().and_then(|object| object.remove("status"));
     if let Some(metadata) = checked.get_mut("metadata").and_then(Value::as_object_mut) {
         metadata.retain(|key, _| matches!(key.as_str(), "name" | "labels" | "annotations"));
@@ -27,15 +27,15 @@ pub(super) fn shape(draft: &mut Draft<'_>) -> Result<(), Fault> {
 }
 
 pub(super) fn content(draft: &mut Draft<'_>, now: Timestamp) -> Result<(), Fault> {
-    let stand_ins: StandIns = StandIns::of(&draft.object);
-    let filled: Value = stand_ins.fill(&draft.object);
+    let stand_ins = StandIns::of(&draft.object);
+    let filled = stand_ins.fill(&draft.object);
     let is_fault = |finding: &Finding| *finding.rule == INVALID && !stand_ins.is_to_blame(finding, &filled);
     if let Some(Finding { path, message, .. }) = refusals::all(draft.manifest.kind, &filled).into_iter().find(is_fault)
     {
         return Err(Fault::at(draft.manifest.node.line_at(&path), stand_ins.show(&message)));
     }
     for Finding { rule, webhook, path, message } in lock_outs(&Subject::of(draft.manifest.kind, &filled), Some(now)) {
-        let text: String = format!(
+        let text = format!(
             "the set would be held as Unsafe ({id}): {message}\n  fix: {fix}\n  or accept the risk, under \
              spec.acknowledge: `{{webhook: {webhook:?}, rule: {id}, reason: WHY}}`",
             id = rule.id,

@@ -98,7 +98,7 @@ impl Contents {
 
     /// A faulty document does not keep the others from being added. The first fault is returned.
     pub(crate) fn parse(&mut self, file: &str, text: &str) -> Result<(), Error> {
-        let documents: Vec<Node> = parse::documents(text).map_err(|fault| fault.in_file(file))?;
+        let documents = parse::documents(text).map_err(|fault| fault.in_file(file))?;
         let faults: Vec<Fault> =
             documents.into_iter().flat_map(Node::items).filter_map(|node| self.collect(file, node).err()).collect();
         let blamed = |fault: Fault| fault.line.and_then(|line| parse::indented_separator(text, line)).unwrap_or(fault);
@@ -106,23 +106,22 @@ impl Contents {
     }
 
     fn collect(&mut self, file: &str, node: Node) -> Result<(), Fault> {
-        let kind: Option<String> = node.text("kind")?.map(str::to_owned);
-        let api_version: Option<String> = node.text("apiVersion")?.map(str::to_owned);
+        let kind = node.text("kind")?.map(str::to_owned);
+        let api_version = node.text("apiVersion")?.map(str::to_owned);
         if let Some(kind) = kind.as_deref().and_then(|kind| kind.parse::<Kind>().ok()) {
             self.manifests.push(Manifest { file: file.to_owned(), kind, api_version, node });
             return Ok(());
         }
         // Skipping this in silence would lose a policy.
-        let is_foreign: bool =
-            api_version.as_ref().is_some_and(|version| !version.starts_with("admissionregistration."));
+        let is_foreign = api_version.as_ref().is_some_and(|version| !version.starts_with("admissionregistration."));
         let refuse = |what: &str, fix: &str| -> Result<(), Fault> {
-            let found: String = kind.as_ref().map_or("no kind".to_owned(), |kind| format!("kind {kind}"));
+            let found = kind.as_ref().map_or("no kind".to_owned(), |kind| format!("kind {kind}"));
             Err(Fault::at(node.line, format!("this has {what} and {found}: write {fix}")))
         };
         if node.get("webhooks").is_some() && !(is_foreign && kind.is_some()) {
             return refuse("webhooks", "Mutating- or ValidatingWebhookConfiguration");
         }
-        let is_ours: bool = api_version.is_some_and(|version| version.starts_with("hookherd.dev/"));
+        let is_ours = api_version.is_some_and(|version| version.starts_with("hookherd.dev/"));
         if is_ours && !kind.as_deref().is_some_and(|kind| OUR_KINDS.contains(&kind)) {
             return refuse("hookherd's apiVersion", &format!("one of {}", OUR_KINDS.join(", ")));
         }

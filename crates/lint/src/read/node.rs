@@ -54,11 +54,10 @@ impl Node {
     /// Itself, or what it lists, to any depth and without the empty ones.
     pub(super) fn items(self) -> Vec<Self> {
         let text = |key: &str| -> Option<&str> { self.text(key).ok().flatten() };
-        let is_list: bool =
+        let is_list =
             matches!(self.get("items").map(|items| &items.shape), Some(Shape::List(_) | Shape::Scalar(Value::Null)));
-        let item_kind: Option<String> =
-            text("kind").and_then(|kind| kind.strip_suffix("List")).filter(|_| is_list).map(str::to_owned);
-        let api_version: Option<String> = text("apiVersion").map(str::to_owned);
+        let item_kind = text("kind").and_then(|kind| kind.strip_suffix("List")).filter(|_| is_list).map(str::to_owned);
+        let api_version = text("apiVersion").map(str::to_owned);
         match (self.shape, item_kind) {
             (Shape::Scalar(Value::Null), _) => Vec::new(),
             (Shape::List(items), _) => items.into_iter().flat_map(Self::items).collect(),
@@ -77,7 +76,8 @@ impl Node {
     }
 
     fn default(&mut self, key: &str, value: &str) {
-        let (line, is_missing): (u64, bool) = (self.line, self.get(key).is_none());
+        let line = self.line;
+        let is_missing = self.get(key).is_none();
         if let (Shape::Map(entries), true) = (&mut self.shape, is_missing) {
             entries.push([key, value].map(|text| Self { line, shape: Shape::Scalar(text.into()) }).into());
         }
@@ -85,9 +85,10 @@ impl Node {
 
     /// The line of what `path` leads to, or of as much of it as exists.
     pub fn line_of(&self, path: &[Step<'_>]) -> u64 {
-        let (mut node, mut line): (&Self, u64) = (self, self.line);
+        let mut node = self;
+        let mut line = self.line;
         for step in path {
-            let next: Option<(&Self, u64)> = match (step, &node.shape) {
+            let next = match (step, &node.shape) {
                 (Step::Index(index), Shape::List(items)) => items.get(*index).map(|item| (item, item.line)),
                 (Step::Key(key), _) => node.entries(key).next().map(|(key, value)| (value, key.line)),
                 _ => None,
@@ -114,9 +115,9 @@ impl Node {
             Shape::Scalar(value) => Ok(value.clone()),
             Shape::List(items) => items.iter().map(Self::to_json).collect(),
             Shape::Map(entries) => {
-                let mut map: Map<String, Value> = Map::new();
+                let mut map = Map::new();
                 for (key, value) in entries {
-                    let name: String = match &key.shape {
+                    let name = match &key.shape {
                         Shape::Scalar(Value::String(text)) => text.clone(),
                         Shape::Scalar(other) => other.to_string(),
                         // `{{name}}` is, to YAML, a map whose key is a map.
@@ -140,7 +141,7 @@ impl Node {
 
 impl<'de> Deserialize<'de> for Node {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let spanned: Spanned<Shape> = Spanned::deserialize(deserializer)?;
+        let spanned = Spanned::deserialize(deserializer)?;
         Ok(Self { line: spanned.referenced.line(), shape: spanned.value })
     }
 }

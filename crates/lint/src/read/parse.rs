@@ -7,7 +7,7 @@ use serde_saphyr::{DuplicateKeyPolicy, NonFiniteFloatPolicy, Options, UserMessag
 use super::{Fault, MAX_ALIAS_EXPANSION, MAX_BYTES, MAX_DEPTH, Node};
 
 pub(super) fn documents(text: &str) -> Result<Vec<Node>, Fault> {
-    let text: std::borrow::Cow<'_, str> = separate_json(text);
+    let text = separate_json(text);
     serde_saphyr::from_multiple_with_options(&text, options()).map_err(|error| explain(&error, &text))
 }
 
@@ -39,7 +39,7 @@ fn options() -> Options {
 /// Makes YAML documents of a run of JSON values, as jq prints them. Values that start a line stay on it.
 fn separate_json(text: &str) -> std::borrow::Cow<'_, str> {
     let mut values = serde_json::Deserializer::from_str(text).into_iter::<IgnoredAny>();
-    let mut ends: Vec<usize> = Vec::new();
+    let mut ends = Vec::new();
     while let Some(value) = text.trim_start().starts_with(['{', '[']).then(|| values.next()).flatten() {
         if value.is_err() {
             return text.into();
@@ -49,10 +49,10 @@ fn separate_json(text: &str) -> std::borrow::Cow<'_, str> {
     if ends.len() < 2 {
         return text.into();
     }
-    let mut joined: String = String::with_capacity(text.len() + 5 * ends.len());
+    let mut joined = String::with_capacity(text.len() + 5 * ends.len());
     for (start, end) in [0].into_iter().chain(ends.iter().copied()).zip(&ends) {
-        let value: &str = text[start..*end].trim_start();
-        let lines: usize = text[start..*end - value.len()].matches('\n').count();
+        let value = text[start..*end].trim_start();
+        let lines = text[start..*end - value.len()].matches('\n').count();
         joined.extend([&"\n".repeat(lines.max((start > 0).into())), "--- ", value]);
     }
     joined.into()
@@ -60,18 +60,18 @@ fn separate_json(text: &str) -> std::borrow::Cow<'_, str> {
 
 fn explain(error: &serde_saphyr::Error, text: &str) -> Fault {
     use serde_saphyr::Error::{AliasError, AliasReplayLimitExceeded, AliasReplayStackDepthExceeded, Budget};
-    let line: u64 = error.location().map_or(1, |at| at.line().max(1));
+    let line = error.location().map_or(1, |at| at.line().max(1));
     let lines = (1_u64..).zip(text.lines()).take_while(|(number, _)| *number <= line);
-    let source: &str = lines.last().map_or("", |(_, source)| source);
+    let source = lines.last().map_or("", |(_, source)| source);
     let too_many_aliases =
         || format!("aliases expand past the limit of {MAX_ALIAS_EXPANSION} values or {} MiB", MAX_BYTES >> 20);
     let too_deep = || format!("nested deeper than the limit of {MAX_DEPTH} levels");
-    let words: String = error.render_with_formatter(&UserMessageFormatter);
-    let mut root: &serde_saphyr::Error = error;
+    let words = error.render_with_formatter(&UserMessageFormatter);
+    let mut root = error;
     while let AliasError { error, .. } = root {
         root = error;
     }
-    let cause: String = match root {
+    let cause = match root {
         Budget { breach: BudgetBreach::Depth { .. }, .. } => too_deep(),
         // The scanner looks ahead through brackets, and meets its own limit first.
         _ if words.starts_with("recursion limit") => too_deep(),
@@ -94,7 +94,7 @@ fn explain(error: &serde_saphyr::Error, text: &str) -> Fault {
 pub(super) fn indented_separator(text: &str, line: u64) -> Option<Fault> {
     let code = |source: &'_ str| -> String { source.split('#').next().unwrap_or_default().trim_end().to_owned() };
     let mut lines = (1_u64..).zip(text.lines().map(code)).filter(|(_, code)| !code.is_empty()).peekable();
-    let mut found: Option<u64> = None;
+    let mut found = None;
     while let Some((number, code)) = lines.next_if(|(number, _)| *number <= line) {
         let starts_object =
             |(_, next): &(u64, String)| ["apiVersion:", "kind:", "metadata:"].iter().any(|it| next.starts_with(it));

@@ -30,19 +30,18 @@ pub fn advance(
     serving: Option<&Serving>,
     demand: &Demand<'_>,
 ) -> Result<Step, Error> {
-    let now: Timestamp = demand.now;
+    let now = demand.now;
     let authorities: Vec<&Pair> =
         keyring.authorities.iter().filter(|pair| pair.is_whole() && pair.certificate.not_after > now).collect();
     // What the server has, or had before its Secret went.
-    let in_use: Option<&Certificate> =
-        serving.map(|serving| &serving.ca).or(authorities.first().map(|pair| &pair.certificate));
+    let in_use = serving.map(|serving| &serving.ca).or(authorities.first().map(|pair| &pair.certificate));
     let signer_of =
         |ca: &Certificate| -> Option<&Pair> { authorities.iter().copied().find(|pair| pair.certificate == *ca) };
     let is_due = |newest: &&&Pair| {
         in_use == Some(&newest.certificate) && demand.wants_rotation(&newest.certificate, keyring.answered.as_ref())
     };
     let (Some(newest), Some(in_use)) = (authorities.last().filter(|newest| !is_due(newest)), in_use) else {
-        let new: Pair = Pair::authority(now, demand.settings.validity)?;
+        let new = Pair::authority(now, demand.settings.validity)?;
         let authorities: Vec<Pair> = in_use.and_then(signer_of).cloned().into_iter().chain([new]).collect();
         return Ok(Step::Keyring(Keyring { authorities, answered: demand.settings.request.clone() }));
     };
@@ -51,8 +50,8 @@ pub fn advance(
     trust.replace(vec![newest.certificate.clone()]);
     // After a reinstall this is all that is known of the bundle that tenants have.
     trust.hold(in_use.clone());
-    let has_switched: bool = *in_use == newest.certificate;
-    let may_switch: bool = has_switched || demand.allows_switch(trust, in_use, &newest.certificate);
+    let has_switched = *in_use == newest.certificate;
+    let may_switch = has_switched || demand.allows_switch(trust, in_use, &newest.certificate);
     let is_right =
         |signer: &Pair| serving.is_some_and(|serving| serving.ca == signer.certificate && serving.covers(demand.names));
     match if may_switch { Some(*newest) } else { signer_of(in_use) } {

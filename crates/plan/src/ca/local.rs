@@ -25,12 +25,12 @@ pub struct Local {
 
 impl Local {
     pub fn read(data: &Data) -> Self {
-        let state: Self = data.get(STATE_KEY).and_then(|json| serde_json::from_slice(json).ok()).unwrap_or_default();
+        let state = data.get(STATE_KEY).and_then(|json| serde_json::from_slice(json).ok()).unwrap_or_default();
         Self { serving: Serving::read(data, Serving::KEYS), next: Serving::read(data, NEXT_KEYS), ..state }
     }
 
     pub fn data(&self) -> Data {
-        let pairs: [(&Option<Serving>, [&str; 3]); 2] = [(&self.serving, Serving::KEYS), (&self.next, NEXT_KEYS)];
+        let pairs = [(&self.serving, Serving::KEYS), (&self.next, NEXT_KEYS)];
         let mut data: Data =
             pairs.into_iter().filter_map(|(pair, keys)| Some(pair.as_ref()?.data(keys))).flatten().collect();
         data.insert(STATE_KEY.to_owned(), serde_json::to_vec(self).unwrap_or_default());
@@ -43,7 +43,7 @@ impl Local {
 
     /// Whether a rotation is under way, or should have begun.
     pub fn is_behind(&self, settings: &Settings, now: Timestamp) -> bool {
-        let demand: Demand<'_> = Demand { settings, names: &Default::default(), confirmed: None, now };
+        let demand = Demand { settings, names: &Default::default(), confirmed: None, now };
         self.awaits_switch()
             || self.serving.as_ref().is_some_and(|it| demand.wants_rotation(&it.ca, self.answered.as_ref()))
     }
@@ -51,9 +51,10 @@ impl Local {
     /// The state to store, and when to ask again. `live` is the bundle in the tenant's webhooks: if the Secret has been
     /// lost, a server may still be running on it.
     pub fn advance(mut self, live: Vec<Certificate>, demand: &Demand<'_>) -> Result<(Self, Timestamp), Error> {
-        let (now, request): (Timestamp, &Option<String>) = (demand.now, &demand.settings.request);
+        let now = demand.now;
+        let request = &demand.settings.request;
         let issue = || Serving::issue(&Pair::authority(now, demand.settings.validity)?, demand);
-        let mut serving: Serving = match self.serving.take() {
+        let mut serving = match self.serving.take() {
             Some(serving) => serving,
             None => {
                 live.into_iter().for_each(|certificate| self.trust.hold(certificate));
@@ -62,7 +63,7 @@ impl Local {
             }
         };
         let is_fit = |it: &Serving| it.covers(demand.names) && it.ca.not_after > now;
-        let is_due: bool = match &self.next {
+        let is_due = match &self.next {
             Some(next) => !is_fit(next),
             None => !is_fit(&serving) || demand.wants_rotation(&serving.ca, self.answered.as_ref()),
         };
@@ -80,8 +81,7 @@ impl Local {
         }
         self.trust.expire(now);
         self.trust.names = serving.pair.certificate.names();
-        let again: Timestamp =
-            self.next.as_ref().map_or(rotation_time(&serving.ca), |next| last_chance(&serving.ca, &next.ca));
+        let again = self.next.as_ref().map_or(rotation_time(&serving.ca), |next| last_chance(&serving.ca, &next.ca));
         self.serving = Some(serving);
         Ok((self, again))
     }

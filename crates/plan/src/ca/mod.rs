@@ -63,7 +63,7 @@ pub struct Settings {
 
 impl Settings {
     pub(crate) fn of(ca: Option<&Ca>, request: Option<&String>) -> Self {
-        let validity: Option<&Span> = ca.and_then(|ca| Some(&ca.managed.as_ref()?.validity));
+        let validity = ca.and_then(|ca| Some(&ca.managed.as_ref()?.validity));
         Self {
             keep_previous: ca.map_or(&Span::keep_previous(), |ca| &ca.keep_previous).duration(),
             validity: validity.unwrap_or(&Span::validity()).duration(),
@@ -100,8 +100,8 @@ fn rotation_time(ca: &Certificate) -> Timestamp {
 /// When laggards are no longer waited for: with a tenth of the old CA's life left. A rotation that began late, as after
 /// an outage of the controller, still gets half of the time that there was.
 fn last_chance(old: &Certificate, new: &Certificate) -> Timestamp {
-    let began: Timestamp = new.after(0.0);
-    let halfway: Timestamp = began.saturating_add(old.not_after.duration_since(began) / 2).unwrap_or(began);
+    let began = new.after(0.0);
+    let halfway = began.saturating_add(old.not_after.duration_since(began) / 2).unwrap_or(began);
     old.after(0.9).max(halfway)
 }
 
@@ -119,13 +119,13 @@ impl Serving {
     /// None unless the three belong together.
     pub fn read(data: &Data, keys: [&str; 3]) -> Option<Self> {
         let [certificate, key, ca] = keys.map(|key| data.get(key));
-        let (pair, ca): (Pair, Certificate) =
-            (Pair::read(certificate?, key?)?, Certificate::all_in(ca?).ok()?.into_iter().next()?);
+        let pair = Pair::read(certificate?, key?)?;
+        let ca = Certificate::all_in(ca?).ok()?.into_iter().next()?;
         pair.certificate.is_signed_by(&ca).then_some(Self { pair, ca })
     }
 
     pub fn data(&self, keys: [&str; 3]) -> Data {
-        let values: [String; 3] = [self.pair.certificate.pem(), self.pair.key_pem().to_owned(), self.ca.pem()];
+        let values = [self.pair.certificate.pem(), self.pair.key_pem().to_owned(), self.ca.pem()];
         keys.map(str::to_owned).into_iter().zip(values.map(String::into_bytes)).collect()
     }
 

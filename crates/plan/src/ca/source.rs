@@ -20,7 +20,7 @@ pub fn follow(trust: &mut Trust, place: &str, content: Result<Vec<u8>, String>, 
 }
 
 fn usable(content: &[u8], now: Timestamp) -> Result<Vec<Certificate>, &'static str> {
-    let mut certificates: Vec<Certificate> = Certificate::all_in(content).unwrap_or_default();
+    let mut certificates = Certificate::all_in(content).unwrap_or_default();
     // The parser passes over a block that was cut short.
     if certificates.is_empty()
         || certificates.len() != String::from_utf8_lossy(content).matches("BEGIN CERTIFICATE").count()

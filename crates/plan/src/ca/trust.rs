@@ -63,7 +63,7 @@ impl Trust {
 
     /// What is displaced stays until [`Self::release`].
     pub(super) fn replace(&mut self, current: Vec<Certificate>) {
-        let displaced: Vec<Certificate> = std::mem::replace(&mut self.current, current);
+        let displaced = std::mem::replace(&mut self.current, current);
         self.previous.retain(|previous| !self.current.contains(&previous.certificate));
         displaced.into_iter().for_each(|certificate| self.hold(certificate));
     }
@@ -79,7 +79,7 @@ impl Trust {
 
     /// Starts the last `keep` of whatever is held.
     pub(super) fn release(&mut self, now: Timestamp, keep: SignedDuration) {
-        let until: Timestamp = now.saturating_add(keep).unwrap_or(now);
+        let until = now.saturating_add(keep).unwrap_or(now);
         self.previous.iter_mut().for_each(|previous| _ = previous.until.get_or_insert(until));
     }
 

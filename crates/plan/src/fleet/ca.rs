@@ -31,16 +31,15 @@ pub fn wanted<'a>(set: &'a SetView, view: &FleetView<'a>) -> BTreeMap<String, Wa
         })
     };
     let stored = view.record.iter().flat_map(|record| &record.revisions).filter(|it| it.id != set.target.id);
-    let mut wanted: BTreeMap<String, Wanted<'a>> = BTreeMap::new();
+    let mut wanted = BTreeMap::new();
     for Revision { id, spec, .. } in stored.chain(set.invalid.is_none().then_some(&set.target)).map(AsRef::as_ref) {
         let Some(source) = spec.ca.as_ref().filter(|source| source.in_tenant().is_none()) else { continue };
-        let trust: Option<&Trust> = view.record.and_then(|record| record.cas.get(&source.id()));
-        let is_in_use: bool = *id == set.target.id || in_use.contains(id);
+        let trust = view.record.and_then(|record| record.cas.get(&source.id()));
+        let is_in_use = *id == set.target.id || in_use.contains(id);
         if !(is_in_use || (trust.is_some() && is_uncertain())) {
             continue;
         }
-        let names: &mut BTreeSet<String> =
-            &mut wanted.entry(source.id()).or_insert(Wanted { source, names: BTreeSet::new() }).names;
+        let names = &mut wanted.entry(source.id()).or_insert(Wanted { source, names: BTreeSet::new() }).names;
         if !matches!(source, Source::Managed { .. }) {
             continue;
         }
@@ -51,7 +50,7 @@ pub fn wanted<'a>(set: &'a SetView, view: &FleetView<'a>) -> BTreeMap<String, Wa
         if is_in_use {
             names.extend(render::hosts(spec, None));
             for member in concerned() {
-                let facts: Facts = Facts::new(&member.cluster, &member.namespace_labels.clone().unwrap_or_default());
+                let facts = Facts::new(&member.cluster, &member.namespace_labels.clone().unwrap_or_default());
                 names.extend(render::hosts(spec, Some(&facts)));
             }
         }
@@ -66,10 +65,10 @@ pub fn obsolete<'a>(set: &SetView, view: &FleetView<'a>) -> Vec<&'a Source> {
     let on_hub = sources.filter(|source| matches!(source, Source::Managed { location: Location::Hub, .. }));
     let orphans = |member: &Member| -> bool {
         // Somebody else's ManagedResource keeps its payload.
-        let is_lent: bool = member.cluster.spec.delivery != Delivery::Direct && !set.gardener.create_if_not_exists;
+        let is_lent = member.cluster.spec.delivery != Delivery::Direct && !set.gardener.create_if_not_exists;
         member.is_selected_by(set) && (is_lent || member.cluster.spec.deletion_policy == DeletionPolicy::Orphan)
     };
-    let is_unused: bool = set.terminating && set.policy == DeletionPolicy::Delete && !view.members.iter().any(orphans);
+    let is_unused = set.terminating && set.policy == DeletionPolicy::Delete && !view.members.iter().any(orphans);
     on_hub.filter(|_| is_unused).collect()
 }
 
@@ -86,14 +85,14 @@ impl Member {
 
 /// Whether no tenant would be cut off if the server switched to the current CA of `trust`.
 pub fn is_confirmed(set: &SetView, view: &FleetView<'_>, source: &Source, trust: &Trust) -> bool {
-    let hash: String = trust.hash();
+    let hash = trust.hash();
     let mut concerned = view.members.iter().filter(|member| member.is_concerned_by(set)).peekable();
     // A hub that is being restored has its tenants still to come.
     concerned.peek().is_some()
         && concerned.all(|member| {
             member.sighting(set).is_some_and(|entry| {
-                let revision: Option<&Arc<Revision>> = entry.revision.as_ref().and_then(|id| view.record?.revision(id));
-                let uses_another: bool = revision.is_some_and(|revision| revision.spec.ca.as_ref() != Some(source));
+                let revision = entry.revision.as_ref().and_then(|id| view.record?.revision(id));
+                let uses_another = revision.is_some_and(|revision| revision.spec.ca.as_ref() != Some(source));
                 entry.objects.is_empty() || uses_another || entry.ca_hash.as_ref() == Some(&hash)
             })
         })
@@ -104,20 +103,20 @@ fn trust<'a>(set: &SetView, view: &FleetView<'a>) -> Option<&'a Trust> {
 }
 
 pub(super) fn problem(set: &SetView, view: &FleetView<'_>) -> Option<Problem> {
-    let trust: &Trust = trust(set, view)?;
-    let effect: &str =
+    let trust = trust(set, view)?;
+    let effect =
         if trust.current.is_empty() { "Nothing is created until then" } else { "Tenants keep the last good bundle" };
     Some(Problem::new(Reason::CAUnavailable, format!("{}. {effect}", trust.problem.as_ref()?)))
 }
 
 /// The verdict of `CATrusted`, which only a set with a CA has.
 pub(super) fn trusted(set: &SetView, view: &FleetView<'_>) -> Option<Problem> {
-    let source: &Source = set.target.spec.ca.as_ref()?;
-    let trust: Option<&Trust> = trust(set, view).filter(|trust| !trust.current.is_empty());
+    let source = set.target.spec.ca.as_ref()?;
+    let trust = trust(set, view).filter(|trust| !trust.current.is_empty());
     if trust.is_none() && source.in_tenant().is_none() {
         return Some(problem(set, view).unwrap_or_else(|| Problem::new(Reason::Progressing, "there is no CA yet")));
     }
-    let hash: Option<String> = trust.map(Trust::hash);
+    let hash = trust.map(Trust::hash);
     let has_it = |entry: &SetStatus| match &hash {
         _ if entry.reason.is_asleep() && entry.objects.is_empty() => true,
         Some(_) => entry.ca_hash == hash,
@@ -129,7 +128,7 @@ pub(super) fn trusted(set: &SetView, view: &FleetView<'_>) -> Option<Problem> {
     if names.is_empty() {
         return Some(Problem::new(Reason::Synced, "every tenant has the current CA"));
     }
-    let held: &str = if trust.is_some_and(Trust::awaits_switch) {
+    let held = if trust.is_some_and(Trust::awaits_switch) {
         ". The serving certificate switches once they have it"
     } else {
         ""

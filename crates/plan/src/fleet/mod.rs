@@ -44,9 +44,9 @@ impl Member {
     /// As it counts while nobody keeps its status: unreachable, whatever that last said.
     #[must_use]
     pub fn out_of_sight(mut self, why: &str) -> Self {
-        let cluster: &mut TenantCluster = Arc::make_mut(&mut self.cluster);
-        let generation: Option<i64> = cluster.metadata.generation;
-        let status: &mut TenantClusterStatus = cluster.status.get_or_insert_default();
+        let cluster = Arc::make_mut(&mut self.cluster);
+        let generation = cluster.metadata.generation;
+        let status = cluster.status.get_or_insert_default();
         status.conditions =
             status.conditions.next(State::Unknown, Reason::Unreachable, why, generation, Timestamp::UNIX_EPOCH);
         status.observed_generation = generation;
@@ -66,7 +66,7 @@ impl Member {
     }
 
     fn has_connected(&self) -> bool {
-        let is_indirect: bool = self.cluster.spec.delivery != Delivery::Direct;
+        let is_indirect = self.cluster.spec.delivery != Delivery::Direct;
         self.cluster.status.as_ref().is_some_and(|status| status.kubernetes_version.is_some() || is_indirect)
     }
 
@@ -145,18 +145,17 @@ pub fn next_action(view: &FleetView<'_>) -> Option<Action> {
         Some(set) if set.terminating => set.has_finalizer.then(|| finish(set, view)).flatten(),
         Some(set) if !set.has_finalizer => Some(Action::AddFinalizer),
         Some(set) => {
-            let next: Record = record(set, view);
+            let next = record(set, view);
             (view.can_store && next != view.record.cloned().unwrap_or_default()).then(|| Action::Store(Box::new(next)))
         }
         // A record without a tombstone stays: its set may yet be restored.
         None => {
             // A tenant that the hub does not have may yet be restored too, unless it was seen to go.
             let is_clean = |tenant: &String| -> bool {
-                let member: Option<&Member> =
-                    view.members.iter().find(|member| tenant_name(&member.cluster) == *tenant);
+                let member = view.members.iter().find(|member| tenant_name(&member.cluster) == *tenant);
                 member.map_or(view.seen.contains(tenant), Member::has_connected)
             };
-            let is_obeyed: bool = view.record?.tombstone.as_ref()?.left.iter().all(is_clean)
+            let is_obeyed = view.record?.tombstone.as_ref()?.left.iter().all(is_clean)
                 && view.members.iter().all(|member| member.entry(view.name).is_none());
             (view.can_store && is_obeyed).then_some(Action::DeleteRecord)
         }
@@ -164,8 +163,7 @@ pub fn next_action(view: &FleetView<'_>) -> Option<Action> {
 }
 
 fn record(set: &SetView, view: &FleetView<'_>) -> Record {
-    let mut record: Record =
-        Record { tombstone: None, cas: view.cas.clone(), ..view.record.cloned().unwrap_or_default() };
+    let mut record = Record { tombstone: None, cas: view.cas.clone(), ..view.record.cloned().unwrap_or_default() };
     record.removals.advance(set, view);
     recovery::recover_stable(set, view, &mut record);
     if set.invalid.is_some() {
@@ -206,7 +204,7 @@ fn finish(set: &SetView, view: &FleetView<'_>) -> Option<Action> {
         return None;
     }
     let left: Vec<String> = owing.iter().map(|member| tenant_name(&member.cluster)).collect();
-    let wanted: Option<Record> = (!left.is_empty())
+    let wanted = (!left.is_empty())
         .then(|| Record { tombstone: Some(Tombstone { policy: set.policy, left: left.clone() }), ..Record::default() });
     Some(match wanted {
         _ if !view.can_store && (view.overdue || left.is_empty()) => Action::Release { left },

@@ -24,7 +24,7 @@ pub struct Preview {
 
 /// `set` must count as having its finalizer.
 pub fn preview(set: &SetView, stored: Option<&Record>, members: &[Member], now: Timestamp) -> Result<Preview, Error> {
-    let view: FleetView<'_> = FleetView {
+    let view = FleetView {
         name: &set.name,
         set: Some(set),
         record: stored,
@@ -38,11 +38,11 @@ pub fn preview(set: &SetView, stored: Option<&Record>, members: &[Member], now: 
         running_for: SignedDuration::ZERO,
         is_calm: true,
     };
-    let record: Record = match next_action(&view) {
+    let record = match next_action(&view) {
         Some(Action::Store(record)) => *record,
         _ => stored.cloned().unwrap_or_default(),
     };
-    let mut preview: Preview = Preview { record, notes: Vec::new(), unread: Vec::new(), unissued: Vec::new() };
+    let mut preview = Preview { record, notes: Vec::new(), unread: Vec::new(), unissued: Vec::new() };
     preview.notes.extend(set.invalid.iter().map(|problem| format!("no tenant gets this revision: {problem}")));
     if !members.iter().any(|member| member.is_selected_by(set)) {
         preview.notes.push("it selects no tenant".to_owned());
@@ -73,7 +73,7 @@ impl Preview {
         let selected = members.iter().filter(|member| member.is_selected_by(set));
         let later: BTreeSet<String> =
             selected.map(|member| tenant_name(&member.cluster)).filter(|name| !progress.admits(name)).collect();
-        let waiting: String =
+        let waiting =
             if later.is_empty() { String::new() } else { format!("; a later wave has {}", list(later.iter())) };
         self.notes.push(format!(
             "it is rolled out in up to {} waves, and shown as if all succeed (onFailure: {:?}){waiting}",
@@ -85,7 +85,8 @@ impl Preview {
 
     fn release(&mut self, set: &SetView, leaving: &BTreeSet<String>) {
         if self.record.removals.held_since.take().is_some() {
-            let (names, set): (String, &str) = (list(leaving.iter()), &set.name);
+            let names = list(leaving.iter());
+            let set = &set.name;
             self.notes.push(format!("the removal guard holds the removals from {names} until: hookherd approve {set}"));
         }
         self.record.removals.released.extend(leaving.iter().map(|name| (name.clone(), None)));
@@ -99,7 +100,7 @@ impl Preview {
         set: &SetView,
         now: Timestamp,
     ) -> Result<(), Error> {
-        let trust: &mut Trust = self.record.cas.entry(id).or_default();
+        let trust = self.record.cas.entry(id).or_default();
         if let Some(problem) = &trust.problem {
             self.notes.push(problem.clone());
             return Ok(());

@@ -51,20 +51,20 @@ impl Removals {
     }
 
     pub(super) fn advance(&mut self, set: &SetView, view: &FleetView<'_>) {
-        let departures: BTreeSet<String> = departures(view);
+        let departures = departures(view);
         if departures.is_empty() && self.is_empty() {
             return;
         }
         let names = |is: fn(&Member, &SetView) -> bool| -> BTreeSet<String> {
             view.members.iter().filter(|member| is(member, set)).map(|member| tenant_name(&member.cluster)).collect()
         };
-        let selected: BTreeSet<String> = names(Member::is_selected_by);
+        let selected = names(Member::is_selected_by);
         self.released.retain(|name, _| !selected.contains(name));
         let is_recent = |at: &Option<Timestamp>| at.is_some_and(|at| view.now.duration_since(at) < WINDOW);
-        let gone: usize = departures.len() + self.released.values().filter(|at| is_recent(at)).count();
+        let gone = departures.len() + self.released.values().filter(|at| is_recent(at)).count();
         // The same typo may have brought others in. They have nothing yet, since this is decided at once.
-        let stayed: usize = names(|member, set| member.is_selected_by(set) && member.holds(set)).len();
-        let at: Option<Timestamp> = match self.id(&departures) {
+        let stayed = names(|member, set| member.is_selected_by(set) && member.holds(set)).len();
+        let at = match self.id(&departures) {
             _ if departures.is_empty() => return self.held_since = None,
             Some(id) if Some(&id) == set.approval.as_ref() => None,
             Some(_) => return,
@@ -75,7 +75,7 @@ impl Removals {
             None => return,
         };
         // What no longer matters is dropped here, where a write is due anyway.
-        let unfinished: BTreeSet<String> = names(Member::has_left);
+        let unfinished = names(Member::has_left);
         self.released.retain(|name, at| is_recent(at) || unfinished.contains(name));
         self.released.extend(departures.into_iter().map(|name| (name, at)));
         self.held_since = None;
@@ -83,15 +83,14 @@ impl Removals {
 }
 
 pub(super) fn held(set: &SetView, view: &FleetView<'_>) -> Option<(HeldRemoval, Problem)> {
-    let removals: &Removals =
-        view.record.map(|record| &record.removals).filter(|removals| removals.held_since.is_some())?;
-    let departures: BTreeSet<String> = departures(view);
-    let message: String = format!(
+    let removals = view.record.map(|record| &record.removals).filter(|removals| removals.held_since.is_some())?;
+    let departures = departures(view);
+    let message = format!(
         "too many tenants have stopped matching spec.tenants, so nothing is removed from {}. Correct the selector or the \
          labels, or run: hookherd approve {}",
         super::list(departures.iter()),
         set.name
     );
-    let held: HeldRemoval = HeldRemoval { id: removals.id(&departures)?, count: super::count(departures.len()) };
+    let held = HeldRemoval { id: removals.id(&departures)?, count: super::count(departures.len()) };
     Some((held, Problem::new(Reason::RemovalHeld, message)))
 }

@@ -71,7 +71,7 @@ impl Progress {
 
     /// Takes the next step, if one is due. Returns whether the rollout is complete, or why it has failed.
     fn step(&mut self, set: &SetView, spec: &Rollout, view: &FleetView<'_>) -> Result<bool, String> {
-        let now: Timestamp = view.now;
+        let now = view.now;
         if set.suspend || !view.members.iter().any(|member| member.is_selected_by(set)) {
             self.since = None;
             return Ok(false);
@@ -80,17 +80,17 @@ impl Progress {
         while self.stage == Stage::Delivering && waves::fill(self, spec.waves.get(self.wave), set, view) {
             self.open_next(now);
         }
-        let tally: Tally = Tally::of(self, set, view);
+        let tally = Tally::of(self, set, view);
         if let Some(first) = tally.failures.first().filter(|_| tally.failures.len() > spec.max_failures.into()) {
             return Err(format!("{} of its tenants failed; {first}", tally.failures.len()));
         }
 
-        let elapsed: SignedDuration = now.duration_since(self.since.unwrap_or(now));
-        let deadline: SignedDuration = spec.deadline.duration();
-        let is_overdue: bool = elapsed >= deadline && view.running_for >= deadline.min(WARM_UP);
-        let is_last: bool = self.wave >= spec.waves.len();
+        let elapsed = now.duration_since(self.since.unwrap_or(now));
+        let deadline = spec.deadline.duration();
+        let is_overdue = elapsed >= deadline && view.running_for >= deadline.min(WARM_UP);
+        let is_last = self.wave >= spec.waves.len();
         // The last wave opens no other, so the success of those before it will do.
-        let has_success: bool = tally.successes > 0 || (is_last && !self.earlier.is_empty());
+        let has_success = tally.successes > 0 || (is_last && !self.earlier.is_empty());
         let is_ready =
             |excused: bool| has_success && tally.pending.is_empty() && (excused || tally.unreachable.is_empty());
         match self.stage {
@@ -122,14 +122,13 @@ impl Progress {
 
 /// Call only with the set's target stored and valid.
 pub(super) fn advance(set: &SetView, spec: &Rollout, view: &FleetView<'_>, record: &mut Record) {
-    let target: &String = &set.target.id;
-    let old: Option<Progress> = record.rollout.take();
+    let target = &set.target.id;
+    let old = record.rollout.take();
     if record.stable.as_ref() == Some(target) {
         return record.unproven.clear();
     }
-    let resumed: Option<Progress> =
-        old.filter(|old| old.revision == *target && (old.is_running() || old.attempt == set.attempt));
-    let mut progress: Progress = resumed.unwrap_or_else(|| Progress {
+    let resumed = old.filter(|old| old.revision == *target && (old.is_running() || old.attempt == set.attempt));
+    let mut progress = resumed.unwrap_or_else(|| Progress {
         revision: target.clone(),
         attempt: String::new(),
         wave: 0,
@@ -166,7 +165,7 @@ pub(super) fn advance(set: &SetView, spec: &Rollout, view: &FleetView<'_>, recor
 
 /// For a spec that no tenant can have. Nothing would judge the rollout that it interrupts, so that one is rolled back.
 pub(super) fn abandon(set: &SetView, record: &mut Record) {
-    let rolls_back: bool = set.rollout.as_ref().is_some_and(|spec| spec.on_failure == OnFailure::Rollback);
+    let rolls_back = set.rollout.as_ref().is_some_and(|spec| spec.on_failure == OnFailure::Rollback);
     if rolls_back && record.stable.is_some() && record.rollout.take_if(|progress| progress.is_running()).is_some() {
         record.fail_unproven();
     }
@@ -183,17 +182,18 @@ impl Record {
 
 /// The rollout of the set's target, and what it makes of the set's Ready.
 pub(super) fn report(set: &SetView, view: &FleetView<'_>) -> Option<(RolloutStatus, Option<Problem>)> {
-    let (spec, record): (&Rollout, &Record) = set.rollout.as_ref().zip(view.record)?;
-    let progress: &Progress = record.rollout.as_ref().filter(|progress| progress.revision == set.target.id)?;
-    let (wave, waves): (usize, usize) = (progress.wave.min(spec.waves.len()) + 1, spec.waves.len() + 1);
-    let at: String = format!("revision {} in wave {wave} of {waves}", progress.revision);
+    let (spec, record) = set.rollout.as_ref().zip(view.record)?;
+    let progress = record.rollout.as_ref().filter(|progress| progress.revision == set.target.id)?;
+    let wave = progress.wave.min(spec.waves.len()) + 1;
+    let waves = spec.waves.len() + 1;
+    let at = format!("revision {} in wave {wave} of {waves}", progress.revision);
     let is_left = |member: &super::Member| {
         let is_halted = member.entry(&set.name).is_some_and(|entry| entry.reason == Reason::RolloutHalted);
         is_halted || (member.holds(set) && !progress.admits(&tenant_name(&member.cluster)))
     };
     let stable = record.stable.as_ref().filter(|id| record.revision(id).is_some());
     const RETRY: &str = "It is tried again when the spec changes";
-    let (reason, message): (Reason, String) = match (&progress.stage, stable) {
+    let (reason, message) = match (&progress.stage, stable) {
         (Stage::Delivering, _) => (Reason::Progressing, format!("{at}: {}", Tally::of(progress, set, view).obstacle())),
         (Stage::Soaking, _) => (Reason::Progressing, format!("{at}: soaking")),
         (Stage::Proving, _) => (Reason::Progressing, format!("{at}: waiting for a fresh probe")),
@@ -204,8 +204,7 @@ pub(super) fn report(set: &SetView, view: &FleetView<'_>) -> Option<(RolloutStat
             };
             let behind: Vec<String> =
                 view.members.iter().filter(is_behind).map(|member| tenant_name(&member.cluster)).collect();
-            let except: String =
-                if behind.is_empty() { String::new() } else { format!(" (not yet in {})", list(&behind)) };
+            let except = if behind.is_empty() { String::new() } else { format!(" (not yet in {})", list(&behind)) };
             (Reason::RolledBack, format!("{at} was rolled back to {stable}{except}, because {why}. {RETRY}"))
         }
         (Stage::RolledBack(why), None) if view.members.iter().any(is_left) => (
@@ -216,7 +215,7 @@ pub(super) fn report(set: &SetView, view: &FleetView<'_>) -> Option<(RolloutStat
             (Reason::RolledBack, format!("{at} was taken away again, because {why}. {RETRY}"))
         }
     };
-    let status: RolloutStatus = RolloutStatus {
+    let status = RolloutStatus {
         wave: count(wave),
         waves: count(waves),
         stage: <&str>::from(&progress.stage).to_owned(),

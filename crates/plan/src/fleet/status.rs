@@ -17,7 +17,7 @@ pub(crate) const MAX_PROBLEMS: usize = 10;
 /// What a tenant says about the set as it is now. An answer to an older generation is no answer.
 pub(super) fn answer<'a>(member: &'a Member, set: &SetView) -> (Reason, &'a str) {
     let is_current = |entry: &&SetStatus| -> bool {
-        let observed: Option<i64> = member.cluster.status.as_ref().and_then(|status| status.observed_generation);
+        let observed = member.cluster.status.as_ref().and_then(|status| status.observed_generation);
         observed == member.cluster.metadata.generation
             && match entry.reason {
                 reason if reason.is_of_connection() => true,
@@ -65,10 +65,10 @@ pub fn status(
     unstorable: Option<&Problem>,
     now: Timestamp,
 ) -> WebhookSetStatus {
-    let mut counts: TenantCounts = TenantCounts::default();
-    let mut unready: Vec<(&Member, Reason, &str)> = Vec::new();
+    let mut counts = TenantCounts::default();
+    let mut unready = Vec::new();
     for member in view.members.iter().filter(|member| member.is_selected_by(set)) {
-        let (reason, message): (Reason, &str) = answer(member, set);
+        let (reason, message) = answer(member, set);
         counts.add(reason.state());
         if reason.state() != State::Ready && !reason.is_asleep() {
             unready.push((member, reason, message));
@@ -86,8 +86,8 @@ pub fn status(
 
     let (removal_held, of_removals): (Option<HeldRemoval>, Option<Problem>) = removals::held(set, view).unzip();
     let (rollout, of_rollout): (Option<RolloutStatus>, Option<Option<Problem>>) = rollout::report(set, view).unzip();
-    let own: Option<Problem> = of_the_set(set, view, unstorable).or(of_removals).or(of_rollout.flatten());
-    let (state, Problem { reason, message }): (State, Problem) = match own {
+    let own = of_the_set(set, view, unstorable).or(of_removals).or(of_rollout.flatten());
+    let (state, Problem { reason, message }) = match own {
         Some(problem) => (problem.reason.state(), problem),
         None => of_its_tenants(
             counts,
@@ -96,19 +96,18 @@ pub fn status(
             proof(set, view),
         ),
     };
-    let revision: Option<String> = view.record.and_then(|record| {
+    let revision = view.record.and_then(|record| {
         record
             .revision(&set.target.id)
             .map(|target| target.id.clone())
             .filter(|id| !record.failed.contains(id))
             .or_else(|| record.stable.clone())
     });
-    let mut conditions: Conditions = old.conditions.next(state, reason, &message, set.generation, now);
+    let mut conditions = old.conditions.next(state, reason, &message, set.generation, now);
     if let Some(Problem { reason, message }) = ca::trusted(set, view) {
         conditions.add(&old.conditions, ConditionType::CATrusted, (reason, &message), set.generation, now);
     }
-    let stable_revision: Option<String> =
-        view.record.and_then(|record| record.stable.clone()).or_else(|| old.stable_revision.clone());
+    let stable_revision = view.record.and_then(|record| record.stable.clone()).or_else(|| old.stable_revision.clone());
     WebhookSetStatus {
         conditions,
         observed_generation: set.generation,
@@ -126,7 +125,7 @@ fn of_the_set(set: &SetView, view: &FleetView<'_>, unstorable: Option<&Problem>)
     if set.terminating {
         let owing = view.members.iter().filter(|member| member.is_managed() && member.owes_cleanup(set));
         let names: Vec<String> = owing.map(|member| tenant_name(&member.cluster)).collect();
-        let message: String = format!("being deleted: waiting, up to --cleanup-timeout, for {}", list(&names));
+        let message = format!("being deleted: waiting, up to --cleanup-timeout, for {}", list(&names));
         return Some(Problem::new(Reason::Progressing, message));
     }
     let suspended = || -> Option<Problem> {
@@ -152,16 +151,16 @@ fn of_its_tenants(
     proof: &str,
 ) -> (State, Problem) {
     let TenantCounts { matched, ready, failed, .. } = counts;
-    let asleep: String = match usize::try_from(matched - ready).unwrap_or(0) - unready.len() {
+    let asleep = match usize::try_from(matched - ready).unwrap_or(0) - unready.len() {
         0 => String::new(),
         count => format!(", {count} hibernated, leaving or skipped"),
     };
-    let tally: String = format!("{ready} of {matched} tenants ready{asleep}");
-    let is_moving: bool = unready.contains(&Reason::Progressing);
+    let tally = format!("{ready} of {matched} tenants ready{asleep}");
+    let is_moving = unready.contains(&Reason::Progressing);
     match problems.first() {
         Some(first) if failed > 0 || !is_moving => {
             // When every tenant has the same objection to the content, the fault is the set's.
-            let is_unanimous: bool = failed == matched
+            let is_unanimous = failed == matched
                 && matches!(
                     first.reason,
                     Reason::RenderFailed
@@ -173,8 +172,8 @@ fn of_its_tenants(
                         | Reason::ProbeFailed
                 )
                 && unready.iter().all(|reason| *reason == first.reason);
-            let reason: Reason = if is_unanimous { first.reason } else { Reason::TenantsNotReady };
-            let message: String = format!("{tally}; {} is {}: {}", first.tenant, first.reason, first.message);
+            let reason = if is_unanimous { first.reason } else { Reason::TenantsNotReady };
+            let message = format!("{tally}; {} is {}: {}", first.tenant, first.reason, first.message);
             (first.reason.state(), Problem::new(reason, message))
         }
         _ if is_moving => (State::Unknown, Problem::new(Reason::Progressing, tally)),

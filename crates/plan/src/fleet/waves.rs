@@ -76,7 +76,7 @@ pub(super) fn fill(progress: &mut Progress, wave: Option<&Wave>, set: &SetView, 
     let is_covered: bool = match wave {
         None => false,
         Some(Wave { percent: Some(percent), .. }) => {
-            let missing: usize =
+            let missing =
                 ((admitted.len() + rest.len()) * usize::from(*percent)).div_ceil(100).saturating_sub(admitted.len());
             if missing > 0 {
                 // Those that can give a verdict go first.
@@ -115,12 +115,13 @@ pub(super) struct Tally {
 
 impl Tally {
     pub(super) fn of(progress: &Progress, set: &SetView, view: &FleetView<'_>) -> Self {
-        let mut tally: Self = Self::default();
+        let mut tally = Self::default();
         for member in view.members.iter().filter(|member| member.is_selected_by(set)) {
-            let (name, entry): (String, Option<&SetStatus>) = (tenant_name(&member.cluster), member.entry(&set.name));
-            let (is_current, (reason, message)): (bool, (Reason, &str)) =
-                (progress.current.contains(&name), status::answer(member, set));
-            let is_about_it: bool = entry.and_then(SetStatus::subject) == Some(&progress.revision);
+            let name = tenant_name(&member.cluster);
+            let entry = member.entry(&set.name);
+            let is_current = progress.current.contains(&name);
+            let (reason, message) = status::answer(member, set);
+            let is_about_it = entry.and_then(SetStatus::subject) == Some(&progress.revision);
             tally.members += usize::from(is_current);
             match reason {
                 _ if !progress.admits(&name) || member.is_idle(set) || reason == Reason::Suspended => {}

@@ -52,7 +52,7 @@ impl Shoot {
 
     /// From the fields of a Cluster object.
     pub fn of(cluster: &Value) -> Self {
-        let shoot: &Value = &cluster["spec"]["shoot"];
+        let shoot = &cluster["spec"]["shoot"];
         if shoot.as_object().is_none_or(|fields| fields.is_empty()) {
             Self::Missing
         } else if shoot["status"]["lastOperation"]["type"] == "Migrate" {
@@ -79,7 +79,7 @@ pub struct SecretMeta {
 impl SecretMeta {
     pub fn new(metadata: ObjectMeta) -> Self {
         let payload_of = || -> Option<Box<(String, String)>> {
-            let labels: &Labels = metadata.labels.as_ref().filter(|labels| labels.contains_key(marks::PAYLOAD))?;
+            let labels = metadata.labels.as_ref().filter(|labels| labels.contains_key(marks::PAYLOAD))?;
             Some(Box::new((labels.get(marks::OWNER)?.clone(), metadata.annotations.as_ref()?.get(marks::SET)?.clone())))
         };
         Self {

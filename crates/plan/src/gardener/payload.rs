@@ -27,7 +27,7 @@ impl Payload {
     /// since Kubernetes' decoder reads a stream that starts with a brace as JSON throughout.
     pub(crate) fn new(resource: &str, objects: &[DynamicObject], compress: bool) -> Self {
         let text: String = objects.iter().map(|object| format!("---\n{}\n", escaped(&json!(object)))).collect();
-        let key: &str = if compress { "data.yaml.br" } else { "data.yaml" };
+        let key = if compress { "data.yaml.br" } else { "data.yaml" };
         Self { name: format!("{resource}-{}", hash(&[key, &text], 8)), key, text }
     }
 
@@ -43,10 +43,10 @@ impl Payload {
     }
 
     pub(crate) fn data(&self) -> Data {
-        let mut bytes: Vec<u8> = Vec::new();
+        let mut bytes = Vec::new();
         if self.key.ends_with(".br") {
             // The default effort and window take tens of MiB, and gain nothing on a few KiB.
-            let params: BrotliEncoderParams = BrotliEncoderParams { quality: 4, lgwin: 16, ..Default::default() };
+            let params = BrotliEncoderParams { quality: 4, lgwin: 16, ..Default::default() };
             // Neither side does I/O, so this cannot fail.
             _ = brotli::BrotliCompress(&mut self.text.as_bytes(), &mut bytes, &params);
         } else {
@@ -56,7 +56,7 @@ impl Payload {
     }
 
     pub(crate) fn secret(&self, owner: &Owner, set: &str) -> Value {
-        let mut secret: Value = Self::marks(Some((owner, set)));
+        let mut secret = Self::marks(Some((owner, set)));
         secret["metadata"]["name"] = json!(self.name);
         // With the ManagedResource's reference annotation, Gardener removes what a stopped controller leaves.
         secret["metadata"]["labels"]["resources.gardener.cloud/garbage-collectable-reference"] = json!("true");
@@ -97,7 +97,7 @@ fn unpack(key: &str, bytes: &ByteString) -> Option<String> {
     if !key.ends_with(".br") {
         return String::from_utf8(bytes.0.clone()).ok();
     }
-    let mut text: String = String::new();
+    let mut text = String::new();
     brotli::Decompressor::new(bytes.0.as_slice(), 4096).take(MAX_UNPACKED).read_to_string(&mut text).ok()?;
     (text.len() as u64 != MAX_UNPACKED).then_some(text)
 }
@@ -105,7 +105,7 @@ fn unpack(key: &str, bytes: &ByteString) -> Option<String> {
 /// The objects in anybody's Secret. None if any part of it cannot be read.
 pub(crate) fn decode(data: &Data) -> Option<Vec<Value>> {
     let documents = |(key, bytes): (&String, &ByteString)| -> Option<Vec<Value>> {
-        let text: String = unpack(key, bytes)?;
+        let text = unpack(key, bytes)?;
         let lines = text.lines().filter(|line| *line != "---").map(serde_json::from_str::<Value>);
         lines.collect::<Result<Vec<Value>, _>>().ok().or_else(|| serde_saphyr::from_multiple(&text).ok())
     };

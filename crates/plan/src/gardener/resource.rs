@@ -50,9 +50,9 @@ impl Progress {
             let [type_, why, words] = ["type", "reason", "message"].map(|key| text(&condition[key]));
             Problem::new(reason, format!("ManagedResource {name} has {type_} False, {why}: {words}"))
         };
-        let is_current: bool = status["observedGeneration"].as_i64() == generation;
+        let is_current = status["observedGeneration"].as_i64() == generation;
         if [applied, healthy, progressing].iter().any(|condition| condition["reason"] == "ManagedResourceIgnored") {
-            let message: String =
+            let message =
                 format!("ManagedResource {name} is ignored: remove its annotation resources.gardener.cloud/ignore");
             Self::Failed(Problem::new(Reason::Suspended, message))
         } else if applied["status"] == "False"
@@ -88,10 +88,10 @@ impl ManagedResource {
         object
             .annotations_mut()
             .retain(|key, _| key.starts_with(marks::PREFIX) || key.starts_with(REFERENCE) || key == OPERATION);
-        let (spec, status): (&Value, &Value) = (&object.data["spec"], &object.data["status"]);
+        let spec = &object.data["spec"];
+        let status = &object.data["status"];
         let name = |item: &Value| -> String { format!("{}/{}", text(&item["kind"]), text(&item["name"])) };
-        let other: Option<&Value> =
-            items(&status["resources"]).find(|item| !text(&item["kind"]).ends_with("WebhookConfiguration"));
+        let other = items(&status["resources"]).find(|item| !text(&item["kind"]).ends_with("WebhookConfiguration"));
         Self {
             name: object.name_any(),
             version: object.resource_version(),
@@ -121,7 +121,8 @@ impl ManagedResource {
     }
 
     pub(crate) fn write(&self, set: &str, change: HubChange) -> HubWrite {
-        let (name, version): (String, Option<String>) = (self.name.clone(), self.version.clone());
+        let name = self.name.clone();
+        let version = self.version.clone();
         HubWrite { set: set.to_owned(), target: Target::ManagedResource, name, version, change, is_repair: false }
     }
 
@@ -149,15 +150,14 @@ pub(crate) struct Wanted<'a> {
 
 impl Wanted<'_> {
     fn annotations(&self) -> Labels {
-        let created: Option<(String, String)> =
-            self.keep_objects.map(|_| (marks::CREATED.to_owned(), "true".to_owned()));
-        let always: [(String, String); 2] =
+        let created = self.keep_objects.map(|_| (marks::CREATED.to_owned(), "true".to_owned()));
+        let always =
             [(marks::SET.to_owned(), self.set.to_owned()), (Payload::reference(self.secret), self.secret.to_owned())];
         always.into_iter().chain(created).collect()
     }
 
     fn fields(&self) -> Value {
-        let mut fields: Value = json!({
+        let mut fields = json!({
             "metadata": {"labels": {marks::OWNER: self.owner.as_str()}, "annotations": self.annotations()},
             "spec": {"secretRefs": [{"name": self.secret}]},
         });
@@ -166,18 +166,20 @@ impl Wanted<'_> {
     }
 
     pub(crate) fn create(&self, name: &str) -> HubWrite {
-        let (mut object, resource): (Value, ApiResource) = (self.fields(), super::managed_resources());
+        let mut object = self.fields();
+        let resource = super::managed_resources();
         (object["apiVersion"], object["kind"]) = (json!(resource.api_version), json!(resource.kind));
         object["metadata"]["name"] = json!(name);
-        let (set, name, change): (String, String, HubChange) =
-            (self.set.to_owned(), name.to_owned(), HubChange::Create(object));
+        let set = self.set.to_owned();
+        let name = name.to_owned();
+        let change = HubChange::Create(object);
         HubWrite { set, target: Target::ManagedResource, name, version: None, change, is_repair: false }
     }
 
     /// None if `live` is as it should be.
     pub(crate) fn update(&self, live: &ManagedResource) -> Option<HubWrite> {
-        let annotations: Labels = self.annotations();
-        let is_right: bool = live.owner.as_deref() == Some(self.owner.as_str())
+        let annotations = self.annotations();
+        let is_right = live.owner.as_deref() == Some(self.owner.as_str())
             && annotations.iter().all(|(key, value)| live.annotations.get(key) == Some(value))
             && live.secrets == [self.secret]
             && self.keep_objects.is_none_or(|keep| keep == live.keeps_objects)
@@ -188,7 +190,7 @@ impl Wanted<'_> {
         let outdated = live.annotations.keys().filter(|key| key.starts_with(REFERENCE));
         let mut merged: Map<String, Value> = outdated.map(|key| (key.clone(), Value::Null)).collect();
         merged.extend(annotations.into_iter().map(|(key, value)| (key, json!(value))));
-        let mut patch: Value = self.fields();
+        let mut patch = self.fields();
         (patch["metadata"]["annotations"], patch["spec"]["class"]) = (Value::Object(merged), Value::Null);
         Some(live.write(self.set, HubChange::Merge(patch)))
     }

@@ -50,7 +50,7 @@ impl Override {
     }
 
     pub fn selects(&self, cluster: &TenantCluster, namespace_labels: &Labels) -> bool {
-        let tenants: &OverrideTenants = &self.spec.tenants;
+        let tenants = &self.spec.tenants;
         let fits = |selector: &Option<LabelSelector>, labels: &Labels| -> bool {
             selector
                 .clone()
@@ -90,7 +90,8 @@ impl Override {
     }
 
     pub(crate) fn touches(&self, object: &LiveObject) -> bool {
-        let (key, mut webhooks) = (&object.key, object.content.webhooks().iter());
+        let key = &object.key;
+        let mut webhooks = object.content.webhooks().iter();
         kinds::BUILT_IN.contains(&key.kind)
             && webhooks.any(|webhook| self.covers(key.kind, &key.name, webhook_name(webhook)))
     }

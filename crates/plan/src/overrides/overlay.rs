@@ -34,22 +34,23 @@ const REDIRECTED: &str = "hookherd.dev/redirected";
 
 /// `content` with `overrides`, which are oldest first, and the names of the Redirects that lost to another.
 pub(crate) fn apply(key: &ObjectKey, mut content: Content, overrides: &[Arc<Override>]) -> (Content, BTreeSet<String>) {
-    let (mut displaced, mut losers, mut is_touched): (Displaced, BTreeSet<String>, bool) = Default::default();
+    let mut displaced = Displaced::default();
+    let mut losers = BTreeSet::new();
+    let mut is_touched = false;
     if overrides.is_empty() || !kinds::BUILT_IN.contains(&key.kind) || content.webhooks().is_empty() {
         return (content, losers);
     }
-    let mut webhooks: Vec<Value> = Vec::new();
+    let mut webhooks = Vec::new();
     for original in content.webhooks() {
-        let name: &str = webhook_name(original);
+        let name = webhook_name(original);
         let covering = || overrides.iter().filter(|it| it.covers(key.kind, &key.name, name) && original.is_object());
         let has = |action: OverrideAction| covering().any(|it| it.spec.action == action);
         let mut redirects = covering().filter_map(|it| Some((&it.name, it.spec.redirect.as_ref()?)));
-        let redirect: Option<&Redirect> =
-            if has(OverrideAction::Disable) { None } else { redirects.next().map(|(_, to)| to) };
+        let redirect = if has(OverrideAction::Disable) { None } else { redirects.next().map(|(_, to)| to) };
         losers.extend(redirects.map(|(name, _)| name.clone()));
         is_touched |= covering().next().is_some();
 
-        let mut parts: Vec<Value> = redirect.map_or_else(|| vec![original.clone()], |to| redirected(original, to));
+        let mut parts = redirect.map_or_else(|| vec![original.clone()], |to| redirected(original, to));
         let exempt: BTreeSet<&String> =
             covering().flat_map(|it| &it.spec.exempt).flat_map(|it| &it.namespaces).collect();
         for part in &mut parts {
@@ -84,24 +85,25 @@ pub(crate) fn apply(key: &ObjectKey, mut content: Content, overrides: &[Arc<Over
 
 /// The webhook as it is redirected, or its two halves: first the one that everyone else keeps.
 fn redirected(original: &Value, to: &Redirect) -> Vec<Value> {
-    let has_path: bool = path_of(&json!({"url": to.url})).len() > 1;
-    let url: String = if has_path {
+    let has_path = path_of(&json!({"url": to.url})).len() > 1;
+    let url = if has_path {
         to.url.clone()
     } else {
         format!("{}{}", to.url.trim_end_matches('/'), path_of(&original["clientConfig"]))
     };
-    let mut twin: Value = original.clone();
+    let mut twin = original.clone();
     twin["clientConfig"] = json!({"url": url});
     to.ca_bundle.iter().filter(|it| !it.is_empty()).for_each(|bundle| twin["clientConfig"]["caBundle"] = json!(bundle));
     twin["failurePolicy"] = json!(if to.fail_closed { "Fail" } else { "Ignore" });
-    let users: Option<String> = (!to.users.is_empty())
+    let users = (!to.users.is_empty())
         .then(|| format!("has(request.userInfo.username) && request.userInfo.username in {}", json!(to.users)));
     let terms: Vec<String> =
         users.into_iter().chain((!to.namespaces.is_empty()).then(|| in_namespaces(&to.namespaces))).collect();
     if terms.is_empty() {
         return vec![twin];
     }
-    let (mut rest, test): (Value, String) = (original.clone(), terms.join(" && "));
+    let mut rest = original.clone();
+    let test = terms.join(" && ");
     add_condition(&mut rest, REDIRECTED, &format!("!({test})"));
     add_condition(&mut twin, REDIRECTED, &test);
     twin["name"] = json!(format!("hookherd-redirect.{}", webhook_name(original)));
@@ -115,7 +117,7 @@ fn in_namespaces(names: &impl Serialize) -> String {
 }
 
 fn add_condition(webhook: &mut Value, name: &str, expression: &str) {
-    let mut conditions: Vec<Value> = webhook["matchConditions"].as_array().cloned().unwrap_or_default();
+    let mut conditions = webhook["matchConditions"].as_array().cloned().unwrap_or_default();
     conditions.push(json!({"name": name, "expression": expression}));
     webhook["matchConditions"] = conditions.into();
 }
@@ -127,8 +129,8 @@ pub(crate) fn lift(stored: &Content) -> Option<Content> {
     if !stored.annotations.contains_key(marks::DISPLACED) && !conditions.any(is_ours) {
         return None;
     }
-    let mut content: Content = stored.clone();
-    let mark: Option<String> = content.annotations.remove(marks::DISPLACED);
+    let mut content = stored.clone();
+    let mark = content.annotations.remove(marks::DISPLACED);
     let mut displaced: Displaced = mark.and_then(|text| serde_json::from_str(&text).ok()).unwrap_or_default();
     content
         .annotations
@@ -137,7 +139,7 @@ pub(crate) fn lift(stored: &Content) -> Option<Content> {
         webhooks.retain(|webhook| !displaced.added.contains(webhook_name(webhook)));
     }
     for webhook in normalise::items(content.body.get_mut("webhooks")) {
-        let fields: Map<String, Value> = displaced.webhooks.remove(webhook_name(webhook)).unwrap_or_default();
+        let fields = displaced.webhooks.remove(webhook_name(webhook)).unwrap_or_default();
         let Some(webhook) = webhook.as_object_mut() else { continue };
         webhook.extend(fields);
         if let Some(Value::Array(conditions)) = webhook.get_mut("matchConditions") {
@@ -189,7 +191,8 @@ mod tests {
 
     #[test]
     fn every_combination_lifts_off_without_a_trace() {
-        let ((key, content), all) = (object(), every_sort());
+        let (key, content) = object();
+        let all = every_sort();
         for chosen in 1..1 << all.len() {
             let some: Vec<_> =
                 all.iter().enumerate().filter(|(bit, _)| chosen >> bit & 1 == 1).map(|(_, it)| it.clone()).collect();
@@ -200,7 +203,8 @@ mod tests {
 
     #[test]
     fn disable_beats_redirect_the_oldest_redirect_wins_and_the_rest_add_up() {
-        let ((key, content), all) = (object(), every_sort());
+        let (key, content) = object();
+        let all = every_sort();
         let (result, losers) = apply(&key, content, &all);
         let names = |webhook: &Value| {
             webhook["matchConditions"].as_array().unwrap().iter().map(|it| it["name"].clone()).collect::<Vec<_>>()

@@ -18,7 +18,7 @@ pub type Standing = TenantProblem;
 /// Of each tenant that it selects and that has objects of its set.
 pub fn standings(it: &Override, members: &[Member]) -> Vec<Standing> {
     let standing = |member: &Member| -> Option<Standing> {
-        let entry: &SetStatus = member.entry(&it.spec.set).filter(|entry| !entry.objects.is_empty())?;
+        let entry = member.entry(&it.spec.set).filter(|entry| !entry.objects.is_empty())?;
         member.namespace_labels.as_ref().filter(|labels| it.selects(&member.cluster, labels))?;
         let (reason, message): (Reason, &str) = match entry.reason {
             _ if entry.override_hashes.contains(&it.hash) => (Reason::Synced, ""),
@@ -36,8 +36,8 @@ pub fn standings(it: &Override, members: &[Member]) -> Vec<Standing> {
 pub fn objection(it: &Override, set: &SetView) -> Option<Problem> {
     let text = |value: &Value| -> String { value.as_str().unwrap_or_default().to_owned() };
     let webhooks = set.target.spec.configurations.iter().flat_map(|manifest| {
-        let (kind, name): (Option<Kind>, String) =
-            (text(&manifest["kind"]).parse().ok(), text(&manifest["metadata"]["name"]));
+        let kind = text(&manifest["kind"]).parse().ok();
+        let name = text(&manifest["metadata"]["name"]);
         let all = manifest["webhooks"].as_array().into_iter().flatten();
         all.filter_map(move |webhook| Some((kind?, name.clone(), text(&webhook["name"]))))
     });
@@ -47,7 +47,7 @@ pub fn objection(it: &Override, set: &SetView) -> Option<Problem> {
         entry.fits_by(*kind, configuration, webhook, |written, named| written == named || written.contains("${"))
     };
     let cannot = |kind: &Kind| format!("a {kind} cannot be overridden: it has no failurePolicy and no matchConditions");
-    let message: String = match it.spec.webhooks.iter().find(|entry| !able.iter().any(|webhook| fits(entry, webhook))) {
+    let message = match it.spec.webhooks.iter().find(|entry| !able.iter().any(|webhook| fits(entry, webhook))) {
         Some(entry) => unable.iter().find(|webhook| fits(entry, webhook)).map_or_else(
             || {
                 let names: Vec<&str> = able.iter().map(|(.., name)| name.as_str()).collect();
@@ -69,14 +69,16 @@ pub fn status(
     refusal: Option<Problem>,
     now: Timestamp,
 ) -> WebhookOverrideStatus {
-    let mut standings: Vec<Standing> = if it.is_active(now) { standings(it, members) } else { Vec::new() };
-    let mut tenants: TenantCounts = TenantCounts::default();
+    let mut standings = if it.is_active(now) { standings(it, members) } else { Vec::new() };
+    let mut tenants = TenantCounts::default();
     standings.iter().for_each(|standing| tenants.add(standing.reason.state()));
     standings.retain(|standing| !matches!(standing.reason, Reason::Synced | Reason::Progressing));
     standings.truncate(MAX_PROBLEMS);
 
-    let (action, name, why): (OverrideAction, &String, &String) = (it.spec.action, &it.spec.set, &it.spec.reason);
-    let tally: String = format!(
+    let action = it.spec.action;
+    let name = &it.spec.set;
+    let why = &it.spec.reason;
+    let tally = format!(
         "{action} of WebhookSet {name} is in force in {} of {} tenants ({why})",
         tenants.ready, tenants.matched
     );
@@ -92,12 +94,11 @@ pub fn status(
             None => Problem::new(Reason::Synced, &tally),
         }
     };
-    let ended: Option<Problem> = (!it.is_active(now))
+    let ended = (!it.is_active(now))
         .then(|| Problem::new(Reason::Expired, format!("{action} of WebhookSet {name} has ended ({why})")));
     // Tenants at an earlier revision may have a webhook that the set no longer does, and get the override all the same.
     let Problem { reason, message } = ended.or(refusal).or_else(|| objection(it, set?)).unwrap_or_else(verdict);
-    let state: State =
-        if reason == Reason::TenantsNotReady && tenants.failed == 0 { State::Unknown } else { reason.state() };
-    let conditions: Conditions = old.conditions.next(state, reason, &message, generation, now);
+    let state = if reason == Reason::TenantsNotReady && tenants.failed == 0 { State::Unknown } else { reason.state() };
+    let conditions = old.conditions.next(state, reason, &message, generation, now);
     WebhookOverrideStatus { conditions, observed_generation: generation, tenants, problems: standings }
 }

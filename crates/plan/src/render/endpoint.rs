@@ -8,9 +8,9 @@ use serde_json::{Value, json};
 
 /// A URL up to its path, and the rest. A variable's key may have a slash in it.
 fn split_url(url: &str) -> (&str, &str) {
-    let start: usize = url.find("://").map_or(0, |at| at + 3);
-    let mut in_variable: bool = false;
-    let end: Option<usize> = url[start..].find(|c: char| {
+    let start = url.find("://").map_or(0, |at| at + 3);
+    let mut in_variable = false;
+    let end = url[start..].find(|c: char| {
         in_variable = c == '{' || (in_variable && c != '}');
         matches!(c, '/' | '?' | '#') && !in_variable
     });
@@ -24,18 +24,19 @@ pub(crate) fn path_of(client: &Value) -> &str {
 
 /// `mode` is the tenant's own, if it has one. The error is the fix.
 pub(super) fn repoint(client: &Value, endpoint: &Endpoint, mode: Option<EndpointMode>) -> Result<Value, &'static str> {
-    let (url, old): (Option<&str>, &Value) = (client["url"].as_str(), &client["service"]);
-    let path: &str = path_of(client);
-    let slashed: String = if path.is_empty() || path.starts_with('/') { path.to_owned() } else { format!("/{path}") };
+    let url = client["url"].as_str();
+    let old = &client["service"];
+    let path = path_of(client);
+    let slashed = if path.is_empty() || path.starts_with('/') { path.to_owned() } else { format!("/{path}") };
     let service = || -> Result<(String, String, i64), &'static str> {
         let EndpointService { namespace, name, port } = endpoint.service.clone().unwrap_or_default();
         let part = |given: Option<String>, key: &str| given.or_else(|| old[key].as_str().map(str::to_owned));
-        let (namespace, name): (String, String) = part(namespace, "namespace").zip(part(name, "name")).ok_or(
+        let (namespace, name) = part(namespace, "namespace").zip(part(name, "name")).ok_or(
             "has no Service for this endpoint mode to use: set endpoint.service.namespace and endpoint.service.name",
         )?;
         Ok((namespace, name, port.map(i64::from).or(old["port"].as_i64()).unwrap_or(443)))
     };
-    let mut new: Value = match mode.unwrap_or(endpoint.mode) {
+    let mut new = match mode.unwrap_or(endpoint.mode) {
         EndpointMode::Url => match (&endpoint.url, url) {
             (Some(base), _) if path.is_empty() => json!({"url": base}),
             (Some(base), _) => json!({"url": format!("{}{slashed}", base.trim_end_matches('/'))}),
@@ -64,7 +65,7 @@ pub(crate) fn verify(client: &Value) -> Result<(), String> {
             return Err("has user info, a query or a fragment in its URL: put what they say into the path".to_owned());
         }
     }
-    let path: &str = client["service"]["path"].as_str().unwrap_or_default();
+    let path = client["service"]["path"].as_str().unwrap_or_default();
     if is_service_path(path) {
         return Ok(());
     }
@@ -88,7 +89,7 @@ pub(super) fn origin(client: &Value) -> Option<String> {
 
 /// The host of a rendered [`origin`], as a certificate holds it, if one can.
 pub(super) fn host(origin: &str) -> Option<String> {
-    let host: String =
+    let host =
         origin.parse::<http::Uri>().ok()?.host()?.trim_matches(['[', ']']).trim_end_matches('.').to_ascii_lowercase();
     host.parse::<IpAddr>().map(|address| address.to_string()).ok().or_else(|| is_object_name(&host).then_some(host))
 }

@@ -49,12 +49,12 @@ impl Syntax {
 }
 
 fn in_url(value: &str, before: &str) -> Result<String, &'static str> {
-    let (_, authority): (&str, &str) =
+    let (_, authority) =
         before.split_once("://").ok_or("cannot stand for a whole URL: write https://${host}/${path}")?;
     if authority.contains(['/', '?', '#']) {
         in_path(value)
     } else if authority.contains(':') {
-        let is_port: bool = value.bytes().all(|b| b.is_ascii_digit()) && value.parse::<u16>().is_ok();
+        let is_port = value.bytes().all(|b| b.is_ascii_digit()) && value.parse::<u16>().is_ok();
         is_port.then(|| value.to_owned()).ok_or("stands in the URL's port, and its value is not a port number")
     } else {
         is_object_name(&value.to_ascii_lowercase())
@@ -74,7 +74,7 @@ fn in_cel(value: &str, before: &str) -> Result<String, &'static str> {
     if !ends_inside_string(before) {
         return Err("must stand inside an ordinary quoted CEL string, because a value is text and never code");
     }
-    let mut text: String = String::with_capacity(value.len());
+    let mut text = String::with_capacity(value.len());
     for c in value.chars() {
         match c {
             '\\' | '\'' | '"' => text.extend(['\\', c]),
@@ -87,16 +87,16 @@ fn in_cel(value: &str, before: &str) -> Result<String, &'static str> {
 
 /// Whether CEL source stops inside a string literal in which escapes work, and not in the middle of one.
 fn ends_inside_string(source: &str) -> bool {
-    let mut rest: &str = source;
+    let mut rest = source;
     while let Some(start) = rest.find(['\'', '"', '/']) {
-        let (code, token): (&str, &str) = rest.split_at(start);
+        let (code, token) = rest.split_at(start);
         let Some(quote) = ["'''", "\"\"\"", "'", "\""].into_iter().find(|quote| token.starts_with(quote)) else {
-            let is_comment: bool = token.starts_with("//");
+            let is_comment = token.starts_with("//");
             rest = if is_comment { token.split_once('\n').map_or("", |(_, next)| next) } else { &token[1..] };
             continue;
         };
-        let raw: bool = code.trim_end_matches(['b', 'B']).ends_with(['r', 'R']);
-        let mut chars: std::str::Chars<'_> = token[quote.len()..].chars();
+        let raw = code.trim_end_matches(['b', 'B']).ends_with(['r', 'R']);
+        let mut chars = token[quote.len()..].chars();
         rest = loop {
             if let Some(after) = chars.as_str().strip_prefix(quote) {
                 break after;

@@ -11,15 +11,14 @@ use crate::{Content, Problem, RevisionSpec, bundle};
 
 /// The lock-outs in `content`, as the object `desired`, that nobody has acknowledged.
 pub(crate) fn lock_outs(desired: &Desired, content: &Content, now: Option<Timestamp>) -> Vec<Finding> {
-    let subject: Subject<'_> =
-        Subject { kind: desired.key.kind, name: &desired.key.name, webhooks: content.webhooks() };
-    let mut findings: Vec<Finding> = hookherd_rules::lock_outs(&subject, now);
+    let subject = Subject { kind: desired.key.kind, name: &desired.key.name, webhooks: content.webhooks() };
+    let mut findings = hookherd_rules::lock_outs(&subject, now);
     findings.retain(|finding| !finding.is_acknowledged(&subject, &desired.acknowledge));
     findings
 }
 
 pub(super) fn problem(object: &str, Finding { rule, webhook, message, .. }: &Finding) -> Problem {
-    let message: String = format!(
+    let message = format!(
         "{object} is held by the rule {0}: {message}. Either {1}; or accept the risk with acknowledge: [{{webhook: {webhook}, rule: {0}, reason: ...}}]",
         rule.id, rule.fix
     );
@@ -46,7 +45,7 @@ pub(super) fn first_expiry<'a>(objects: impl Iterator<Item = &'a Desired>) -> Op
 pub(super) fn acknowledged(spec: &RevisionSpec, lookup: Lookup<'_>) -> Result<Vec<Acknowledge>, Fault> {
     let name = |template: &str| expand(template, Syntax::Plain, lookup);
     let entry = |entry: &Acknowledge| -> Result<Acknowledge, Fault> {
-        let configuration: Option<String> = entry.configuration.as_deref().map(name).transpose()?;
+        let configuration = entry.configuration.as_deref().map(name).transpose()?;
         Ok(Acknowledge { webhook: name(&entry.webhook)?, configuration, ..entry.clone() })
     };
     spec.acknowledge.iter().map(entry).collect()
@@ -55,13 +54,13 @@ pub(super) fn acknowledged(spec: &RevisionSpec, lookup: Lookup<'_>) -> Result<Ve
 /// The lock-outs that no tenant's values could cure. `objects` are rendered with stand-ins.
 pub(super) fn certain(spec: &RevisionSpec, objects: &[Desired]) -> Option<Problem> {
     let varies = |value: &Value| -> bool { value.to_string().contains("${") };
-    let mut problems: Vec<Problem> = Vec::new();
+    let mut problems = Vec::new();
     for (manifest, desired) in spec.configurations.iter().zip(objects) {
-        let name: &Value = &manifest["metadata"]["name"];
+        let name = &manifest["metadata"]["name"];
         for finding in lock_outs(desired, &desired.content, None) {
             let mut webhooks = manifest["webhooks"].as_array().into_iter().flatten();
             let Some(mut source) = webhooks.find(|it| webhook_name(it) == finding.webhook).cloned() else { continue };
-            let backend: Value = json!([source["clientConfig"].take(), spec.endpoint]);
+            let backend = json!([source["clientConfig"].take(), spec.endpoint]);
             let may_be_acknowledged = |entry: &Acknowledge| {
                 entry.rule == finding.rule.id && varies(&json!([name, entry.webhook, entry.configuration]))
             };

@@ -38,7 +38,7 @@ pub(super) fn check(spec: &RevisionSpec) -> Result<(), Fault> {
     if !matches!(spec.ca, Some(Source::Managed { location: Location::Hub, .. })) {
         return Ok(());
     }
-    let modes: [EndpointMode; 2] = [EndpointMode::Url, EndpointMode::Service];
+    let modes = [EndpointMode::Url, EndpointMode::Service];
     modes.into_iter().flat_map(|mode| origins(spec, Some(mode))).try_for_each(|origin| {
         let only_identity = |variable: Variable<'_>, _: &str| match variable {
             Variable::TenantName | Variable::TenantNamespace => Ok(String::new()),

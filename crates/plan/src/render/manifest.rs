@@ -59,9 +59,9 @@ pub(super) fn object(manifest: Value) -> Result<Desired, Fault> {
         return Err(Fault::InvalidName(metadata.name));
     }
     normalise::body(kind, &mut body);
-    let mut names: BTreeSet<String> = BTreeSet::new();
+    let mut names = BTreeSet::new();
     for webhook in normalise::items(body.get_mut("webhooks")) {
-        let name: String = webhook_name(webhook).to_owned();
+        let name = webhook_name(webhook).to_owned();
         settle_bundle(webhook).map_err(|error| Fault::Bundle(name.clone(), error))?;
         if let Some(name) = names.replace(name) {
             return Err(Fault::Duplicate(format!("webhook {name}")));
@@ -73,7 +73,7 @@ pub(super) fn object(manifest: Value) -> Result<Desired, Fault> {
     let unmarked = |map: Option<Labels>| -> Labels {
         map.into_iter().flatten().filter(|(key, _)| !key.starts_with(marks::PREFIX)).collect()
     };
-    let content: Content =
+    let content =
         Content { labels: unmarked(metadata.labels), annotations: unmarked(metadata.annotations), body: body.into() };
     Ok(Desired {
         key: ObjectKey { kind, name: metadata.name },
@@ -105,10 +105,10 @@ pub(crate) fn recheck(mut returned: Value, desired: &Desired, sent: &Content) ->
     const BUNDLE: &str = "/clientConfig/caBundle";
     // Hooks that decode into Go types hand back an empty one.
     returned.as_object_mut().and_then(|fields| fields.remove("status"));
-    let mut unchanged: BTreeMap<String, Value> = BTreeMap::new();
+    let mut unchanged = BTreeMap::new();
     for webhook in normalise::items(returned.get_mut("webhooks")) {
-        let name: String = webhook_name(webhook).to_owned();
-        let old: Option<&Value> = sent.webhook(&name).and_then(|old| old.pointer(BUNDLE));
+        let name = webhook_name(webhook).to_owned();
+        let old = sent.webhook(&name).and_then(|old| old.pointer(BUNDLE));
         unchanged.extend(webhook.pointer_mut(BUNDLE).filter(|new| Some(&**new) == old).map(|new| (name, new.take())));
     }
     let Desired { key, mut content, .. } = object(returned)?;
@@ -120,7 +120,7 @@ pub(crate) fn recheck(mut returned: Value, desired: &Desired, sent: &Content) ->
             webhook["clientConfig"]["caBundle"] = bundle;
         }
     }
-    let known: Vec<Finding> = gate::lock_outs(desired, sent, None);
+    let known = gate::lock_outs(desired, sent, None);
     if let Some(new) = gate::lock_outs(desired, &content, None)
         .iter()
         .find(|new| known.iter().all(|old| (old.rule, &old.webhook) != (new.rule, &new.webhook)))

@@ -129,7 +129,7 @@ pub fn render(
         Arc::new(desired)
     };
     let lookup: Lookup<'_> = &|variable, _| facts.get(variable);
-    let objects: Vec<Desired> = objects(&revision.spec, facts.endpoint_mode, lookup)?;
+    let objects = objects(&revision.spec, facts.endpoint_mode, lookup)?;
     Ok(Rendering {
         probe: revision.spec.probe.as_ref().map(|probe| Trial::new(probe, &objects, lookup)).transpose()?.map(Arc::new),
         hazard: gate::hazard(objects.iter(), None),
@@ -163,7 +163,8 @@ fn with_stand_ins(spec: &RevisionSpec) -> Result<Vec<Desired>, RenderError> {
         if syntax == Syntax::Bundle {
             return Some(String::new());
         }
-        let (mut seen, name) = (seen.borrow_mut(), variable.to_string());
+        let mut seen = seen.borrow_mut();
+        let name = variable.to_string();
         if !seen.contains(&name) {
             seen.push(name.clone());
         }
@@ -193,11 +194,10 @@ fn is_managed(spec: &RevisionSpec) -> bool {
 
 /// Applies the endpoint, and takes away the manifest's own bundle where the set has a CA.
 fn repoint(webhook: &mut Value, spec: &RevisionSpec, mode: Option<EndpointMode>) -> Result<(), Fault> {
-    let name: String = webhook_name(webhook).to_owned();
+    let name = webhook_name(webhook).to_owned();
     let Some(webhook) = webhook.as_object_mut() else { return Ok(()) };
     if let Some(to) = &spec.endpoint {
-        let client: Result<Value, &str> =
-            endpoint::repoint(webhook.get("clientConfig").unwrap_or(&Value::Null), to, mode);
+        let client = endpoint::repoint(webhook.get("clientConfig").unwrap_or(&Value::Null), to, mode);
         webhook.insert("clientConfig".to_owned(), client.map_err(|fix| Fault::Endpoint(name, fix.to_owned()))?);
     }
     if let Some(Value::Object(client)) = webhook.get_mut("clientConfig").filter(|_| spec.ca.is_some()) {
@@ -207,8 +207,8 @@ fn repoint(webhook: &mut Value, spec: &RevisionSpec, mode: Option<EndpointMode>)
 }
 
 fn verify(webhook: &Value, spec: &RevisionSpec) -> Result<(), Fault> {
-    let (client, refuse) =
-        (&webhook["clientConfig"], |fix: String| Fault::Endpoint(webhook_name(webhook).to_owned(), fix));
+    let client = &webhook["clientConfig"];
+    let refuse = |fix: String| Fault::Endpoint(webhook_name(webhook).to_owned(), fix);
     if spec.endpoint.is_some() {
         endpoint::verify(client).map_err(refuse)?;
     }
@@ -222,19 +222,19 @@ fn verify(webhook: &Value, spec: &RevisionSpec) -> Result<(), Fault> {
 
 fn objects(spec: &RevisionSpec, mode: Option<EndpointMode>, lookup: Lookup<'_>) -> Result<Vec<Desired>, RenderError> {
     let mut objects: Vec<Desired> = Vec::new();
-    let acknowledge: Vec<Acknowledge> =
+    let acknowledge =
         gate::acknowledged(spec, lookup).map_err(|fault| RenderError { place: "acknowledge".to_owned(), fault })?;
     for manifest in &spec.configurations {
         let text = |value: &Value| -> String { value.as_str().unwrap_or_default().to_owned() };
         let at = |field: &str, fault: Fault| -> RenderError {
-            let object: String = format!("{}/{}", text(&manifest["kind"]), text(&manifest["metadata"]["name"]));
+            let object = format!("{}/{}", text(&manifest["kind"]), text(&manifest["metadata"]["name"]));
             RenderError { place: format!("{object} {}", field.trim_start_matches('.')).trim_end().to_owned(), fault }
         };
-        let mut rendered: Value = manifest.clone();
+        let mut rendered = manifest.clone();
         normalise::items(rendered.get_mut("webhooks"))
             .try_for_each(|webhook| repoint(webhook, spec, mode))
             .map_err(|fault| at("", fault))?;
-        let mut field: String = String::new();
+        let mut field = String::new();
         substitute(&mut rendered, &mut field, lookup).map_err(|fault| at(&field, fault))?;
         let desired: Desired = manifest::object(rendered).map_err(|fault| at("", fault))?;
         desired
@@ -262,7 +262,7 @@ fn objects(spec: &RevisionSpec, mode: Option<EndpointMode>, lookup: Lookup<'_>) 
 /// Expands every string under `value`. On failure, `field` is left at the offending one.
 fn substitute(value: &mut Value, field: &mut String, lookup: Lookup<'_>) -> Result<(), Fault> {
     let mut descend = |step: &[&str], child: &mut Value| -> Result<(), Fault> {
-        let length: usize = field.len();
+        let length = field.len();
         field.extend(step.iter().copied());
         substitute(child, field, lookup)?;
         field.truncate(length);
@@ -283,17 +283,17 @@ fn substitute(value: &mut Value, field: &mut String, lookup: Lookup<'_>) -> Resu
 
 fn expand(template: &str, syntax: Syntax, lookup: Lookup<'_>) -> Result<String, Fault> {
     variables::expand(template, |variable, before| {
-        let value: String = lookup(variable, syntax)
+        let value = lookup(variable, syntax)
             .ok_or_else(|| Fault::NoValue { variable: variable.to_string(), remedy: variable.remedy() })?;
         syntax.escape(&value, before).map_err(|why| Fault::Misplaced { variable: variable.to_string(), why })
     })
 }
 
 fn hand_over(objects: &mut [Desired], entry: &TenantOwned, lookup: Lookup<'_>) -> Result<(), Fault> {
-    let webhook: String = expand(&entry.webhook, Syntax::Plain, lookup)?;
-    let configuration: Option<String> =
-        entry.configuration.as_deref().map(|name| expand(name, Syntax::Plain, lookup)).transpose()?;
-    let (target, mut found): (WebhookRef, bool) = (WebhookRef { webhook, configuration, kind: entry.kind }, false);
+    let webhook = expand(&entry.webhook, Syntax::Plain, lookup)?;
+    let configuration = entry.configuration.as_deref().map(|name| expand(name, Syntax::Plain, lookup)).transpose()?;
+    let target = WebhookRef { webhook, configuration, kind: entry.kind };
+    let mut found = false;
     for object in objects {
         let fits = |webhook: &Value| -> bool { target.fits(object.key.kind, &object.key.name, webhook_name(webhook)) };
         if object.content.webhooks().iter().any(fits) {

@@ -21,15 +21,15 @@ pub struct Trial {
 
 impl Trial {
     pub(super) fn new(probe: &Probe, objects: &[Desired], lookup: Lookup<'_>) -> Result<Self, RenderError> {
-        let (mut parts, mut place): (Value, String) =
-            (json!({"object": probe.object, "result": probe.result}), "probe".to_owned());
+        let mut parts = json!({"object": probe.object, "result": probe.result});
+        let mut place = "probe".to_owned();
         substitute(&mut parts, &mut place, lookup).map_err(|fault| RenderError { place, fault })?;
         let refuse = |place: &str, why: &str| {
             Err(RenderError { place: format!("probe.{place}"), fault: Fault::Malformed(why.to_owned()) })
         };
-        let (mut object, result): (Value, Option<Value>) =
-            (parts["object"].take(), Some(parts["result"].take()).filter(|it| !it.is_null()));
-        let metadata: &Value = &object["metadata"];
+        let mut object = parts["object"].take();
+        let result = Some(parts["result"].take()).filter(|it| !it.is_null());
+        let metadata = &object["metadata"];
         if !object.is_object() || !(metadata.is_object() || metadata.is_null()) {
             return refuse("object.metadata", "must be a map");
         } else if !metadata["namespace"].is_null() && !metadata["namespace"].as_str().is_some_and(is_object_name) {
@@ -88,10 +88,8 @@ mod tests {
         {
             assert!(!passes(&denial, Err(other)));
         }
-        let (plain, injected) = (
-            json!({"containers": [{"name": "a"}]}),
-            json!({"containers": [{"name": "a"}, {"name": "b", "image": "i"}]}),
-        );
+        let plain = json!({"containers": [{"name": "a"}]});
+        let injected = json!({"containers": [{"name": "a"}, {"name": "b", "image": "i"}]});
         let mutation = Trial { result: Some(json!({"containers": [{"name": "b"}]})), ..denial.clone() };
         assert!(passes(&mutation, Ok(&injected)));
         assert!(!passes(&mutation, Ok(&plain)) && !passes(&mutation, Err(ours)) && !passes(&denial, Ok(&plain)));

@@ -95,8 +95,8 @@ pub(super) fn expand(
     template: &str,
     mut value: impl FnMut(Variable<'_>, &str) -> Result<String, Fault>,
 ) -> Result<String, Fault> {
-    let mut text: String = String::with_capacity(template.len());
-    let mut rest: &str = template;
+    let mut text = String::with_capacity(template.len());
+    let mut rest = template;
     while let Some((before, after)) = rest.split_once("${") {
         text.push_str(before);
         if before.ends_with('$') {
@@ -104,9 +104,9 @@ pub(super) fn expand(
             rest = after;
             continue;
         }
-        let (name, after): (&str, &str) = after.split_once('}').ok_or(Fault::Unterminated)?;
-        let variable: Variable<'_> = Variable::parse(name).ok_or_else(|| Fault::UnknownVariable(name.to_owned()))?;
-        let replacement: String = value(variable, &text)?;
+        let (name, after) = after.split_once('}').ok_or(Fault::Unterminated)?;
+        let variable = Variable::parse(name).ok_or_else(|| Fault::UnknownVariable(name.to_owned()))?;
+        let replacement = value(variable, &text)?;
         text.push_str(&replacement);
         rest = after;
     }

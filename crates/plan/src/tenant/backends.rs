@@ -23,14 +23,14 @@ pub(super) fn service_of(webhook: &Value) -> Option<ObjectRef> {
 impl Tenant {
     /// Holds back each object that waits, or if another rendering is in force the whole change.
     pub(super) fn await_backends(&mut self, delivery: &mut Delivery, inputs: &Inputs<'_>, now: Duration) {
-        let can_tell: bool = self.courier.as_ref().is_none_or(|courier| courier.line.is_some());
+        let can_tell = self.courier.as_ref().is_none_or(|courier| courier.line.is_some());
         let Some(rendering) = delivery.rendering.clone().filter(|_| delivery.set.waits_for_backend && can_tell) else {
             return;
         };
-        let mut waiting: BTreeMap<ObjectKey, Problem> = BTreeMap::new();
+        let mut waiting = BTreeMap::new();
         for desired in &rendering.objects {
             for service in self.new_services(desired) {
-                let problem: Option<Problem> = self.check_backend(&desired.key, service, now);
+                let problem = self.check_backend(&desired.key, service, now);
                 problem.into_iter().for_each(|problem| _ = waiting.entry(desired.key.clone()).or_insert(problem));
             }
         }
@@ -53,23 +53,23 @@ impl Tenant {
 
     /// Those that the tenant does not depend on yet. A repair brings nothing new.
     fn new_services(&self, desired: &Desired) -> BTreeSet<ObjectRef> {
-        let is_repair: bool = self.inventory.get(&desired.key).is_some_and(|held| held.hashes.desired == desired.hash);
+        let is_repair = self.inventory.get(&desired.key).is_some_and(|held| held.hashes.desired == desired.hash);
         if is_repair
             || !kinds::BUILT_IN.contains(&desired.key.kind)
             || desired.content.webhooks().iter().all(|it| service_of(it).is_none())
         {
             return BTreeSet::new();
         }
-        let live: Option<&Arc<LiveObject>> = self.live.get(&desired.key);
+        let live = self.live.get(&desired.key);
         let if_new = |webhook: &Value| -> Option<ObjectRef> {
-            let old: Option<ObjectRef> = live.and_then(|live| service_of(live.content.webhook(webhook_name(webhook))?));
+            let old = live.and_then(|live| service_of(live.content.webhook(webhook_name(webhook))?));
             service_of(webhook).filter(|new| old.as_ref() != Some(new))
         };
         self.compare(desired).0.webhooks().iter().filter_map(if_new).collect()
     }
 
     fn check_backend(&mut self, key: &ObjectKey, service: ObjectRef, now: Duration) -> Option<Problem> {
-        let why: String = match self
+        let why = match self
             .errands
             .ask(Topic::Backend(service.clone()), String::new(), now, || Errand::Backend(service.clone()))
         {
@@ -79,7 +79,7 @@ impl Tenant {
                 return Some(Problem::new(Reason::Progressing, format!("{key} waits for a look at Service {service}")));
             }
         };
-        let message: String = format!(
+        let message = format!(
             "{key} is held back, because it fails closed and Service {service} {why}. Start the backend, or if that needs \
              this configuration to become ready, set waitForBackend: false"
         );

@@ -13,19 +13,19 @@ use crate::{LiveObject, ObjectKey, Problem};
 
 /// Explains the repair that reached the limit.
 pub(super) fn fight(write: &Write) -> Problem {
-    let (what, fix): (String, String) = match &write.replaces {
+    let (what, fix) = match &write.replaces {
         None => ("keeps deleting it".to_owned(), "stop that writer, or set suspend".to_owned()),
         Some(_) if write.cause == Cause::Removal => ("keeps restoring it".to_owned(), "stop that writer".to_owned()),
         Some(_) => (format!("keeps changing {}", places(&write.changes)), remedy(&write.changes)),
     };
     let managers: BTreeSet<String> = write.replaces.iter().flat_map(|live| managers(live, &write.changes)).collect();
     // Deleting an object or a field leaves no trace in managedFields.
-    let who: String = if managers.is_empty() {
+    let who = if managers.is_empty() {
         "another writer".to_owned()
     } else {
         format!("field manager {}", join(managers, " and "))
     };
-    let message: String = format!(
+    let message = format!(
         "{}: {who} {what}. After {LIMIT} repairs in a minute it is now repaired once a minute. To end this, {fix}",
         write.key
     );
@@ -34,7 +34,7 @@ pub(super) fn fight(write: &Write) -> Problem {
 
 /// Explains an object that the tenant changed while storing it.
 pub(super) fn altered(key: &ObjectKey, changes: &[Change]) -> Problem {
-    let message: String = format!(
+    let message = format!(
         "{key}: the tenant stores something other than what was sent, in {}. The write is not repeated. To end this, {}",
         places(changes),
         remedy(changes)
@@ -74,9 +74,9 @@ fn managers(live: &LiveObject, changes: &[Change]) -> Vec<String> {
 }
 
 fn remedy(changes: &[Change]) -> String {
-    let mut tolerated: BTreeSet<&str> = BTreeSet::new();
+    let mut tolerated = BTreeSet::new();
     let mut owned: BTreeMap<&str, BTreeSet<&str>> = BTreeMap::new();
-    let mut unsettable: bool = false;
+    let mut unsettable = false;
     for change in changes {
         match &change.place {
             Place::WebhookField(webhook, path) => {
@@ -84,7 +84,7 @@ fn remedy(changes: &[Change]) -> String {
                     tolerated.extend(keys);
                     continue;
                 }
-                let swapped: bool = change.from.is_null() || change.to.is_null();
+                let swapped = change.from.is_null() || change.to.is_null();
                 match path.parse::<OwnedField>() {
                     Ok(OwnedField::Url | OwnedField::Service) if swapped => {
                         owned.entry(webhook).or_default().insert(OwnedField::ClientConfig.into());
@@ -96,7 +96,7 @@ fn remedy(changes: &[Change]) -> String {
             _ => unsettable = true,
         }
     }
-    let mut fixes: Vec<String> = Vec::new();
+    let mut fixes = Vec::new();
     if !tolerated.is_empty() {
         fixes.push(format!("set toleratedSelectorKeys: [{}] on the TenantCluster", join(tolerated, ", ")));
     }
@@ -113,8 +113,9 @@ fn remedy(changes: &[Change]) -> String {
 
 /// The keys of the terms that the other writer adds to a selector, if they only exclude and it changes nothing else.
 fn added_exclusions(change: &Change) -> Option<Vec<&str>> {
-    let (theirs, ours): (&[Value], &[Value]) = (terms(&change.from), terms(&change.to));
+    let theirs = terms(&change.from);
+    let ours = terms(&change.to);
     let (kept, added): (Vec<&Value>, Vec<&Value>) = theirs.iter().partition(|term| ours.contains(term));
-    let only_adds: bool = kept.into_iter().eq(ours) && change.from["matchLabels"] == change.to["matchLabels"];
+    let only_adds = kept.into_iter().eq(ours) && change.from["matchLabels"] == change.to["matchLabels"];
     if only_adds && !added.is_empty() { added.into_iter().map(exclusion_key).collect() } else { None }
 }

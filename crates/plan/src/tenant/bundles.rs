@@ -39,18 +39,18 @@ pub enum Duty {
 impl Tenant {
     /// The serving Secrets that the tenant's sets name, in their own revision or the one in force.
     pub fn local_cas(&self, view: &TenantView) -> Vec<LocalCa> {
-        let mut cas: BTreeMap<(&str, String), LocalCa> = BTreeMap::new();
+        let mut cas = BTreeMap::new();
         for set in view.sets.views.values().filter(|set| set.has_finalizer) {
-            let (in_force, is_selected): (Option<&Revision>, bool) =
-                (self.in_force(view, &set.name), view.selected_by(set));
-            let is_concerned: bool = is_selected || self.status.set(&set.name).is_some();
-            let target: Option<&Revision> = view.revision(&set.name, &set.target.id).filter(|_| is_concerned);
+            let in_force = self.in_force(view, &set.name);
+            let is_selected = view.selected_by(set);
+            let is_concerned = is_selected || self.status.set(&set.name).is_some();
+            let target = view.revision(&set.name, &set.target.id).filter(|_| is_concerned);
             for revision in in_force.into_iter().chain(target) {
                 let Some((source, secret)) = revision.spec.ca.as_ref().and_then(|ca| Some((ca, ca.in_tenant()?)))
                 else {
                     continue;
                 };
-                let ca: &mut LocalCa = cas.entry((&set.name, source.id())).or_insert_with(|| LocalCa {
+                let ca = cas.entry((&set.name, source.id())).or_insert_with(|| LocalCa {
                     set: set.name.clone(),
                     source: source.clone(),
                     secret: secret.clone(),
@@ -74,7 +74,7 @@ impl Tenant {
     }
 
     fn duty(&self, view: &TenantView, set: &SetView, is_selected: bool, is_in_force: bool) -> Duty {
-        let is_deleted: bool = set.terminating || view.terminating();
+        let is_deleted = set.terminating || view.terminating();
         if !is_deleted && (set.suspend || view.cluster.spec.suspend) {
             Duty::Leave
         } else if !is_deleted && (is_selected || self.reprieve(set, view).is_some()) {
@@ -128,14 +128,13 @@ impl Tenant {
 
     /// What keeps the tenant's own CA from being renewed. A CA on the hub is the set's to report.
     pub(super) fn local_ca_problem(&self, view: &TenantView, set: &str) -> Option<Problem> {
-        let source: &Source =
-            self.in_force(view, set)?.spec.ca.as_ref().filter(|source| source.in_tenant().is_some())?;
+        let source = self.in_force(view, set)?.spec.ca.as_ref().filter(|source| source.in_tenant().is_some())?;
         Some(Problem::new(Reason::CAUnavailable, view.trust(set, source)?.problem.as_ref()?))
     }
 
     /// The hash of the current CA, if every live webhook of the set is seen to have it.
     pub(super) fn confirmed_ca(&self, view: &TenantView, set: &str) -> Option<String> {
-        let trust: &Trust = self.trust_in_force(view, set)?;
+        let trust = self.trust_in_force(view, set)?;
         let has_current =
             |bundle: &Arc<[Certificate]>| trust.current.iter().all(|certificate| bundle.contains(certificate));
         self.bundles(set).iter().all(has_current).then(|| trust.hash())

@@ -121,17 +121,17 @@ impl Tenant {
     }
 
     fn apply(&mut self, desired: &Arc<Desired>, delivery: &Delivery, work: &mut Work, now: Duration) {
-        let key: &ObjectKey = &desired.key;
-        let live: Option<Arc<LiveObject>> = self.live.get(key).cloned();
-        let (mut content, mut changes): (Content, Vec<Change>) = self.compare(desired);
-        let applied: Option<Hashes> =
+        let key = &desired.key;
+        let live = self.live.get(key).cloned();
+        let (mut content, mut changes) = self.compare(desired);
+        let applied =
             self.inventory.get(key).map(|held| held.hashes.clone()).filter(|hashes| hashes.desired == desired.hash);
-        let cause: Cause = if applied.is_some() { Cause::Drift } else { Cause::Change };
+        let cause = if applied.is_some() { Cause::Drift } else { Cause::Change };
         if applied.as_ref().is_some_and(|hashes| hashes.altered.is_some() && hashes.altered == alteration(&changes)) {
             work.problems.push(blame::altered(key, &changes));
             return;
         }
-        let hook: Option<&str> = delivery.hooks.retain.get(&key.kind).map(String::as_str).filter(|_| live.is_some());
+        let hook = delivery.hooks.retain.get(&key.kind).map(String::as_str).filter(|_| live.is_some());
         if let (Some(hook), Some(live)) = (hook, live.as_ref().filter(|_| !changes.is_empty())) {
             if applied.is_some_and(|hashes| hashes.retained == retention(hook, &changes)) {
                 return work.problems.extend(self.fights.truce(key, &desired.hash, now).cloned());
@@ -156,9 +156,9 @@ impl Tenant {
                 origin.mark(&mut content);
             }
         }
-        let retained: Option<Arc<(String, Content)>> = hook.map(|hook| Arc::new((hook.to_owned(), content.clone())));
-        let object: DynamicObject = self.overlays.object(&desired.set, key, content, live.as_deref());
-        let write: Write = Write {
+        let retained = hook.map(|hook| Arc::new((hook.to_owned(), content.clone())));
+        let object = self.overlays.object(&desired.set, key, content, live.as_deref());
+        let write = Write {
             key: key.clone(),
             set: desired.set.clone(),
             action: if live.is_some() { Action::Update(object) } else { Action::Create(object) },
@@ -175,11 +175,11 @@ impl Tenant {
     /// Keeps the CA current in objects that cannot be rendered, since their server will move on to it regardless.
     fn renew_bundles(&self, set: &str, bundle: &str, work: &mut Work, now: Duration) {
         for live in self.held_by(set).filter_map(|key| self.live.get(key)) {
-            let mut content: Content = live.content.clone();
+            let mut content = live.content.clone();
             content.set_bundle(bundle);
-            let changes: Vec<Change> = diff(&live.content, &content);
+            let changes = diff(&live.content, &content);
             if !changes.is_empty() {
-                let action: Action = Action::Update(self.overlays.object(set, &live.key, content, Some(live)));
+                let action = Action::Update(self.overlays.object(set, &live.key, content, Some(live)));
                 self.attempt(Write::over(live, set, action, Cause::Drift, changes), work, now);
             }
         }
@@ -198,21 +198,20 @@ impl Tenant {
                 work.problems.extend(self.live.obstacle(key.kind).cloned());
                 continue;
             }
-            let Some(live): Option<Arc<LiveObject>> = self.live.get(&key).cloned() else {
+            let Some(live) = self.live.get(&key).cloned() else {
                 self.inventory.remove(&key);
                 continue;
             };
-            let rest: Content =
-                if policy == DeletionPolicy::Orphan { unmark(&live.content) } else { Content::default() };
-            let changes: Vec<Change> = diff(&live.content, &rest);
-            let action: Action = match policy {
+            let rest = if policy == DeletionPolicy::Orphan { unmark(&live.content) } else { Content::default() };
+            let changes = diff(&live.content, &rest);
+            let action = match policy {
                 DeletionPolicy::Orphan if changes.is_empty() => {
                     self.inventory.remove(&key);
                     continue;
                 }
                 DeletionPolicy::Orphan => Action::Update(rest.into_object(&key, Some(&live))),
                 DeletionPolicy::Delete if live.metadata.deletion_timestamp.is_some() => {
-                    let finalizers: String = live.metadata.finalizers.clone().unwrap_or_default().join(", ");
+                    let finalizers = live.metadata.finalizers.clone().unwrap_or_default().join(", ");
                     work.problems.push(waiting(format!("is deleted, and waits for the finalizers {finalizers}")));
                     continue;
                 }
@@ -235,14 +234,14 @@ impl Tenant {
 
     /// Takes the writes out of `work`.
     pub(super) fn batch(&self, set: &str, work: &mut Work) -> Option<Batch> {
-        let mut writes: Vec<Write> = std::mem::take(&mut work.writes);
+        let mut writes = std::mem::take(&mut work.writes);
         // Half of a change could be weaker than either whole.
         writes.retain(|write| write.cause != Cause::Change || !work.change_stuck || !self.revisions.contains_key(set));
         let changes: Vec<&Write> = writes.iter().filter(|write| write.cause == Cause::Change).collect();
-        let could_tear: bool = changes.len() > 1
+        let could_tear = changes.len() > 1
             && (self.revisions.contains_key(set) || changes.iter().any(|write| write.replaces.is_some()));
         // A refused write is not repeated, not even by a restart, until a dry run says that it would now pass.
-        let refused_before: bool = self.refused_at_start.contains(set)
+        let refused_before = self.refused_at_start.contains(set)
             || writes.iter().any(|write| self.errands.has_missed(&Topic::Retain(write.key.clone())))
             || writes.iter().any(|write| self.refusals.get(&write.key, &write.goal).is_some_and(|last| last.definite));
         (!writes.is_empty()).then_some(Batch { writes, dry_run_first: could_tear || refused_before })
@@ -250,8 +249,8 @@ impl Tenant {
 
     /// What the tenant should store for `desired`, and how that differs from what it does.
     pub(super) fn compare(&self, desired: &Desired) -> (Content, Vec<Change>) {
-        let live: Option<&Content> = self.live.get(&desired.key).map(|object| &object.content);
-        let mut content: Content = match self.courier {
+        let live = self.live.get(&desired.key).map(|object| &object.content);
+        let mut content = match self.courier {
             // No tenant writes into a payload, so it has no parts of theirs to keep.
             Some(_) => merge(desired, &self.live.owner, None, &[]),
             None => merge(desired, &self.live.owner, live, self.live.departed(&desired.key)),
@@ -259,19 +258,19 @@ impl Tenant {
         if let Some(origin) = live.and_then(Origin::of) {
             origin.mark(&mut content);
         }
-        let changes: Vec<Change> = diff(live.unwrap_or(&Content::default()), &content);
+        let changes = diff(live.unwrap_or(&Content::default()), &content);
         (content, changes)
     }
 
     /// Notes that `desired` is applied. What still differs is the doing of the Retain `hook`, or without one of the
     /// tenant while it stored the object.
     pub(super) fn hold(&mut self, desired: &Desired, remaining: &[Change], hook: Option<&str>) {
-        let hashes: Hashes = Hashes {
+        let hashes = Hashes {
             desired: desired.hash.clone(),
             altered: alteration(remaining).filter(|_| hook.is_none()),
             retained: hook.and_then(|hook| retention(hook, remaining)),
         };
-        let uid: Option<String> = self.live.get(&desired.key).and_then(|object| object.metadata.uid.clone());
+        let uid = self.live.get(&desired.key).and_then(|object| object.metadata.uid.clone());
         let created_in = self.live.get(&desired.key).and_then(|it| Origin::of(&it.content));
         self.inventory.insert(desired.key.clone(), Held { set: desired.set.clone(), uid, hashes, created_in });
         self.refusals.clear(&desired.key, &desired.hash);

@@ -59,7 +59,7 @@ impl Topic {
 
     /// How long an answer stands. `misses` counts the bad ones in a row.
     fn pause(&self, misses: u32) -> Duration {
-        let seconds: u64 = match (self, misses) {
+        let seconds = match (self, misses) {
             (_, 0) => 30,
             (Self::Backend(_), _) => 2,
             (Self::Probe(_), 1 | 2) => 1,
@@ -148,7 +148,7 @@ impl Errands {
             due: Some(now + topic.delay()),
             is_wanted: true,
         };
-        let slot: &mut Slot = self.slots.entry(topic.clone()).or_insert_with(fresh);
+        let slot = self.slots.entry(topic.clone()).or_insert_with(fresh);
         slot.is_wanted = true;
         if slot.due.take_if(|due| *due <= now).is_some() {
             self.outbox.push((Ticket { topic, subject }, errand()));

@@ -44,7 +44,7 @@ impl<K: Clone + Ord> Fights<K> {
             self.0.remove(key);
             return;
         }
-        let fight: &mut Fight = self.0.entry(key.clone()).or_default();
+        let fight = self.0.entry(key.clone()).or_default();
         if fight.goal != goal {
             *fight = Fight { goal: goal.to_owned(), ..Fight::default() };
         }

@@ -49,7 +49,7 @@ pub(super) struct Delivery {
 impl Delivery {
     /// For the objects that the set drops. Orphaning what a failed revision brought would leave its fault in force.
     pub(super) fn removal(&self) -> DeletionPolicy {
-        let is_rollback: bool = self.order.standing.as_ref().is_some_and(|it| it.reason == Reason::RolledBack);
+        let is_rollback = self.order.standing.as_ref().is_some_and(|it| it.reason == Reason::RolledBack);
         if is_rollback { DeletionPolicy::Delete } else { self.policy }
     }
 
@@ -66,20 +66,19 @@ pub(super) struct Inputs<'a> {
 
 impl Tenant {
     pub(super) fn intent(&self, name: &str, inputs: &Inputs<'_>, now: Now) -> Intent {
-        let view: &TenantView = inputs.view;
+        let view = inputs.view;
         let Some(set) = view.sets.views.get(name) else {
-            let tombstone: Option<DeletionPolicy> = view.sets.tombstone(name).map(|policy| view.policy(policy));
-            let abandoned: bool = view.terminating() && view.policy(DeletionPolicy::Delete) == DeletionPolicy::Orphan;
+            let tombstone = view.sets.tombstone(name).map(|policy| view.policy(policy));
+            let abandoned = view.terminating() && view.policy(DeletionPolicy::Delete) == DeletionPolicy::Orphan;
             return tombstone.or(abandoned.then_some(DeletionPolicy::Orphan)).map_or(Intent::Missing, Intent::Remove);
         };
-        let policy: DeletionPolicy = view.policy(set.policy);
+        let policy = view.policy(set.policy);
         if set.terminating || view.terminating() {
             Intent::Remove(policy)
         } else if set.suspend || view.cluster.spec.suspend {
             Intent::Suspended
         } else {
-            let order: Option<Order> =
-                if view.selected_by(set) { Some(self.order(set, view)) } else { self.reprieve(set, view) };
+            let order = if view.selected_by(set) { Some(self.order(set, view)) } else { self.reprieve(set, view) };
             order.map_or(Intent::Remove(policy), |order| {
                 Intent::Deliver(Box::new(self.delivery(set, order, inputs, policy, now)))
             })
@@ -95,10 +94,9 @@ impl Tenant {
         policy: DeletionPolicy,
         now: Now,
     ) -> Delivery {
-        let record: Option<&Arc<Record>> = inputs.view.sets.records.get(&set.name);
-        let target: Option<Result<Arc<Rendering>, Problem>> =
-            order.revision.as_ref().map(|it| self.render(&set.name, it, inputs));
-        let (candidate, setback): (Option<Arc<Rendering>>, Option<Problem>) = match &target {
+        let record = inputs.view.sets.records.get(&set.name);
+        let target = order.revision.as_ref().map(|it| self.render(&set.name, it, inputs));
+        let (candidate, setback) = match &target {
             None => (None, None),
             Some(Err(problem)) => (None, Some(problem.clone())),
             Some(Ok(rendering)) => {
@@ -109,14 +107,13 @@ impl Tenant {
             }
         };
 
-        let mut rendering: Option<Arc<Rendering>> = candidate.clone();
+        let mut rendering = candidate.clone();
         if setback.is_some() && set.has_finalizer {
             // A newcomer gets the stable revision, unless the wanted one is only a moment away.
-            let waiting: bool = setback.as_ref().is_some_and(|problem| problem.reason == Reason::Progressing);
-            let stable: Option<&String> = record.and_then(|record| record.stable.as_ref()).filter(|_| !waiting);
-            let fallbacks: Vec<Arc<Rendering>> = self.fallbacks(&set.name, stable, inputs);
-            let unrefused: Option<&Arc<Rendering>> =
-                fallbacks.iter().find(|other| self.refusal(other, now.tick).is_none());
+            let waiting = setback.as_ref().is_some_and(|problem| problem.reason == Reason::Progressing);
+            let stable = record.and_then(|record| record.stable.as_ref()).filter(|_| !waiting);
+            let fallbacks = self.fallbacks(&set.name, stable, inputs);
+            let unrefused = fallbacks.iter().find(|other| self.refusal(other, now.tick).is_none());
             rendering = unrefused.or(fallbacks.last()).cloned().or(candidate);
         }
         let objects = target.iter().flatten().chain(&rendering).flat_map(|rendering| &rendering.objects);
@@ -151,10 +148,10 @@ impl Tenant {
         let avoids_one = |fallback: &Arc<Rendering>| -> bool {
             conflicts.iter().any(|(key, _)| fallback.objects.iter().all(|object| object.key != *key))
         };
-        let fallbacks: Vec<Arc<Rendering>> = self.fallbacks(&delivery.set.name, None, inputs);
-        let fallback: Option<Arc<Rendering>> = fallbacks.iter().find(|fallback| avoids_one(fallback)).cloned();
+        let fallbacks = self.fallbacks(&delivery.set.name, None, inputs);
+        let fallback = fallbacks.iter().find(|fallback| avoids_one(fallback)).cloned();
         // What is in force and can no longer be rendered is left as it is.
-        let is_frozen: bool = fallbacks.is_empty() && self.revisions.contains_key(&delivery.set.name);
+        let is_frozen = fallbacks.is_empty() && self.revisions.contains_key(&delivery.set.name);
         if fallback.is_none() && !is_frozen {
             return false;
         }
@@ -167,17 +164,16 @@ impl Tenant {
 
     /// The revision in force, or else `stable`, with the tenant's present values; then the rendering in force.
     pub(super) fn fallbacks(&self, set: &str, stable: Option<&String>, inputs: &Inputs<'_>) -> Vec<Arc<Rendering>> {
-        let record: Option<&Arc<Record>> = inputs.view.sets.records.get(set);
+        let record = inputs.view.sets.records.get(set);
         let has_failed = |id: &String| record.is_some_and(|record| record.failed.contains(id));
-        let revision: Option<&Revision> =
-            self.revisions.get(set).or(stable).and_then(|id| inputs.view.revision(set, id));
-        let held: Option<Arc<Rendering>> = revision.and_then(|revision| self.render(set, revision, inputs).ok());
+        let revision = self.revisions.get(set).or(stable).and_then(|id| inputs.view.revision(set, id));
+        let held = revision.and_then(|revision| self.render(set, revision, inputs).ok());
         // The old values, but today's CA.
-        let last_good: Option<Arc<Rendering>> = self.last_good.get(set).and_then(|known| {
+        let last_good = self.last_good.get(set).and_then(|known| {
             if self.bundle_in_force(inputs.view, set).is_none() {
                 return Some(known.clone());
             }
-            let inputs: Inputs<'_> = Inputs { view: inputs.view, facts: known.facts.clone() };
+            let inputs = Inputs { view: inputs.view, facts: known.facts.clone() };
             self.render(set, inputs.view.revision(set, &known.revision)?, &inputs).ok()
         });
         held.into_iter().chain(last_good).filter(|it| it.hazard.is_none() && !has_failed(&it.revision)).collect()
@@ -190,11 +186,11 @@ impl Tenant {
         revision: &Revision,
         Inputs { view, facts }: &Inputs<'_>,
     ) -> Result<Arc<Rendering>, Problem> {
-        let trust: Option<&Trust> = revision.spec.ca.as_ref().and_then(|source| view.trust(set, source));
-        let bundle: Option<String> = trust.filter(|trust| !trust.current.is_empty()).map(Trust::bundle);
+        let trust = revision.spec.ca.as_ref().and_then(|source| view.trust(set, source));
+        let bundle = trust.filter(|trust| !trust.current.is_empty()).map(Trust::bundle);
         let is_same =
             |known: &&Arc<Rendering>| known.revision == revision.id && known.facts == *facts && known.bundle == bundle;
-        let rendering: Arc<Rendering> = match self.last_good.get(set).filter(is_same) {
+        let rendering = match self.last_good.get(set).filter(is_same) {
             Some(known) => known.clone(),
             None => Arc::new(
                 render::render(set, revision, facts, bundle)
@@ -208,7 +204,7 @@ impl Tenant {
         Err(match trust.and_then(|trust| trust.problem.as_ref()) {
             Some(problem) => Problem::new(Reason::CAUnavailable, problem),
             None if self.lacks_connection() && revision.spec.ca.as_ref().is_some_and(|ca| ca.in_tenant().is_some()) => {
-                let reason: Reason = if view.is_awake() { Reason::CAUnavailable } else { Reason::Hibernated };
+                let reason = if view.is_awake() { Reason::CAUnavailable } else { Reason::Hibernated };
                 Problem::new(
                     reason,
                     "ca.managed.location: Tenant needs a connection to the tenant: give it a secretRef that works",
@@ -229,6 +225,6 @@ impl Tenant {
 fn unstored(set: &SetView, record: Option<&Arc<Record>>, id: &str) -> Option<Problem> {
     let waiting =
         || Problem::new(Reason::Progressing, format!("revision {id} is not stored on the hub yet: see the WebhookSet"));
-    let is_stored: bool = set.has_finalizer && record.is_some_and(|record| record.revision(id).is_some());
+    let is_stored = set.has_finalizer && record.is_some_and(|record| record.revision(id).is_some());
     (!is_stored).then(|| set.invalid.clone().unwrap_or_else(waiting))
 }

@@ -27,18 +27,18 @@ impl Tenant {
         work: &mut Work,
         now: Duration,
     ) -> Option<Content> {
-        let key: &ObjectKey = &desired.key;
+        let key = &desired.key;
         let errand = || Errand::Retain {
             kind: key.kind,
             object: json!(content.clone().into_object(key, None)),
             observed: json!(live.content.clone().into_object(key, Some(live))),
         };
-        let subject: String = hash(&(hook, content, &live.content), 16);
-        let why: String = match self.errands.ask(Topic::Retain(key.clone()), subject, now, errand) {
+        let subject = hash(&(hook, content, &live.content), 16);
+        let why = match self.errands.ask(Topic::Retain(key.clone()), subject, now, errand) {
             Some(Answer::Object(object)) => match render::recheck(object, desired, content) {
                 Ok(retained) => return Some(retained),
                 Err(fault) => {
-                    let why: String = format!("what it returned cannot be delivered: {fault}");
+                    let why = format!("what it returned cannot be delivered: {fault}");
                     self.errands.veto(&Topic::Retain(key.clone()), why.clone(), now);
                     why
                 }
@@ -49,8 +49,7 @@ impl Tenant {
                 return None;
             }
         };
-        let message: String =
-            format!("{key} is not updated, because its Retain hook failed: {why}. Repair or remove the hook");
+        let message = format!("{key} is not updated, because its Retain hook failed: {why}. Repair or remove the hook");
         work.problems.push(Problem::new(Reason::InterpreterFailed, message));
         None
     }
@@ -68,7 +67,7 @@ impl Tenant {
         let Some(live) = self.live.get(key).cloned() else { return };
         let errand =
             || Errand::Health { kind: key.kind, object: json!(live.content.clone().into_object(key, Some(&live))) };
-        let subject: String = hash(&(hook, &live.metadata.resource_version), 16);
+        let subject = hash(&(hook, &live.metadata.resource_version), 16);
         match self.errands.ask(Topic::Health(key.clone()), subject, now, errand) {
             Some(Answer::Yes | Answer::Object(_)) => {}
             Some(Answer::No(hook)) => work

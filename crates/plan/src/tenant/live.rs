@@ -50,9 +50,9 @@ impl Slot {
     }
 
     fn see(&mut self, sight: Sight) {
-        let before: Sight = std::mem::replace(&mut self.sight, sight);
+        let before = std::mem::replace(&mut self.sight, sight);
         let Sight::Watched(before) = before else { return };
-        let now: Option<Arc<LiveObject>> = self.object().cloned();
+        let now = self.object().cloned();
         self.departed.retain(|webhook| before.content.webhook(webhook_name(webhook)).is_none());
         let is_gone = |webhook: &&Value| -> bool {
             now.as_ref().is_none_or(|now| now.content.webhook(webhook_name(webhook)).is_none())
@@ -120,7 +120,7 @@ impl Live {
 
     /// The answer to a request of ours: the object, or that there is none.
     pub fn answered(&mut self, key: &ObjectKey, object: Option<LiveObject>, now: Duration) {
-        let slot: &mut Slot = self.slots.entry(key.clone()).or_default();
+        let slot = self.slots.entry(key.clone()).or_default();
         slot.version = object.as_ref().map_or(slot.version, version);
         slot.see(match object.map(Arc::new) {
             Some(object) if self.owner.marked(&object) => Sight::Watched(object),
@@ -133,8 +133,8 @@ impl Live {
     }
 
     fn if_news(&mut self, object: &LiveObject) -> Option<&mut Slot> {
-        let slot: &mut Slot = self.slots.entry(object.key.clone()).or_default();
-        let version: u64 = version(object);
+        let slot = self.slots.entry(object.key.clone()).or_default();
+        let version = version(object);
         if version != 0 && version <= slot.version {
             return None;
         }

@@ -93,10 +93,10 @@ pub struct Tenant {
 impl Tenant {
     /// Picks up from the cluster's stored status.
     pub fn new(instance: &str, cluster: &TenantCluster) -> Self {
-        let status: TenantClusterStatus = cluster.status.clone().unwrap_or_default();
+        let status = cluster.status.clone().unwrap_or_default();
         let held = status.sets.iter().flat_map(|set| {
             set.objects.iter().map(|object| {
-                let key: ObjectKey = ObjectKey { kind: object.kind, name: object.name.clone() };
+                let key = ObjectKey { kind: object.kind, name: object.name.clone() };
                 (
                     key,
                     Held {
@@ -112,7 +112,7 @@ impl Tenant {
             .sets
             .iter()
             .filter(|set| matches!(set.reason, Reason::Rejected | Reason::Forbidden | Reason::InterpreterFailed));
-        let owner: Owner = Owner::new(instance, &cluster.namespace().unwrap_or_default(), &cluster.name_any());
+        let owner = Owner::new(instance, &cluster.namespace().unwrap_or_default(), &cluster.name_any());
         Self {
             courier: (cluster.spec.delivery == Delivery::ManagedResource)
                 .then(|| Box::new(Courier::new(owner.clone()))),
@@ -154,7 +154,7 @@ impl Tenant {
 
     /// The custom kinds that need a watch in this tenant.
     pub fn custom_kinds(&self, view: &TenantView) -> BTreeSet<Kind> {
-        let names: BTreeSet<String> = self.set_names(view);
+        let names = self.set_names(view);
         let targets = names.iter().filter_map(|set| view.sets.views.get(set)).map(|set| &set.target);
         let stored = names.iter().filter_map(|set| view.sets.records.get(set)).flat_map(|record| &record.revisions);
         let manifests = targets.chain(stored).flat_map(|revision| &revision.spec.configurations);
@@ -180,8 +180,8 @@ impl Tenant {
 
     /// Whether a terminating tenant that cannot be reached because of `problem` may go without its clean-up timeout.
     pub fn has_nothing_to_wait_for(&self, view: &TenantView, problem: &Problem) -> bool {
-        let never_reached: bool = self.status.kubernetes_version.is_none() && self.inventory.is_empty();
-        let only_marks: bool = view.policy(DeletionPolicy::Delete) == DeletionPolicy::Orphan;
+        let never_reached = self.status.kubernetes_version.is_none() && self.inventory.is_empty();
+        let only_marks = view.policy(DeletionPolicy::Delete) == DeletionPolicy::Orphan;
         view.terminating()
             && !self.is_indirect()
             && (never_reached || (only_marks && problem.reason == Reason::SecretMissing))
@@ -195,7 +195,7 @@ impl Tenant {
         self.take_stock();
         self.errands.start_plan();
         self.overlays.refresh(view, now);
-        let inputs: Inputs<'_> = Inputs { view, facts: Arc::new(Facts::new(&view.cluster, &view.namespace_labels)) };
+        let inputs = Inputs { view, facts: Arc::new(Facts::new(&view.cluster, &view.namespace_labels)) };
         let mut intents: Intents =
             self.set_names(view).into_iter().map(|set| (set.clone(), self.intent(&set, &inputs, now))).collect();
         self.courier.iter().for_each(|courier| courier.restrict(&mut intents, view));
@@ -207,7 +207,7 @@ impl Tenant {
         }
 
         // What is not read yet can only add to the objects that matter, and then this is planned again.
-        let writers: Writers = self.arbitrate(&mut intents, &inputs);
+        let writers = self.arbitrate(&mut intents, &inputs);
         let mut relevant: BTreeSet<ObjectKey> = self.inventory.keys().cloned().collect();
         relevant
             .extend(intents.values().filter_map(Intent::delivery).flat_map(|delivery| delivery.claims.iter().cloned()));
@@ -218,8 +218,8 @@ impl Tenant {
         }
 
         let held: Vec<ObjectKey> = self.held().cloned().collect();
-        let mut batches: Vec<Batch> = Vec::new();
-        let mut verdicts: Vec<(&String, &Intent, Work)> = Vec::new();
+        let mut batches = Vec::new();
+        let mut verdicts = Vec::new();
         let mut works: Vec<Work> = intents.iter().map(|_| Work::default()).collect();
         for ((set, _), work) in
             intents.iter().zip(&mut works).filter(|((_, intent), _)| !matches!(intent, Intent::Remove(_)))
@@ -230,7 +230,7 @@ impl Tenant {
             return Step::Write(batches);
         }
         for ((set, intent), work) in intents.iter().zip(works) {
-            let mut work: Work = self.converge(set, &intents, &writers, work, now.tick);
+            let mut work = self.converge(set, &intents, &writers, work, now.tick);
             batches.extend(self.batch(set, &mut work));
             verdicts.push((set, intent, work));
         }
@@ -242,7 +242,7 @@ impl Tenant {
             return Step::Write(batches);
         }
 
-        let mut shipping: Option<Duration> = None;
+        let mut shipping = None;
         if let Some(courier) = &mut self.courier {
             match courier.ship(&self.live, &mut verdicts, view, now.tick) {
                 Step::Settled { wake_at } => shipping = wake_at,
@@ -255,7 +255,7 @@ impl Tenant {
         }
         self.refused_at_start.clear();
         self.settle(view, verdicts, now);
-        let timers: [Option<Duration>; 6] = [
+        let timers = [
             self.live.next_read(),
             self.overlays.next_change(now),
             shipping,
@@ -271,11 +271,10 @@ impl Tenant {
         match outcome {
             Outcome::Done(stored) => {
                 self.live.answered(&write.key, stored.map(|object| *object), now.tick);
-                let fights: &mut Fights<ObjectKey> =
-                    if write.cause == Cause::Override { &mut self.overlays.fights } else { &mut self.fights };
+                let fights = if write.cause == Cause::Override { &mut self.overlays.fights } else { &mut self.fights };
                 fights.note(&write.key, &write.goal, write.cause != Cause::Change, || blame::fight(write), now.tick);
-                let stored: Option<&Content> = self.live.get(&write.key).map(|object| &object.content);
-                let hook: Option<&str> =
+                let stored = self.live.get(&write.key).map(|object| &object.content);
+                let hook =
                     write.retained.as_deref().filter(|(_, sent)| Some(sent) == stored).map(|(hook, _)| hook.as_str());
                 match &write.desired {
                     Some(desired) => self.hold(desired, &self.compare(desired).1, hook),
@@ -284,8 +283,7 @@ impl Tenant {
             }
             Outcome::Stale => self.live.doubt(&write.key),
             Outcome::Refused(problem) if problem.reason == Reason::Rejected && self.was_reshaped(write) => {
-                let why: String =
-                    format!("with its changes, {}", problem.message.trim_end_matches(": correct the WebhookSet"));
+                let why = format!("with its changes, {}", problem.message.trim_end_matches(": correct the WebhookSet"));
                 self.errands.veto(&Topic::Retain(write.key.clone()), why, now.tick)
             }
             Outcome::Refused(problem) => self.refusals.note(&write.key, &write.goal, problem, true, now.tick),

@@ -51,14 +51,14 @@ impl Origin {
 impl Tenant {
     /// For a set that selects the tenant.
     pub(super) fn order(&self, set: &SetView, view: &TenantView) -> Order {
-        let record: Option<&Record> = view.sets.records.get(&set.name).map(AsRef::as_ref);
-        let stable: Option<&String> = record.and_then(|record| record.stable.as_ref());
-        let target: Order = Order { revision: Some(set.target.clone()), ..Order::default() };
+        let record = view.sets.records.get(&set.name).map(AsRef::as_ref);
+        let stable = record.and_then(|record| record.stable.as_ref());
+        let target = Order { revision: Some(set.target.clone()), ..Order::default() };
         if set.rollout.is_none() || stable == Some(&set.target.id) {
             return target;
         }
-        let name: String = tenant_name(&view.cluster);
-        let progress: Option<&Progress> = record
+        let name = tenant_name(&view.cluster);
+        let progress = record
             .filter(|record| set.forgotten_stable(record).is_none())
             .and_then(|record| record.rollout.as_ref())
             .filter(|it| it.revision == set.target.id);
@@ -77,8 +77,8 @@ impl Tenant {
                         format!("revision {} has not reached this tenant's wave", set.target.id),
                     )
                 };
-                let order: Order = self.stay(set, view, stable);
-                let standing: Option<Problem> =
+                let order = self.stay(set, view, stable);
+                let standing =
                     order.standing.or_else(|| set.invalid.clone()).or_else(|| order.revision.is_none().then(waiting));
                 Order { standing, is_on_trial: true, ..order }
             }
@@ -93,7 +93,7 @@ impl Tenant {
         {
             return None;
         }
-        let standing: Problem = match removals.and_then(|removals| removals.held_since) {
+        let standing = match removals.and_then(|removals| removals.held_since) {
             Some(_) => Problem::new(
                 Reason::RemovalHeld,
                 "the set no longer selects this tenant, nor many others: see the WebhookSet",
@@ -107,7 +107,7 @@ impl Tenant {
 
     /// The revision in force unless that has failed, or without one `otherwise`.
     fn stay(&self, set: &SetView, view: &TenantView, otherwise: Option<&String>) -> Order {
-        let record: Option<&Arc<Record>> = view.sets.records.get(&set.name);
+        let record = view.sets.records.get(&set.name);
         match self.revisions.get(&set.name).or(otherwise) {
             Some(own)
                 if record
@@ -123,14 +123,14 @@ impl Tenant {
     }
 
     fn return_from(&self, failed: &str, set: &SetView, view: &TenantView) -> Order {
-        let stable: Option<Arc<Revision>> =
+        let stable =
             view.sets.records.get(&set.name).and_then(|record| record.revision(record.stable.as_ref()?).cloned());
         let record = view.sets.records.get(&set.name).map(AsRef::as_ref);
         let progress = record.and_then(|record| record.rollout.as_ref()).filter(|it| it.revision == failed);
         let is_in_its_waves = progress.is_none_or(|progress| progress.admits(&tenant_name(&view.cluster)));
         let undo = (stable.is_none() && is_in_its_waves).then(|| Origin::new(failed, record));
         let is_undone = self.held_by(&set.name).all(|key| undo.as_ref().is_some_and(|it| self.was_created_in(key, it)));
-        let (reason, outcome): (Reason, &str) = match stable {
+        let (reason, outcome) = match stable {
             Some(_) => (Reason::RolledBack, "was rolled back"),
             None if is_undone => (Reason::RolledBack, "was taken away again"),
             None => (

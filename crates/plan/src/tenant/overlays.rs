@@ -55,8 +55,8 @@ impl Overlays {
     }
 
     pub(super) fn next_change(&mut self, now: Now) -> Option<Duration> {
-        let first: Option<Timestamp> = self.active.values().flatten().map(|it| it.spec.expires_at.0).min();
-        let left: Option<Duration> =
+        let first = self.active.values().flatten().map(|it| it.spec.expires_at.0).min();
+        let left =
             first.map(|end| Duration::try_from(end.duration_since(now.wall)).unwrap_or_default().min(LONGEST_SLEEP));
         left.map(|left| now.tick + left).into_iter().chain(self.fights.next_end(now.tick)).min()
     }
@@ -65,12 +65,13 @@ impl Overlays {
 impl Tenant {
     /// The writes that the set's overrides need. With none left, `work` says which are in force.
     pub(super) fn overlay(&self, set: &str, work: &mut Work, now: Duration) -> Option<Batch> {
-        let active: &[Arc<Override>] = self.overlays.of(set);
-        let (mut writes, mut losers): (Vec<Write>, BTreeSet<String>) = Default::default();
+        let active = self.overlays.of(set);
+        let mut writes = Vec::new();
+        let mut losers = BTreeSet::new();
         let objects = self.held_by(set).filter_map(|key| self.live.get(key));
         for live in objects.filter(|live| !active.is_empty() || live.overridden.is_some()) {
-            let key: &ObjectKey = &live.key;
-            let (wanted, lost): (Content, BTreeSet<String>) = overrides::apply(key, live.content.clone(), active);
+            let key = &live.key;
+            let (wanted, lost) = overrides::apply(key, live.content.clone(), active);
             losers.extend(lost);
             if !kinds::BUILT_IN.contains(&key.kind) {
                 work.notes.push(format!("{key} is of a kind that cannot be overridden"));
@@ -78,15 +79,15 @@ impl Tenant {
             if wanted == *live.stored() {
                 continue;
             }
-            let goal: String = hash(&wanted, 16);
-            let refusal: Option<&Problem> = self.refusals.in_force(key, &goal, now).map(|refusal| &refusal.problem);
+            let goal = hash(&wanted, 16);
+            let refusal = self.refusals.in_force(key, &goal, now).map(|refusal| &refusal.problem);
             match refusal.or(self.overlays.fights.truce(key, &goal, now)) {
                 Some(Problem { reason, message }) => {
                     work.problems.push(Problem::new(*reason, format!("{}: {message}", Remark::Stuck)))
                 }
                 None => {
-                    let (changes, action): (Vec<Change>, Action) =
-                        (diff(live.stored(), &wanted), Action::Update(wanted.into_object(key, Some(live))));
+                    let changes = diff(live.stored(), &wanted);
+                    let action = Action::Update(wanted.into_object(key, Some(live)));
                     writes.push(Write { goal, ..Write::over(live, set, action, Cause::Override, changes) });
                 }
             }

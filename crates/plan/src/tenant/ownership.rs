@@ -18,10 +18,10 @@ impl Tenant {
     /// Adds what carries our marks to the inventory, and drops what is now somebody else's.
     pub(super) fn take_stock(&mut self) {
         for object in self.live.objects() {
-            let (uid, set): (&Option<String>, Option<&String>) =
-                (&object.metadata.uid, object.content.annotations.get(marks::SET));
+            let uid = &object.metadata.uid;
+            let set = object.content.annotations.get(marks::SET);
             let created_in = super::order::Origin::of(&object.content);
-            let is_marked: bool = self.live.owner.marked(object);
+            let is_marked = self.live.owner.marked(object);
             match (self.inventory.get_mut(&object.key), set) {
                 _ if self.live.owner.excluded_from(object) => _ = self.inventory.remove(&object.key),
                 // Not ours with its marks stripped, but another of the same name.
@@ -33,7 +33,7 @@ impl Tenant {
                     held.created_in = created_in;
                 }
                 (None, Some(set)) if is_marked => {
-                    let held: Held = Held { set: set.clone(), uid: uid.clone(), hashes: Hashes::default(), created_in };
+                    let held = Held { set: set.clone(), uid: uid.clone(), hashes: Hashes::default(), created_in };
                     self.inventory.insert(object.key.clone(), held);
                 }
                 (None, _) => {}
@@ -49,7 +49,7 @@ impl Tenant {
     pub(super) fn arbitrate(&self, intents: &mut Intents, inputs: &Inputs<'_>) -> Writers {
         // A set that is held back keeps its objects, which can bring another set a conflict.
         'again: loop {
-            let writers: Writers = self.writers(intents);
+            let writers = self.writers(intents);
             for set in intents.keys().cloned().collect::<Vec<String>>() {
                 let Some(delivery) = intents.get(&set).and_then(Intent::delivery).filter(|it| it.setback.is_none())
                 else {
@@ -76,7 +76,7 @@ impl Tenant {
     fn writers(&self, intents: &Intents) -> Writers {
         let mut deliveries: Vec<&Delivery> = intents.values().filter_map(Intent::delivery).collect();
         deliveries.sort_by_key(|delivery| delivery.set.created);
-        let mut writers: Writers = Writers::new();
+        let mut writers = Writers::new();
         for delivery in deliveries {
             for key in delivery.claims.iter().filter(|key| self.obstacle(delivery, key, intents).is_none()) {
                 writers.entry(key.clone()).or_insert_with(|| delivery.set.name.clone());
@@ -93,7 +93,7 @@ impl Tenant {
         intents: &Intents,
         writers: &Writers,
     ) -> Option<Problem> {
-        let why: String = match writers.get(key) {
+        let why = match writers.get(key) {
             Some(set) if *set == taker.set.name => return None,
             Some(set) => taken_by(set),
             None => self.obstacle(taker, key, intents)?,
@@ -102,9 +102,9 @@ impl Tenant {
     }
 
     fn obstacle(&self, taker: &Delivery, key: &ObjectKey, intents: &Intents) -> Option<String> {
-        let adopt: bool = taker.set.adopt;
+        let adopt = taker.set.adopt;
         let Some(Held { set: holder, .. }) = self.inventory.get(key) else {
-            let object: &Arc<LiveObject> = self.live.get(key).filter(|object| !self.live.owner.marked(object))?;
+            let object = self.live.get(key).filter(|object| !self.live.owner.marked(object))?;
             return if self.live.owner.excluded_from(object) {
                 Some(format!(
                     "belongs to another TenantCluster or hookherd instance: remove it there, or rename it in this set. If that \
@@ -119,7 +119,7 @@ impl Tenant {
             };
         };
         // An object that its holder would delete changes hands in place instead, so that it is never absent.
-        let kept: bool = match intents.get(holder) {
+        let kept = match intents.get(holder) {
             _ if *holder == taker.set.name => false,
             Some(Intent::Deliver(other)) if other.setback.is_some() || other.claims.contains(key) => true,
             Some(Intent::Deliver(other)) => other.policy == DeletionPolicy::Orphan && !adopt,

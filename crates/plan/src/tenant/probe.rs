@@ -29,13 +29,12 @@ impl Tenant {
             return work.notes.push("The probe needs a secretRef".to_owned());
         }
         // Any write, ours or not, calls for a new one.
-        let real: &Live = self.courier.as_ref().map_or(&self.live, |courier| &courier.observed);
+        let real = self.courier.as_ref().map_or(&self.live, |courier| &courier.observed);
         let versions = rendering
             .objects
             .iter()
             .map(|it| (&it.hash, real.get(&it.key).map(|live| &live.metadata.resource_version)));
-        let subject: String =
-            hash(&(&rendering.revision, &**trial, versions.collect::<Vec<_>>(), &delivery.order.proof), 16);
+        let subject = hash(&(&rendering.revision, &**trial, versions.collect::<Vec<_>>(), &delivery.order.proof), 16);
         match self.errands.ask(Topic::Probe(delivery.set.name.clone()), subject, now, || Errand::Probe(trial.clone())) {
             Some(Answer::Yes | Answer::Object(_)) => work.is_probed = true,
             // That is no verdict on the revision, so it must not fail a rollout.

@@ -28,11 +28,11 @@ impl<K: Clone + Ord> Refusals<K> {
     }
 
     pub(super) fn note(&mut self, key: &K, goal: &str, problem: Problem, definite: bool, now: Duration) {
-        let (first, longest): (Duration, Duration) = if definite { AFTER_REFUSAL } else { AFTER_FAILURE };
+        let (first, longest) = if definite { AFTER_REFUSAL } else { AFTER_FAILURE };
         // A tenant may word the same refusal differently each time, and new words would be a status write.
-        let same: Option<&Refusal> = self.get(key, goal).filter(|last| last.problem.reason == problem.reason);
-        let problem: Problem = same.map_or(problem, |last| last.problem.clone());
-        let pause: Duration = self.get(key, goal).map_or(first, |last| (last.pause * 2).clamp(first, longest));
+        let same = self.get(key, goal).filter(|last| last.problem.reason == problem.reason);
+        let problem = same.map_or(problem, |last| last.problem.clone());
+        let pause = self.get(key, goal).map_or(first, |last| (last.pause * 2).clamp(first, longest));
         self.0.insert((key.clone(), goal.to_owned()), Refusal { problem, definite, retry_at: now + pause, pause });
     }
 

@@ -18,8 +18,8 @@ impl Tenant {
     /// Records that nothing can be said about the tenant's objects. Generations and revisions stay as they were.
     pub fn disconnected(&mut self, view: &TenantView, problem: &Problem, now: Now) {
         let entry = |name: String| -> Option<SetStatus> {
-            let (set, old): (Option<&SetView>, Option<&SetStatus>) =
-                (view.sets.views.get(&name).map(AsRef::as_ref), self.status.set(&name));
+            let set = view.sets.views.get(&name).map(AsRef::as_ref);
+            let old = self.status.set(&name);
             if let Some(done) = old.filter(|old| old.reason == Reason::Removed) {
                 match set {
                     Some(set) if set.terminating => return Some(done.clone()),
@@ -27,7 +27,7 @@ impl Tenant {
                     None => return None,
                 }
             }
-            let matters: bool = set.is_some_and(|set| view.selected_by(set) || set.terminating)
+            let matters = set.is_some_and(|set| view.selected_by(set) || set.terminating)
                 || view.sets.tombstone(&name).is_some()
                 || self.held_by(&name).next().is_some();
             matters.then(|| self.entry(&name, old.and_then(|old| old.set_generation), problem.clone(), now))
@@ -41,13 +41,12 @@ impl Tenant {
         let sets: Vec<SetStatus> = verdicts
             .into_iter()
             .filter_map(|(name, intent, work)| {
-                let set: Option<&SetView> = view.sets.views.get(name).map(AsRef::as_ref);
-                let verdict: Problem = self.verdict(name, set, intent, &work, view)?;
-                let entry: SetStatus = self.entry(name, set.and_then(|set| set.generation), verdict, now);
-                let order: Option<&Order> = intent.delivery().map(|delivery| &delivery.order);
-                let wanted: Option<&String> =
-                    order.and_then(|order| order.revision.as_ref()).map(|revision| &revision.id);
-                let entry: SetStatus = SetStatus {
+                let set = view.sets.views.get(name).map(AsRef::as_ref);
+                let verdict = self.verdict(name, set, intent, &work, view)?;
+                let entry = self.entry(name, set.and_then(|set| set.generation), verdict, now);
+                let order = intent.delivery().map(|delivery| &delivery.order);
+                let wanted = order.and_then(|order| order.revision.as_ref()).map(|revision| &revision.id);
+                let entry = SetStatus {
                     ca_hash: self.confirmed_ca(view, name),
                     overrides: work.override_names(),
                     override_hashes: work.overrides.iter().map(|it| it.hash.clone()).collect(),
@@ -62,7 +61,7 @@ impl Tenant {
             (sets.iter().filter(|set| set.reason.state() != State::Ready && set.reason != Reason::Skipped))
                 .map(|set| Problem::new(set.reason, format!("WebhookSet {}: {}", set.name, set.message)))
                 .collect();
-        let overall: Problem = if view.cluster.spec.suspend && !view.terminating() {
+        let overall = if view.cluster.spec.suspend && !view.terminating() {
             suspended("TenantCluster")
         } else {
             let of_tenant = || self.courier.as_ref().and_then(|courier| courier.standing(view));
@@ -91,7 +90,7 @@ impl Tenant {
             Intent::Suspended => (!held.is_empty() || set.is_some_and(|set| view.selected_by(set)))
                 .then(|| suspended(if view.cluster.spec.suspend { "TenantCluster" } else { "WebhookSet" })),
             Intent::Missing => (!held.is_empty()).then(|| {
-                let message: String = format!(
+                let message = format!(
                     "the hub does not have this set, so {} is left alone: restore the set, or delete that in the tenant",
                     held.join(", ")
                 );
@@ -101,29 +100,30 @@ impl Tenant {
     }
 
     fn delivered(&self, delivery: &Delivery, work: &Work, view: &TenantView) -> Problem {
-        let (name, order): (&str, &Order) = (&delivery.set.name, &delivery.order);
-        let problem: Option<Problem> = delivery
+        let name = &delivery.set.name;
+        let order = &delivery.order;
+        let problem = delivery
             .setback
             .clone()
             .or_else(|| Problem::worst(&work.problems))
             .or_else(|| self.local_ca_problem(view, name));
-        let is_open: bool = problem
+        let is_open = problem
             .as_ref()
             .map_or(work.pending.is_some(), |it| delivery.is_asking && it.reason == Reason::Progressing);
-        let old: Option<Problem> = self.standing_verdict(delivery, work);
+        let old = self.standing_verdict(delivery, work);
         if let Some(old) = old.as_ref().filter(|_| is_open) {
             return old.clone();
         }
-        let in_force: Option<&String> = self.revisions.get(name);
+        let in_force = self.revisions.get(name);
         let Some(problem) = problem.or_else(|| {
             work.pending
                 .as_ref()
                 .filter(|_| order.standing.is_none())
                 .map(|what| Problem::new(Reason::Progressing, what))
         }) else {
-            let overridden: Option<String> =
+            let overridden =
                 (!work.overrides.is_empty()).then(|| format!("Overridden by {}", work.override_names().join(", ")));
-            let behind: Option<&str> = in_force
+            let behind = in_force
                 .filter(|id| **id != delivery.set.target.id)
                 .map(|_| "The set's rollout has not brought its newest revision here");
             let parts = [if work.is_probed { PROBED } else { UNPROBED }]
@@ -136,9 +136,7 @@ impl Tenant {
                 .clone()
                 .unwrap_or_else(|| Problem::new(Reason::Synced, parts.collect::<Vec<&str>>().join(". ")));
         };
-        let problem: Problem = match in_force
-            .filter(|id| order.revision.as_ref().is_some_and(|wanted| wanted.id != **id))
-        {
+        let problem = match in_force.filter(|id| order.revision.as_ref().is_some_and(|wanted| wanted.id != **id)) {
             Some(revision) => {
                 Problem::new(problem.reason, format!("{}. The tenant stays at revision {revision}", problem.message))
             }
@@ -151,9 +149,9 @@ impl Tenant {
     /// nor a repair makes the status flicker while the errand runs again.
     fn standing_verdict(&self, delivery: &Delivery, work: &Work) -> Option<Problem> {
         use Reason::*;
-        let old: &SetStatus = self.status.set(&delivery.set.name)?;
+        let old = self.status.set(&delivery.set.name)?;
         let mut wanted = delivery.rendering.iter().flat_map(|rendering| &rendering.objects);
-        let holds: bool = match old.reason {
+        let holds = match old.reason {
             Synced | Unhealthy | HealthUnknown | ProbeFailed | RolledBack | RemovalHeld => {
                 (old.overrides.is_empty() || work.overrides.iter().map(|it| &it.hash).eq(&old.override_hashes))
                     && old.wanted_revision.is_none()
@@ -173,15 +171,15 @@ impl Tenant {
 
     /// The rollout's request, once a probe that was sent for it has passed.
     fn proof(&self, order: &Order, entry: &SetStatus, work: &Work) -> Option<String> {
-        let was_given: bool = self.status.set(&entry.name).is_some_and(|old| old.proof == order.proof);
+        let was_given = self.status.set(&entry.name).is_some_and(|old| old.proof == order.proof);
         order.proof.clone().filter(|_| entry.reason == Reason::Synced && (work.pending.is_none() || was_given))
     }
 
     fn entry(&self, name: &str, set_generation: Option<i64>, verdict: Problem, now: Now) -> SetStatus {
-        let revision: Option<String> = self.revisions.get(name).cloned();
-        let since: Option<Time> =
+        let revision = self.revisions.get(name).cloned();
+        let since =
             self.status.set(name).filter(|old| old.revision == revision).and_then(|old| old.ready_since.clone());
-        let second: Option<Time> = Timestamp::from_second(now.wall.as_second()).ok().map(Time);
+        let second = Timestamp::from_second(now.wall.as_second()).ok().map(Time);
         let objects = self.inventory.iter().filter(|(_, held)| held.set == name);
         SetStatus {
             name: name.to_owned(),
@@ -207,7 +205,7 @@ impl Tenant {
     }
 
     fn conclude(&mut self, view: &TenantView, sets: Vec<SetStatus>, overall: &Problem, now: Now) {
-        let generation: Option<i64> = view.cluster.metadata.generation;
+        let generation = view.cluster.metadata.generation;
         let Problem { reason, message } = overall;
         self.status = TenantClusterStatus {
             conditions: self.status.conditions.next(reason.state(), *reason, message, generation, now.wall),
@@ -220,9 +218,9 @@ impl Tenant {
 
 fn summary(sets: &[SetStatus], lacks_connection: bool) -> String {
     let synced = || sets.iter().filter(|set| set.reason == Reason::Synced);
-    let (count, probed): (usize, usize) =
-        (synced().count(), synced().filter(|set| set.message.starts_with(PROBED)).count());
-    let proof: String = match probed {
+    let count = synced().count();
+    let probed = synced().filter(|set| set.message.starts_with(PROBED)).count();
+    let proof = match probed {
         0 => UNPROBED.to_owned(),
         _ if probed == count => PROBED.to_owned(),
         _ => format!("applied, {probed} probed"),

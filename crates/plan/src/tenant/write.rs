@@ -57,8 +57,9 @@ pub struct Write {
 impl Write {
     /// A write to a live object that is not made from a rendering.
     pub(super) fn over(live: &Arc<LiveObject>, set: &str, action: Action, cause: Cause, changes: Vec<Change>) -> Self {
-        let (key, goal, replaces): (ObjectKey, String, Option<Arc<LiveObject>>) =
-            (live.key.clone(), action.verb().to_owned(), Some(live.clone()));
+        let key = live.key.clone();
+        let goal = action.verb().to_owned();
+        let replaces = Some(live.clone());
         Self { key, set: set.to_owned(), action, cause, changes, goal, desired: None, replaces, retained: None }
     }
 }

@@ -40,8 +40,8 @@ impl Followed {
     }
 
     pub(super) fn api(&self, kind: Kind, object: &ObjectRef) -> Api<DynamicObject> {
-        let group: &str = if kind == Kind::Certificate { "cert-manager.io" } else { "" };
-        let resource: ApiResource = ApiResource::from_gvk(&GroupVersionKind::gvk(group, "v1", &format!("{kind:?}")));
+        let group = if kind == Kind::Certificate { "cert-manager.io" } else { "" };
+        let resource = ApiResource::from_gvk(&GroupVersionKind::gvk(group, "v1", &format!("{kind:?}")));
         Api::namespaced_with(self.client.clone(), &object.namespace, &resource)
     }
 
@@ -51,7 +51,7 @@ impl Followed {
 
     /// Returns once the watch shows something other than `old`, as it does after a write.
     pub(super) async fn past(&mut self, kind: Kind, object: &ObjectRef, old: Option<&DynamicObject>) -> Seen {
-        let version: Option<String> = old.and_then(ResourceExt::resource_version);
+        let version = old.and_then(ResourceExt::resource_version);
         self.wait_for(kind, object, |new| new.and_then(ResourceExt::resource_version) != version).await
     }
 
@@ -61,10 +61,11 @@ impl Followed {
         object: &ObjectRef,
         fits: impl Fn(Option<&DynamicObject>) -> bool,
     ) -> Seen {
-        let (api, changes): (Api<DynamicObject>, Arc<Notify>) = (self.api(kind, object), self.changes.clone());
+        let api = self.api(kind, object);
+        let changes = self.changes.clone();
         self.asked.insert((kind, object.clone()));
         let (seen, _) = self.watches.entry((kind, object.clone())).or_insert_with(|| {
-            let sender: Sender<Option<Seen>> = Sender::new(None);
+            let sender = Sender::new(None);
             (
                 sender.subscribe(),
                 AbortOnDropHandle::new(tokio::spawn(follow(api, object.name.clone(), sender, changes))),
@@ -79,7 +80,7 @@ impl Followed {
 
     /// Ends the watches that were not asked for since the last call.
     pub(super) fn sweep(&mut self) {
-        let asked: BTreeSet<(Kind, ObjectRef)> = std::mem::take(&mut self.asked);
+        let asked = std::mem::take(&mut self.asked);
         self.watches.retain(|key, _| asked.contains(key));
     }
 
@@ -89,8 +90,8 @@ impl Followed {
 }
 
 async fn follow(api: Api<DynamicObject>, name: String, seen: Sender<Option<Seen>>, changes: Arc<Notify>) {
-    let config: watcher::Config = watcher::Config::default().fields(&format!("metadata.name={name}"));
-    let mut backoff: Backoff = Backoff::default();
+    let config = watcher::Config::default().fields(&format!("metadata.name={name}"));
+    let mut backoff = Backoff::default();
     loop {
         let mut sightings = watch(api.clone(), config.clone(), Arc::new);
         while let Some(sighting) = sightings.next().await {

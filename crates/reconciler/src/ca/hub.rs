@@ -38,8 +38,8 @@ pub(crate) struct HubCas<'a> {
 
 impl<'a> HubCas<'a> {
     pub(crate) fn new(context: &'a Context, set: &str) -> Self {
-        let (owner, followed): (Owner, Followed) =
-            (Owner::new(&context.settings.instance, "", set), Followed::new(context.client.clone()));
+        let owner = Owner::new(&context.settings.instance, "", set);
+        let followed = Followed::new(context.client.clone());
         Self { context, owner, followed, timers: Timers::default(), backoff: Backoff::default(), pause: Duration::ZERO }
     }
 
@@ -50,14 +50,14 @@ impl<'a> HubCas<'a> {
     /// Brings the Secrets up to date, and returns what the record should say of each source.
     pub(crate) async fn advance(&mut self, view: &FleetView<'_>) -> BTreeMap<String, Trust> {
         self.timers.start_pass();
-        let mut cas: BTreeMap<String, Trust> = BTreeMap::new();
+        let mut cas = BTreeMap::new();
         let Some(set) = view.set.filter(|set| set.has_finalizer && !set.terminating && view.can_store) else {
             self.followed.sweep();
             return cas;
         };
         for (id, wanted) in fleet::wanted(set, view) {
-            let stored: Trust = view.record.and_then(|record| record.cas.get(&id)).cloned().unwrap_or_default();
-            let mut trust: Trust = stored.clone();
+            let stored = view.record.and_then(|record| record.cas.get(&id)).cloned().unwrap_or_default();
+            let mut trust = stored.clone();
             match self.refresh(&mut trust, set, view, &wanted).await {
                 Ok(()) => {}
                 Err(Failure::Lasting(problem)) => {
@@ -77,9 +77,10 @@ impl<'a> HubCas<'a> {
     pub(crate) async fn clean_up(&mut self, set: &SetView, view: &FleetView<'_>) -> Result<(), CallError> {
         for source in fleet::obsolete(set, view) {
             let Source::Managed { secret, .. } = source else { continue };
-            let (keyring, owner): (ObjectRef, Owner) = (self.keyring(set, source), self.owner.clone());
+            let keyring = self.keyring(set, source);
+            let owner = self.owner.clone();
             for (place, type_) in [(secret, TLS), (&keyring, "Opaque")] {
-                let secret: OwnSecret<'_> = OwnSecret {
+                let secret = OwnSecret {
                     place,
                     type_,
                     owner: &owner,
@@ -107,14 +108,14 @@ impl<'a> HubCas<'a> {
         if let Source::Managed { secret, .. } = wanted.source {
             return self.manage(trust, set, view, wanted, secret).await;
         }
-        let context: &Context = self.context;
-        let mut reader: Reader<'_> =
+        let context = self.context;
+        let mut reader =
             Reader { followed: &mut self.followed, check_readable: &|place| check_readable(context, place) };
         reader.follow(trust, wanted.source, &set.ca).await
     }
 
     fn keyring(&self, set: &SetView, source: &Source) -> ObjectRef {
-        let name: String = format!("hookherd-ca-{}", hookherd_plan::hash(&(&set.name, source), 16));
+        let name = format!("hookherd-ca-{}", hookherd_plan::hash(&(&set.name, source), 16));
         ObjectRef { namespace: self.context.settings.namespace.clone(), name }
     }
 
@@ -127,46 +128,44 @@ impl<'a> HubCas<'a> {
         place: &ObjectRef,
     ) -> Result<(), Failure> {
         check_readable(self.context, place)?;
-        let (ring_place, owner): (ObjectRef, Owner) = (self.keyring(set, wanted.source), self.owner.clone());
-        let serving: OwnSecret<'_> =
+        let ring_place = self.keyring(set, wanted.source);
+        let owner = self.owner.clone();
+        let serving =
             OwnSecret { place, type_: TLS, owner: &owner, set: &set.name, site: "hub", metrics: &self.context.metrics };
-        let ring: OwnSecret<'_> = OwnSecret { place: &ring_place, type_: "Opaque", ..serving };
-        let is_confirmed: bool = trust.awaits_switch() && fleet::is_confirmed(set, view, wanted.source, trust);
-        let confirmed: Option<String> = is_confirmed.then(|| self.timers.settle(trust.hash(), clock::now())).flatten();
-        let stored: Trust = trust.clone();
-        let mut failure: Failure =
-            Failure::Lasting(format!("Secret {place} keeps being changed: stop its other writer"));
+        let ring = OwnSecret { place: &ring_place, type_: "Opaque", ..serving };
+        let is_confirmed = trust.awaits_switch() && fleet::is_confirmed(set, view, wanted.source, trust);
+        let confirmed = is_confirmed.then(|| self.timers.settle(trust.hash(), clock::now())).flatten();
+        let stored = trust.clone();
+        let mut failure = Failure::Lasting(format!("Secret {place} keeps being changed: stop its other writer"));
         for _ in 0..MAX_WRITES {
-            let (served, keys): (Data, Data) =
-                (serving.read(&mut self.followed).await?, ring.read(&mut self.followed).await?);
-            let keyring: Keyring =
-                keys.get(KEYRING_KEY).and_then(|json| serde_json::from_slice(json).ok()).unwrap_or_default();
-            let now: Now = clock::now();
-            let demand: Demand<'_> =
+            let served = serving.read(&mut self.followed).await?;
+            let keys = ring.read(&mut self.followed).await?;
+            let keyring = keys.get(KEYRING_KEY).and_then(|json| serde_json::from_slice(json).ok()).unwrap_or_default();
+            let now = clock::now();
+            let demand =
                 Demand { settings: &set.ca, names: &wanted.names, confirmed: confirmed.as_deref(), now: now.wall };
-            let written: Result<(), Failure> =
-                match hub::advance(trust, &keyring, Serving::read(&served, Serving::KEYS).as_ref(), &demand)? {
-                    Step::Done(again) => {
-                        self.timers.wake_on_wall([again], now);
-                        self.backoff.reset();
-                        return Ok(());
-                    }
-                    _ if now.tick < self.pause => {
-                        self.timers.wake(self.pause);
-                        *trust = stored;
-                        return Ok(());
-                    }
-                    Step::Keyring(keyring) => {
-                        let data: Data =
-                            Data::from([(KEYRING_KEY.to_owned(), serde_json::to_vec(&keyring).unwrap_or_default())]);
-                        ring.write(&mut self.followed, &keys, &data, "the CA's keys change").await
-                    }
-                    Step::Serving(new) => {
-                        serving
-                            .write(&mut self.followed, &served, &new.data(Serving::KEYS), "a new serving certificate")
-                            .await
-                    }
-                };
+            let written = match hub::advance(trust, &keyring, Serving::read(&served, Serving::KEYS).as_ref(), &demand)?
+            {
+                Step::Done(again) => {
+                    self.timers.wake_on_wall([again], now);
+                    self.backoff.reset();
+                    return Ok(());
+                }
+                _ if now.tick < self.pause => {
+                    self.timers.wake(self.pause);
+                    *trust = stored;
+                    return Ok(());
+                }
+                Step::Keyring(keyring) => {
+                    let data = Data::from([(KEYRING_KEY.to_owned(), serde_json::to_vec(&keyring).unwrap_or_default())]);
+                    ring.write(&mut self.followed, &keys, &data, "the CA's keys change").await
+                }
+                Step::Serving(new) => {
+                    serving
+                        .write(&mut self.followed, &served, &new.data(Serving::KEYS), "a new serving certificate")
+                        .await
+                }
+            };
             if let Err(error) = written {
                 failure = error;
                 break;
@@ -179,7 +178,7 @@ impl<'a> HubCas<'a> {
 }
 
 fn check_readable(context: &Context, place: &ObjectRef) -> Result<(), Failure> {
-    let is_readable: bool =
+    let is_readable =
         context.settings.reads_secrets_in(&place.namespace) || place.namespace == context.settings.namespace;
     is_readable.then_some(()).ok_or_else(|| {
         Failure::Lasting(format!("Secret {place} is out of reach: add {} to --secret-namespaces", place.namespace))

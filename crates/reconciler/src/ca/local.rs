@@ -52,7 +52,8 @@ impl LocalCas {
         self.behind.clear();
         self.refused.retain(|_, (_, until)| *until > clock::tick());
         for ca in tenant.local_cas(view) {
-            let (key, mut trust): ((String, String), Trust) = ((ca.set.clone(), ca.source.id()), Trust::default());
+            let key = (ca.set.clone(), ca.source.id());
+            let mut trust = Trust::default();
             match self.keep(&ca, &key, &mut trust, &tenant_name(&view.cluster), tenant).await {
                 Ok(()) => {}
                 Err(Failure::Lasting(problem)) => trust.problem = Some(format!("in the tenant, {problem}")),
@@ -73,18 +74,19 @@ impl LocalCas {
         site: &str,
         tenant: &Tenant,
     ) -> Result<(), Failure> {
-        let metrics: Metrics = self.metrics.clone();
-        let secret: OwnSecret<'_> =
+        let metrics = self.metrics.clone();
+        let secret =
             OwnSecret { place: &ca.secret, type_: TLS, owner: tenant.owner(), set: &ca.set, site, metrics: &metrics };
-        let data: Data = secret.read(&mut self.followed).await?;
-        let (stored, now): (Local, Now) = (Local::read(&data), clock::now());
+        let data = secret.read(&mut self.followed).await?;
+        let stored = Local::read(&data);
+        let now = clock::now();
         trust.clone_from(&stored.trust);
         self.behind.extend(stored.is_behind(&ca.settings, now.wall).then(|| ca.set.clone()));
         if let Some((problem, until)) = self.refused.get(key) {
             self.timers.wake(*until);
             return Err(Failure::Lasting(problem.clone()));
         }
-        let result: Result<(), Failure> = match &ca.duty {
+        let result = match &ca.duty {
             Duty::Leave => {
                 // To notice when its rotation falls due.
                 self.timers.wake(now.tick + LONGEST_SLEEP);
@@ -92,13 +94,14 @@ impl LocalCas {
             }
             Duty::Delete => secret.delete(&mut self.followed).await,
             Duty::Keep { names, is_in_force } => {
-                let (settings, names) = (&ca.settings, &(names | &tenant.hosts_in_use(&ca.set, trust)));
-                let reported: Option<&String> = tenant.status().set(&ca.set).and_then(|set| set.ca_hash.as_ref());
-                let is_confirmed: bool = stored.awaits_switch() && (!is_in_force || reported == Some(&trust.hash()));
-                let confirmed: Option<String> = is_confirmed.then(|| self.timers.settle(trust.hash(), now)).flatten();
-                let demand: Demand<'_> = Demand { settings, names, confirmed: confirmed.as_deref(), now: now.wall };
-                let live: Vec<_> = if *is_in_force { tenant.bundles(&ca.set).concat() } else { Vec::new() };
-                let (next, again): (Local, Timestamp) = stored.clone().advance(live, &demand)?;
+                let settings = &ca.settings;
+                let names = &(names | &tenant.hosts_in_use(&ca.set, trust));
+                let reported = tenant.status().set(&ca.set).and_then(|set| set.ca_hash.as_ref());
+                let is_confirmed = stored.awaits_switch() && (!is_in_force || reported == Some(&trust.hash()));
+                let confirmed = is_confirmed.then(|| self.timers.settle(trust.hash(), now)).flatten();
+                let demand = Demand { settings, names, confirmed: confirmed.as_deref(), now: now.wall };
+                let live = if *is_in_force { tenant.bundles(&ca.set).concat() } else { Vec::new() };
+                let (next, again) = stored.clone().advance(live, &demand)?;
                 self.timers.wake_on_wall(next.trust.next_change(now.wall).into_iter().chain([again]), now);
                 // The confirmation comes from the plan that follows this pass.
                 if next.awaits_switch() {

@@ -51,7 +51,7 @@ impl Timers {
 
     /// `hash` is confirmed now. Returns it if it has been for long enough.
     fn settle(&mut self, hash: String, now: Now) -> Option<String> {
-        let since: Duration = self.earlier.get(&hash).copied().unwrap_or(now.tick);
+        let since = self.earlier.get(&hash).copied().unwrap_or(now.tick);
         self.confirmed.insert(hash.clone(), since);
         if now.tick < since + ENFORCEMENT_LAG {
             self.wake(since + ENFORCEMENT_LAG);

@@ -31,7 +31,7 @@ pub(crate) struct ImaginedCas {
 
 impl ImaginedCas {
     pub(crate) fn new(client: Client, metrics: Metrics) -> Self {
-        let followed: Followed = Followed::new(client);
+        let followed = Followed::new(client);
         Self { followed, metrics, written: BTreeMap::new(), writes: Vec::new(), bundles: Vec::new() }
     }
 
@@ -42,8 +42,8 @@ impl ImaginedCas {
         now: Timestamp,
     ) -> Result<(), CallError> {
         for ca in tenant.local_cas(view) {
-            let key: (String, String) = (ca.set.clone(), ca.source.id());
-            let mut trust: Trust = Trust::default();
+            let key = (ca.set.clone(), ca.source.id());
+            let mut trust = Trust::default();
             match self.keep(&ca, &key, tenant, now).await {
                 Ok(kept) => trust = kept,
                 Err(Failure::Lasting(problem)) => trust.problem = Some(format!("in the tenant, {problem}")),
@@ -64,23 +64,24 @@ impl ImaginedCas {
         if let Some(local) = self.written.get(key) {
             return Ok(local.trust.clone());
         }
-        let (place, owner, metrics): (&ObjectRef, &Owner, &Metrics) = (&ca.secret, tenant.owner(), &self.metrics);
-        let data: Data =
+        let place = &ca.secret;
+        let owner = tenant.owner();
+        let metrics = &self.metrics;
+        let data =
             OwnSecret { place, type_: TLS, owner, set: &ca.set, site: "", metrics }.read(&mut self.followed).await?;
-        let found: Option<Arc<DynamicObject>> =
-            self.followed.get(Kind::Secret, place).await.map_err(Failure::Passing)?;
-        let stored: Local = Local::read(&data);
-        let (verb, next): (&'static str, Local) = match &ca.duty {
+        let found = self.followed.get(Kind::Secret, place).await.map_err(Failure::Passing)?;
+        let stored = Local::read(&data);
+        let (verb, next) = match &ca.duty {
             Duty::Delete if found.as_ref().is_some_and(|it| !it.labels().contains_key(marks::SERVING_SECRET)) => {
                 ("delete", Local::default())
             }
             Duty::Delete | Duty::Leave => return Ok(stored.trust),
             Duty::Keep { names, .. } => {
-                let names: &BTreeSet<String> = &(names | &tenant.hosts_in_use(&ca.set, &stored.trust));
-                let demand: Demand<'_> = Demand { settings: &ca.settings, names, confirmed: None, now };
+                let names = &(names | &tenant.hosts_in_use(&ca.set, &stored.trust));
+                let demand = Demand { settings: &ca.settings, names, confirmed: None, now };
                 let (next, _) = stored.clone().advance(Vec::new(), &demand)?;
                 // The tenant is taken to confirm a new CA at once.
-                let hash: String = next.trust.hash();
+                let hash = next.trust.hash();
                 let (next, _) = next.advance(Vec::new(), &Demand { confirmed: Some(&hash), ..demand })?;
                 (if found.is_some() { "update" } else { "create" }, next)
             }

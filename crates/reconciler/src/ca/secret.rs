@@ -73,8 +73,8 @@ impl OwnSecret<'_> {
     }
 
     async fn find(&self, followed: &mut Followed) -> Result<Option<Arc<DynamicObject>>, Failure> {
-        let place: &ObjectRef = self.place;
-        let found: Option<Arc<DynamicObject>> = followed
+        let place = self.place;
+        let found = followed
             .get(Kind::Secret, place)
             .await
             .map_err(|error| Failure::of(error, &format!("list and watch Secret {place}")))?;
@@ -100,11 +100,11 @@ impl OwnSecret<'_> {
         data: &Data,
         why: &str,
     ) -> Result<(), Failure> {
-        let found: Option<Arc<DynamicObject>> = self.find(followed).await?;
+        let found = self.find(followed).await?;
         if found.as_ref().map(|secret| decode(&secret.data["data"])).unwrap_or_default() != *old {
             return Ok(());
         }
-        let mut secret: DynamicObject = DynamicObject {
+        let mut secret = DynamicObject {
             types: Some(TypeMeta { api_version: "v1".to_owned(), kind: "Secret".to_owned() }),
             metadata: found.as_ref().map(|secret| secret.metadata.clone()).unwrap_or_default(),
             data: json!({"type": self.type_, "data": Value::from_iter(data.iter().map(|(key, value)| (key, BASE64_STANDARD.encode(value))))}),
@@ -112,8 +112,8 @@ impl OwnSecret<'_> {
         secret.metadata.name = Some(self.place.name.clone());
         secret.labels_mut().insert(marks::OWNER.to_owned(), self.owner.as_str().to_owned());
         secret.annotations_mut().insert(marks::SET.to_owned(), self.set.to_owned());
-        let api: Api<DynamicObject> = followed.api(Kind::Secret, self.place);
-        let (verb, result): (&str, Result<(), CallError>) = match &found {
+        let api = followed.api(Kind::Secret, self.place);
+        let (verb, result) = match &found {
             Some(_) => ("update", call(api.replace(&self.place.name, &post_params(), &secret)).await.map(drop)),
             None => ("create", call(api.create(&post_params(), &secret)).await.map(drop)),
         };
@@ -122,7 +122,7 @@ impl OwnSecret<'_> {
 
     /// One that a person made for us stays theirs to delete.
     pub(super) async fn delete(&self, followed: &mut Followed) -> Result<(), Failure> {
-        let found: Option<Arc<DynamicObject>> = self.find(followed).await?;
+        let found = self.find(followed).await?;
         let is_due = |secret: &Arc<DynamicObject>| {
             !secret.labels().contains_key(marks::SERVING_SECRET) && secret.metadata.deletion_timestamp.is_none()
         };
@@ -141,7 +141,7 @@ impl OwnSecret<'_> {
         result: Result<(), CallError>,
         why: &str,
     ) -> Result<(), Failure> {
-        let object: String = format!("Secret {}", self.place);
+        let object = format!("Secret {}", self.place);
         self.metrics.wrote("Secret", verb, outcome(&result));
         match result {
             Ok(()) => info!(site = self.site, set = self.set, object, verb, "wrote a Secret: {why}"),

@@ -14,8 +14,8 @@ use crate::clock;
 
 /// What a record would say of a source that it has not seen before.
 pub async fn read_source(hub: Client, source: &Source, settings: &Settings) -> Result<Trust, CallError> {
-    let mut trust: Trust = Trust::default();
-    let mut reader: Reader<'_> = Reader { followed: &mut Followed::new(hub), check_readable: &|_| Ok(()) };
+    let mut trust = Trust::default();
+    let mut reader = Reader { followed: &mut Followed::new(hub), check_readable: &|_| Ok(()) };
     match reader.follow(&mut trust, source, settings).await {
         Ok(()) => {}
         Err(Failure::Lasting(problem)) => trust.problem = Some(problem),
@@ -37,22 +37,22 @@ impl Reader<'_> {
         source: &Source,
         settings: &Settings,
     ) -> Result<(), Failure> {
-        let (kind, reference): (Kind, KeyRef) = match source {
+        let (kind, reference) = match source {
             Source::Secret(reference) => (Kind::Secret, reference.clone()),
             Source::ConfigMap(reference) => (Kind::ConfigMap, reference.clone()),
             Source::Certificate(certificate) => (Kind::Secret, self.secret_of(certificate).await?),
             Source::Managed { .. } => return Ok(()),
         };
-        let (object, KeyRef { object: place, key }) = (self.read(kind, &reference.object).await?, &reference);
-        let content: Option<Vec<u8>> = match kind {
+        let object = self.read(kind, &reference.object).await?;
+        let KeyRef { object: place, key } = &reference;
+        let content = match kind {
             Kind::Secret => decode(&object.data["data"]).remove(key),
             _ => object.data["data"][key]
                 .as_str()
                 .map(Vec::from)
                 .or_else(|| decode(&object.data["binaryData"]).remove(key)),
         };
-        let content: Result<Vec<u8>, String> =
-            content.ok_or_else(|| format!("{kind:?} {place} has no key {key}: add it, or name another"));
+        let content = content.ok_or_else(|| format!("{kind:?} {place} has no key {key}: add it, or name another"));
         source::follow(trust, &format!("key {key} of {kind:?} {place}"), content, settings, clock::now().wall);
         Ok(())
     }
@@ -61,7 +61,7 @@ impl Reader<'_> {
         if kind == Kind::Secret {
             (self.check_readable)(place)?;
         }
-        let found: Option<Arc<DynamicObject>> = self
+        let found = self
             .followed
             .get(kind, place)
             .await
@@ -74,11 +74,11 @@ impl Reader<'_> {
     /// As cert-manager's injector does, this takes only a Secret that names the Certificate back.
     async fn secret_of(&mut self, certificate: &ObjectRef) -> Result<KeyRef, Failure> {
         const NAMED_BACK: &str = "cert-manager.io/certificate-name";
-        let name: Option<String> =
+        let name =
             self.read(Kind::Certificate, certificate).await?.data["spec"]["secretName"].as_str().map(str::to_owned);
-        let name: String =
+        let name =
             name.ok_or_else(|| Failure::Lasting(format!("Certificate {certificate} has no spec.secretName: set it")))?;
-        let object: ObjectRef = ObjectRef { namespace: certificate.namespace.clone(), name };
+        let object = ObjectRef { namespace: certificate.namespace.clone(), name };
         if self.read(Kind::Secret, &object).await?.annotations().get(NAMED_BACK) != Some(&certificate.name) {
             return Err(Failure::Lasting(format!(
                 "Secret {object} lacks the annotation {NAMED_BACK}: {}: let cert-manager issue it",

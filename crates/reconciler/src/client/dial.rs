@@ -21,7 +21,7 @@ use super::{BuildError, DEADLINE};
 type Dialer = BoxCloneSyncService<Uri, MaybeHttpsStream<TokioIo<TcpStream>>, BoxError>;
 
 pub(super) fn dialer(config: &Config) -> Result<Dialer, BuildError> {
-    let mut tcp: HttpConnector = HttpConnector::new();
+    let mut tcp = HttpConnector::new();
     tcp.enforce_http(false);
     tcp.set_nodelay(true);
     tcp.set_connect_timeout(Some(DEADLINE));
@@ -30,7 +30,7 @@ pub(super) fn dialer(config: &Config) -> Result<Dialer, BuildError> {
     };
     match proxy.scheme_str() {
         Some("http" | "https") => {
-            let mut to_proxy: Config = config.clone();
+            let mut to_proxy = config.clone();
             to_proxy.tls_server_name = None;
             let mut tunnel = Tunnel::new(proxy.clone(), to_proxy.rustls_https_connector_with_connector(tcp)?);
             let basic = |(user, password): (String, String)| -> Option<HeaderValue> {
@@ -42,7 +42,7 @@ pub(super) fn dialer(config: &Config) -> Result<Dialer, BuildError> {
             Ok(Dialer::new(tunnel.map_err(BoxError::from)))
         }
         Some("socks5" | "socks5h") => {
-            let mut socks: SocksV5<HttpConnector> = SocksV5::new(proxy.clone(), tcp);
+            let mut socks = SocksV5::new(proxy.clone(), tcp);
             if let Some((user, password)) = login(proxy) {
                 socks = socks.with_auth(user, password);
             }
@@ -54,7 +54,7 @@ pub(super) fn dialer(config: &Config) -> Result<Dialer, BuildError> {
 
 /// As in kubectl, a proxy from the environment is not used for this machine itself.
 fn is_bypassed(proxy: &Uri, server: &Uri) -> bool {
-    let host: &str = server.host().unwrap_or_default().trim_matches(['[', ']']);
+    let host = server.host().unwrap_or_default().trim_matches(['[', ']']);
     let is_ambient =
         |name: &str| -> bool { std::env::var(name).is_ok_and(|text| text.parse().ok().as_ref() == Some(proxy)) };
     (host == "localhost" || host.parse::<IpAddr>().is_ok_and(|ip| ip.is_loopback()))
@@ -62,8 +62,8 @@ fn is_bypassed(proxy: &Uri, server: &Uri) -> bool {
 }
 
 fn login(proxy: &Uri) -> Option<(String, String)> {
-    let (info, _): (&str, &str) = proxy.authority()?.as_str().rsplit_once('@')?;
-    let (user, password): (&str, &str) = info.split_once(':').unwrap_or((info, ""));
+    let (info, _) = proxy.authority()?.as_str().rsplit_once('@')?;
+    let (user, password) = info.split_once(':').unwrap_or((info, ""));
     let decode = |text: &str| -> String { percent_decode_str(text).decode_utf8_lossy().into_owned() };
     Some((decode(user), decode(password)))
 }

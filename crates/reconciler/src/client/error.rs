@@ -36,11 +36,11 @@ impl CallError {
 impl From<Status> for CallError {
     fn from(status: Status) -> Self {
         // kube wraps a body that is no Status in one with this reason.
-        let is_real: bool = status.reason != "Failed to parse error data";
+        let is_real = status.reason != "Failed to parse error data";
         // The server lists what is wrong with a map in an order that changes from one answer to the next.
         let causes = status.details.iter().flat_map(|details| &details.causes);
         let causes: BTreeSet<String> = causes.map(|cause| format!("{}: {}", cause.field, cause.message)).collect();
-        let message: String = match causes.len() {
+        let message = match causes.len() {
             _ if !is_real => "not a Kubernetes Status".to_owned(),
             0 | 1 => status.message,
             _ => Vec::from_iter(causes).join("; "),
@@ -67,8 +67,7 @@ impl From<kube::Error> for CallError {
                 return Self::Timeout;
             }
             // An io::Error's `source` skips the error that it wraps.
-            let wrapped: Option<&(dyn Error + Send + Sync)> =
-                root.downcast_ref::<std::io::Error>().and_then(|io| io.get_ref());
+            let wrapped = root.downcast_ref::<std::io::Error>().and_then(|io| io.get_ref());
             match wrapped.map(|inner| inner as &(dyn Error + 'static)).or_else(|| root.source()) {
                 Some(next) => root = next,
                 None => return Self::Transport(root.to_string()),

@@ -43,12 +43,12 @@ pub enum BuildError {
 
 /// Runs and reads whatever `config` names, so a tenant's must come from [`crate::credentials`].
 pub fn build(config: &Config, fence: Fence) -> Result<Client, BuildError> {
-    let mut settings: ClientConfig = config.rustls_client_config()?;
+    let mut settings = config.rustls_client_config()?;
     // A client ends with its connection, so there is nothing to resume, and the cache for that is large.
     settings.resumption = Resumption::disabled();
     let mut tls = HttpsConnectorBuilder::new().with_tls_config(settings).https_or_http();
     if let Some(name) = &config.tls_server_name {
-        let name: ServerName<'static> = name.clone().try_into().map_err(|_| BuildError::ServerName)?;
+        let name = name.clone().try_into().map_err(|_| BuildError::ServerName)?;
         tls = tls.with_server_name_resolver(FixedServerNameResolver::new(name));
     }
     let http = legacy::Client::builder(TokioExecutor::new())
@@ -60,7 +60,7 @@ pub fn build(config: &Config, fence: Fence) -> Result<Client, BuildError> {
         .pool_idle_timeout(None)
         .pool_max_idle_per_host(4)
         .build::<_, Body>(tls.enable_all_versions().wrap_connector(dial::dialer(config)?));
-    let agent: HeaderValue = HeaderValue::from_static(concat!("hookherd/", env!("CARGO_PKG_VERSION")));
+    let agent = HeaderValue::from_static(concat!("hookherd/", env!("CARGO_PKG_VERSION")));
     let service = ServiceBuilder::new()
         // Up to the head of the response only, because a watch's body has no end.
         .timeout(DEADLINE)
@@ -87,10 +87,10 @@ pub async fn delete(
     name: &str,
     params: &DeleteParams,
 ) -> kube::Result<Option<DynamicObject>> {
-    let mut request: Request<Vec<u8>> =
+    let mut request =
         kube::core::Request::new(api.resource_url()).delete(name, params).map_err(kube::Error::BuildRequest)?;
     if params.dry_run {
-        let marked: String = format!("{}?dryRun=All", request.uri().path());
+        let marked = format!("{}?dryRun=All", request.uri().path());
         *request.uri_mut() =
             marked.parse().map_err(|error: http::uri::InvalidUri| kube::Error::HttpError(error.into()))?;
     }

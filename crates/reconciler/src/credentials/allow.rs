@@ -17,7 +17,7 @@ impl FromStr for AllowedCommand {
     type Err = &'static str;
 
     fn from_str(line: &str) -> Result<Self, Self::Err> {
-        let words: Vec<String> = shell_words::split(line).map_err(|_| "a quote is not closed")?;
+        let words = shell_words::split(line).map_err(|_| "a quote is not closed")?;
         let words: Vec<Word> = words.into_iter().map(word).collect::<Result<_, _>>()?;
         match words.first() {
             Some(Word::Literal(_)) => Ok(Self(words)),
@@ -30,7 +30,7 @@ impl FromStr for AllowedCommand {
 fn word(text: String) -> Result<Word, &'static str> {
     fn around_placeholder(text: &str) -> Option<(&str, &str)> {
         text.match_indices('{').find_map(|(start, _)| {
-            let (name, after): (&str, &str) = text[start + 1..].split_once('}')?;
+            let (name, after) = text[start + 1..].split_once('}')?;
             name.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c)).then(|| (&text[..start], after))
         })
     }
@@ -67,7 +67,7 @@ mod tests {
 
     #[test]
     fn only_the_whole_line_matches_and_a_placeholder_takes_one_plain_value() {
-        let allowed: AllowedCommand = "aws eks get-token --cluster-name {name} --role={}".parse().unwrap();
+        let allowed = "aws eks get-token --cluster-name {name} --role={}".parse().unwrap();
         let matches = |name: &str, rest: &[&str]| {
             let line = [&["aws", "eks", "get-token", "--cluster-name", name], rest].concat();
             allowed.matches(&line.iter().map(|word| word.to_string()).collect::<Vec<_>>())

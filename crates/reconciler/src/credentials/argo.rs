@@ -8,7 +8,7 @@ use super::{Credentials, Identity, Invalid, malformed, packed, refuse, text};
 pub(super) fn read(server: String, config: &[u8]) -> Result<Credentials, Invalid> {
     let config: Value = serde_json::from_slice(config)
         .map_err(|error| malformed(format!("key config is not Argo CD's JSON (line {})", error.line())))?;
-    let tls: &Value = &config["tlsClientConfig"];
+    let tls = &config["tlsClientConfig"];
     refuse(&config, &["awsAuthConfig"], |_| Invalid::AwsAuthConfig)?;
     refuse(&config, &["username", "password"], Invalid::Unsupported)?;
     refuse(tls, &["caFile", "certFile", "keyFile"], Invalid::File)?;

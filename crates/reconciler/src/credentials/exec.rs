@@ -44,10 +44,9 @@ impl Plugin {
 
     /// The identity, and how soon to run again.
     pub(super) async fn run(&self, credentials: &Credentials) -> Result<(Identity, Option<Duration>), Invalid> {
-        let (program, arguments): (&String, &[String]) =
-            self.command_line.split_first().ok_or(Invalid::ExecNotAllowed)?;
+        let (program, arguments) = self.command_line.split_first().ok_or(Invalid::ExecNotAllowed)?;
         let failed = |how: String| -> Invalid { Invalid::ExecFailed(program.clone(), how) };
-        let mut request: Value =
+        let mut request =
             json!({"apiVersion": self.api_version, "kind": "ExecCredential", "spec": {"interactive": false}});
         if self.wants_cluster {
             request["spec"]["cluster"] = json!({
@@ -56,7 +55,7 @@ impl Plugin {
                 "tls-server-name": credentials.server_name,
             });
         }
-        let child: Child = Command::new(program)
+        let child = Command::new(program)
             .args(arguments)
             .env("KUBERNETES_EXEC_INFO", request.to_string())
             .stdin(Stdio::null())
@@ -68,7 +67,7 @@ impl Plugin {
             .map_err(|error| {
                 failed(format!("cannot be started ({}): mount it into the controller's pod", error.kind()))
             })?;
-        let output: Vec<u8> = match tokio::time::timeout(TIMEOUT, finish(child)).await {
+        let output = match tokio::time::timeout(TIMEOUT, finish(child)).await {
             Ok(Ok(output)) => output,
             Ok(Err(error)) => return Err(failed(format!("failed ({error}): run it by hand to see why"))),
             Err(_) => {
@@ -77,16 +76,15 @@ impl Plugin {
         };
 
         let answer: Value = serde_json::from_slice(&output).unwrap_or_default();
-        let status: &Value =
-            answer.get("status").ok_or_else(|| failed("did not print an ExecCredential".to_owned()))?;
+        let status = answer.get("status").ok_or_else(|| failed("did not print an ExecCredential".to_owned()))?;
         let pem =
             |field: &str| -> Option<String> { text(&status[field]).map(|pem| BASE64_STANDARD.encode(pem + "\n")) };
-        let identity: Identity = Identity {
+        let identity = Identity {
             token: text(&status["token"]).map(Into::into),
             certificate: pem("clientCertificateData"),
             key: pem("clientKeyData").map(Into::into),
         };
-        let expiry: Option<Timestamp> = status["expirationTimestamp"].as_str().and_then(|time| time.parse().ok());
+        let expiry = status["expirationTimestamp"].as_str().and_then(|time| time.parse().ok());
         // An expiry in the past means that a clock is off, and running again at once would not help.
         let left =
             |expiry: Timestamp| -> Duration { Timestamp::now().duration_until(expiry).try_into().unwrap_or(TIMEOUT) };
@@ -95,10 +93,10 @@ impl Plugin {
 }
 
 async fn finish(mut child: Child) -> std::io::Result<Vec<u8>> {
-    let mut output: Vec<u8> = Vec::new();
+    let mut output = Vec::new();
     if let Some(stdout) = child.stdout.take() {
         stdout.take(MAX_OUTPUT).read_to_end(&mut output).await?;
     }
-    let status: std::process::ExitStatus = child.wait().await?;
+    let status = child.wait().await?;
     if status.success() { Ok(output) } else { Err(std::io::Error::other(status.to_string())) }
 }

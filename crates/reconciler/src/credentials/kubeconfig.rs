@@ -6,24 +6,23 @@ use super::exec::Plugin;
 use super::{Credentials, Identity, Invalid, malformed, packed, refuse, text};
 
 pub(super) fn read(key: &str, content: &[u8]) -> Result<Credentials, Invalid> {
-    let options: serde_saphyr::Options = serde_saphyr::options! { with_snippet: false };
+    let options = serde_saphyr::options! { with_snippet: false };
     let document: Value = serde_saphyr::from_slice_with_options(content, options).map_err(|error| {
-        let line: String = error.location().map(|at| format!(" (line {})", at.line())).unwrap_or_default();
+        let line = error.location().map(|at| format!(" (line {})", at.line())).unwrap_or_default();
         malformed(format!("key {key} is not valid YAML{line}: put a kubeconfig there"))
     })?;
     let missing = |what: &str| -> Invalid { malformed(format!("key {key} is not a kubeconfig with {what}")) };
     if !document["clusters"].is_array() {
         return Err(missing("clusters"));
     }
-    let context: &Value = match document["contexts"].as_array() {
+    let context = match document["contexts"].as_array() {
         Some(contexts) if !contexts.is_empty() => pick(&document["contexts"], &document["current-context"], "context")
             .ok_or_else(|| missing("a current context"))?,
         _ => &Value::Null,
     };
-    let cluster: &Value =
+    let cluster =
         pick(&document["clusters"], &context["cluster"], "cluster").ok_or_else(|| missing("its context's cluster"))?;
-    let user: &Value =
-        pick(&document["users"], &context["user"], "user").ok_or_else(|| missing("its context's user"))?;
+    let user = pick(&document["users"], &context["user"], "user").ok_or_else(|| missing("its context's user"))?;
 
     refuse(cluster, &["certificate-authority"], Invalid::File)?;
     refuse(user, &["client-certificate", "client-key", "tokenFile"], Invalid::File)?;
@@ -46,7 +45,7 @@ pub(super) fn read(key: &str, content: &[u8]) -> Result<Credentials, Invalid> {
 
 /// The `field` of the entry with that name or, where no name is given, of the only entry.
 fn pick<'a>(list: &'a Value, name: &Value, field: &str) -> Option<&'a Value> {
-    let entry: &Value = match list.as_array()?.as_slice() {
+    let entry = match list.as_array()?.as_slice() {
         [only] if name.is_null() || *name == "" => only,
         entries => entries.iter().find(|entry| entry["name"] == *name)?,
     };

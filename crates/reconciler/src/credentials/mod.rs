@@ -98,15 +98,15 @@ impl Credentials {
         allowed: &[AllowedCommand],
     ) -> Result<Self, Invalid> {
         let get = |key: &str| -> Option<&[u8]> { data.get(key).map(|bytes| bytes.0.as_slice()) };
-        let key: &str = match key {
+        let key = match key {
             Some(key) => key,
             None => (KUBECONFIG_KEYS.into_iter().chain(["token"]))
                 .find(|key| get(key).is_some_and(|bytes| !bytes.is_empty()))
                 .ok_or(Invalid::NoLayout)?,
         };
-        let content: &[u8] = get(key).ok_or_else(|| Invalid::NoKey(key.to_owned()))?;
+        let content = get(key).ok_or_else(|| Invalid::NoKey(key.to_owned()))?;
         let lossy = |bytes: &[u8]| -> String { String::from_utf8_lossy(bytes).trim().to_owned() };
-        let mut credentials: Self = match (key, get("server")) {
+        let mut credentials = match (key, get("server")) {
             ("config", Some(server)) => argo::read(lossy(server), content)?,
             ("token", server) => Self {
                 server: server.map(lossy),
@@ -118,7 +118,7 @@ impl Credentials {
         };
         credentials.server = server.map(str::to_owned).or(credentials.server);
         let url: Uri = credentials.server.as_ref().ok_or(Invalid::NoServer)?.parse().map_err(|_| Invalid::Server)?;
-        let is_plain: bool = url.query().is_none() && url.authority().is_some_and(|host| !host.as_str().contains('@'));
+        let is_plain = url.query().is_none() && url.authority().is_some_and(|host| !host.as_str().contains('@'));
         if url.scheme_str() != Some("https") || !is_plain {
             return Err(Invalid::Server);
         }
@@ -137,26 +137,26 @@ impl Credentials {
 
     /// Runs the exec plugin, if there is one.
     pub async fn login(&self) -> Result<Login, Invalid> {
-        let (identity, renew_in): (Identity, Option<Duration>) = match &self.plugin {
+        let (identity, renew_in) = match &self.plugin {
             Some(plugin) => plugin.run(self).await?,
             None => (self.identity.clone(), None),
         };
         identity.check()?;
-        let name: String = "tenant".to_owned();
-        let cluster: Cluster = Cluster {
+        let name = "tenant".to_owned();
+        let cluster = Cluster {
             server: self.server.clone(),
             certificate_authority_data: self.ca.clone(),
             tls_server_name: self.server_name.clone(),
             ..Cluster::default()
         };
-        let user: AuthInfo = AuthInfo {
+        let user = AuthInfo {
             token: identity.token,
             client_certificate_data: identity.certificate,
             client_key_data: identity.key,
             ..AuthInfo::default()
         };
-        let context: Context = Context { cluster: name.clone(), user: Some(name.clone()), ..Context::default() };
-        let rebuilt: Kubeconfig = Kubeconfig {
+        let context = Context { cluster: name.clone(), user: Some(name.clone()), ..Context::default() };
+        let rebuilt = Kubeconfig {
             clusters: vec![NamedCluster { name: name.clone(), cluster: Some(cluster), ..NamedCluster::default() }],
             auth_infos: vec![NamedAuthInfo { name: name.clone(), auth_info: Some(user), ..NamedAuthInfo::default() }],
             contexts: vec![NamedContext { name: name.clone(), context: Some(context), ..NamedContext::default() }],
@@ -164,7 +164,7 @@ impl Credentials {
             ..Kubeconfig::default()
         };
         let bad_ca = || -> Invalid { malformed("CA is not a PEM certificate") };
-        let mut config: Config = Config::try_from(rebuilt).map_err(|_| bad_ca())?;
+        let mut config = Config::try_from(rebuilt).map_err(|_| bad_ca())?;
         if config.root_cert.as_ref().is_some_and(Vec::is_empty) {
             return Err(bad_ca());
         }
@@ -177,7 +177,7 @@ impl Credentials {
 
 impl Identity {
     fn check(&self) -> Result<(), Invalid> {
-        let token: Option<&str> = self.token.as_ref().map(ExposeSecret::expose_secret);
+        let token = self.token.as_ref().map(ExposeSecret::expose_secret);
         match (token, &self.certificate, &self.key) {
             // kube panics on a token that cannot be a header.
             (Some(token), ..) if token.is_empty() || !token.bytes().all(|b| b.is_ascii_graphic()) => {

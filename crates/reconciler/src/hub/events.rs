@@ -12,13 +12,14 @@ use crate::client::{CallError, call};
 impl Writer<'_> {
     /// Best effort: a namespace that is terminating takes no Events, and the log has the same words.
     pub(crate) async fn event<K: Own>(self, object: &K, type_: EventType, reason: &str, note: &str) {
-        let (kind, object_name): (_, Key) = (K::kind(&()), Key::of(object));
+        let kind = K::kind(&());
+        let object_name = Key::of(object);
         match type_ {
             EventType::Normal => info!(%kind, object = %object_name, reason, "{note}"),
             EventType::Warning => warn!(%kind, object = %object_name, reason, "{note}"),
         }
-        let note: String = Problem::clip(note.to_owned());
-        let event: Event = Event {
+        let note = Problem::clip(note.to_owned());
+        let event = Event {
             type_,
             reason: reason.to_owned(),
             note: Some(note),
@@ -26,10 +27,9 @@ impl Writer<'_> {
             secondary: None,
         };
         // A recorder that is kept folds Events of one reason into the first, and so shows its outdated note.
-        let reporter: Reporter =
-            Reporter { controller: marks::MANAGER.to_owned(), instance: self.0.settings.candidate.clone() };
-        let recorder: Recorder = Recorder::new(self.0.client.clone(), reporter);
-        let result: Result<(), CallError> = call(recorder.publish(&event, &object.object_ref(&()))).await;
+        let reporter = Reporter { controller: marks::MANAGER.to_owned(), instance: self.0.settings.candidate.clone() };
+        let recorder = Recorder::new(self.0.client.clone(), reporter);
+        let result = call(recorder.publish(&event, &object.object_ref(&()))).await;
         self.0.metrics.wrote("Event", "create", outcome(&result));
     }
 }
@@ -45,7 +45,7 @@ impl Transitions {
     pub(crate) async fn tell<K: Own>(&mut self, writer: Writer<'_>, object: &K, conditions: &Conditions) {
         let Some(Condition { status, reason, message, .. }) = conditions.ready() else { return };
         if *reason != Reason::Progressing && self.0.replace((*status, *reason)) != Some((*status, *reason)) {
-            let is_normal: bool =
+            let is_normal =
                 matches!(reason, Reason::Synced | Reason::Suspended | Reason::Expired) || reason.is_asleep();
             writer
                 .event(object, if is_normal { EventType::Normal } else { EventType::Warning }, reason.into(), message)

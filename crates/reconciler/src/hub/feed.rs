@@ -32,9 +32,10 @@ const CLUSTER_PAGE: u32 = 20;
 
 /// Runs all hub watches, for ever. `synced` is dropped once each has listed.
 pub(crate) async fn feed(context: &Context, synced: impl Clone + Send + Sync) {
-    let (client, all): (&Client, watcher::Config) = (&context.client, watcher::Config::default());
-    let records: Api<ConfigMap> = Api::namespaced(client.clone(), &context.settings.namespace);
-    let mut feeds: Vec<BoxFuture<'_, ()>> = vec![
+    let client = &context.client;
+    let all = watcher::Config::default();
+    let records = Api::namespaced(client.clone(), &context.settings.namespace);
+    let mut feeds = vec![
         follow(context, Namespaces, Api::all(client.clone()), all.clone(), synced.clone()).boxed(),
         follow(context, Clusters, Api::all(client.clone()), all.clone(), synced.clone()).boxed(),
         follow(context, WebhookSets, Api::all(client.clone()), all.clone(), synced.clone()).boxed(),
@@ -42,17 +43,16 @@ pub(crate) async fn feed(context: &Context, synced: impl Clone + Send + Sync) {
         follow(context, Records, records, all.clone().labels(marks::RECORD), synced.clone()).boxed(),
     ];
     for api in context.apis_of_secrets() {
-        let config: watcher::Config = all.clone().page_size(SECRET_PAGE);
+        let config = all.clone().page_size(SECRET_PAGE);
         for tool in context.settings.discover.iter().filter(|tool| **tool != Tool::Gardener) {
-            let (labels, fields): (&str, Option<&str>) = tool.selectors();
-            let config: watcher::Config =
-                watcher::Config { field_selector: fields.map(str::to_owned), ..config.clone().labels(labels) };
+            let (labels, fields) = tool.selectors();
+            let config = watcher::Config { field_selector: fields.map(str::to_owned), ..config.clone().labels(labels) };
             feeds.push(follow(context, *tool, api.clone(), config, synced.clone()).boxed());
         }
         feeds.push(follow(context, Secrets, api, config, synced.clone()).boxed());
     }
     if context.settings.discover.contains(&Tool::Gardener) {
-        let config: watcher::Config = all.clone().labels(Tool::Gardener.selectors().0);
+        let config = all.clone().labels(Tool::Gardener.selectors().0);
         feeds.push(follow(context, ShootNamespaces, Api::all(client.clone()), config, synced.clone()).boxed());
     }
     if context.settings.interpreters {
@@ -66,12 +66,12 @@ pub(crate) async fn feed(context: &Context, synced: impl Clone + Send + Sync) {
 
 /// Starts with the first tenant that needs it. Only those tenants wait for its lists.
 async fn follow_gardener(context: &Context) {
-    let mut roster: Signal = context.hub.on_roster();
+    let mut roster = context.hub.on_roster();
     while !context.hub.state().clusters.values().any(|entry| is_indirect(&entry.object)) {
         roster.changed().await;
     }
     let api = |resource: ApiResource| -> Api<DynamicObject> { Api::all_with(context.client.clone(), &resource) };
-    let config: watcher::Config = watcher::Config::default();
+    let config = watcher::Config::default();
     tokio::join!(
         follow(context, ManagedResources, api(gardener::managed_resources()), config.clone(), ()),
         follow(context, Shoots, api(gardener::clusters()), config.page_size(CLUSTER_PAGE), ()),
@@ -81,7 +81,7 @@ async fn follow_gardener(context: &Context) {
 /// Notes whether an optional kind could be listed. Once it was, only its CRD's end takes away what is known of it.
 async fn note_listing<S: Source>(context: &Context, source: S, result: &Result<(), CallError>) {
     let Some(tell) = S::ON_LISTING else { return };
-    let known: Option<Result<(), CallError>> = context.hub.state().optional.get(S::PLURAL).cloned();
+    let known = context.hub.state().optional.get(S::PLURAL).cloned();
     match result.as_ref().map_err(CallError::code) {
         _ if known.as_ref() == Some(result) => return,
         Ok(()) => {}
@@ -101,23 +101,22 @@ async fn follow<S: Source>(
     config: watcher::Config,
     synced: impl Send,
 ) {
-    let what: String = S::PLURAL.to_owned() + &api.namespace().map(|name| format!(" in {name}")).unwrap_or_default();
+    let what = S::PLURAL.to_owned() + &api.namespace().map(|name| format!(" in {name}")).unwrap_or_default();
     let unready = || -> Option<Handle> {
         S::ON_LISTING.is_none().then(|| context.health.unready(format!("not watching the hub's {what}")))
     };
-    let (mut outage, mut synced): (Option<Handle>, Option<_>) = (unready(), Some(synced));
-    let mut backoff: Backoff = Backoff::default();
-    let mut last_error: Option<CallError> = None;
+    let mut outage = unready();
+    let mut synced = Some(synced);
+    let mut backoff = Backoff::default();
+    let mut last_error = None;
     loop {
-        let mut sightings: Watch<(Key, Option<S::Kept>)> =
-            watch(api.clone(), config.clone(), move |object| source.keep(object));
+        let mut sightings = watch(api.clone(), config.clone(), move |object| source.keep(object));
         while let Some(sighting) = sightings.next().await {
-            let _busy: Handle = context.health.busy(format!("the hub's {what}"));
-            let is_sighted: bool = sighting.is_ok();
-            let result: Result<(), CallError> =
-                async { apply(context, source, api.namespace(), sighting?).await }.await;
+            let _busy = context.health.busy(format!("the hub's {what}"));
+            let is_sighted = sighting.is_ok();
+            let result = async { apply(context, source, api.namespace(), sighting?).await }.await;
             // A namespace that is deleted takes our Role along. That concerns its own tenants, and nobody else.
-            let is_local: bool = S::IS_PER_TENANT
+            let is_local = S::IS_PER_TENANT
                 && api.namespace().is_some()
                 && result.as_ref().is_err_and(|error| error.code() == Some(403));
             note_listing(context, source, &result).await;
@@ -158,8 +157,8 @@ async fn apply<S: Source>(
     namespace: Option<&str>,
     sighting: Sighting<(Key, Option<S::Kept>)>,
 ) -> Result<(), CallError> {
-    let hub: &Hub = &context.hub;
-    let mut updates: BTreeMap<Key, Option<S::Kept>> = BTreeMap::new();
+    let hub = &context.hub;
+    let mut updates = BTreeMap::new();
     match sighting {
         Sighting::Changed((key, kept)) => _ = updates.insert(key, kept),
         Sighting::Deleted((key, _)) => _ = updates.insert(key, None),
@@ -173,8 +172,8 @@ async fn apply<S: Source>(
         }
     }
 
-    let mut uninstalling: Option<Result<bool, CallError>> = None;
-    let mut postponed: Vec<Key> = Vec::new();
+    let mut uninstalling = None;
+    let mut postponed = Vec::new();
     for (key, kept) in &mut updates {
         let Some((uid, deletion)) = kept.as_mut().and_then(S::terminating) else { continue };
         *deletion = (source.cache(&mut hub.state()).get_mut(key).and_then(S::terminating))
@@ -193,7 +192,7 @@ async fn apply<S: Source>(
 
     let mut state = hub.state();
     for (key, kept) in updates {
-        let old: Option<S::Kept> = match kept {
+        let old = match kept {
             Some(kept) => source.cache(&mut state).insert(key.clone(), kept),
             None => source.cache(&mut state).remove(&key),
         };

@@ -123,7 +123,7 @@ fn publish_hooks(hub: &Hub, state: &mut State) {
         Some(_) => state.interpreters.listed(state.interpreter_configurations.values().cloned()),
     }
     let of = |operation: Operation| hooks_for(&state.interpreters, operation);
-    let hooks: Hooks = Hooks { retain: of(Operation::Retain), health: of(Operation::InterpretHealth) };
+    let hooks = Hooks { retain: of(Operation::Retain), health: of(Operation::InterpretHealth) };
     hub.deliveries.send_if_modified(|sets| {
         sets.hooks != hooks && {
             Arc::make_mut(sets).hooks = hooks;

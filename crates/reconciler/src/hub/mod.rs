@@ -125,7 +125,7 @@ struct TenantSignals {
 }
 
 fn within<'a, T>(map: &'a BTreeMap<Key, T>, namespace: &'a str) -> impl Iterator<Item = (&'a Key, &'a T)> {
-    let from: Key = Key { namespace: namespace.to_owned(), name: String::new() };
+    let from = Key { namespace: namespace.to_owned(), name: String::new() };
     map.range(from..).take_while(move |(key, _)| key.namespace == namespace)
 }
 
@@ -201,9 +201,9 @@ impl Hub {
 
     /// None unless the tenant exists, in a namespace that the controller covers.
     pub(crate) fn tenant(&self, key: &Key) -> Option<TenantView> {
-        let state: MutexGuard<'_, State> = self.state();
-        let entry: &Entry<TenantCluster> = state.clusters.get(key)?;
-        let namespace_labels: Arc<Labels> = self.covered(&state, &key.namespace)?;
+        let state = self.state();
+        let entry = state.clusters.get(key)?;
+        let namespace_labels = self.covered(&state, &key.namespace)?;
 
         Some(TenantView {
             cluster: entry.object.clone(),
@@ -216,14 +216,14 @@ impl Hub {
     }
 
     pub(crate) fn members(&self) -> Vec<Member> {
-        let state: MutexGuard<'_, State> = self.state();
+        let state = self.state();
         // Both are in the order of namespaces, so one walk does for a search for each tenant.
         let mut namespaces = state.namespaces.iter().peekable();
         let member = |(key, entry): (&Key, &Entry<TenantCluster>)| -> Member {
             while namespaces.next_if(|(namespace, _)| namespace.name < key.namespace).is_some() {}
-            let labels: Option<&Arc<Labels>> =
+            let labels =
                 namespaces.peek().filter(|(namespace, _)| namespace.name == key.namespace).map(|(_, labels)| *labels);
-            let member: Member = Member { cluster: entry.object.clone(), namespace_labels: self.if_covered(labels) };
+            let member = Member { cluster: entry.object.clone(), namespace_labels: self.if_covered(labels) };
             Shard::hide_if_among(&state.dead_shards, member)
         };
         state.clusters.iter().map(member).collect()
@@ -235,20 +235,20 @@ impl Hub {
 
     /// Returns whether this is news.
     pub(crate) fn set_dead_shards(&self, dead: &[Shard]) -> bool {
-        let is_news: bool = std::mem::replace(&mut self.state().dead_shards, dead.to_vec()) != dead;
+        let is_news = std::mem::replace(&mut self.state().dead_shards, dead.to_vec()) != dead;
         self.fleet.send_if_modified(|()| is_news)
     }
 
     /// What discovery has found in the namespaces that the controller covers.
     pub(crate) fn candidates(&self) -> Vec<Candidate> {
-        let state: MutexGuard<'_, State> = self.state();
+        let state = self.state();
         let all = state.candidates.values().flat_map(BTreeMap::values);
         all.filter(|candidate| self.covered(&state, &candidate.namespace).is_some()).cloned().collect()
     }
 
     /// The names that have a set or a record.
     pub(crate) fn set_names(&self) -> BTreeSet<String> {
-        let state: MutexGuard<'_, State> = self.state();
+        let state = self.state();
         state.sets.keys().chain(state.records.keys()).map(|key| key.name.clone()).collect()
     }
 

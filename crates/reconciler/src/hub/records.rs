@@ -41,8 +41,8 @@ pub(crate) fn name(set: &str) -> String {
 impl Stored {
     /// With the name of its set. A damaged record reads as an empty one, so that it gets written anew.
     pub(super) fn read(map: &ConfigMap) -> Option<(String, Self)> {
-        let set: &String = map.annotations().get(marks::SET).filter(|set| name(set) == map.name_any())?;
-        let record: Result<Arc<Record>, OtherFormat> = match map.data.as_ref().and_then(|data| data.get(FORMAT_KEY)) {
+        let set = map.annotations().get(marks::SET).filter(|set| name(set) == map.name_any())?;
+        let record = match map.data.as_ref().and_then(|data| data.get(FORMAT_KEY)) {
             Some(format) if format != FORMAT => Err(OtherFormat(format.clone())),
             _ => Ok(Arc::new(unpack(map).unwrap_or_else(|error| {
                 warn!(%error, set, "the set's record is damaged, and its earlier revisions are lost");
@@ -54,15 +54,14 @@ impl Stored {
 }
 
 fn unpack(map: &ConfigMap) -> io::Result<Record> {
-    let packed: &ByteString =
-        map.binary_data.as_ref().and_then(|data| data.get(RECORD_KEY)).ok_or(io::ErrorKind::NotFound)?;
-    let mut json: Vec<u8> = Vec::new();
+    let packed = map.binary_data.as_ref().and_then(|data| data.get(RECORD_KEY)).ok_or(io::ErrorKind::NotFound)?;
+    let mut json = Vec::new();
     GzDecoder::new(packed.0.as_slice()).take(MAX_UNPACKED).read_to_end(&mut json)?;
     Ok(serde_json::from_slice(&json)?)
 }
 
 pub(crate) fn pack(set: &str, record: &Record, version: Option<String>) -> io::Result<ConfigMap> {
-    let mut packer: GzEncoder<Vec<u8>> = GzEncoder::new(Vec::new(), Compression::default());
+    let mut packer = GzEncoder::new(Vec::new(), Compression::default());
     io::Write::write_all(&mut packer, &serde_json::to_vec(record)?)?;
     let one = |key: &str, value: &str| Some(BTreeMap::from([(key.to_owned(), value.to_owned())]));
     Ok(ConfigMap {

@@ -26,17 +26,15 @@ fn is_served<S: Source>(state: &State) -> Option<Result<bool, Problem>> {
 
 impl Hub {
     pub(super) fn seed(&self, state: &State, namespace: &str, labels: &Labels) -> Option<Result<Seed, Problem>> {
-        let (resources, clusters): (Result<bool, Problem>, Result<bool, Problem>) =
-            is_served::<ManagedResources>(state).zip(is_served::<Shoots>(state))?;
+        let (resources, clusters) = is_served::<ManagedResources>(state).zip(is_served::<Shoots>(state))?;
         let seed = || -> Result<Seed, Problem> {
             if !self.settings.reads_secrets_in(namespace) {
-                let message: String =
-                    format!("a ManagedResource needs its Secret: add {namespace} to --secret-namespaces");
+                let message = format!("a ManagedResource needs its Secret: add {namespace} to --secret-namespaces");
                 return Err(Problem::new(Reason::Forbidden, message));
             }
             // Only a shoot needs the right to see Clusters.
-            let are_served: bool = Shoot::is_expected(labels) && clusters?;
-            let shoot: Option<Shoot> = state.shoots.get(&Key::global(namespace)).copied();
+            let are_served = Shoot::is_expected(labels) && clusters?;
+            let shoot = state.shoots.get(&Key::global(namespace)).copied();
             Ok(Seed {
                 is_served: resources?,
                 shoot: shoot.unwrap_or(Shoot::without_cluster(labels, are_served)),

@@ -19,7 +19,7 @@ use crate::client::{CallError, call};
 
 /// By set. An error is the format of a record that another version of hookherd wrote.
 pub async fn records(hub: Client, namespace: &str) -> Result<BTreeMap<String, Result<Arc<Record>, String>>, CallError> {
-    let maps: ObjectList<ConfigMap> =
+    let maps =
         call(Api::<ConfigMap>::namespaced(hub, namespace).list(&ListParams::default().labels(marks::RECORD))).await?;
     let stored = maps.iter().filter_map(Stored::read);
     Ok(stored.map(|(set, stored)| (set, stored.record.map_err(|OtherFormat(format)| format))).collect())
@@ -35,8 +35,8 @@ async fn optional(api: Api<DynamicObject>, params: ListParams) -> Result<Option<
 
 /// The Retain hooks that a controller with `--interpreters` consults.
 pub async fn retain_hooks(hub: Client) -> Result<BTreeMap<Kind, String>, CallError> {
-    let api: Api<DynamicObject> = Api::all_with(hub, &kinds::resource(Kind::ResourceInterpreterWebhookConfiguration));
-    let mut cache: Cache = Cache::default();
+    let api = Api::all_with(hub, &kinds::resource(Kind::ResourceInterpreterWebhookConfiguration));
+    let mut cache = Cache::default();
     let configurations = optional(api, ListParams::default()).await?.into_iter().flatten();
     cache.listed(configurations.filter_map(|object| Interpreters.keep(object).1));
     Ok(hooks_for(&cache, Operation::Retain))
@@ -44,7 +44,8 @@ pub async fn retain_hooks(hub: Client) -> Result<BTreeMap<Kind, String>, CallErr
 
 /// A tenant's hub namespace, which has `labels`.
 pub async fn seed(hub: &Client, namespace: &str, labels: &Labels) -> Result<Seed, CallError> {
-    let (all, secrets): (ListParams, Api<Secret>) = (ListParams::default(), Api::namespaced(hub.clone(), namespace));
+    let all = ListParams::default();
+    let secrets: Api<Secret> = Api::namespaced(hub.clone(), namespace);
     let (resources, clusters, secrets) = tokio::try_join!(
         optional(Api::namespaced_with(hub.clone(), namespace, &gardener::managed_resources()), all.clone()),
         optional(
@@ -53,7 +54,7 @@ pub async fn seed(hub: &Client, namespace: &str, labels: &Labels) -> Result<Seed
         ),
         call(secrets.list_metadata(&all)),
     )?;
-    let shoot: Option<Shoot> = clusters.iter().flatten().next().map(|cluster| Shoot::of(&cluster.data));
+    let shoot = clusters.iter().flatten().next().map(|cluster| Shoot::of(&cluster.data));
     Ok(Seed {
         shoot: shoot.unwrap_or(Shoot::without_cluster(labels, clusters.is_some())),
         is_served: resources.is_some(),

@@ -116,8 +116,8 @@ impl Source for Tool {
 
 /// An object that does not decode must not stop the watch for all others.
 fn entry<K: Resource<DynamicType = ()>>(guard: DeserializeGuard<K>) -> (Key, Option<Entry<K>>) {
-    let key: Key = Key::of(&guard);
-    let object: Option<K> =
+    let key = Key::of(&guard);
+    let object =
         guard.0.inspect_err(|error| warn!(%error, "ignoring {} {key}, which cannot be read", K::kind(&()))).ok();
     let entry = |mut object: K| -> Entry<K> {
         object.meta_mut().managed_fields = None;
@@ -156,7 +156,7 @@ impl Source for Clusters {
             hub.roster.send_replace(());
         }
         if let Some(signals) = state.tenant_signals.get(key) {
-            let is_status_alone: bool = old
+            let is_status_alone = old
                 .zip(state.clusters.get(key))
                 .is_some_and(|(old, new)| differ_in_status_alone(&old.object, &new.object));
             signals.inputs.send_if_modified(|()| !is_status_alone);
@@ -174,7 +174,7 @@ impl Source for Clusters {
 }
 
 fn differ_in_status_alone(old: &TenantCluster, new: &TenantCluster) -> bool {
-    let resource_version: Option<String> = new.resource_version();
+    let resource_version = new.resource_version();
     old.spec == new.spec && ObjectMeta { resource_version, ..old.metadata.clone() } == new.metadata
 }
 
@@ -195,7 +195,7 @@ impl Source for WebhookSets {
     }
 
     fn announce(hub: &Hub, state: &mut State, key: &Key, old: Option<Self::Kept>) {
-        let view: Option<Arc<SetView>> = state.sets.get(key).and_then(|entry| {
+        let view = state.sets.get(key).and_then(|entry| {
             let view = SetView::new(&entry.object, entry.uninstalling());
             view.inspect_err(|error| warn!(%error, "ignoring WebhookSet {key}")).ok().map(Arc::new)
         });
@@ -226,9 +226,8 @@ impl Source for Overrides {
 
     fn announce(hub: &Hub, state: &mut State, key: &Key, old: Option<Self::Kept>) {
         hub.roster.send_if_modified(|()| old.is_some() != state.overrides.contains_key(key));
-        let living: Option<&Entry<WebhookOverride>> =
-            state.overrides.get(key).filter(|entry| entry.object.metadata.deletion_timestamp.is_none());
-        let allowed: Option<Override> = living
+        let living = state.overrides.get(key).filter(|entry| entry.object.metadata.deletion_timestamp.is_none());
+        let allowed = living
             .map(|entry| Override::new(&entry.object))
             .filter(|it| !it.is_redirect() || hub.settings.allow_redirect);
         publish(hub, &key.name, allowed.map(Arc::new), |sets| &mut sets.overrides);
@@ -262,8 +261,8 @@ impl Source for Records {
 /// Wakes the tenants only if this is news to them.
 fn publish<T: PartialEq>(hub: &Hub, set: &str, value: Option<T>, map: fn(&mut Sets) -> &mut BTreeMap<String, T>) {
     hub.deliveries.send_if_modified(|sets| {
-        let map: &mut BTreeMap<String, T> = map(Arc::make_mut(sets));
-        let is_news: bool = map.get(set) != value.as_ref();
+        let map = map(Arc::make_mut(sets));
+        let is_news = map.get(set) != value.as_ref();
         match value {
             Some(value) => map.insert(set.to_owned(), value),
             None => map.remove(set),

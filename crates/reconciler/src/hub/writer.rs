@@ -84,8 +84,7 @@ impl Writer<'_> {
     }
 
     pub(crate) async fn status<K: Own>(self, object: &K, status: &(impl Serialize + Sync)) -> Result<bool, CallError> {
-        let patch: Patch<Value> =
-            Patch::Merge(json!({"metadata": {"resourceVersion": object.resource_version()}, "status": status}));
+        let patch = Patch::Merge(json!({"metadata": {"resourceVersion": object.resource_version()}, "status": status}));
         self.own(object, "patch", self.api(object).patch_status(&object.name_any(), &patch_params(), &patch)).await
     }
 
@@ -105,16 +104,17 @@ impl Writer<'_> {
         record: Option<&Record>,
         version: Option<String>,
     ) -> Result<bool, CallError> {
-        let api: Api<ConfigMap> = Api::namespaced(self.0.client.clone(), &self.0.settings.namespace);
-        let (name, signal): (String, Signal) = (records::name(set), self.0.hub.on_sets());
-        let map: Option<ConfigMap> = (record.map(|record| records::pack(set, record, version.clone())).transpose())
+        let api = Api::namespaced(self.0.client.clone(), &self.0.settings.namespace);
+        let name = records::name(set);
+        let signal = self.0.hub.on_sets();
+        let map = (record.map(|record| records::pack(set, record, version.clone())).transpose())
             .map_err(|error| CallError::Transport(error.to_string()))?;
-        let (verb, result): (&'static str, Result<(), CallError>) = match (&map, &version) {
+        let (verb, result) = match (&map, &version) {
             (Some(map), Some(_)) => ("update", call(api.replace(&name, &post_params(), map)).await.map(drop)),
             (Some(map), None) => ("create", call(api.create(&post_params(), map)).await.map(drop)),
             (None, _) => ("delete", call(api.delete(&name, &only_at(version.clone()))).await.map(drop)),
         };
-        let key: Key = Key::global(set);
+        let key = Key::global(set);
         let moved_on =
             |state: &State| -> bool { state.records.get(&key).and_then(|stored| stored.version.clone()) != version };
         self.conclude("ConfigMap", verb, result, signal, moved_on).await
@@ -134,10 +134,9 @@ impl Writer<'_> {
     /// A write for ManagedResource delivery. If it happened, this gives the object's new resourceVersion.
     pub(crate) async fn ship(self, tenant: &Key, write: &HubWrite) -> Result<Option<Option<String>>, CallError> {
         let HubWrite { target, name, version, change, .. } = write;
-        let api: Api<DynamicObject> =
-            Api::namespaced_with(self.0.client.clone(), &tenant.namespace, &target.resource());
-        let signal: Signal = self.0.hub.on_tenant(tenant);
-        let result: Result<Option<String>, CallError> = call(async {
+        let api = Api::namespaced_with(self.0.client.clone(), &tenant.namespace, &target.resource());
+        let signal = self.0.hub.on_tenant(tenant);
+        let result = call(async {
             Ok(match change.clone() {
                 HubChange::Create(object) => {
                     let object: DynamicObject = serde_json::from_value(object).map_err(kube::Error::SerdeError)?;
@@ -151,15 +150,14 @@ impl Writer<'_> {
             })
         })
         .await;
-        let key: Key = Key { namespace: tenant.namespace.clone(), name: name.clone() };
+        let key = Key { namespace: tenant.namespace.clone(), name: name.clone() };
         let moved_on = |state: &State| match target {
             Target::Secret => state.secrets.get(&key).map(|secret| &secret.version) != version.as_ref(),
             Target::ManagedResource => {
                 state.managed_resources.get(&key).and_then(|it| it.version.as_ref()) != version.as_ref()
             }
         };
-        let happened: bool =
-            self.conclude(target.into(), change.verb(), result.clone().map(drop), signal, moved_on).await?;
+        let happened = self.conclude(target.into(), change.verb(), result.clone().map(drop), signal, moved_on).await?;
         Ok(result.ok().filter(|_| happened))
     }
 
@@ -173,10 +171,10 @@ impl Writer<'_> {
         verb: &'static str,
         request: impl Future<Output = kube::Result<T>>,
     ) -> Result<bool, CallError> {
-        let key: Key = Key::of(object);
+        let key = Key::of(object);
         // An object that is not there yet has no signal of its own.
-        let signal: Signal = if verb == "create" { self.0.hub.on_roster() } else { K::signal(&self.0.hub, &key) };
-        let result: Result<(), CallError> = call(request).await.map(drop);
+        let signal = if verb == "create" { self.0.hub.on_roster() } else { K::signal(&self.0.hub, &key) };
+        let result = call(request).await.map(drop);
         let moved_on = |state: &State| -> bool { K::seen_version(state, &key) != object.resource_version() };
         self.conclude(&K::kind(&()), verb, result, signal, moved_on).await
     }

@@ -25,17 +25,18 @@ pub(super) struct Access {
 
 impl Access {
     pub(super) fn of(context: &Context, tenant: &Key) -> Option<Self> {
-        let view: TenantView = context.hub.tenant(tenant)?;
-        let (cluster, is_wanted): (&Arc<TenantCluster>, bool) = (&view.cluster, view.wants_connection());
+        let view = context.hub.tenant(tenant)?;
+        let cluster = &view.cluster;
+        let is_wanted = view.wants_connection();
         let SecretRef { name, key } =
             cluster.spec.secret_ref.clone().unwrap_or(SecretRef { name: String::new(), key: None });
-        let secret: Key = Key { namespace: tenant.namespace.clone(), name };
-        let secret_version: Option<String> = context.hub.state().secrets.get(&secret).map(|it| it.version.clone());
+        let secret = Key { namespace: tenant.namespace.clone(), name };
+        let secret_version = context.hub.state().secrets.get(&secret).map(|it| it.version.clone());
         Some(Self { secret, key, server: cluster.spec.server.clone(), secret_version, is_wanted })
     }
 
     pub(super) async fn changed(&self, context: &Context, tenant: &Key) {
-        let mut signal: Signal = context.hub.on_tenant(tenant);
+        let mut signal = context.hub.on_tenant(tenant);
         while Self::of(context, tenant).as_ref() == Some(self) {
             signal.changed().await;
         }
@@ -66,7 +67,7 @@ impl Wallet {
         access: &Access,
         terminating: bool,
     ) -> Result<Result<Credentials, Problem>, CallError> {
-        let result: Result<Credentials, Problem> = match &self.current {
+        let result = match &self.current {
             Some((known, result)) if known == access => result.clone(),
             _ => match fetch(context, access).await {
                 Err(error) if error.code() == Some(403) => {
@@ -88,11 +89,12 @@ async fn fetch(context: &Context, access: &Access) -> Result<Result<Credentials,
         return Ok(Err(access.missing(&format!("is not read: add {namespace} to --secret-namespaces"))));
     }
     let api: Api<Secret> = Api::namespaced(context.client.clone(), namespace);
-    let Some(secret): Option<Secret> = call(api.get_opt(name)).await? else {
+    let Some(secret) = call(api.get_opt(name)).await? else {
         return Ok(Err(access.missing("does not exist: create it, or correct spec.secretRef")));
     };
-    let (key, server): (Option<&str>, Option<&str>) = (access.key.as_deref(), access.server.as_deref());
-    let credentials: Result<Credentials, Invalid> =
+    let key = access.key.as_deref();
+    let server = access.server.as_deref();
+    let credentials =
         Credentials::read(&secret.data.unwrap_or_default(), key, server, &context.settings.allowed_commands);
     Ok(credentials.map_err(|why| access.invalid(&why)))
 }

@@ -53,7 +53,7 @@ impl Checks {
         if service.spec.is_some_and(|spec| spec.type_.as_deref() == Some("ExternalName")) {
             return Ok(None);
         }
-        let slices: Api<EndpointSlice> = Api::namespaced(self.client.clone(), namespace);
+        let slices = Api::namespaced(self.client.clone(), namespace);
         let slices: ObjectList<EndpointSlice> =
             call(slices.list(&ListParams::default().labels(&format!("kubernetes.io/service-name={name}")))).await?;
         let is_ready =
@@ -70,8 +70,8 @@ impl Checks {
             }
             Err(CallError::Api { code, message }) => {
                 self.resources.lock().retain(|_, _| code != 404);
-                let is_right: bool = code == 403 && message.contains(" cannot create resource ");
-                let fix: &str =
+                let is_right = code == 403 && message.contains(" cannot create resource ");
+                let fix =
                     if is_right { ". Grant that right, as `hookherd onboard --probe-namespace` does" } else { "" };
                 trial.judge(Err(&format!("{message}{fix}")))
             }
@@ -81,10 +81,10 @@ impl Checks {
 
     async fn dry_run(&self, object: &Value) -> Result<Value, CallError> {
         let [version, kind] = ["apiVersion", "kind"].map(|key| object[key].as_str().unwrap_or_default());
-        let root: String = format!("/{}/{version}", if version.contains('/') { "apis" } else { "api" });
-        let (plural, is_namespaced): (String, bool) = self.resource(&root, kind).await?;
-        let namespace: &str = object["metadata"]["namespace"].as_str().unwrap_or("default");
-        let scope: String = if is_namespaced { format!("/namespaces/{namespace}") } else { String::new() };
+        let root = format!("/{}/{version}", if version.contains('/') { "apis" } else { "api" });
+        let (plural, is_namespaced) = self.resource(&root, kind).await?;
+        let namespace = object["metadata"]["namespace"].as_str().unwrap_or("default");
+        let scope = if is_namespaced { format!("/namespaces/{namespace}") } else { String::new() };
         let request = Request::post(format!("{root}{scope}/{plural}?dryRun=All&timeout={PROBE_TIMEOUT}"))
             .header("content-type", "application/json")
             .body(json!(object).to_string().into_bytes());
@@ -92,7 +92,7 @@ impl Checks {
     }
 
     async fn resource(&self, root: &str, kind: &str) -> Result<(String, bool), CallError> {
-        let key: String = format!("{root}/{kind}");
+        let key = format!("{root}/{kind}");
         if let Some(known) = self.resources.lock().get(&key) {
             return Ok(known.clone());
         }

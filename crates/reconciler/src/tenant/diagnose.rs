@@ -32,8 +32,8 @@ impl From<Problem> for Broken {
 impl Diagnoser {
     pub(super) fn broken(&self, error: CallError) -> Broken {
         let Self { server, secret, .. } = self;
-        let error: CallError = self.redact(error);
-        let (reason, message): (Reason, String) = match &error {
+        let error = self.redact(error);
+        let (reason, message) = match &error {
             CallError::Api { code: 401, .. } => (
                 Reason::Unauthorized,
                 format!("{server} does not accept the credentials in Secret {secret}: renew them"),
@@ -55,7 +55,7 @@ impl Diagnoser {
 
     /// What a failed write means for its object, unless it means that the connection is broken.
     pub(super) fn outcome(&self, write: &Write, error: CallError) -> Result<Outcome, Broken> {
-        let key: &ObjectKey = &write.key;
+        let key = &write.key;
         Ok(match self.redact(error) {
             error if error.is_stale() => Outcome::Stale,
             // Admission policies deny with 403 too.

@@ -24,7 +24,7 @@ impl Runner {
     pub(super) fn start(&mut self, context: &Context, checks: Option<&Checks>, errands: Vec<(Ticket, Errand)>) {
         self.running.retain(|_, task| !task.is_finished());
         for (ticket, errand) in errands {
-            let answer: BoxFuture<'static, Answer> = match (errand, checks.cloned()) {
+            let answer = match (errand, checks.cloned()) {
                 (Errand::Retain { kind, object, observed }, _) => {
                     interpret(context, kind, Request::Retain { object, observed })
                 }
@@ -35,9 +35,8 @@ impl Runner {
                     std::future::ready(Answer::Error("cannot be checked without a connection".to_owned())).boxed()
                 }
             };
-            let topic: Topic = ticket.topic.clone();
-            let outdated: Option<AbortHandle> =
-                self.running.insert(topic, self.tasks.spawn(answer.map(|answer| (ticket, answer))));
+            let topic = ticket.topic.clone();
+            let outdated = self.running.insert(topic, self.tasks.spawn(answer.map(|answer| (ticket, answer))));
             outdated.iter().for_each(AbortHandle::abort);
         }
     }
@@ -56,9 +55,9 @@ impl Runner {
 }
 
 fn interpret(context: &Context, kind: Kind, request: Request) -> BoxFuture<'static, Answer> {
-    let operation: Operation = request.operation();
+    let operation = request.operation();
     let selection = context.hub.state().interpreters.select(operation, &kinds::resource(kind).api_version, kind.into());
-    let client: hookherd_interpreter::Client = context.interpreter.clone();
+    let client = context.interpreter.clone();
     async move {
         let hook = match selection {
             Ok(Some(selection)) => selection.winner,

@@ -63,10 +63,11 @@ impl<'a> Keeper<'a> {
     /// Returns, once the tenant is terminating and no more can be done, whether its clean-up was confirmed; and None if
     /// it has left.
     pub(super) async fn run(&mut self) -> Option<bool> {
-        let (context, key): (&Context, &Key) = (self.context, self.key);
+        let context = self.context;
+        let key = self.key;
         loop {
-            let access: Access = Access::of(context, key)?;
-            let end: End =
+            let access = Access::of(context, key)?;
+            let end =
                 tokio::select! { end = self.attempt(&access) => end, () = access.changed(context, key) => End::Renew };
             match end {
                 End::Retry => {}
@@ -85,18 +86,17 @@ impl<'a> Keeper<'a> {
         if !access.is_wanted {
             return self.worker.offline(Offline::ByDesign).await;
         }
-        let started: Duration = clock::tick();
+        let started = clock::tick();
         self.worker.settled = false;
-        let broken: Option<Broken> = match self.connect(access).await {
+        let broken = match self.connect(access).await {
             Ok(end) => return end,
             Err(broken) => broken,
         };
-        let was_good: bool = self.worker.settled;
+        let was_good = self.worker.settled;
         if was_good && clock::tick() > started + SOUND_AFTER {
             self.backoff.reset();
         }
-        let (mut problem, error): (Option<Problem>, Option<CallError>) =
-            broken.map_or((None, None), |broken| (Some(broken.problem), broken.error));
+        let (mut problem, error) = broken.map_or((None, None), |broken| (Some(broken.problem), broken.error));
         if let Some(error) = error.as_ref().filter(|error| was_good || self.last_error.as_ref() != Some(error)) {
             warn!(tenant = %self.key, %error, "no connection to the tenant");
         }
@@ -109,24 +109,25 @@ impl<'a> Keeper<'a> {
         if self.said.as_ref().is_some_and(|problem| self.worker.tenant.has_nothing_to_wait_for(&view, problem)) {
             return End::CleanedUp { confirmed: false };
         }
-        let pause: Duration = self.backoff.next();
+        let pause = self.backoff.next();
         tokio::time::timeout(pause, self.worker.offline(Offline::of(self.said.as_ref()))).await.unwrap_or(End::Retry)
     }
 
     /// Serves one connection. An error without a [`Broken`] is the hub's.
     async fn connect(&mut self, access: &Access) -> Result<End, Option<Broken>> {
-        let (context, key, owner): (&Context, &Key, Owner) =
-            (self.context, self.key, self.worker.tenant.owner().clone());
+        let context = self.context;
+        let key = self.key;
+        let owner = self.worker.tenant.owner().clone();
         let Some(view) = context.hub.tenant(key) else { return Ok(End::Left) };
-        let (wallet, unsaid): (&mut Wallet, Option<Problem>) = (&mut self.wallet, self.unsaid.take());
+        let wallet = &mut self.wallet;
+        let unsaid = self.unsaid.take();
         let open = || async move {
-            let _busy: Handle = context.health.busy(format!("tenant {key}"));
+            let _busy = context.health.busy(format!("tenant {key}"));
             let open = async {
-                let credentials: Result<Credentials, Problem> =
-                    wallet.open(context, access, view.terminating()).await.map_err(|error| {
-                        warn!(tenant = %key, %error, "cannot fetch Secret {} from the hub", access.secret);
-                        None
-                    })?;
+                let credentials = wallet.open(context, access, view.terminating()).await.map_err(|error| {
+                    warn!(tenant = %key, %error, "cannot fetch Secret {} from the hub", access.secret);
+                    None
+                })?;
                 Session::open(context, key, access, &credentials.map_err(Broken::from)?, &owner).await.map_err(Some)
             };
             match unsaid {
@@ -137,8 +138,8 @@ impl<'a> Keeper<'a> {
             }
         };
         let Slots { connections, redials, .. } = &context.tenant_slots;
-        let pool: &Pool = if self.was_unreachable { redials } else { connections };
-        let mut session: Session = tokio::select! {
+        let pool = if self.was_unreachable { redials } else { connections };
+        let mut session = tokio::select! {
             session = pool.run(open) => session?,
             end = self.worker.offline(Offline::of(self.said.as_ref())) => return Ok(end),
         };

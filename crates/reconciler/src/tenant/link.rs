@@ -43,10 +43,9 @@ impl Link {
     /// The first request goes alone, so that all later ones find its connection. A cluster may keep its version secret.
     pub(super) async fn greet(&self) -> Result<(Version, Option<String>), CallError> {
         call(async {
-            let request: Request<Body> =
-                Request::get("/version").body(Body::empty()).map_err(kube::Error::HttpError)?;
-            let response: http::Response<Body> = self.client.send(request).await?;
-            let protocol: Version = response.version();
+            let request = Request::get("/version").body(Body::empty()).map_err(kube::Error::HttpError)?;
+            let response = self.client.send(request).await?;
+            let protocol = response.version();
             let info: serde_json::Value =
                 serde_json::from_slice(&response.into_body().collect_bytes().await?).unwrap_or_default();
             Ok((protocol, info["gitVersion"].as_str().map(|version| version.chars().take(64).collect())))
@@ -66,7 +65,7 @@ impl Link {
     }
 
     pub(super) async fn write(&self, batches: &[Batch], tenant: &mut Tenant) -> Result<(), Broken> {
-        let mut broken: Result<(), Broken> = Ok(());
+        let mut broken = Ok(());
         for (write, outcome) in join_all(batches.iter().map(|batch| self.batch(batch))).await.into_iter().flatten() {
             match outcome {
                 Ok(outcome) => tenant.record(write, outcome, clock::now()),
@@ -78,7 +77,7 @@ impl Link {
 
     async fn batch<'a>(&self, batch: &'a Batch) -> Vec<(&'a Write, Result<Outcome, Broken>)> {
         if batch.dry_run_first {
-            let mut failures: Vec<(&Write, Result<Outcome, Broken>)> = self.send_all(batch, true).await;
+            let mut failures = self.send_all(batch, true).await;
             failures.retain(|(_, outcome)| !matches!(outcome, Ok(Outcome::Done(_))));
             if !failures.is_empty() {
                 return failures;
@@ -88,7 +87,7 @@ impl Link {
     }
 
     async fn send_all<'a>(&self, batch: &'a Batch, dry_run: bool) -> Vec<(&'a Write, Result<Outcome, Broken>)> {
-        let mut outcomes: Vec<(&Write, Result<Outcome, Broken>)> = Vec::new();
+        let mut outcomes = Vec::new();
         for writes in batch.writes.chunks(PARALLEL) {
             outcomes.extend(writes.iter().zip(join_all(writes.iter().map(|write| self.send(write, dry_run))).await));
             if outcomes.iter().any(|(_, outcome)| outcome.is_err()) {
@@ -99,7 +98,7 @@ impl Link {
     }
 
     pub(super) async fn send(&self, write: &Write, dry_run: bool) -> Result<Outcome, Broken> {
-        let result: Result<Option<DynamicObject>, CallError> = call(self.request(write, dry_run)).await;
+        let result = call(self.request(write, dry_run)).await;
         if !dry_run {
             self.account(write, &result);
         }
@@ -110,16 +109,16 @@ impl Link {
     }
 
     async fn request(&self, write: &Write, dry_run: bool) -> kube::Result<Option<DynamicObject>> {
-        let (api, name): (Api<DynamicObject>, &str) = (self.api(write.key.kind), &write.key.name);
-        let requests: kube::core::Request = kube::core::Request::new(api.resource_url());
-        let params: PostParams = PostParams { dry_run, ..client::post_params() };
+        let api = self.api(write.key.kind);
+        let name = &write.key.name;
+        let requests = kube::core::Request::new(api.resource_url());
+        let params = PostParams { dry_run, ..client::post_params() };
         let json = |object: &DynamicObject| serde_json::to_vec(object).map_err(kube::Error::SerdeError);
-        let mut request: Request<Vec<u8>> = match &write.action {
+        let mut request = match &write.action {
             Action::Create(object) => requests.create(&params, json(object)?),
             Action::Update(object) => requests.replace(name, &params, json(object)?),
             Action::Delete(preconditions) => {
-                let params: DeleteParams =
-                    DeleteParams { dry_run, ..DeleteParams::default() }.preconditions(preconditions.clone());
+                let params = DeleteParams { dry_run, ..DeleteParams::default() }.preconditions(preconditions.clone());
                 // Only somebody's finalizer keeps a deleted object.
                 return Ok(client::delete(&api, name, &params)
                     .await?
@@ -128,7 +127,7 @@ impl Link {
         }
         .map_err(kube::Error::BuildRequest)?;
         // Without this the server would drop a misspelt field in silence. kube has no parameter for it.
-        let strict: String = format!("{}&fieldValidation=Strict", request.uri());
+        let strict = format!("{}&fieldValidation=Strict", request.uri());
         *request.uri_mut() =
             strict.parse().map_err(|error: http::uri::InvalidUri| kube::Error::HttpError(error.into()))?;
         self.client.request(request).await.map(Some)
@@ -137,12 +136,13 @@ impl Link {
     /// One log line and one count for each write.
     fn account(&self, write: &Write, result: &Result<Option<DynamicObject>, CallError>) {
         let Write { key, set, action, cause, changes, .. } = write;
-        let (verb, object): (&'static str, String) = (action.verb(), key.to_string());
-        let diff: String = changes.iter().map(ToString::to_string).collect::<Vec<String>>().join("; ");
+        let verb = action.verb();
+        let object = key.to_string();
+        let diff = changes.iter().map(ToString::to_string).collect::<Vec<String>>().join("; ");
         match result {
             Ok(_) => info!(tenant = self.tenant, set, object, verb, ?cause, diff, "wrote to the tenant"),
             Err(error) => {
-                let error: CallError = self.diagnoser.redact(error.clone());
+                let error = self.diagnoser.redact(error.clone());
                 warn!(tenant = self.tenant, set, object, verb, ?cause, diff, %error, "the tenant did not take a write");
             }
         }

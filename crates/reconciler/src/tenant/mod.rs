@@ -33,10 +33,10 @@ use crate::hub::{Entry, Key, Signal, Writer};
 
 /// Returns when the tenant is deleted, or no longer ours to manage.
 pub(crate) async fn run(context: &Context, key: &Key) {
-    let Some(view): Option<TenantView> = context.hub.tenant(key) else { return };
+    let Some(view) = context.hub.tenant(key) else { return };
     let (publish, latest) = watch::channel::<Option<TenantClusterStatus>>(None);
-    let mut keeper: Keeper<'_> = Keeper::new(context, key, Worker::new(context, key, &view.cluster, publish));
-    let confirmed: bool = tokio::select! {
+    let mut keeper = Keeper::new(context, key, Worker::new(context, key, &view.cluster, publish));
+    let confirmed = tokio::select! {
         end = keeper.run() => match end {
             Some(confirmed) => confirmed,
             None => return,
@@ -46,8 +46,8 @@ pub(crate) async fn run(context: &Context, key: &Key) {
     };
     let left: Vec<String> = keeper.worker.tenant.held().map(ToString::to_string).collect();
     if !confirmed || !left.is_empty() {
-        let left: String = if left.is_empty() { "nothing that is known".to_owned() } else { left.join(", ") };
-        let note: String = format!("the clean-up of the tenant was not completed; left there: {left}");
+        let left = if left.is_empty() { "nothing that is known".to_owned() } else { left.join(", ") };
+        let note = format!("the clean-up of the tenant was not completed; left there: {left}");
         Box::pin(Writer(context).event(&*view.cluster, EventType::Warning, "CleanupIncomplete", &note)).await;
     }
     Box::pin(release(context, key)).await;
@@ -55,10 +55,9 @@ pub(crate) async fn run(context: &Context, key: &Key) {
 
 /// Returns when the tenant has been terminating for the clean-up timeout.
 async fn overdue(context: &Context, key: &Key) {
-    let mut signal: Signal = context.hub.on_tenant(key);
+    let mut signal = context.hub.on_tenant(key);
     loop {
-        let deadline: Option<Duration> =
-            entry(context, key).and_then(|entry| entry.deadline(context.settings.cleanup_timeout));
+        let deadline = entry(context, key).and_then(|entry| entry.deadline(context.settings.cleanup_timeout));
         tokio::select! { () = clock::until(deadline) => return, () = signal.changed() => {} }
     }
 }
@@ -80,7 +79,7 @@ pub(crate) async fn let_go(context: &Context, key: &Key) {
 
 /// Removes our finalizer, and touches nothing else.
 async fn release(context: &Context, key: &Key) {
-    let mut backoff: Backoff = Backoff::default();
+    let mut backoff = Backoff::default();
     while let Some(entry) = entry(context, key).filter(|entry| entry.object.has_finalizer(marks::FINALIZER)) {
         if let Err(error) = Writer(context).finalizer(&*entry.object, false).await {
             warn!(tenant = %key, %error, "cannot remove the finalizer");

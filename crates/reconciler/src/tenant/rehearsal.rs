@@ -58,8 +58,8 @@ impl Rehearsal {
         mut view: TenantView,
         visit: Option<Result<Visit, Problem>>,
     ) -> Result<Self, Problem> {
-        let mut tenant: Tenant = Tenant::new(instance, &view.cluster);
-        let visit: Option<Visit> = match visit.transpose() {
+        let mut tenant = Tenant::new(instance, &view.cluster);
+        let visit = match visit.transpose() {
             Ok(visit) => visit,
             Err(problem) if !tenant.is_indirect() => return Err(problem),
             Err(problem) => {
@@ -72,10 +72,9 @@ impl Rehearsal {
             list(visit, &view, &mut tenant).await?;
         }
         // The clock stands, so that no refusal is retried and no probe falls due.
-        let now: Now = Now { wall: Timestamp::now(), tick: Duration::ZERO };
-        let mut cas: Option<(&Visit, ImaginedCas)> =
-            visit.as_ref().map(|visit| (visit, ImaginedCas::new(visit.client(), visit.metrics.clone())));
-        let mut stage: Stage<'_> = Stage {
+        let now = Now { wall: Timestamp::now(), tick: Duration::ZERO };
+        let mut cas = visit.as_ref().map(|visit| (visit, ImaginedCas::new(visit.client(), visit.metrics.clone())));
+        let mut stage = Stage {
             tenant,
             visit: visit.as_ref(),
             now,
@@ -97,7 +96,7 @@ impl Rehearsal {
 }
 
 async fn list(visit: &Visit, view: &TenantView, tenant: &mut Tenant) -> Result<(), Problem> {
-    let custom: BTreeSet<Kind> = tenant.custom_kinds(view);
+    let custom = tenant.custom_kinds(view);
     for kind in kinds::BUILT_IN.into_iter().chain(custom.clone()) {
         match visit.list(kind, Some(tenant.owner())).await {
             Ok(objects) => tenant.watched().listed(kind, objects.into_iter().map(|it| LiveObject::new(kind, it))),
@@ -123,10 +122,10 @@ struct Stage<'a> {
 impl Stage<'_> {
     /// Returns whether all is done.
     async fn step(&mut self, hub: &Client, view: &TenantView) -> Result<bool, Problem> {
-        let direct: Option<&Visit> = self.visit.filter(|_| !self.tenant.is_indirect());
-        let step: Step =
+        let direct = self.visit.filter(|_| !self.tenant.is_indirect());
+        let step =
             if direct.is_some() { self.tenant.plan(view, self.now) } else { self.tenant.plan_payloads(view, self.now) };
-        let has_news: bool = self.run_errands().await;
+        let has_news = self.run_errands().await;
         match (step, direct) {
             (Step::Settled { .. }, _) => return Ok(!has_news),
             (Step::Read(keys), Some(visit)) => {
@@ -146,10 +145,9 @@ impl Stage<'_> {
             (Step::Fetch(names), _) => {
                 let api: Api<Secret> = Api::namespaced(hub.clone(), &view.cluster.namespace().unwrap_or_default());
                 for name in names {
-                    let exists: bool = view.seed.iter().flatten().any(|seed| seed.secrets.contains_key(&name));
-                    let secret: Result<Option<Secret>, CallError> =
-                        if exists { call(api.get_opt(&name)).await } else { Ok(None) };
-                    let secret: Option<Secret> = secret.map_err(|error| {
+                    let exists = view.seed.iter().flatten().any(|seed| seed.secrets.contains_key(&name));
+                    let secret = if exists { call(api.get_opt(&name)).await } else { Ok(None) };
+                    let secret = secret.map_err(|error| {
                         Problem::new(Reason::SecretMissing, format!("Secret {name} cannot be read: {error}"))
                     })?;
                     self.tenant.fetched(&name, secret.map(|secret| secret.data.unwrap_or_default()));
@@ -170,12 +168,12 @@ impl Stage<'_> {
     /// Returns whether there were any.
     async fn run_errands(&mut self) -> bool {
         let errands = self.tenant.errands.take();
-        let has_any: bool = !errands.is_empty();
+        let has_any = !errands.is_empty();
         for (ticket, errand) in errands {
             if let Topic::Retain(key) = &ticket.topic {
                 self.retained.insert(key.clone());
             }
-            let answer: Answer = match (errand, self.visit) {
+            let answer = match (errand, self.visit) {
                 (Errand::Retain { object, .. }, _) => Answer::Object(object),
                 (Errand::Backend(service), Some(visit)) => visit.backend(service).await,
                 (Errand::Backend(_), None) => Answer::Error("cannot be checked without a connection".to_owned()),
@@ -187,9 +185,9 @@ impl Stage<'_> {
     }
 
     async fn try_out(&mut self, visit: &Visit, batch: Batch) -> Result<(), Problem> {
-        let mut outcomes: BTreeMap<ObjectKey, (Outcome, Verdict)> = BTreeMap::new();
+        let mut outcomes = BTreeMap::new();
         for write in &batch.writes {
-            let outcome: (Outcome, Verdict) = match &write.action {
+            let outcome = match &write.action {
                 _ if !self.imagined.contains(&write.key) => {
                     (visit.link.send(write, true).await.map_err(|broken| visit.explain(broken))?, Verdict::Accepted)
                 }
@@ -202,11 +200,11 @@ impl Stage<'_> {
         }
         // The controller sends none of such a batch unless all pass.
         let any = |is: fn(&Outcome) -> bool| batch.dry_run_first && outcomes.values().any(|(outcome, _)| is(outcome));
-        let (is_stale, is_refused): (bool, bool) =
-            (any(|it| matches!(it, Outcome::Stale)), any(|it| matches!(it, Outcome::Refused(_))));
+        let is_stale = any(|it| matches!(it, Outcome::Stale));
+        let is_refused = any(|it| matches!(it, Outcome::Refused(_)));
         for write in batch.writes {
             let Some((outcome, verdict)) = outcomes.remove(&write.key) else { continue };
-            let verdict: Option<Verdict> = match &outcome {
+            let verdict = match &outcome {
                 Outcome::Failed(problem) => return Err(problem.clone()),
                 Outcome::Refused(problem) => Some(Verdict::Refused(problem.clone())),
                 Outcome::Stale => None,
@@ -227,7 +225,7 @@ impl Stage<'_> {
     }
 
     fn note(&mut self, write: Write, verdict: Verdict) {
-        let is_retained: bool = self.retained.contains(&write.key);
+        let is_retained = self.retained.contains(&write.key);
         self.result.deeds.push(Deed { write, verdict, is_retained });
     }
 }

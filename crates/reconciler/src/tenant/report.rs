@@ -27,35 +27,35 @@ const LONGEST_DELAY: Duration = Duration::from_secs(8);
 
 /// Returns when the TenantCluster is gone. Until `latest` has a first verdict, the stored status stands.
 pub(super) async fn run(context: &Context, key: &Key, mut latest: watch::Receiver<Option<TenantClusterStatus>>) {
-    let (writer, mut signal): (Writer<'_>, Signal) = (Writer(context), context.hub.on_cluster(key));
-    let mut transitions: Option<Transitions> = None;
-    let mut differs_since: Option<Duration> = None;
-    let mut backoff: Backoff = Backoff::default();
+    let writer = Writer(context);
+    let mut signal = context.hub.on_cluster(key);
+    let mut transitions = None;
+    let mut differs_since = None;
+    let mut backoff = Backoff::default();
     while let Some(entry) = entry(context, key) {
-        let cluster: Arc<TenantCluster> = entry.object;
-        let stored: Option<&TenantClusterStatus> = cluster.status.as_ref();
-        let status: Option<TenantClusterStatus> =
-            latest.borrow_and_update().as_ref().filter(|new| Some(*new) != stored).cloned();
+        let cluster = entry.object;
+        let stored = cluster.status.as_ref();
+        let status = latest.borrow_and_update().as_ref().filter(|new| Some(*new) != stored).cloned();
         differs_since = status.as_ref().map(|_| differs_since.unwrap_or_else(clock::tick));
-        let due: Option<Duration> = differs_since.zip(status.as_ref()).map(|(since, status)| {
+        let due = differs_since.zip(status.as_ref()).map(|(since, status)| {
             (since + delay(status)).max(context.tenant_slots.lull_at().min(since + LONGEST_DELAY))
         });
-        let needs_finalizer: bool = entry.deletion.is_none() && !cluster.has_finalizer(marks::FINALIZER);
+        let needs_finalizer = entry.deletion.is_none() && !cluster.has_finalizer(marks::FINALIZER);
         if !needs_finalizer && due.is_none_or(|due| due > clock::tick()) {
             tokio::select! { _ = latest.changed() => {}, () = signal.changed() => {}, () = clock::until(due) => {} }
             continue;
         }
 
-        let slot: Option<SemaphorePermit<'_>> = context.status_slots.acquire().await.ok();
-        let result: Result<bool, CallError> = Box::pin(async {
-            let _busy: Handle = context.health.busy(format!("the status of {key}"));
+        let slot = context.status_slots.acquire().await.ok();
+        let result = Box::pin(async {
+            let _busy = context.health.busy(format!("the status of {key}"));
             let Some(status) = status.filter(|_| !needs_finalizer) else {
                 return writer.finalizer(&*cluster, true).await;
             };
-            let written: bool = writer.status(&*cluster, &status).await?;
+            let written = writer.status(&*cluster, &status).await?;
             if written {
                 differs_since = None;
-                let transitions: &mut Transitions =
+                let transitions =
                     transitions.get_or_insert_with(|| Transitions::since(stored.map(|old| &old.conditions)));
                 transitions.tell(writer, &*cluster, &status.conditions).await;
             }

@@ -55,19 +55,16 @@ impl Session {
         owner: &Owner,
     ) -> Result<Self, Broken> {
         let Login { config, renew_in } = credentials.login().await.map_err(|why| access.invalid(&why))?;
-        let client: Client =
-            client::build(&config, context.fence.clone()).map_err(|error| access.invalid(&unusable(error)))?;
-        let diagnoser: Diagnoser = Diagnoser {
+        let client = client::build(&config, context.fence.clone()).map_err(|error| access.invalid(&unusable(error)))?;
+        let diagnoser = Diagnoser {
             server: credentials.server().to_owned(),
             secret: access.secret.clone(),
             token: config.auth_info.token,
         };
-        let link: Link = Link::new(key.to_string(), client, diagnoser, context.metrics.clone());
+        let link = Link::new(key.to_string(), client, diagnoser, context.metrics.clone());
 
-        let (protocol, version): (Version, Option<String>) =
-            link.greet().await.map_err(|error| link.diagnoser.broken(error))?;
-        let mut config: watcher::Config =
-            watcher::Config::default().labels(&format!("{}={}", marks::OWNER, owner.as_str()));
+        let (protocol, version) = link.greet().await.map_err(|error| link.diagnoser.broken(error))?;
+        let mut config = watcher::Config::default().labels(&format!("{}={}", marks::OWNER, owner.as_str()));
         config.timeout = (protocol != Version::HTTP_2).then_some(HTTP1_WATCH_SECONDS);
         let mut watches = kinds::BUILT_IN
             .map(|kind| objects(link.api(kind), kind, config.clone()).map(move |seen| (kind, seen)).boxed());
@@ -76,7 +73,7 @@ impl Session {
         if let Some(error) = lists.iter().find_map(|(_, list)| list.as_ref().err()) {
             return Err(link.diagnoser.broken(error.clone()));
         }
-        let renew_at: Option<Duration> = renew_in.map(|time| clock::tick() + time);
+        let renew_at = renew_in.map(|time| clock::tick() + time);
         Ok(Self {
             checks: Checks::new(link.client(), link.diagnoser.clone()),
             link,
@@ -107,7 +104,7 @@ impl Session {
             if !self.custom.contains_key(&kind) {
                 let (mut news, handle) =
                     stream::abortable(custom_objects(self.link.api(kind), kind, self.config.clone()));
-                let first: Option<News> = news.next().await;
+                let first = news.next().await;
                 self.absorb(first, live)?;
                 self.watches.push(news.boxed());
                 self.custom.insert(kind, handle);
@@ -120,7 +117,7 @@ impl Session {
     }
 
     pub(super) fn absorb(&self, news: Option<News>, live: &mut Live) -> Result<(), Broken> {
-        let diagnoser: &Diagnoser = &self.link.diagnoser;
+        let diagnoser = &self.link.diagnoser;
         match news.ok_or_else(|| diagnoser.broken(CallError::Garbled))? {
             (kind, Ok(Sighting::Listed(objects))) => live.listed(kind, objects),
             (_, Ok(Sighting::Changed(object))) => live.changed(object),
@@ -149,7 +146,7 @@ pub(super) fn unusable(error: client::BuildError) -> Invalid {
 fn objects(api: Api<DynamicObject>, kind: Kind, config: watcher::Config) -> Watch<LiveObject> {
     let start = async move {
         // The right to list does not bring the right to watch, and without that Ready would be untrue.
-        let one_name: WatchParams = WatchParams::default().fields("metadata.name=hookherd-may-watch");
+        let one_name = WatchParams::default().fields("metadata.name=hookherd-may-watch");
         drop(Box::pin(call(api.watch(&one_name, "0"))).await?);
         Ok::<_, CallError>(watch(api, config, move |object| LiveObject::new(kind, object)))
     };
@@ -158,13 +155,15 @@ fn objects(api: Api<DynamicObject>, kind: Kind, config: watcher::Config) -> Watc
 
 /// Starts over after each error, so that a CRD or a right that comes later is found.
 fn custom_objects(api: Api<DynamicObject>, kind: Kind, config: watcher::Config) -> BoxStream<'static, News> {
-    let (client, mut backoff): (Client, Backoff) = (api.clone().into_client(), Backoff::default());
+    let client = api.clone().into_client();
+    let mut backoff = Backoff::default();
     let pauses = std::iter::once(Duration::ZERO).chain(std::iter::repeat_with(move || backoff.next()));
     let attempts =
         stream::iter(pauses).then(tokio::time::sleep).flat_map(move |()| objects(api.clone(), kind, config.clone()));
     // A server refuses before it looks whether it has the kind at all, and so the list of its kinds is asked.
     let tell_apart = move |seen: Result<Sighting<LiveObject>, CallError>| {
-        let (client, resource): (Client, ApiResource) = (client.clone(), kinds::resource(kind));
+        let client = client.clone();
+        let resource = kinds::resource(kind);
         async move {
             if seen.as_ref().is_err_and(|error| error.code() == Some(403)) {
                 let served = call(client.list_api_group_resources(&resource.api_version)).await;

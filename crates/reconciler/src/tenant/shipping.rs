@@ -20,8 +20,7 @@ pub(super) async fn fetch(context: &Context, key: &Key, names: Vec<String>, tena
     let api: Api<Secret> = Api::namespaced(context.client.clone(), &key.namespace);
     for name in names {
         // Anybody may have written the reference, and the client would put anything into the path.
-        let secret: Result<Option<Secret>, CallError> =
-            if is_object_name(&name) { call(api.get_opt(&name)).await } else { Ok(None) };
+        let secret = if is_object_name(&name) { call(api.get_opt(&name)).await } else { Ok(None) };
         match secret {
             Ok(secret) => tenant.fetched(&name, secret.map(|secret| secret.data.unwrap_or_default())),
             Err(error) => {
@@ -34,11 +33,11 @@ pub(super) async fn fetch(context: &Context, key: &Key, names: Vec<String>, tena
 }
 
 pub(super) async fn ship(context: &Context, key: &Key, writes: &[HubWrite], tenant: &mut Tenant) {
-    let results: Vec<Result<Option<Option<String>>, CallError>> =
-        join_all(writes.iter().map(|write| Writer(context).ship(key, write))).await;
+    let results = join_all(writes.iter().map(|write| Writer(context).ship(key, write))).await;
     for (write, result) in writes.iter().zip(results) {
-        let (set, verb): (&str, &str) = (&write.set, write.change.verb());
-        let object: String = format!("{}/{}", <&str>::from(write.target), write.name);
+        let set = &write.set;
+        let verb = write.change.verb();
+        let object = format!("{}/{}", <&str>::from(write.target), write.name);
         match result {
             Ok(None) => {}
             Ok(Some(version)) => {

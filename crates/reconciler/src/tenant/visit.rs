@@ -28,28 +28,29 @@ impl Visit {
         let Some(SecretRef { name, key }) = &cluster.spec.secret_ref else {
             return Err(Problem::new(Reason::SecretMissing, "the TenantCluster has no secretRef"));
         };
-        let place: Key = Key { namespace: cluster.namespace().unwrap_or_default(), name: name.clone() };
+        let place = Key { namespace: cluster.namespace().unwrap_or_default(), name: name.clone() };
         let missing = |why: String| Problem::new(Reason::SecretMissing, format!("Secret {place} {why}"));
         let invalid = |why: Invalid| Problem::new(Reason::CredentialsInvalid, format!("Secret {place}: {why}"));
         let secret: Secret = call(Api::namespaced(hub.clone(), &place.namespace).get_opt(name))
             .await
             .map_err(|error| missing(format!("cannot be read: {error}")))?
             .ok_or_else(|| missing("does not exist".to_owned()))?;
-        let (key, server): (Option<&str>, Option<&str>) = (key.as_deref(), cluster.spec.server.as_deref());
-        let credentials: Credentials =
-            Credentials::read(&secret.data.unwrap_or_default(), key, server, allowed).map_err(invalid)?;
-        let config: Config = credentials.login().await.map_err(invalid)?.config;
-        let client: Client = client::build(&config, Fence::open()).map_err(|error| invalid(unusable(error)))?;
-        let server: String = credentials.server().to_owned();
+        let key = key.as_deref();
+        let server = cluster.spec.server.as_deref();
+        let credentials = Credentials::read(&secret.data.unwrap_or_default(), key, server, allowed).map_err(invalid)?;
+        let config = credentials.login().await.map_err(invalid)?.config;
+        let client = client::build(&config, Fence::open()).map_err(|error| invalid(unusable(error)))?;
+        let server = credentials.server().to_owned();
         Self::greet(client, Diagnoser { server, secret: place, token: config.auth_info.token }).await
     }
 
     /// With the user's own kubeconfig.
     pub async fn context(config: Config) -> Result<Self, Problem> {
-        let (server, token) = (config.cluster_url.to_string(), config.auth_info.token.clone());
+        let server = config.cluster_url.to_string();
+        let token = config.auth_info.token.clone();
         // An exec plugin blocks the thread.
         let built = tokio::task::spawn_blocking(move || client::build(&config, Fence::open())).await;
-        let client: Client = built.ok().and_then(Result::ok).ok_or_else(|| {
+        let client = built.ok().and_then(Result::ok).ok_or_else(|| {
             Problem::new(
                 Reason::CredentialsInvalid,
                 "the context is not usable: check its certificates and its exec plugin",
@@ -59,9 +60,8 @@ impl Visit {
     }
 
     async fn greet(client: Client, diagnoser: Diagnoser) -> Result<Self, Problem> {
-        let metrics: Metrics =
-            Metrics::new("").map_err(|error| Problem::new(Reason::Progressing, error.to_string()))?;
-        let visit: Self = Self { link: Link::new(String::new(), client, diagnoser, metrics.clone()), metrics };
+        let metrics = Metrics::new("").map_err(|error| Problem::new(Reason::Progressing, error.to_string()))?;
+        let visit = Self { link: Link::new(String::new(), client, diagnoser, metrics.clone()), metrics };
         visit.link.greet().await.map_err(|error| visit.problem(error))?;
         Ok(visit)
     }
@@ -76,7 +76,7 @@ impl Visit {
 
     /// Every object of a kind, or only those of one owner.
     pub async fn list(&self, kind: Kind, owner: Option<&Owner>) -> Result<Vec<DynamicObject>, CallError> {
-        let label_selector: Option<String> = owner.map(|owner| format!("{}={}", marks::OWNER, owner.as_str()));
+        let label_selector = owner.map(|owner| format!("{}={}", marks::OWNER, owner.as_str()));
         Ok(call(self.api(kind).list(&ListParams { label_selector, ..ListParams::default() })).await?.items)
     }
 
@@ -92,7 +92,7 @@ impl Visit {
 
     /// Status must keep its words and so points to the log. A command can give the error itself.
     pub(super) fn explain(&self, Broken { problem, error }: Broken) -> Problem {
-        let reason: Reason = problem.reason;
+        let reason = problem.reason;
         error.map_or(problem, |error| Problem::new(reason, format!("{}: {error}", self.link.diagnoser.server)))
     }
 }

@@ -94,15 +94,15 @@ impl<'a> Worker<'a> {
     }
 
     pub(super) async fn serve(&mut self, session: &mut Session) -> Result<End, Broken> {
-        let mut cas: LocalCas = LocalCas::new(session.link().client(), self.context.metrics.clone());
+        let mut cas = LocalCas::new(session.link().client(), self.context.metrics.clone());
         self.tenant.connected(session.version.take());
         loop {
-            let wake_at: Option<Duration> = match Box::pin(self.reconcile(Some((session, &mut cas)))).await? {
+            let wake_at = match Box::pin(self.reconcile(Some((session, &mut cas)))).await? {
                 Ok(wake_at) => wake_at,
                 Err(end) => return Ok(end),
             };
             self.settled = true;
-            let renew_at: Option<Duration> = session.renew_at;
+            let renew_at = session.renew_at;
             tokio::select! {
                 sighted = session.sight() => session.absorb(sighted, self.tenant.watched())?,
                 () = self.news(wake_at) => {}
@@ -114,14 +114,14 @@ impl<'a> Worker<'a> {
 
     /// Keeps the status true to the hub, and delivers what needs no connection. A deletion brings the next one forward.
     pub(super) async fn offline(&mut self, why: Offline<'_>) -> End {
-        let mut was_terminating: Option<bool> = None;
+        let mut was_terminating = None;
         loop {
-            let Some(view): Option<TenantView> = self.context.hub.tenant(self.key) else { return End::Left };
+            let Some(view) = self.context.hub.tenant(self.key) else { return End::Left };
             if *was_terminating.get_or_insert(view.terminating()) != view.terminating() {
                 return End::Renew;
             }
-            let problem: Option<&Problem> = if let Offline::Broken(problem) = why { Some(problem) } else { None };
-            let mut wake_at: Option<Duration> = None;
+            let problem = if let Offline::Broken(problem) = why { Some(problem) } else { None };
+            let mut wake_at = None;
             if self.tenant.is_indirect() && !matches!(why, Offline::Connecting) {
                 self.tenant.offline(problem.cloned());
                 match Box::pin(self.reconcile(None)).await {
@@ -149,21 +149,23 @@ impl<'a> Worker<'a> {
 
     /// Plans and acts until there is nothing to do.
     async fn reconcile(&mut self, mut line: Option<(&mut Session, &mut LocalCas)>) -> Result<Rest, Broken> {
-        let (context, started): (&Context, Duration) = (self.context, clock::tick());
-        let (mut steps, mut backoff): (usize, Backoff) = (0, Backoff::default());
+        let context = self.context;
+        let started = clock::tick();
+        let mut steps = 0;
+        let mut backoff = Backoff::default();
         loop {
             self.set_changes.mark_unchanged();
-            let Some(mut view): Option<TenantView> = context.hub.tenant(self.key) else { return Ok(Err(End::Left)) };
+            let Some(mut view) = context.hub.tenant(self.key) else { return Ok(Err(End::Left)) };
             // The finalizer comes before the first write, and the other half of the task is adding it.
             if !view.cluster.has_finalizer(marks::FINALIZER) || !self.tenant.can_plan(&view) {
                 return Ok(Ok(None));
             }
-            let busy: Handle = context.health.busy(format!("tenant {}", self.key));
+            let busy = context.health.busy(format!("tenant {}", self.key));
             if let Some((session, cas)) = &mut line {
                 session.catch_up(self.tenant.custom_kinds(&view), self.tenant.watched()).await?;
                 cas.advance(&mut view, &self.tenant).await.map_err(|error| session.link().diagnoser.broken(error))?;
             }
-            let step: Step = self.tenant.plan(&view, clock::now());
+            let step = self.tenant.plan(&view, clock::now());
             drop(busy);
             self.errands.start(context, line.as_ref().map(|(session, _)| &session.checks), self.tenant.errands.take());
             if let Step::Settled { wake_at } = step {
@@ -182,8 +184,8 @@ impl<'a> Worker<'a> {
                 }
                 return Ok(Ok(wake_at));
             }
-            let session: Option<&mut Session> = line.as_mut().map(|(session, _)| &mut **session);
-            let is_on_track: bool = context.tenant_slots.steps.run(|| self.execute(step, session)).await?;
+            let session = line.as_mut().map(|(session, _)| &mut **session);
+            let is_on_track = context.tenant_slots.steps.run(|| self.execute(step, session)).await?;
             steps += 1;
             if steps > BRISK_STEPS || !is_on_track {
                 backoff.pause().await;
@@ -193,7 +195,7 @@ impl<'a> Worker<'a> {
 
     /// False if the hub could not be read.
     async fn execute(&mut self, step: Step, session: Option<&mut Session>) -> Result<bool, Broken> {
-        let _busy: Handle = self.context.health.busy(format!("tenant {}", self.key));
+        let _busy = self.context.health.busy(format!("tenant {}", self.key));
         let link = session.map(|session| session.link());
         let requests = async {
             match (step, link) {
@@ -218,8 +220,8 @@ impl<'a> Worker<'a> {
 
     /// Hands the status to the hub half, and says whether it is news.
     fn announce(&self) -> bool {
-        let status: &TenantClusterStatus = self.tenant.status();
-        let is_news: bool = self.publish.borrow().as_ref() != Some(status);
+        let status = self.tenant.status();
+        let is_news = self.publish.borrow().as_ref() != Some(status);
         if is_news {
             self.publish.send_replace(Some(status.clone()));
         }

@@ -15,23 +15,24 @@ fn of_key(key: &str, path: &str) -> Option<Spot> {
 }
 
 fn of_value(value: &Value, path: &str) -> Option<Spot> {
-    let advice: &str = "use at most 63 letters and digits, with '-', '_' and '.' between them";
+    let advice = "use at most 63 letters and digits, with '-', '_' and '.' between them";
     (!is_label_value(text(value))).then(|| Spot::new(path, format!("has the label value {value}: {advice}")))
 }
 
 pub(super) fn of_map(labels: &Value, path: &str) -> Vec<Spot> {
     let fault = |(key, value): (&String, &Value)| -> Option<Spot> {
-        let path: String = [path, &step(key)].concat();
+        let path = [path, &step(key)].concat();
         of_key(key, &path).or_else(|| of_value(value, &path))
     };
     labels.as_object().into_iter().flatten().filter_map(fault).collect()
 }
 
 pub(super) fn of_selector(selector: &Value, path: &str) -> Vec<Spot> {
-    let mut spots: Vec<Spot> = of_map(&selector["matchLabels"], &format!("{path}/matchLabels"));
+    let mut spots = of_map(&selector["matchLabels"], &format!("{path}/matchLabels"));
     for (index, term) in list(&selector["matchExpressions"]).iter().enumerate() {
         let at = |field: &str| -> String { format!("{path}/matchExpressions/{index}/{field}") };
-        let (operator, values): (&str, &[Value]) = (text(&term["operator"]), list(&term["values"]));
+        let operator = text(&term["operator"]);
+        let values = list(&term["values"]);
         spots.extend(of_key(text(&term["key"]), &at("key")));
         spots.extend(match (operator, values) {
             ("In" | "NotIn", []) => Some(Spot::new(at("values"), format!("has {operator} without values: add one"))),

@@ -35,34 +35,35 @@ const MAX_ANNOTATIONS: usize = 256 << 10;
 
 /// All that is wrong with `object`, a whole configuration, but for its `apiVersion` and `kind`.
 pub fn all(kind: Kind, object: &Value) -> Vec<Finding> {
-    let mut findings: Vec<Finding> = shape(kind, object);
+    let mut findings = shape(kind, object);
     if findings.iter().any(|finding| *finding.rule == INVALID) {
         return findings;
     }
     let of_object = |Spot { path, words }| Finding { rule: &INVALID, webhook: String::new(), path, message: words };
     findings.extend(metadata(kind, &object["metadata"]).into_iter().map(of_object));
-    let webhooks: &[Value] = list(&object["webhooks"]);
+    let webhooks = list(&object["webhooks"]);
     for (index, json) in webhooks.iter().enumerate().filter(|_| kind != Kind::ResourceInterpreterWebhookConfiguration) {
-        let spots: Vec<Spot> = webhook::faults(json, &webhooks[..index]);
+        let spots = webhook::faults(json, &webhooks[..index]);
         findings.extend(spots.into_iter().map(|spot| spot.finding(&INVALID, index, json)));
     }
     findings
 }
 
 fn metadata(kind: Kind, metadata: &Value) -> Vec<Spot> {
-    let mut spots: Vec<Spot> = labels::of_map(&metadata["labels"], "/metadata/labels");
+    let mut spots = labels::of_map(&metadata["labels"], "/metadata/labels");
     spots.iter_mut().for_each(|spot| spot.words.insert_str(0, &format!("this {kind} ")));
-    let (name, prefix): (&str, &str) = (text(&metadata["name"]), text(&metadata["generateName"]));
+    let name = text(&metadata["name"]);
+    let prefix = text(&metadata["generateName"]);
     if name.is_empty() && prefix.is_empty() {
         spots.push(Spot::new("/metadata", format!("this {kind} has no metadata.name: add one")));
     } else if !is_object_name(if name.is_empty() { prefix.trim_end_matches('-') } else { name }) {
-        let advice: &str = "use at most 253 lower-case letters, digits, '-' and '.'";
-        let shown: &str = if name.is_empty() { prefix } else { name };
+        let advice = "use at most 253 lower-case letters, digits, '-' and '.'";
+        let shown = if name.is_empty() { prefix } else { name };
         spots.push(Spot::new("/metadata/name", format!("the name {shown:?} is not valid: {advice}")));
     }
     let annotations = || metadata["annotations"].as_object().into_iter().flatten();
     for (key, _) in annotations().filter(|(key, _)| !is_label_key(&key.to_ascii_lowercase())) {
-        let words: String = format!("the annotation key {key:?} is not valid: {}", labels::KEY_FORM);
+        let words = format!("the annotation key {key:?} is not valid: {}", labels::KEY_FORM);
         spots.push(Spot::new(format!("/metadata/annotations{}", crate::step(key)), words));
     }
     if annotations().map(|(key, value)| key.len() + text(value).len()).sum::<usize>() > MAX_ANNOTATIONS {

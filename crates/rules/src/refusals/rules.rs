@@ -9,10 +9,10 @@ use crate::{list, text};
 const OPERATIONS: [&str; 5] = ["CREATE", "UPDATE", "DELETE", "CONNECT", "*"];
 
 pub(super) fn faults(rule: &Value, path: &str) -> Vec<Spot> {
-    let mut spots: Vec<Spot> = Vec::new();
+    let mut spots = Vec::new();
     for field in ["operations", "apiGroups", "apiVersions", "resources"] {
         let entries: Vec<&str> = list(&rule[field]).iter().map(text).collect();
-        let words: Option<String> = if entries.is_empty() {
+        let words = if entries.is_empty() {
             Some(format!("has a rule without {field}: add at least one"))
         } else if field != "apiGroups" && entries.contains(&"") {
             Some(format!("has an empty entry in {field}: remove it"))
@@ -34,7 +34,7 @@ pub(super) fn faults(rule: &Value, path: &str) -> Vec<Spot> {
 /// A wildcard, and an entry that it makes redundant. The API server notices only some orders, and so does this.
 fn overlap<'a>(resources: &[&'a str]) -> Option<(&'a str, &'a str)> {
     let beside_everything = || {
-        let place: usize = resources.iter().position(|entry| *entry == "*/*")?;
+        let place = resources.iter().position(|entry| *entry == "*/*")?;
         Some(("*/*", *resources.get(usize::from(place == 0))?))
     };
     let beside_star = || {
@@ -42,7 +42,7 @@ fn overlap<'a>(resources: &[&'a str]) -> Option<(&'a str, &'a str)> {
         (last != "*" && resources.contains(&"*")).then_some(("*", last))
     };
     let after_wildcard = |(index, entry): (usize, &&'a str)| -> Option<(&'a str, &'a str)> {
-        let (resource, subresource): (&str, &str) = entry.split_once('/')?;
+        let (resource, subresource) = entry.split_once('/')?;
         let covers = |wide: &&&str| [Some((resource, "*")), Some(("*", subresource))].contains(&wide.split_once('/'));
         Some((*resources[..index].iter().find(covers)?, *entry))
     };

@@ -23,17 +23,17 @@ struct Skeleton {
 
 /// The unknown fields of a configuration, and its first value of a wrong type. Any text passes as a caBundle.
 pub fn shape(kind: Kind, object: &Value) -> Vec<Finding> {
-    let mut checked: Value = object.clone();
+    let mut checked = object.clone();
     checked.as_object_mut().into_iter().for_each(|map| map.retain(|key, _| key != "apiVersion" && key != "kind"));
     as_go_reads("", &mut checked);
-    let mut findings: Vec<Finding> = match kind {
+    let mut findings = match kind {
         Kind::MutatingWebhookConfiguration => decode::<MutatingWebhookConfiguration>(&checked).1,
         Kind::ValidatingWebhookConfiguration => decode::<ValidatingWebhookConfiguration>(&checked).1,
         Kind::ResourceInterpreterWebhookConfiguration => decode::<Skeleton>(&checked).1,
     };
     for finding in &mut findings {
-        let webhook: String = finding.path.split('/').take(3).collect::<Vec<&str>>().join("/");
-        let webhook: Option<&Value> = object.pointer(&webhook).filter(|_| webhook.starts_with("/webhooks/"));
+        let webhook = finding.path.split('/').take(3).collect::<Vec<&str>>().join("/");
+        let webhook = object.pointer(&webhook).filter(|_| webhook.starts_with("/webhooks/"));
         finding.webhook = webhook.map_or("", |webhook| text(&webhook["name"])).to_owned();
     }
     findings
@@ -42,7 +42,7 @@ pub fn shape(kind: Kind, object: &Value) -> Vec<Finding> {
 /// Reads `object` as a `T`, with a finding for each unknown field and, if it is no `T`, one that says why.
 pub fn decode<T: DeserializeOwned>(object: &Value) -> (Option<T>, Vec<Finding>) {
     let finding = |rule: &'static Rule, path, message| Finding { rule, webhook: String::new(), path, message };
-    let mut findings: Vec<Finding> = Vec::new();
+    let mut findings = Vec::new();
     let mut note = |path: Path<'_>| {
         if let Path::Map { key, .. } = &path {
             findings.push(finding(&UNKNOWN_FIELD, pointer(&path), format!("`{key}` is not a known field here")));
@@ -57,10 +57,9 @@ pub fn decode<T: DeserializeOwned>(object: &Value) -> (Option<T>, Vec<Finding>) 
         Segment::Map { key } => Some(step(key)),
         _ => None,
     };
-    let words: String = error.to_string();
-    let is_unquoted: bool =
-        words.ends_with("expected a string") && !words.contains("sequence") && !words.contains("map");
-    let message: String = if is_unquoted { words + ": put it in quotes" } else { words };
+    let words = error.to_string();
+    let is_unquoted = words.ends_with("expected a string") && !words.contains("sequence") && !words.contains("map");
+    let message = if is_unquoted { words + ": put it in quotes" } else { words };
     findings.push(finding(&INVALID, error.path().iter().map_while(part).collect(), message));
     (None, findings)
 }
@@ -76,7 +75,7 @@ fn pointer(path: &Path<'_>) -> String {
 
 /// Go reads a null among strings as the empty one, where the Rust types refuse it.
 fn as_go_reads(field: &str, value: &mut Value) {
-    let holds_text: bool = !matches!(field, "webhooks" | "rules" | "matchExpressions" | "matchConditions");
+    let holds_text = !matches!(field, "webhooks" | "rules" | "matchExpressions" | "matchConditions");
     match value {
         Value::Object(map) if matches!(field, "labels" | "annotations" | "matchLabels") => {
             map.values_mut().filter(|value| value.is_null()).for_each(|value| *value = json!(""));

@@ -28,7 +28,7 @@ pub(super) fn faults(webhook: &Value, earlier: &[Value]) -> Vec<Spot> {
             "has no clientConfig: if this file is a patch, use the output of `kustomize build`",
         )];
     }
-    let mut spots: Vec<Spot> = Vec::new();
+    let mut spots = Vec::new();
     let is_missing = |key: &&str| webhook[*key].is_null() || webhook[*key].as_array().is_some_and(Vec::is_empty);
     let missing: Vec<&str> =
         ["name", "sideEffects", "admissionReviewVersions"].into_iter().filter(is_missing).collect();
@@ -69,8 +69,8 @@ fn name(name: &str, earlier: &[Value]) -> Option<&'static str> {
 }
 
 fn client(client: &Value) -> Option<Spot> {
-    let service: &Value = &client["service"];
-    let (field, words): (&str, &str) = match client["url"].as_str() {
+    let service = &client["service"];
+    let (field, words) = match client["url"].as_str() {
         url if url.is_none() == service.is_null() => {
             ("", "needs exactly one of clientConfig.url and clientConfig.service")
         }
@@ -100,8 +100,7 @@ fn url_fault(text: &str) -> Option<&'static str> {
 
 fn review_versions(versions: &[&str]) -> Option<String> {
     let is_label = |it: &str| is_dns_label(it) && it.starts_with(char::is_alphabetic);
-    let wrong: Option<(usize, &&str)> =
-        versions.iter().enumerate().find(|(index, it)| !is_label(it) || versions[..*index].contains(it));
+    let wrong = versions.iter().enumerate().find(|(index, it)| !is_label(it) || versions[..*index].contains(it));
     if let Some((_, version)) = wrong {
         return Some(format!("has {version:?} in admissionReviewVersions, which is malformed or repeated"));
     }
@@ -116,11 +115,12 @@ fn match_conditions(all: &[Value]) -> Vec<Spot> {
             format!("has more than {MAX_CONDITIONS} matchConditions: join some"),
         )];
     }
-    let mut spots: Vec<Spot> = Vec::new();
+    let mut spots = Vec::new();
     for (index, condition) in all.iter().enumerate() {
         let mut refuse =
             |field: &str, words: String| spots.push(Spot::new(format!("/matchConditions/{index}/{field}"), words));
-        let (name, expression): (&str, &str) = (text(&condition["name"]), text(&condition["expression"]).trim());
+        let name = text(&condition["name"]);
+        let expression = text(&condition["expression"]).trim();
         if !is_label_key(name) {
             refuse("name", format!("has a match condition named {name:?}: {}", labels::KEY_FORM));
         } else if all[..index].iter().any(|other| other["name"] == name) {

@@ -2,7 +2,6 @@
 
 use std::path::PathBuf;
 use std::process::Command;
-use std::sync::Arc;
 
 use anyhow::{Result, bail, ensure};
 use hookherd_testbed::fixtures::{self, VALIDATING};
@@ -10,18 +9,18 @@ use hookherd_testbed::tools::Tool;
 use hookherd_testbed::{
     Api, ApiError, Backend, Cluster, Controller, Etcd, Scratch, build_hookherd, install_crds, path, wait,
 };
-use serde_json::{Value, json};
+use serde_json::json;
 
 const TENANTS: [&str; 3] = ["alpha", "bravo", "charlie"];
 
 #[tokio::main]
 async fn main() -> Result<()> {
-    let once: bool = match std::env::args().skip(1).collect::<Vec<String>>().as_slice() {
+    let once = match std::env::args().skip(1).collect::<Vec<String>>().as_slice() {
         [] => false,
         [flag] if flag == "--once" => true,
         _ => bail!("usage: cargo demo [--once]"),
     };
-    let binary: PathBuf = build_hookherd()?;
+    let binary = build_hookherd()?;
     tokio::select! {
         result = tour(binary, once) => result,
         interrupted = tokio::signal::ctrl_c() => Ok(interrupted?),
@@ -30,37 +29,38 @@ async fn main() -> Result<()> {
 
 async fn tour(binary: PathBuf, once: bool) -> Result<()> {
     println!("1. Starting four real API servers on loopback: a hub, and the tenants {}.", TENANTS.join(", "));
-    let (etcd, dir, backend): (Arc<Etcd>, Scratch, Backend) =
-        (Etcd::start().await?, Scratch::new()?, Backend::start().await?);
+    let etcd = Etcd::start().await?;
+    let dir = Scratch::new()?;
+    let backend = Backend::start().await?;
     let start = |name: &'static str| Cluster::start(&etcd, name, &[]);
     let (hub_cluster, a, b, c) =
         tokio::try_join!(start("hub"), start(TENANTS[0]), start(TENANTS[1]), start(TENANTS[2]))?;
-    let (hub, tenants): (Api, [Cluster; 3]) = (hub_cluster.admin()?, [a, b, c]);
+    let hub = hub_cluster.admin()?;
+    let tenants = [a, b, c];
 
     println!("2. Installing the CRDs, and starting `hookherd run`.");
     install_crds(&binary, &hub).await?;
-    let log: PathBuf = dir.path().join("hookherd.log");
-    let mut run: Command = Command::new(&binary);
-    let controller: Controller =
+    let log = dir.path().join("hookherd.log");
+    let mut run = Command::new(&binary);
+    let controller =
         Controller::spawn(run.arg("run").arg("--kubeconfig").arg(hub_cluster.admin_kubeconfig()?), log.clone())?;
     controller.ready().await?;
 
     println!("3. Onboarding each tenant: a namespace labelled env=demo, a Secret and a TenantCluster.");
     for (name, cluster) in TENANTS.into_iter().zip(&tenants) {
-        let namespace: String = format!("tenant-{name}");
-        let token: String = cluster.admin()?.account("hookherd", &fixtures::tenant_rules()).await?;
-        let kubeconfig: String = cluster.kubeconfig(&cluster.url(), &token).to_string();
+        let namespace = format!("tenant-{name}");
+        let token = cluster.admin()?.account("hookherd", &fixtures::tenant_rules()).await?;
+        let kubeconfig = cluster.kubeconfig(&cluster.url(), &token).to_string();
         hub.create(&fixtures::namespace(&namespace, json!({"env": "demo"}))).await?;
         hub.create(&fixtures::secret(&namespace, name, json!({"kubeconfig": kubeconfig}))).await?;
         hub.create(&fixtures::tenant_cluster(&namespace, name)).await?;
     }
 
     println!("4. Creating one WebhookSet for env=demo, whose webhook refuses ConfigMaps labelled verdict=deny.");
-    let configuration: Value = fixtures::configuration(VALIDATING, "demo", &backend, "demo");
-    let set: Value =
-        hub.create(&fixtures::webhook_set("demo", json!({"env": "demo"}), vec![configuration.clone()])).await?;
+    let configuration = fixtures::configuration(VALIDATING, "demo", &backend, "demo");
+    let set = hub.create(&fixtures::webhook_set("demo", json!({"env": "demo"}), vec![configuration.clone()])).await?;
     wait::until("the set to reach every tenant", async || {
-        let status: Value = hub.get(&path(&set)).await?["status"].take();
+        let status = hub.get(&path(&set)).await?["status"].take();
         ensure!(status["tenants"]["ready"] == TENANTS.len(), "{status}");
         Ok(())
     })
@@ -70,12 +70,12 @@ async fn tour(binary: PathBuf, once: bool) -> Result<()> {
     }
 
     println!("5. Tampering with {}: a matchCondition of `false` turns its webhook off.", TENANTS[0]);
-    let (victim, off): (Api, Value) = (tenants[0].admin()?, json!([{"name": "off", "expression": "false"}]));
+    let victim = tenants[0].admin()?;
+    let off = json!([{"name": "off", "expression": "false"}]);
     victim.edit(&path(&configuration), |object| object["webhooks"][0]["matchConditions"] = off.clone()).await?;
-    let repair: String = wait::until("the repair", async || {
+    let repair = wait::until("the repair", async || {
         ensure!(victim.get(&path(&configuration)).await?["webhooks"][0]["matchConditions"].is_null(), "still off");
-        let line: Option<String> =
-            controller.process.log().lines().find(|line| line.contains("Drift")).map(str::to_owned);
+        let line = controller.process.log().lines().find(|line| line.contains("Drift")).map(str::to_owned);
         line.ok_or_else(|| anyhow::anyhow!("not logged yet"))
     })
     .await?;
@@ -89,7 +89,8 @@ async fn tour(binary: PathBuf, once: bool) -> Result<()> {
         println!("  {name:<8} {}", cluster.admin_kubeconfig()?.display());
     }
     println!("Log      {}\nMetrics  http://127.0.0.1:{}/metrics", log.display(), controller.port);
-    let (kubectl, kubeconfig): (PathBuf, PathBuf) = (Tool::Kubectl.path()?, hub_cluster.admin_kubeconfig()?);
+    let kubectl = Tool::Kubectl.path()?;
+    let kubeconfig = hub_cluster.admin_kubeconfig()?;
     println!("Try      {} --kubeconfig {} get hookherd -A", kubectl.display(), kubeconfig.display());
     std::future::pending().await
 }
@@ -99,7 +100,7 @@ async fn denial(tenant: &Api) -> Result<String> {
     wait::until("a denial", async || match tenant.try_create(&fixtures::subject("demo", "deny")).await {
         Ok(_) => bail!("the request was admitted"),
         Err(error) => {
-            let message: String = error.downcast::<ApiError>()?.message;
+            let message = error.downcast::<ApiError>()?.message;
             ensure!(message.contains("denied the request"), "{message}");
             Ok(message)
         }

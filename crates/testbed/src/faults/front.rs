@@ -15,12 +15,10 @@ use hyper::server::conn::http2::Builder;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use rustls::pki_types::ServerName;
-use rustls::{ClientConfig, ServerConfig};
 use serde_json::{Value, json};
 use tokio::net::TcpStream;
 use tokio::sync::watch::Sender;
 use tokio_rustls::{TlsAcceptor, TlsConnector};
-use tokio_util::task::AbortOnDropHandle;
 
 use super::watch::{self, Flow, Valve};
 use super::{Call, Fate, Fault, Saboteur};
@@ -45,13 +43,15 @@ struct Route {
 
 impl Front {
     pub async fn start(name: &str, cluster: &Cluster, saboteur: &Saboteur) -> Result<Self> {
-        let mut front: ServerConfig = Arc::unwrap_or_clone(cluster.ca.issue(name, &["127.0.0.1"])?.server_config()?);
-        let mut back: ClientConfig = cluster.ca.client_config()?;
+        let mut front = Arc::unwrap_or_clone(cluster.ca.issue(name, &["127.0.0.1"])?.server_config()?);
+        let mut back = cluster.ca.client_config()?;
         (front.alpn_protocols, back.alpn_protocols) = (vec![b"h2".to_vec()], vec![b"h2".to_vec()]);
-        let (front, back): (TlsAcceptor, TlsConnector) = (Arc::new(front).into(), Arc::new(back).into());
-        let (valve, to): (Sender<Valve>, u16) = (Sender::default(), cluster.port);
-        let route: Route = Route { name: name.to_owned(), saboteur: saboteur.clone(), valve: valve.clone() };
-        let (port, _listener): (u16, AbortOnDropHandle<()>) =
+        let front: TlsAcceptor = Arc::new(front).into();
+        let back: TlsConnector = Arc::new(back).into();
+        let valve = Sender::default();
+        let to = cluster.port;
+        let route = Route { name: name.to_owned(), saboteur: saboteur.clone(), valve: valve.clone() };
+        let (port, _listener) =
             listen(move |client| route.clone().serve(front.accept(client), back.clone(), to)).await?;
         Ok(Self { port, valve, _listener })
     }
@@ -69,7 +69,7 @@ impl Front {
 
 impl Route {
     async fn serve(self, client: tokio_rustls::Accept<TcpStream>, back: TlsConnector, to: u16) -> Result<()> {
-        let server: TcpStream = TcpStream::connect((Ipv4Addr::LOCALHOST, to)).await?;
+        let server = TcpStream::connect((Ipv4Addr::LOCALHOST, to)).await?;
         server.set_nodelay(true)?;
         let server = TokioIo::new(back.connect(ServerName::try_from("localhost")?, server).await?);
         let (sender, upstream) = handshake(TokioExecutor::new(), server).await?;
@@ -79,11 +79,11 @@ impl Route {
     }
 
     async fn answer(self, mut server: SendRequest<Incoming>, request: Request<Incoming>) -> Result<Response<Body>> {
-        let call: Call = Call { front: self.name, method: request.method().clone(), uri: request.uri().clone() };
+        let call = Call { front: self.name, method: request.method().clone(), uri: request.uri().clone() };
         match self.saboteur.judge(&call) {
             Fate::Pass => {
-                let era: u64 = self.valve.borrow().era;
-                let response: Response<Incoming> = server.send_request(request).await?;
+                let era = self.valve.borrow().era;
+                let response = server.send_request(request).await?;
                 Ok(if call.asks("watch=true") && response.status().is_success() {
                     response.map(|body| StreamBody::new(watch::events(body, self.valve, era)).boxed_unsync())
                 } else {
@@ -110,7 +110,7 @@ impl Route {
 }
 
 pub(super) fn status(code: u16) -> Value {
-    let reason: &str = match code {
+    let reason = match code {
         409 => "Conflict",
         410 => "Expired",
         429 => "TooManyRequests",
@@ -122,6 +122,6 @@ pub(super) fn status(code: u16) -> Value {
 }
 
 fn refusal(code: u16) -> Result<Response<Body>> {
-    let body: Body = Full::from(status(code).to_string()).map_err(|never| match never {}).boxed_unsync();
+    let body = Full::from(status(code).to_string()).map_err(|never| match never {}).boxed_unsync();
     Ok(Response::builder().status(StatusCode::from_u16(code)?).header("content-type", "application/json").body(body)?)
 }

@@ -54,9 +54,9 @@ pub fn text(words: &'static [&'static str]) -> impl Strategy<Value = String> {
 pub fn bytes(sound: String, words: &'static [&'static str]) -> impl Strategy<Value = Vec<u8>> {
     let filler = prop_oneof![vec(any::<u8>(), 0..3), text(words).prop_map(Vec::from)];
     vec((any::<Index>(), 0..6_usize, filler), 1..4).prop_map(move |edits| {
-        let mut input: Vec<u8> = sound.clone().into_bytes();
+        let mut input = sound.clone().into_bytes();
         for (at, length, filler) in edits {
-            let start: usize = at.index(input.len() + 1);
+            let start = at.index(input.len() + 1);
             input.splice(start..input.len().min(start + length), filler);
         }
         input
@@ -65,12 +65,12 @@ pub fn bytes(sound: String, words: &'static [&'static str]) -> impl Strategy<Val
 
 /// `sound` with a few of its parts replaced, removed, repeated or added to. `words` serve as keys and as text.
 pub fn value(sound: Value, words: &'static [&'static str]) -> impl Strategy<Value = Value> {
-    let odd: Value = json!([null, true, false, 0, -1, 0.5, 2_147_483_648_u64, u64::MAX, "", [], [[]], [null], {}]);
+    let odd = json!([null, true, false, 0, -1, 0.5, 2_147_483_648_u64, u64::MAX, "", [], [[]], [null], {}]);
     let other = prop_oneof![select(odd.as_array().cloned().unwrap_or_default()), text(words).prop_map(Value::from)];
     vec((any::<[Index; 2]>(), 0..3_u8, other), 1..4).prop_map(move |edits| {
-        let mut whole: Value = sound.clone();
+        let mut whole = sound.clone();
         for ([place, at], how, other) in edits {
-            let pointer: String = place.get(&pointers(&whole, "")).clone();
+            let pointer = place.get(&pointers(&whole, "")).clone();
             let Some(part) = whole.pointer_mut(&pointer) else { continue };
             match (how, part, other) {
                 (1.., Value::String(text), Value::String(more)) => {
@@ -79,7 +79,7 @@ pub fn value(sound: Value, words: &'static [&'static str]) -> impl Strategy<Valu
                 (1, Value::Array(items), _) if !items.is_empty() => items.push(at.get(items).clone()),
                 (1, Value::Object(map), other) => _ = map.insert((*at.get(words)).to_owned(), other),
                 (2, Value::Object(map), _) if !map.is_empty() => {
-                    let key: String = map.keys().nth(at.index(map.len())).cloned().unwrap_or_default();
+                    let key = map.keys().nth(at.index(map.len())).cloned().unwrap_or_default();
                     map.remove(&key);
                 }
                 (_, part, other) => *part = other,
@@ -91,7 +91,7 @@ pub fn value(sound: Value, words: &'static [&'static str]) -> impl Strategy<Valu
 
 /// The JSON pointer of `value`, which is `at`, and those of all its parts.
 pub fn pointers(value: &Value, at: &str) -> Vec<String> {
-    let children: Vec<(String, &Value)> = match value {
+    let children = match value {
         Value::Object(map) => map.iter().map(|(key, it)| (key.replace('~', "~0").replace('/', "~1"), it)).collect(),
         Value::Array(items) => items.iter().enumerate().map(|(index, it)| (index.to_string(), it)).collect(),
         _ => Vec::new(),

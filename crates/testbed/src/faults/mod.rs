@@ -9,7 +9,7 @@ mod watch;
 use std::sync::Arc;
 
 use http::{Method, Uri};
-use parking_lot::{Mutex, MutexGuard};
+use parking_lot::Mutex;
 
 pub use self::front::Front;
 pub use self::watch::Flow;
@@ -78,13 +78,13 @@ impl Saboteur {
     /// Lets exactly `count` more writes reach the servers, or any number, and never answers the last. A controller
     /// that is killed once [`Self::is_spent`] has so died right after that write, however late the signal comes.
     pub fn allow_writes(&self, count: Option<usize>) {
-        let mut script: MutexGuard<'_, Script> = self.0.lock();
+        let mut script = self.0.lock();
         (script.writes_left, script.is_spent) = (count, false);
     }
 
     /// Lifts the limit on writes, unless the last has been sent already.
     pub fn pardon(&self) -> bool {
-        let mut script: MutexGuard<'_, Script> = self.0.lock();
+        let mut script = self.0.lock();
         script.writes_left.take_if(|left| *left > 0);
         script.writes_left.is_none()
     }
@@ -100,7 +100,7 @@ impl Saboteur {
     }
 
     fn judge(&self, call: &Call) -> Fate {
-        let mut script: MutexGuard<'_, Script> = self.0.lock();
+        let mut script = self.0.lock();
         if let Some(left) = script.writes_left.as_mut().filter(|_| call.is_write()) {
             match std::mem::replace(left, left.saturating_sub(1)) {
                 0 => return Fate::TooLate,
@@ -108,7 +108,7 @@ impl Saboteur {
                 _ => {}
             }
         }
-        let fault: Option<Fault> = script.rule.as_mut().and_then(|rule| rule(call));
+        let fault = script.rule.as_mut().and_then(|rule| rule(call));
         script.injected += usize::from(fault.is_some());
         fault.map_or(Fate::Pass, Fate::Suffer)
     }

@@ -42,10 +42,10 @@ pub(super) fn events(
     valve: Sender<Valve>,
     era: u64,
 ) -> impl Stream<Item = hyper::Result<Frame<Bytes>>> {
-    let watch: Watch = Watch { body, unread: BytesMut::new(), valve: valve.subscribe(), era };
+    let watch = Watch { body, unread: BytesMut::new(), valve: valve.subscribe(), era };
     stream::try_unfold(Some(watch), move |watch| async move {
         let Some(mut watch) = watch else { return Ok(None) };
-        let mut valve: Receiver<Valve> = watch.valve.clone();
+        let mut valve = watch.valve.clone();
         let expired = async { drop(valve.wait_for(|valve| valve.era != era).await) };
         tokio::select! {
             biased;
@@ -61,10 +61,10 @@ fn expiry() -> Frame<Bytes> {
 
 impl Watch {
     async fn next(&mut self) -> hyper::Result<Option<Frame<Bytes>>> {
-        let era: u64 = self.era;
+        let era = self.era;
         while let Some(line) = self.line().await? {
             let is_open = |valve: &Valve| -> bool { valve.flow != Flow::Hold && valve.era == era };
-            let flow: Flow = self.valve.wait_for(is_open).await.map_or(Flow::Drop, |valve| valve.flow);
+            let flow = self.valve.wait_for(is_open).await.map_or(Flow::Drop, |valve| valve.flow);
             match flow {
                 Flow::Drop => continue,
                 Flow::Slow(time) => tokio::time::sleep(time).await,

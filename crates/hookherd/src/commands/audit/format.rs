@@ -36,8 +36,7 @@ fn table(rows: &[Row]) -> String {
     let cells = |row: &Row| -> [String; 9] {
         let mut rules: Vec<&str> = row.findings.iter().filter(|it| it.level != Level::Info).map(|it| it.rule).collect();
         rules.dedup();
-        let set: Option<String> =
-            row.set.as_ref().map(|set| format!("{set}{}", if row.overridden { " (overridden)" } else { "" }));
+        let set = row.set.as_ref().map(|set| format!("{set}{}", if row.overridden { " (overridden)" } else { "" }));
         [
             Some(row.cluster.clone()),
             Some(row.kind.to_string().replace("WebhookConfiguration", "")),
@@ -51,8 +50,7 @@ fn table(rows: &[Row]) -> String {
         ]
         .map(|cell| cell.unwrap_or_else(|| "-".to_owned()))
     };
-    let header: [&str; 9] =
-        ["CLUSTER", "KIND", "CONFIGURATION", "WEBHOOK", "SET", "POLICY", "CA EXPIRES", "LEVEL", "FINDINGS"];
+    let header = ["CLUSTER", "KIND", "CONFIGURATION", "WEBHOOK", "SET", "POLICY", "CA EXPIRES", "LEVEL", "FINDINGS"];
     output::table(header, rows.iter().map(cells))
 }
 
@@ -73,7 +71,7 @@ fn csv(rows: &[Row], missed: &[Missed]) -> anyhow::Result<String> {
         "findings",
     ])?;
     for Missed { cluster, error } in missed {
-        let why: String = format!("not-reached: {error}");
+        let why = format!("not-reached: {error}");
         writer.write_record([cluster, "", "", "", "", "", "", "", "", "error", &why].map(as_text))?;
     }
     for row in rows {
@@ -97,7 +95,7 @@ fn csv(rows: &[Row], missed: &[Missed]) -> anyhow::Result<String> {
 
 /// A spreadsheet would read `=A1` as a formula, `007` as a number and `1-2` as a date, quoted or not.
 fn as_text(cell: &str) -> String {
-    let is_safe: bool = cell.chars().next().is_none_or(char::is_alphabetic);
+    let is_safe = cell.chars().next().is_none_or(char::is_alphabetic);
     format!("{}{}", if is_safe { "" } else { "'" }, output::plain(cell))
 }
 

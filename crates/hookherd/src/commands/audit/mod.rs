@@ -55,18 +55,19 @@ enum Target {
 }
 
 pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let (sets, targets): (Vec<WebhookSet>, Vec<(String, Target)>) = targets(&args).await?;
-    let ca_warning: SignedDuration = SignedDuration::try_from(*args.ca_warning).unwrap_or(SignedDuration::MAX);
-    let survey: Survey<'_> = Survey { sets: &sets, ca_warning, now: Timestamp::now() };
+    let (sets, targets) = targets(&args).await?;
+    let ca_warning = SignedDuration::try_from(*args.ca_warning).unwrap_or(SignedDuration::MAX);
+    let survey = Survey { sets: &sets, ca_warning, now: Timestamp::now() };
     let look = async |(name, target): &(String, Target)| -> Result<Vec<Row>, Problem> {
-        let visit: Visit = match target {
+        let visit = match target {
             Target::Tenant(hub, cluster) => args.reach.visit(hub, cluster).await?,
             Target::Context(Ok(config)) => Visit::context(Config::clone(config)).await?,
             Target::Context(Err(error)) => return Err(Problem::new(Reason::CredentialsInvalid, error.to_string())),
         };
         survey.cluster(name, &visit).await
     };
-    let (mut rows, mut missed): (Vec<Row>, Vec<Missed>) = Default::default();
+    let mut rows = Vec::new();
+    let mut missed = Vec::new();
     for ((cluster, _), result) in targets.iter().zip(args.reach.each(targets.iter().map(look)).await) {
         match result {
             Ok(found) => rows.extend(found),
@@ -78,7 +79,8 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
 
     missed.iter().for_each(|it| output::say(plain(&format!("not reached: {}: {}", it.cluster, it.error))));
     let count = |level: Level| -> usize { rows.iter().filter(|row| row.level() == Some(level)).count() };
-    let (errors, warnings): (usize, usize) = (count(Level::Error), count(Level::Warning));
+    let errors = count(Level::Error);
+    let warnings = count(Level::Warning);
     output::say(format_args!(
         "{} in {}: {errors} with errors, {warnings} with warnings; {} not reached",
         several(rows.len(), "webhook"),
@@ -98,15 +100,15 @@ async fn targets(args: &Args) -> anyhow::Result<(Vec<WebhookSet>, Vec<(String, T
             contexts.into_iter().map(|(name, it)| (name, Target::Context(it.map(Box::new)))).collect(),
         ));
     }
-    let config: Config = args.cluster.load().await?;
-    let hub: Hub = Hub { client: client::build(&config, Fence::open())? };
+    let config = args.cluster.load().await?;
+    let hub = Hub { client: client::build(&config, Fence::open())? };
     // A server refuses before it looks whether it has a kind at all, so its list of kinds is asked.
     let kinds = call(hub.client.list_api_group_resources(&TenantCluster::api_version(&()))).await;
     if kinds.is_err_and(|error| error.code() == Some(404)) {
         output::say("this cluster is no hub, so it is audited itself");
         return Ok((Vec::new(), vec![(config.cluster_url.to_string(), Target::Context(Ok(Box::new(config))))]));
     }
-    let tenants: Vec<TenantCluster> = hub.list().await?;
+    let tenants = hub.list().await?;
     Ok((
         hub.list().await?,
         tenants

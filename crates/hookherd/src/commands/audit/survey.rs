@@ -1,10 +1,8 @@
 //! Reads one cluster's webhooks, and finds what is wrong with each.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
 use hookherd_api::{Acknowledge, Kind, ObjectRef, WebhookSet, marks};
-use hookherd_pki::Certificate;
 use hookherd_plan::tenant::Answer;
 use hookherd_plan::{Problem, kinds};
 use hookherd_reconciler::oneshot::Visit;
@@ -58,16 +56,17 @@ pub struct Survey<'a> {
 
 impl Survey<'_> {
     pub async fn cluster(&self, name: &str, visit: &Visit) -> Result<Vec<Row>, Problem> {
-        let (mut rows, mut services): (Vec<Row>, BTreeMap<ObjectRef, Answer>) = Default::default();
+        let mut rows = Vec::new();
+        let mut services = BTreeMap::new();
         for kind in kinds::BUILT_IN.into_iter().chain([Kind::ResourceInterpreterWebhookConfiguration]) {
-            let objects: Vec<DynamicObject> = match visit.list(kind, None).await {
+            let objects = match visit.list(kind, None).await {
                 // Few clusters have Karmada's kind, and few accounts the right to ask.
                 Err(error) if !kinds::BUILT_IN.contains(&kind) && matches!(error.code(), Some(403 | 404)) => continue,
                 result => result.map_err(|error| visit.problem(error))?,
             };
             for object in &objects {
                 for webhook in object.data["webhooks"].as_array().into_iter().flatten() {
-                    let mut row: Row = self.row(name, kind, object, webhook);
+                    let mut row = self.row(name, kind, object, webhook);
                     if let Ok(service) = serde_json::from_value::<ObjectRef>(webhook["clientConfig"]["service"].clone())
                     {
                         if !services.contains_key(&service) {
@@ -84,10 +83,10 @@ impl Survey<'_> {
     }
 
     fn row(&self, cluster: &str, kind: Kind, object: &DynamicObject, webhook: &Value) -> Row {
-        let set: Option<&String> =
-            object.annotations().get(marks::SET).filter(|_| object.labels().contains_key(marks::OWNER));
-        let (configuration, acknowledged): (String, Vec<Acknowledge>) = (object.name_any(), self.acknowledged(set));
-        let subject: Subject<'_> = Subject { kind, name: &configuration, webhooks: std::slice::from_ref(webhook) };
+        let set = object.annotations().get(marks::SET).filter(|_| object.labels().contains_key(marks::OWNER));
+        let configuration = object.name_any();
+        let acknowledged = self.acknowledged(set);
+        let subject = Subject { kind, name: &configuration, webhooks: std::slice::from_ref(webhook) };
         let finding = |it: hookherd_rules::Finding| Finding {
             rule: it.rule.id,
             level: if it.is_acknowledged(&subject, &acknowledged) { Level::Info } else { it.rule.level },
@@ -95,10 +94,9 @@ impl Survey<'_> {
         };
         let mut findings: Vec<Finding> =
             hookherd_rules::check(&subject, Some(self.now)).into_iter().map(finding).collect();
-        let certificates: Arc<[Certificate]> =
-            bundle::certificates(webhook["clientConfig"]["caBundle"].as_str().unwrap_or_default());
-        let last: Option<&Certificate> = certificates.iter().max_by_key(|certificate| certificate.not_after);
-        let is_known: bool = findings.iter().any(|finding| finding.rule == "expired-ca");
+        let certificates = bundle::certificates(webhook["clientConfig"]["caBundle"].as_str().unwrap_or_default());
+        let last = certificates.iter().max_by_key(|certificate| certificate.not_after);
+        let is_known = findings.iter().any(|finding| finding.rule == "expired-ca");
         if let Some(last) = last.filter(|it| !is_known && it.not_after.duration_since(self.now) < self.ca_warning) {
             findings.push(Finding { rule: "expiring-ca", level: Level::Warning, message: bundle::describe(last) });
         }
@@ -129,7 +127,7 @@ impl Survey<'_> {
 }
 
 fn dead(webhook: &Value, service: &ObjectRef, answer: &Answer) -> Option<Finding> {
-    let (rule, level, why): (&str, Level, &String) = match answer {
+    let (rule, level, why) = match answer {
         Answer::No(why) => ("dead-service", if fails_closed(webhook) { Level::Error } else { Level::Warning }, why),
         Answer::Error(why) => ("unchecked-service", Level::Warning, why),
         Answer::Yes | Answer::Object(_) => return None,
@@ -139,7 +137,7 @@ fn dead(webhook: &Value, service: &ObjectRef, answer: &Answer) -> Option<Finding
 
 fn backend(client: &Value) -> String {
     let text = |key: &str| -> &str { client["service"][key].as_str().unwrap_or_default() };
-    let port: u64 = client["service"]["port"].as_u64().unwrap_or(443);
+    let port = client["service"]["port"].as_u64().unwrap_or(443);
     let service = || format!("Service {}/{}:{port}{}", text("namespace"), text("name"), text("path"));
     client["url"].as_str().map_or_else(service, str::to_owned)
 }

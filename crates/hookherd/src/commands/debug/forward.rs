@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use hookherd_pki::Pair;
-use hookherd_reconciler::client::{self, CallError, Fence, call};
+use hookherd_reconciler::client::{self, Fence, call};
 use http::{Request, Response, StatusCode, Uri, header};
 use kube::client::Body;
 use kube::{Client, Config};
@@ -25,32 +25,32 @@ impl Forwarder {
     pub(super) fn new(to: &Uri, authority: Option<&Pair>, verbose: bool) -> anyhow::Result<Self> {
         let mut origin = to.clone().into_parts();
         origin.path_and_query = Some("/".parse()?);
-        let mut config: Config = Config::new(Uri::from_parts(origin)?);
+        let mut config = Config::new(Uri::from_parts(origin)?);
         // A process on this machine serves whatever certificate it found, and nobody else can stand in its place.
         config.accept_invalid_certs =
             host(to) == "localhost" || host(to).parse::<IpAddr>().is_ok_and(|ip| ip.is_loopback());
-        let is_verified: bool = to.scheme_str() == Some("https") && !config.accept_invalid_certs;
+        let is_verified = to.scheme_str() == Some("https") && !config.accept_invalid_certs;
         config.root_cert = match authority {
             Some(authority) => Some(vec![pem::parse(authority.certificate.pem())?.into_contents()]),
             // The system's roots are loaded only where they are used, since a machine may have none.
             None => (!is_verified).then(Vec::new),
         };
-        let path: Option<String> = Some(to.path().to_owned()).filter(|path| path != "/");
+        let path = Some(to.path().to_owned()).filter(|path| path != "/");
         Ok(Self { client: client::build(&config, Fence::open())?, path, verbose })
     }
 
     pub(super) async fn answer(self: Arc<Self>, request: Request<Bytes>) -> Response<Bytes> {
-        let result: Result<Response<Bytes>, CallError> = call(self.send(&request)).await;
+        let result = call(self.send(&request)).await;
         _ = output::data(&show::exchange(request.body(), result.as_ref(), self.verbose));
         result.unwrap_or_else(|error| {
-            let mut response: Response<Bytes> = Response::new(format!("hookherd debug: {error}\n").into());
+            let mut response = Response::new(format!("hookherd debug: {error}\n").into());
             *response.status_mut() = StatusCode::BAD_GATEWAY;
             response
         })
     }
 
     async fn send(&self, request: &Request<Bytes>) -> kube::Result<Response<Bytes>> {
-        let query: String = request.uri().query().map(|query| format!("?{query}")).unwrap_or_default();
+        let query = request.uri().query().map(|query| format!("?{query}")).unwrap_or_default();
         let onward = Request::post(format!("{}{query}", self.path.as_deref().unwrap_or(request.uri().path())))
             .header(header::CONTENT_TYPE, "application/json")
             .body(Body::from(request.body().clone()));

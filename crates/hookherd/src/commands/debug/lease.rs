@@ -4,11 +4,11 @@ use std::time::Duration;
 
 use anyhow::{Context, bail};
 use hookherd_api::{Reason, WebhookOverride, WebhookOverrideSpec, marks};
-use hookherd_reconciler::client::{CallError, call};
+use hookherd_reconciler::client::call;
 use jiff::{SignedDuration, Timestamp};
 use kube::api::{DeleteParams, Patch, PatchParams, PostParams};
 use kube::{Api, ResourceExt};
-use serde_json::{Value, json};
+use serde_json::json;
 use tokio::time::{Instant, sleep};
 
 use crate::commands::overrides;
@@ -27,18 +27,18 @@ pub(super) struct Lease {
 
 impl Lease {
     pub(super) async fn take(hub: &Hub, spec: WebhookOverrideSpec) -> anyhow::Result<Self> {
-        let mut object: WebhookOverride = WebhookOverride::new("", spec);
+        let mut object = WebhookOverride::new("", spec);
         (object.metadata.name, object.metadata.generate_name) = (None, Some("debug-".to_owned()));
         object.labels_mut().insert(marks::DEBUG.to_owned(), "true".to_owned());
         overrides::check(hub, &object).await?;
-        let api: Api<WebhookOverride> = Api::all(hub.client.clone());
+        let api = Api::all(hub.client.clone());
         // A dry run tells the hub's time.
-        let dry_run: PostParams = PostParams { dry_run: true, ..PostParams::default() };
+        let dry_run = PostParams { dry_run: true, ..PostParams::default() };
         let created =
             call(api.create(&dry_run, &object)).await.context("cannot create the override")?.creation_timestamp();
-        let skew: SignedDuration = created.map_or(SignedDuration::ZERO, |time| time.0.duration_since(Timestamp::now()));
+        let skew = created.map_or(SignedDuration::ZERO, |time| time.0.duration_since(Timestamp::now()));
         object.spec.expires_at.0 = Timestamp::now() + skew + TERM;
-        let name: String =
+        let name =
             call(api.create(&PostParams::default(), &object)).await.context("cannot create the override")?.name_any();
 
         // What killed runs have left behind is of no use to anybody.
@@ -52,19 +52,20 @@ impl Lease {
 
     /// Renews it and tells how it stands, until it is deleted or refused.
     pub(super) async fn keep(&self) -> anyhow::Result<()> {
-        let (mut renewed, mut said): (Instant, String) = (Instant::now(), String::new());
+        let mut renewed = Instant::now();
+        let mut said = String::new();
         loop {
-            let result: Result<WebhookOverride, CallError> = if renewed.elapsed() < RENEW_EVERY {
+            let result = if renewed.elapsed() < RENEW_EVERY {
                 call(self.api.get(&self.name)).await
             } else {
-                let patch: Patch<Value> = Patch::Merge(
+                let patch = Patch::Merge(
                     json!({"spec": {"expiresAt": (Timestamp::now() + self.skew + TERM).round(jiff::Unit::Second)?}}),
                 );
                 call(self.api.patch(&self.name, &PatchParams::default(), &patch))
                     .await
                     .inspect(|_| renewed = Instant::now())
             };
-            let (news, pause): (String, u64) = match result.map(|object| object.status.unwrap_or_default()) {
+            let (news, pause) = match result.map(|object| object.status.unwrap_or_default()) {
                 Err(error) if error.code() == Some(404) => bail!("somebody has ended the override {}", self.name),
                 Err(error) => {
                     (format!("warning: cannot renew the override, which ends within {TERM:#}: {error}"), 1000)

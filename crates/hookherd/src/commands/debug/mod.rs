@@ -7,7 +7,6 @@ mod show;
 use std::collections::BTreeSet;
 use std::fs::{self, OpenOptions};
 use std::io::Write;
-use std::net::SocketAddr;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -20,7 +19,6 @@ use hookherd_pki::Pair;
 use http::Uri;
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
-use tokio::net::TcpListener;
 
 use self::forward::Forwarder;
 use self::lease::Lease;
@@ -87,7 +85,7 @@ fn url(text: &str) -> Result<Uri, &'static str> {
 }
 
 fn advertised(text: &str) -> Result<Uri, &'static str> {
-    let full: String = if text.contains("://") { text.to_owned() } else { format!("https://{text}") };
+    let full = if text.contains("://") { text.to_owned() } else { format!("https://{text}") };
     url(&full)
         .ok()
         .filter(|url| url.scheme_str() == Some("https") && url.path() == "/")
@@ -100,33 +98,32 @@ fn host(url: &Uri) -> String {
 
 pub async fn run(args: Args) -> anyhow::Result<()> {
     let stop = server::shutdown()?;
-    let port: u16 = args.advertise.as_ref().and_then(Uri::port_u16).unwrap_or(0);
-    let listener: TcpListener = server::bind(&args.listen.unwrap_or_else(|| format!("127.0.0.1:{port}"))).await?;
-    let address: SocketAddr = listener.local_addr()?;
+    let port = args.advertise.as_ref().and_then(Uri::port_u16).unwrap_or(0);
+    let listener = server::bind(&args.listen.unwrap_or_else(|| format!("127.0.0.1:{port}"))).await?;
+    let address = listener.local_addr()?;
     ensure!(
         args.advertise.is_some() || !address.ip().is_unspecified(),
         "--listen names every address: say with --advertise which to call"
     );
-    let public: Uri = args.advertise.map_or_else(|| format!("https://{address}").parse(), Ok)?;
+    let public = args.advertise.map_or_else(|| format!("https://{address}").parse(), Ok)?;
 
     let names: BTreeSet<String> =
         [host(&public), host(&args.to), "localhost".to_owned(), "127.0.0.1".to_owned()].into();
-    let authority: Pair = Pair::authority(Timestamp::now(), SignedDuration::from_hours(7 * 24))?;
-    let serving: Pair = authority.serve(&names, Timestamp::now())?;
+    let authority = Pair::authority(Timestamp::now(), SignedDuration::from_hours(7 * 24))?;
+    let serving = authority.serve(&names, Timestamp::now())?;
     if let Some(dir) = &args.cert_dir {
         write_pair(dir, &serving).with_context(|| format!("cannot write into {}", dir.display()))?;
     }
-    let forwarder: Arc<Forwarder> =
-        Arc::new(Forwarder::new(&args.to, args.cert_dir.as_ref().map(|_| &authority), args.verbose)?);
+    let forwarder = Arc::new(Forwarder::new(&args.to, args.cert_dir.as_ref().map(|_| &authority), args.verbose)?);
 
-    let redirect: Redirect = Redirect {
+    let redirect = Redirect {
         url: public.to_string().trim_end_matches('/').to_owned(),
         ca_bundle: Some(BASE64_STANDARD.encode(authority.certificate.pem())),
         users: args.only_user,
         namespaces: args.only_namespace,
         fail_closed: args.fail_closed,
     };
-    let spec: WebhookOverrideSpec = WebhookOverrideSpec {
+    let spec = WebhookOverrideSpec {
         set: args.set,
         webhooks: overrides::webhooks(args.webhook),
         tenants: OverrideTenants { names: vec![args.tenant], ..OverrideTenants::default() },
@@ -136,11 +133,11 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         reason: format!("hookherd debug, run by {}", std::env::var("USER").unwrap_or_else(|_| "somebody".to_owned())),
         expires_at: Time(Timestamp::now()),
     };
-    let hub: Hub = Hub::connect(&args.hub).await?;
-    let lease: Lease = Lease::take(&hub, spec).await?;
+    let hub = Hub::connect(&args.hub).await?;
+    let lease = Lease::take(&hub, spec).await?;
     say(format_args!("Listening on {address} as {public}, for {}", args.to));
     let serve = hookherd_proxy::tap(listener, &serving, move |request| forwarder.clone().answer(request));
-    let result: anyhow::Result<()> = tokio::select! {
+    let result = tokio::select! {
         () = stop => Ok(()),
         result = lease.keep() => result,
         Err(error) = serve => Err(anyhow!("cannot serve TLS: {error}")),

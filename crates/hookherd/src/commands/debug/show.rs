@@ -21,18 +21,18 @@ fn items(array: &Value) -> impl Iterator<Item = &Value> {
 
 pub(super) fn exchange(request: &[u8], reply: Result<&Response<Bytes>, &CallError>, verbose: bool) -> String {
     let review: Value = serde_json::from_slice(request).unwrap_or_default();
-    let request: &Value = &review["request"];
-    let is_secret: bool = request["kind"]["kind"] == "Secret";
+    let request = &review["request"];
+    let is_secret = request["kind"]["kind"] == "Secret";
     // The process may quote the data in its own words.
     let quoted = |words: &str| -> String { if is_secret { scrub(words, request) } else { words.to_owned() } };
 
-    let place: String = [&request["namespace"], &request["name"]].map(text).join("/").trim_matches('/').to_owned();
-    let dry_run: &str = if request["dryRun"] == true { " (dry run)" } else { "" };
+    let place = [&request["namespace"], &request["name"]].map(text).join("/").trim_matches('/').to_owned();
+    let dry_run = if request["dryRun"] == true { " (dry run)" } else { "" };
     let [operation, kind, user] =
         [&request["operation"], &request["kind"]["kind"], &request["userInfo"]["username"]].map(text);
     let body: Value = reply.ok().and_then(|reply| serde_json::from_slice(reply.body()).ok()).unwrap_or_default();
-    let response: &Value = &body["response"];
-    let verdict: String = match reply {
+    let response = &body["response"];
+    let verdict = match reply {
         Err(error) => format!("no answer from your process: {error}"),
         Ok(reply) if !reply.status().is_success() => format!("your process answered HTTP {}", reply.status()),
         Ok(_) if !response.is_object() => "the answer is no AdmissionReview".to_owned(),
@@ -43,12 +43,12 @@ pub(super) fn exchange(request: &[u8], reply: Result<&Response<Bytes>, &CallErro
         Ok(_) => format!("denied: {}", quoted(text(&response["status"]["message"]))),
     };
 
-    let mut lines: Vec<String> = vec![format!("{operation} {kind} {place} by {user}{dry_run}: {verdict}")];
+    let mut lines = vec![format!("{operation} {kind} {place} by {user}{dry_run}: {verdict}")];
     lines.extend(items(&response["warnings"]).map(|warning| format!("  warning: {}", quoted(text(warning)))));
     if let Some(encoded) = response["patch"].as_str() {
         match BASE64_STANDARD.decode(encoded).ok().and_then(|patch| serde_json::from_slice::<Vec<Value>>(&patch).ok()) {
             Some(steps) => lines.extend(steps.iter().map(|step| {
-                let value: Option<String> =
+                let value =
                     step.get("value").map(|value| if is_secret { format!(" {REDACTED}") } else { format!(" {value}") });
                 format!("  patch: {} {}{}", text(&step["op"]), text(&step["path"]), value.unwrap_or_default())
             })),
@@ -63,7 +63,7 @@ pub(super) fn exchange(request: &[u8], reply: Result<&Response<Bytes>, &CallErro
 
 /// A Secret without its data, and without its annotations' values, which may hold a copy of the whole of it.
 fn redact(secret: &Value) -> Value {
-    let mut secret: Value = secret.clone();
+    let mut secret = secret.clone();
     for pointer in ["/data", "/stringData", "/metadata/annotations"] {
         secret
             .pointer_mut(pointer)
@@ -78,9 +78,9 @@ fn redact(secret: &Value) -> Value {
 /// Takes each value out of `words`: encoded, and each of its lines plain and escaped.
 fn scrub(words: &str, request: &Value) -> String {
     let data = ["object", "oldObject"].into_iter().filter_map(|field| request[field]["data"].as_object());
-    let mut forms: Vec<String> = Vec::new();
+    let mut forms = Vec::new();
     for encoded in data.flat_map(|data| data.values()).map(text) {
-        let plain: String = String::from_utf8_lossy(&BASE64_STANDARD.decode(encoded).unwrap_or_default()).into_owned();
+        let plain = String::from_utf8_lossy(&BASE64_STANDARD.decode(encoded).unwrap_or_default()).into_owned();
         forms.extend(plain.lines().map(str::trim).flat_map(|line| [line.to_owned(), line.escape_debug().to_string()]));
         forms.push(encoded.to_owned());
     }

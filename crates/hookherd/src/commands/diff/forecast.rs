@@ -9,7 +9,6 @@ use hookherd_plan::tenant::{Action, Cause};
 use hookherd_reconciler::oneshot::{Deed, Rehearsal, Verdict};
 use serde::Serialize;
 use serde_json::{Value, json};
-use std::sync::Arc;
 
 use super::proposal::Proposal;
 use crate::bundle;
@@ -65,13 +64,13 @@ pub struct Hold {
 
 impl Forecast {
     pub fn new(proposal: &Proposal, member: &Member, result: Result<Rehearsal, Problem>) -> Self {
-        let rehearsal: Rehearsal = match result {
+        let rehearsal = match result {
             Ok(rehearsal) => rehearsal,
             Err(problem) => return Self { error: Some(problem.to_string()), ..Self::default() },
         };
-        let mut unissued: Vec<Certificate> = proposal.unissued.clone();
+        let mut unissued = proposal.unissued.clone();
         for (before, after) in &rehearsal.bundles {
-            let old: Arc<[Certificate]> = bundle::certificates(before);
+            let old = bundle::certificates(before);
             unissued.extend(bundle::certificates(after).iter().filter(|it| !old.contains(it)).cloned());
         }
         let secrets = rehearsal.secrets.iter().map(|(verb, set, place)| Write {
@@ -122,13 +121,13 @@ fn is_related(Deed { write, .. }: &Deed, proposal: &Proposal, member: &Member) -
 
 impl Write {
     fn new(Deed { write, verdict, is_retained }: &Deed, is_related: bool, unissued: &[Certificate]) -> Self {
-        let (dry_run, refusal): (DryRun, Option<String>) = match verdict {
+        let (dry_run, refusal) = match verdict {
             Verdict::Accepted => (DryRun::Accepted, None),
             Verdict::Refused(problem) => (DryRun::Refused, Some(problem.message.clone())),
             Verdict::Withheld => (DryRun::Withheld, None),
             Verdict::NotAsked => (DryRun::None, None),
         };
-        let is_orphan: bool = write.cause == Cause::Removal && matches!(write.action, Action::Update(_));
+        let is_orphan = write.cause == Cause::Removal && matches!(write.action, Action::Update(_));
         Self {
             verb: if is_orphan { "orphan" } else { write.action.verb() }.to_owned(),
             kind: write.key.kind.to_string(),
@@ -146,7 +145,7 @@ impl Write {
 impl Field {
     fn new(Change { place, from, to }: &Change, unissued: &[Certificate]) -> Self {
         let show = |value: &Value| -> Value {
-            let mut value: Value = value.clone();
+            let mut value = value.clone();
             match place {
                 // A hash of the tenant's name, which would keep equal diffs apart.
                 Place::Label(key) if key == marks::OWNER && value.is_string() => value = json!("(the tenant's)"),

@@ -22,19 +22,19 @@ pub fn group(forecasts: &[(&Member, Forecast)]) -> Vec<Group> {
     let mut all: Vec<(&Member, &Forecast, String)> =
         forecasts.iter().map(|(member, forecast)| (*member, forecast, text::forecast(forecast))).collect();
     all.sort_by(|a, b| a.2.cmp(&b.2));
-    let mut groups: BTreeMap<String, Group> = BTreeMap::new();
+    let mut groups = BTreeMap::new();
     for same in all.chunk_by(|a, b| a.2 == b.2) {
         for (member, forecast, text) in same {
-            let (namespace, name): (String, String) =
-                (member.cluster.namespace().unwrap_or_default(), member.cluster.name_any());
-            let general: String = generalise(text, &[(&namespace, "${tenant.namespace}"), (&name, "${tenant.name}")]);
+            let namespace = member.cluster.namespace().unwrap_or_default();
+            let name = member.cluster.name_any();
+            let general = generalise(text, &[(&namespace, "${tenant.namespace}"), (&name, "${tenant.name}")]);
             // A text that tenants of different names share holds none of their names, even if it has such a word.
-            let is_shared: bool = same.iter().any(|(other, ..)| {
+            let is_shared = same.iter().any(|(other, ..)| {
                 other.cluster.name_any() != name && other.cluster.namespace().as_ref() != Some(&namespace)
             });
-            let key: String = if is_shared { text.clone() } else { general };
-            let has_trouble: bool = forecast.error.is_some() || forecast.fails();
-            let group: &mut Group = groups.entry(key.clone()).or_insert_with(|| Group {
+            let key = if is_shared { text.clone() } else { general };
+            let has_trouble = forecast.error.is_some() || forecast.fails();
+            let group = groups.entry(key.clone()).or_insert_with(|| Group {
                 tenants: Vec::new(),
                 text: text.clone(),
                 has_trouble,
@@ -53,15 +53,16 @@ pub fn group(forecasts: &[(&Member, Forecast)]) -> Vec<Group> {
 
 /// Replaces each name where it is not part of a longer word. Where two fit, the longer wins, and else the later.
 fn generalise(text: &str, names: &[(&str, &str)]) -> String {
-    let (mut general, mut rest): (String, &str) = (String::new(), text);
+    let mut general = String::new();
+    let mut rest = text;
     let is_word = |c: char| c.is_ascii_alphanumeric();
     while let Some(first) = rest.chars().next() {
         let fits = |(name, _): &&(&str, &str)| {
             !name.is_empty() && rest.strip_prefix(name).is_some_and(|after| !after.starts_with(is_word))
         };
-        let found: Option<&(&str, &str)> =
+        let found =
             names.iter().filter(|_| !general.ends_with(is_word)).filter(fits).max_by_key(|(name, _)| name.len());
-        let (taken, after): (&str, &str) = rest.split_at(found.map_or(first.len_utf8(), |(name, _)| name.len()));
+        let (taken, after) = rest.split_at(found.map_or(first.len_utf8(), |(name, _)| name.len()));
         general.push_str(found.map_or(taken, |(_, variable)| variable));
         rest = after;
     }

@@ -23,7 +23,6 @@ use kube::ResourceExt;
 use serde_json::{Value, json};
 
 use self::forecast::Forecast;
-use self::group::Group;
 use self::proposal::{Proposal, State};
 use super::lint::format::{self, Format};
 use crate::cluster::ClusterArgs;
@@ -61,13 +60,13 @@ enum Output {
 }
 
 pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let (sets, findings): (Vec<Value>, Vec<Report>) = read_sets(&args.files)?;
+    let (sets, findings) = read_sets(&args.files)?;
     if args.output == Output::Text {
         output::data(&Format::Text.write(&findings)?)?;
     }
-    let hub: Hub = Hub::connect(&args.cluster).await?;
-    let proposal: Proposal = Proposal::new(&hub, sets, &args.installation).await?;
-    let results: Vec<Result<Rehearsal, Problem>> =
+    let hub = Hub::connect(&args.cluster).await?;
+    let proposal = Proposal::new(&hub, sets, &args.installation).await?;
+    let results =
         args.reach.each(proposal.tenants.iter().map(|member| rehearse(&hub, &args.reach, &proposal, member))).await;
     let forecasts: Vec<(&Member, Forecast)> = proposal
         .tenants
@@ -75,12 +74,12 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
         .zip(results)
         .map(|(member, result)| (member, Forecast::new(&proposal, member, result)))
         .collect();
-    let groups: Vec<Group> = group::group(&forecasts);
+    let groups = group::group(&forecasts);
     match args.output {
         Output::Text => output::data(&text::write(&proposal.sets, &groups))?,
         Output::Json => {
             let tenant = |(member, forecast): &(&Member, Forecast)| -> Value {
-                let mut entry: Value = json!(forecast);
+                let mut entry = json!(forecast);
                 entry["tenant"] = json!(tenant_name(&member.cluster));
                 entry
             };
@@ -94,11 +93,12 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     }
 
     let count = |is: fn(&Forecast) -> bool| -> usize { forecasts.iter().filter(|(_, it)| is(it)).count() };
-    let (changed, held, missed): (usize, usize, usize) =
-        (count(Forecast::changes), count(Forecast::fails), count(|it| it.error.is_some()));
-    let tenants: String = several(forecasts.len(), "tenant");
+    let changed = count(Forecast::changes);
+    let held = count(Forecast::fails);
+    let missed = count(|it| it.error.is_some());
+    let tenants = several(forecasts.len(), "tenant");
     output::say(format_args!("{tenants}: {changed} would change, {held} held back, {missed} not reached"));
-    let differs: bool = changed + held > 0
+    let differs = changed + held > 0
         || proposal.sets.iter().any(|set| set.state != State::Unchanged)
         || findings.iter().any(|finding| finding.level == Level::Error);
     Ok(reach::exit_code(differs, missed, forecasts.len()))
@@ -106,16 +106,18 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
 
 /// The WebhookSets in the files, and what lint says of them.
 fn read_sets(paths: &[PathBuf]) -> anyhow::Result<(Vec<Value>, Vec<Report>)> {
-    let (mut files, mut documents): (Files, Vec<Value>) = Default::default();
+    let mut files = Files::default();
+    let mut documents = Vec::new();
     for path in paths {
-        let ((name, content), mut bytes): (_, Vec<u8>) = (input::open(path)?, Vec::new());
+        let (name, content) = input::open(path)?;
+        let mut bytes = Vec::new();
         content
             .take(MAX_BYTES as u64 + 1)
             .read_to_end(&mut bytes)
             .with_context(|| format!("{name}: cannot be read"))?;
-        let found: Vec<Value> = read::documents(&name, bytes.as_slice())?;
+        let found = read::documents(&name, bytes.as_slice())?;
         for set in found.iter().filter(|it| it["kind"] == "WebhookSet") {
-            let own: &str = set["metadata"]["name"].as_str().unwrap_or_default();
+            let own = set["metadata"]["name"].as_str().unwrap_or_default();
             ensure!(is_object_name(own), "{name}: a WebhookSet needs a valid metadata.name, and {own:?} is none");
         }
         documents.extend(found);
@@ -134,7 +136,7 @@ fn read_sets(paths: &[PathBuf]) -> anyhow::Result<(Vec<Value>, Vec<Report>)> {
 }
 
 async fn rehearse(hub: &Hub, reach: &Reach, proposal: &Proposal, member: &Member) -> Result<Rehearsal, Problem> {
-    let mut view: TenantView = TenantView {
+    let mut view = TenantView {
         cluster: member.cluster.clone(),
         namespace_labels: member.namespace_labels.clone().unwrap_or_default(),
         sets: proposal.hub.clone(),
@@ -143,7 +145,7 @@ async fn rehearse(hub: &Hub, reach: &Reach, proposal: &Proposal, member: &Member
         seed: None,
     };
     if member.cluster.spec.delivery == Delivery::ManagedResource {
-        let namespace: String = member.cluster.namespace().unwrap_or_default();
+        let namespace = member.cluster.namespace().unwrap_or_default();
         let seed = oneshot::seed(&hub.client, &namespace, &view.namespace_labels).await;
         view.seed = Some(Ok(seed.map_err(reach::on_hub)?));
     }

@@ -5,7 +5,6 @@ use std::sync::Arc;
 use anyhow::{Context, bail, ensure};
 use hookherd_api::{WebhookOverride, WebhookSet, marks};
 use hookherd_pki::Certificate;
-use hookherd_plan::ca::Trust;
 use hookherd_plan::fleet::Member;
 use hookherd_plan::fleet::preview::{Preview, preview};
 use hookherd_plan::hub::{SetView, Sets};
@@ -52,10 +51,10 @@ pub struct Proposal {
 
 impl Proposal {
     pub async fn new(hub: &Hub, documents: Vec<Value>, args: &InstallationArgs) -> anyhow::Result<Self> {
-        let (stored, mut tenants, overrides): (Vec<WebhookSet>, Vec<Member>, Vec<WebhookOverride>) =
+        let (stored, mut tenants, overrides) =
             tokio::try_join!(hub.list::<WebhookSet>(), hub.members(), hub.list::<WebhookOverride>())?;
-        let installation: Installation = args.find(hub, &stored).await?;
-        let mut all: Sets = Sets { records: installation.records.clone(), ..Sets::default() };
+        let installation = args.find(hub, &stored).await?;
+        let mut all = Sets { records: installation.records.clone(), ..Sets::default() };
         let views = stored.iter().filter_map(|set| SetView::new(set, false).ok());
         all.views = views.map(|view| (view.name.clone(), Arc::new(view))).collect();
         all.hooks.retain =
@@ -72,23 +71,24 @@ impl Proposal {
         all.overrides = overrides.map(|it| (it.name.clone(), Arc::new(it))).collect();
         drop_unmanaged(&mut tenants);
 
-        let (mut sets, mut unissued): (Vec<Proposed>, Vec<Certificate>) = Default::default();
+        let mut sets: Vec<Proposed> = Vec::new();
+        let mut unissued = Vec::new();
         for document in documents {
             let name: String = document["metadata"]["name"].as_str().unwrap_or_default().to_owned();
             ensure!(sets.iter().all(|set| set.name != name), "the input has the WebhookSet {name} twice");
-            let old: Option<&WebhookSet> = stored.iter().find(|set| set.name_any() == name);
-            let set: WebhookSet = try_on_hub(hub, document, old).await.with_context(|| format!("WebhookSet {name}"))?;
-            let mut view: SetView = SetView::new(&set, false).with_context(|| format!("WebhookSet {name}"))?;
+            let old = stored.iter().find(|set| set.name_any() == name);
+            let set = try_on_hub(hub, document, old).await.with_context(|| format!("WebhookSet {name}"))?;
+            let mut view = SetView::new(&set, false).with_context(|| format!("WebhookSet {name}"))?;
             view.has_finalizer = true;
             let Preview { mut record, mut notes, unread, unissued: new } =
                 preview(&view, all.records.get(&name).map(AsRef::as_ref), &tenants, Timestamp::now())?;
             for source in unread {
                 let trust = oneshot::read_source(hub.client.clone(), &source, &view.ca).await;
-                let trust: Trust = trust.with_context(|| format!("cannot read the CA of WebhookSet {name}"))?;
+                let trust = trust.with_context(|| format!("cannot read the CA of WebhookSet {name}"))?;
                 notes.extend(trust.problem.clone());
                 record.cas.insert(source.id(), trust);
             }
-            let state: State =
+            let state =
                 old.map_or(State::New, |old| if old.spec == set.spec { State::Unchanged } else { State::Changed });
             sets.push(Proposed { name: name.clone(), state, revision: view.revision().to_owned(), notes });
             unissued.extend(new);
@@ -108,7 +108,8 @@ impl Proposal {
 
 /// A controller puts its finalizer on exactly the tenants that it covers. Before one has run, all count.
 fn drop_unmanaged(tenants: &mut Vec<Member>) {
-    let (is_covered, all) = (|member: &Member| member.cluster.has_finalizer(marks::FINALIZER), tenants.len());
+    let is_covered = |member: &Member| member.cluster.has_finalizer(marks::FINALIZER);
+    let all = tenants.len();
     if tenants.iter().any(is_covered) && !tenants.iter().all(is_covered) {
         tenants.retain(is_covered);
         output::say(format_args!(
@@ -120,9 +121,9 @@ fn drop_unmanaged(tenants: &mut Vec<Member>) {
 
 /// The set as the hub would store it, with the defaults of its schema.
 async fn try_on_hub(hub: &Hub, mut document: Value, old: Option<&WebhookSet>) -> anyhow::Result<WebhookSet> {
-    let requests: Request = Request::new(WebhookSet::url_path(&(), None));
-    let params: PostParams = PostParams { dry_run: true, field_manager: None };
-    let mut request: http::Request<Vec<u8>> = match old {
+    let requests = Request::new(WebhookSet::url_path(&(), None));
+    let params = PostParams { dry_run: true, field_manager: None };
+    let mut request = match old {
         Some(old) if old.metadata.deletion_timestamp.is_some() => bail!("it is being deleted: wait until it is gone"),
         Some(old) => {
             // Applying keeps the annotations that `approve` and `rotate-ca` have set.
@@ -136,8 +137,7 @@ async fn try_on_hub(hub: &Hub, mut document: Value, old: Option<&WebhookSet>) ->
             let fields = fields.filter(|key| !["metadata", "status", "spec"].contains(key)).chain(["spec"]);
             let paths = fields.map(hookherd_rules::step).chain(["/metadata/annotations".to_owned()]);
             let patch: Value = paths.map(|path| replace(&path)).collect();
-            let mut request: http::Request<Vec<u8>> =
-                requests.replace(&old.name_any(), &params, patch.to_string().into_bytes())?;
+            let mut request = requests.replace(&old.name_any(), &params, patch.to_string().into_bytes())?;
             *request.method_mut() = "PATCH".parse()?;
             request.headers_mut().insert("content-type", "application/json-patch+json".parse()?);
             request

@@ -13,9 +13,9 @@ use crate::output::{plain, several};
 const MAX_NAMED: usize = 10;
 
 pub fn write(sets: &[Proposed], groups: &[Group]) -> String {
-    let mut text: String = String::new();
+    let mut text = String::new();
     for Proposed { name, state, revision, notes } in sets {
-        let state: &str = match state {
+        let state = match state {
             State::New => "is new",
             State::Changed => "changes",
             State::Unchanged => "is as on the hub",
@@ -24,7 +24,7 @@ pub fn write(sets: &[Proposed], groups: &[Group]) -> String {
         text.extend(notes.iter().map(|note| format!("  note: {}\n", plain(note))));
     }
     for Group { tenants, text: body, .. } in groups {
-        let body: &str = if body.is_empty() { "  no writes\n" } else { body };
+        let body = if body.is_empty() { "  no writes\n" } else { body };
         text += &format!("\n{}: {}\n{body}", several(tenants.len(), "tenant"), first_few(tenants, MAX_NAMED));
     }
     text
@@ -42,7 +42,7 @@ pub fn forecast(Forecast { writes, held, notes, error }: &Forecast) -> String {
     // A refusal is what holds the set, and has been quoted.
     let news = held.iter().map(|hold| {
         let refusals = writes.iter().filter_map(|write| write.refusal.as_ref());
-        let message: String = refusals.fold(hold.message.clone(), |message, why| message.replace(why, "see above"));
+        let message = refusals.fold(hold.message.clone(), |message, why| message.replace(why, "see above"));
         format!("held: WebhookSet {}: {}: {message}", hold.set, hold.reason)
     });
     lines.extend(news.chain(notes.iter().map(|note| format!("note: {note}"))));
@@ -50,20 +50,20 @@ pub fn forecast(Forecast { writes, held, notes, error }: &Forecast) -> String {
 }
 
 fn heading(write: &Write) -> String {
-    let verdict: &str = match write.dry_run {
+    let verdict = match write.dry_run {
         DryRun::Accepted => "dry run passed",
         DryRun::Refused => "dry run REFUSED",
         DryRun::Withheld => "not sent, since another part of the change is refused",
         DryRun::None => "no dry run",
     };
-    let unrelated: Option<&str> = write.unrelated.then_some("due without this file");
-    let retained: Option<&str> = write.retain_may_alter.then_some("a Retain hook may alter it");
+    let unrelated = write.unrelated.then_some("due without this file");
+    let retained = write.retain_may_alter.then_some("a Retain hook may alter it");
     let remarks: Vec<&str> = [verdict].into_iter().chain(unrelated).chain(retained).collect();
     format!("{} {}/{} ({})", write.verb, write.kind, write.name, remarks.join("; "))
 }
 
 fn field(Field { path, from, to }: &Field) -> Vec<String> {
-    let mut lines: Vec<String> = Vec::new();
+    let mut lines = Vec::new();
     for (sign, value) in [('-', from), ('+', to)] {
         match value {
             Value::Null => {}

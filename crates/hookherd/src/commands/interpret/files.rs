@@ -16,7 +16,7 @@ use crate::output::say;
 /// The file's name in messages, and its documents, with lists replaced by their items.
 fn read(path: &Path) -> anyhow::Result<(String, Vec<Value>)> {
     let (name, content) = input::open(path)?;
-    let found: Vec<Value> = documents(&name, content)?;
+    let found = documents(&name, content)?;
     Ok((name, found))
 }
 
@@ -25,8 +25,8 @@ fn text(value: &Value) -> Option<&str> {
 }
 
 pub fn object(path: &Path) -> anyhow::Result<Value> {
-    let (file, found): (String, Vec<Value>) = read(path)?;
-    let object: Value = match <[Value; 1]>::try_from(found) {
+    let (file, found) = read(path)?;
+    let object = match <[Value; 1]>::try_from(found) {
         Ok([object]) => object,
         Err(found) => bail!("{file}: needs exactly one object, and holds {}", found.len()),
     };
@@ -34,14 +34,14 @@ pub fn object(path: &Path) -> anyhow::Result<Value> {
         text(&object[field]).with_context(|| format!("{file}: the object has no {field}"))?;
     }
     for field in ["name", "namespace"] {
-        let value: &Value = &object["metadata"][field];
+        let value = &object["metadata"][field];
         ensure!(value.is_null() || value.is_string(), "{file}: metadata.{field} must be a string: quote it");
     }
     Ok(object)
 }
 
 pub fn statuses(path: &Path) -> anyhow::Result<Vec<Value>> {
-    let (file, found): (String, Vec<Value>) = read(path)?;
+    let (file, found) = read(path)?;
     if let Some(index) = found.iter().position(|item| text(&item["clusterName"]).is_none()) {
         bail!("{file}: item {} has no clusterName: write {{clusterName: NAME, status: {{...}}}}", index + 1);
     }
@@ -49,9 +49,10 @@ pub fn statuses(path: &Path) -> anyhow::Result<Vec<Value>> {
 }
 
 pub fn configurations(paths: &[PathBuf]) -> anyhow::Result<Vec<Value>> {
-    let (mut by_name, mut files): (BTreeMap<String, Value>, Vec<String>) = Default::default();
+    let mut by_name = BTreeMap::new();
+    let mut files = Vec::new();
     for path in paths {
-        let (file, found): (String, Vec<Value>) = read(path)?;
+        let (file, found) = read(path)?;
         for document in found {
             match text(&document["kind"]).and_then(|kind| kind.parse::<Kind>().ok()) {
                 Some(KIND) => {}
@@ -61,12 +62,12 @@ pub fn configurations(paths: &[PathBuf]) -> anyhow::Result<Vec<Value>> {
                 }
                 _ => continue,
             }
-            let name: &str = text(&document["metadata"]["name"])
+            let name = text(&document["metadata"]["name"])
                 .with_context(|| format!("{file}: a {KIND} has no metadata.name"))?;
             for Violation { path, message } in document.as_object().map(karmada::validate).unwrap_or_default() {
                 say(format_args!("warning: {file}: Karmada would refuse {name}: {path} {message}"));
             }
-            let earlier: Option<Value> = by_name.insert(name.to_owned(), document.clone());
+            let earlier = by_name.insert(name.to_owned(), document.clone());
             ensure!(
                 earlier.is_none_or(|earlier| earlier["webhooks"] == document["webhooks"]),
                 "{file}: {name} is given twice, with different webhooks: keep one"

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, bail, ensure};
 use hookherd_api::Kind;
-use hookherd_interpreter::{Cache, Client, Operation, Reply, Request, Selection};
+use hookherd_interpreter::{Cache, Client, Operation, Request, Selection};
 use hookherd_plan::kinds;
 use hookherd_reconciler::client::{self, Fence, call};
 use kube::Api;
@@ -56,11 +56,11 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     logging::init(LogFormat::Text);
     let paths = args.config.iter().chain([&args.filename]).chain(&args.observed_file).chain(&args.status_file);
     ensure!(paths.filter(|path| path.as_os_str() == "-").count() <= 1, "only one file can be - (standard input)");
-    let request: Request = request(&args)?;
+    let request = request(&args)?;
     let connect =
         async || -> anyhow::Result<kube::Client> { Ok(client::build(&args.cluster.load().await?, Fence::open())?) };
-    let mut cluster: Option<kube::Client> = if args.config.is_empty() { Some(connect().await?) } else { None };
-    let configurations: Vec<Value> = match &cluster {
+    let mut cluster = if args.config.is_empty() { Some(connect().await?) } else { None };
+    let configurations = match &cluster {
         Some(cluster) => list(cluster.clone()).await?,
         None => files::configurations(&args.config)?,
     };
@@ -73,9 +73,9 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     if cluster.is_none() && winner.needs_cluster() {
         cluster = Some(connect().await.with_context(|| format!("webhook {} is behind a Service", winner.id()))?);
     }
-    let client: Client = Client::new(cluster, |_, _, _| ());
-    let reply: Reply = client.call(&winner, &request).await.with_context(|| format!("webhook {}", winner.id()))?;
-    let mut printed: Value = serde_json::to_value(reply)?;
+    let client = Client::new(cluster, |_, _, _| ());
+    let reply = client.call(&winner, &request).await.with_context(|| format!("webhook {}", winner.id()))?;
+    let mut printed = serde_json::to_value(reply)?;
     (printed["webhook"], printed["shadowed"]) = (json!(winner.id()), json!(shadowed));
     output::objects(&[printed], args.output)
 }
@@ -91,7 +91,7 @@ fn request(args: &Args) -> anyhow::Result<Request> {
         }
     }
     let needs = |flag: &str| -> String { format!("{} needs {flag}", args.operation) };
-    let object: Value = files::object(&args.filename)?;
+    let object = files::object(&args.filename)?;
     Ok(match args.operation {
         Operation::InterpretReplica => Request::InterpretReplica { object },
         Operation::InterpretComponent => Request::InterpretComponent { object },
@@ -102,11 +102,11 @@ fn request(args: &Args) -> anyhow::Result<Request> {
             Request::ReviseReplica { object, replicas: args.replicas.context(needs("--replicas"))? }
         }
         Operation::Retain => {
-            let path: &PathBuf = args.observed_file.as_ref().context(needs("--observed-file"))?;
+            let path = args.observed_file.as_ref().context(needs("--observed-file"))?;
             Request::Retain { object, observed: files::object(path)? }
         }
         Operation::AggregateStatus => {
-            let path: &PathBuf = args.status_file.as_ref().context(needs("--status-file"))?;
+            let path = args.status_file.as_ref().context(needs("--status-file"))?;
             Request::AggregateStatus { object, statuses: files::statuses(path)? }
         }
     })
@@ -125,8 +125,9 @@ async fn list(cluster: kube::Client) -> anyhow::Result<Vec<Value>> {
 
 fn select(configurations: Vec<Value>, request: &Request) -> anyhow::Result<Selection> {
     let [api_version, kind] = ["apiVersion", "kind"].map(|field| request.object()[field].as_str().unwrap_or_default());
-    let (mut cache, count, operation): (Cache, usize, Operation) =
-        (Cache::default(), configurations.len(), request.operation());
+    let mut cache = Cache::default();
+    let count = configurations.len();
+    let operation = request.operation();
     cache.listed(configurations);
     cache.select(operation, api_version, kind)?.with_context(|| {
         format!("no webhook matches {operation} of {api_version} {kind} (configurations read: {count})")

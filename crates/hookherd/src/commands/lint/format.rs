@@ -15,7 +15,7 @@ pub enum Format {
 
 impl Format {
     pub fn write(self, reports: &[Report]) -> serde_json::Result<String> {
-        let document: Value = match self {
+        let document = match self {
             Self::Text => return Ok(reports.iter().map(text).collect()),
             Self::Json => reports.iter().map(entry).collect(),
             Self::Sarif => sarif(reports),
@@ -28,7 +28,7 @@ fn text(report: &Report) -> String {
     let Report { rule, level, file, line, source, message, .. } = report;
     // The file's text must not steer the terminal.
     let plain = |text: &str| -> String { text.replace(|c: char| c.is_control() && c != '\t', " ") };
-    let fix: String = if *level == Level::Info { String::new() } else { format!("  fix: {}\n", rule.fix) };
+    let fix = if *level == Level::Info { String::new() } else { format!("  fix: {}\n", rule.fix) };
     format!("{file}:{line}: {level}: {} [{}]\n{line:>6} | {}\n{fix}\n", plain(message), rule.id, plain(source))
 }
 
@@ -48,7 +48,7 @@ pub fn entry(report: &Report) -> Value {
 fn sarif(reports: &[Report]) -> Value {
     const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'.').remove(b'-').remove(b'_').remove(b'~');
     let level = |level: Level| -> Value { if level == Level::Info { json!("note") } else { json!(level) } };
-    let rules: Vec<&Rule> = rules();
+    let rules = rules();
     let descriptor = |rule: &&Rule| -> Value {
         json!({
             "id": rule.id,
@@ -59,7 +59,7 @@ fn sarif(reports: &[Report]) -> Value {
         })
     };
     let result = |report: &Report| -> Value {
-        let path: String = utf8_percent_encode(report.file.trim_start_matches("./"), ESCAPED).to_string();
+        let path = utf8_percent_encode(report.file.trim_start_matches("./"), ESCAPED).to_string();
         json!({
             "ruleId": report.rule.id,
             "ruleIndex": rules.iter().position(|rule| *rule == report.rule),

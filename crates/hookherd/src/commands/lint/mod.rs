@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::bail;
-use hookherd_lint::check::{Files, Report};
+use hookherd_lint::check::Files;
 use hookherd_rules::Level;
 use jiff::Timestamp;
 
@@ -29,7 +29,7 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
-    let mut files: Files = Files::default();
+    let mut files = Files::default();
     for path in &args.files {
         let (name, content) = input::open(path)?;
         files.read(&name, content)?;
@@ -38,15 +38,17 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
     if files.is_empty() {
         bail!("nothing to lint: the input holds no documents");
     }
-    let reports: Vec<Report> = files.check(Timestamp::now());
+    let reports = files.check(Timestamp::now());
     output::data(&args.output.write(&reports)?)?;
 
     let count = |level: Level| -> usize { reports.iter().filter(|report| report.level == level).count() };
-    let (errors, warnings): (usize, usize) = (count(Level::Error), count(Level::Warning));
+    let errors = count(Level::Error);
+    let warnings = count(Level::Warning);
     if files.count() == 0 && reports.is_empty() {
         output::say("found no webhook configuration and no WebhookSet");
     } else if args.output == Format::Text {
-        let (objects, info): (String, usize) = (output::several(files.count(), "object"), count(Level::Info));
+        let objects = output::several(files.count(), "object");
+        let info = count(Level::Info);
         output::say(format_args!(
             "{objects}: {}, {}, {info} acknowledged",
             output::several(errors, "error"),

@@ -20,11 +20,11 @@ const POLL: Duration = Duration::from_millis(200);
 
 /// None only in a dry run, which does not wait for it.
 pub async fn token(tenant: &Site, dry_run: bool) -> anyhow::Result<Option<String>> {
-    let deadline: Instant = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + PATIENCE;
     loop {
-        let secret: serde_json::Value = tenant.find(&objects::token_secret()).await?.unwrap_or_default();
+        let secret = tenant.find(&objects::token_secret()).await?.unwrap_or_default();
         let bytes: Option<ByteString> = serde_json::from_value(secret["data"]["token"].clone()).ok();
-        let token: Option<String> = bytes.and_then(|bytes| String::from_utf8(bytes.0).ok());
+        let token = bytes.and_then(|bytes| String::from_utf8(bytes.0).ok());
         match token.filter(|token| !token.is_empty() && token.bytes().all(|b| b.is_ascii_graphic())) {
             None if !dry_run && Instant::now() < deadline => sleep(POLL).await,
             None if !dry_run => bail!(
@@ -39,13 +39,13 @@ pub async fn token(tenant: &Site, dry_run: bool) -> anyhow::Result<Option<String
 
 /// Asks the tenant, as the new account, about each right.
 pub async fn check_rights(admin: &Config, token: &str) -> anyhow::Result<()> {
-    let mut config: Config = admin.clone();
+    let mut config = admin.clone();
     config.auth_info = AuthInfo { token: Some(token.into()), ..AuthInfo::default() };
-    let reviews: Api<SelfSubjectAccessReview> = Api::all(client::build(&config, Fence::open())?);
-    let deadline: Instant = Instant::now() + PATIENCE;
+    let reviews = Api::all(client::build(&config, Fence::open())?);
+    let deadline = Instant::now() + PATIENCE;
     for (group, resources, verbs) in RIGHTS {
         for (resource, verb) in resources.iter().flat_map(|resource| verbs.iter().map(move |verb| (*resource, *verb))) {
-            let mut review: SelfSubjectAccessReview = SelfSubjectAccessReview::default();
+            let mut review = SelfSubjectAccessReview::default();
             review.spec.resource_attributes = Some(ResourceAttributes {
                 group: Some(group.to_owned()),
                 resource: Some(resource.to_owned()),

@@ -18,10 +18,10 @@ pub async fn hub(
     replace: bool,
 ) -> anyhow::Result<bool> {
     let Target { namespace, name } = target;
-    let clusters: Vec<Value> = hub.list(&target.tenant_cluster(&Labels::new())).await?;
-    let secret: Value = hub.find_ours(&target.secret("")).await?.unwrap_or_default();
-    let existing: Option<&Value> = clusters.iter().find(|cluster| cluster["metadata"]["name"] == *name);
-    let is_shared: bool = clusters.len() > usize::from(existing.is_some());
+    let clusters = hub.list(&target.tenant_cluster(&Labels::new())).await?;
+    let secret = hub.find_ours(&target.secret("")).await?.unwrap_or_default();
+    let existing = clusters.iter().find(|cluster| cluster["metadata"]["name"] == *name);
+    let is_shared = clusters.len() > usize::from(existing.is_some());
     if let Some(cluster) = existing {
         ensure!(
             cluster["metadata"]["deletionTimestamp"].is_null(),
@@ -35,10 +35,10 @@ pub async fn hub(
     }
 
     // The namespace's labels decide which sets its tenants get.
-    let present: Value = hub.find(&target.namespace(None)).await?.unwrap_or_default();
+    let present = hub.find(&target.namespace(None)).await?.unwrap_or_default();
     for (key, value) in labels.iter().filter(|_| !replace) {
         if let Some(old) = present["metadata"]["labels"][key].as_str().filter(|old| old != value) {
-            let or: &str = if is_shared { "label only the TenantCluster" } else { "change it" };
+            let or = if is_shared { "label only the TenantCluster" } else { "change it" };
             bail!(
                 "hub: namespace {namespace} has {key}={old}, not {value}: choose another namespace, or pass --replace to {or}"
             );
@@ -49,7 +49,7 @@ pub async fn hub(
 
 /// How an existing TenantCluster leads somewhere else than `address`.
 fn difference(cluster: &Value, secret: &Value, target: &Target, address: &Address) -> anyhow::Result<Option<String>> {
-    let spec: &Value = &cluster["spec"];
+    let spec = &cluster["spec"];
     if spec["secretRef"] != json!({"name": target.secret_name()}) {
         return Ok(Some(format!(
             "the Secret {}",
@@ -58,8 +58,8 @@ fn difference(cluster: &Value, secret: &Value, target: &Target, address: &Addres
     }
     let stored: Option<ByteString> = serde_json::from_value(secret["data"]["kubeconfig"].clone()).ok();
     let stored: Value = stored.and_then(|bytes| serde_json::from_slice(&bytes.0).ok()).unwrap_or_default();
-    let stored: &Value = &stored["clusters"][0]["cluster"];
-    let servers: [Option<&str>; 2] = [&spec["server"], &stored["server"]].map(Value::as_str);
+    let stored = &stored["clusters"][0]["cluster"];
+    let servers = [&spec["server"], &stored["server"]].map(Value::as_str);
     Ok(match servers.into_iter().flatten().next() {
         Some(server) if !servers.contains(&Some(&address.server)) => Some(format!("the server {server}")),
         _ if !stored.is_null() && !address.has_ca_of(stored) => {

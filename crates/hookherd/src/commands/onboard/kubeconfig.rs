@@ -15,12 +15,12 @@ pub struct Address {
 
 impl Address {
     pub fn new(admin: &Config, server: Option<&str>) -> Self {
-        let server: String =
+        let server =
             server.map_or_else(|| admin.cluster_url.to_string(), str::to_owned).trim_end_matches('/').to_owned();
-        let mut cluster: Value = json!({"server": server});
+        let mut cluster = json!({"server": server});
         if let Some(roots) = &admin.root_cert {
             let blocks: Vec<pem::Pem> = roots.iter().map(|der| pem::Pem::new("CERTIFICATE", der.clone())).collect();
-            let unix: pem::EncodeConfig = pem::EncodeConfig::new().set_line_ending(pem::LineEnding::LF);
+            let unix = pem::EncodeConfig::new().set_line_ending(pem::LineEnding::LF);
             cluster["certificate-authority-data"] =
                 json!(BASE64_STANDARD.encode(pem::encode_many_config(&blocks, unix)));
         }
@@ -35,7 +35,7 @@ impl Address {
     }
 
     pub fn kubeconfig(&self, token: &str) -> String {
-        let kubeconfig: Value = json!({
+        let kubeconfig = json!({
             "apiVersion": "v1",
             "kind": "Config",
             "clusters": [{"name": NAME, "cluster": self.cluster}],

@@ -14,7 +14,6 @@ use hookherd_api::selector;
 use hookherd_plan::Labels;
 use hookherd_reconciler::credentials::Credentials;
 use k8s_openapi::ByteString;
-use kube::Config;
 use serde_json::Value;
 
 use self::kubeconfig::Address;
@@ -67,7 +66,7 @@ pub struct Args {
 }
 
 fn target(text: &str) -> Result<Target, &'static str> {
-    let target: Target = tenant_parts(text).map(|(namespace, name)| Target { namespace, name })?;
+    let target = tenant_parts(text).map(|(namespace, name)| Target { namespace, name })?;
     object_name(&target.secret_name()).map_err(|_| "the name is too long for its Secret's")?;
     Ok(target)
 }
@@ -78,13 +77,13 @@ fn labels(text: &str) -> Result<Labels, &'static str> {
 }
 
 pub async fn run(args: Args) -> anyhow::Result<()> {
-    let admin: Config = cluster::load(Some(&args.tenant_kubeconfig), args.tenant_context.clone()).await?;
+    let admin = cluster::load(Some(&args.tenant_kubeconfig), args.tenant_context.clone()).await?;
     ensure!(
         !admin.accept_invalid_certs,
         "the tenant's kubeconfig has insecure-skip-tls-verify: give it the cluster's CA"
     );
-    let address: Address = Address::new(&admin, args.server.as_deref());
-    let placeholder: String = address.kubeconfig("REDACTED");
+    let address = Address::new(&admin, args.server.as_deref());
+    let placeholder = address.kubeconfig("REDACTED");
     // What the controller would refuse is refused before anything is written.
     Credentials::read(
         &BTreeMap::from([("kubeconfig".to_owned(), ByteString(placeholder.clone().into()))]),
@@ -95,13 +94,12 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     .map_err(|_| {
         anyhow::anyhow!("the tenant's server is not an https URL without user info: give one with --server")
     })?;
-    let hub: Site = Site::new("hub", &args.hub.load().await?, args.dry_run)?;
-    let tenant: Site = Site::new("tenant", &admin, args.dry_run)?;
+    let hub = Site::new("hub", &args.hub.load().await?, args.dry_run)?;
+    let tenant = Site::new("tenant", &admin, args.dry_run)?;
 
     let labels: Labels = args.label.iter().flatten().map(|(key, value)| (key.clone(), value.clone())).collect();
-    let is_shared: bool = check::hub(&hub, &args.target, &address, &labels, args.replace).await?;
-    let for_probes: Option<[Value; 3]> =
-        args.probe_namespace.as_ref().map(|name| objects::probe_namespace(name, &args.probe_resources));
+    let is_shared = check::hub(&hub, &args.target, &address, &labels, args.replace).await?;
+    let for_probes = args.probe_namespace.as_ref().map(|name| objects::probe_namespace(name, &args.probe_resources));
     if let Some([namespace, ..]) = &for_probes {
         tenant
             .find_ours(namespace)
@@ -118,7 +116,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         // A Secret's content is for others to fill in.
         tenant.ensure(object, object["kind"] == "Secret").await?;
     }
-    let token: Option<String> = account::token(&tenant, args.dry_run).await?;
+    let token = account::token(&tenant, args.dry_run).await?;
     if let Some(token) = token.as_ref().filter(|_| !args.dry_run) {
         account::check_rights(&admin, token).await?;
         say("tenant: the account has every right that hookherd needs");
@@ -134,7 +132,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         ));
     }
     let on_hub = |kubeconfig: &str| -> [Value; 3] {
-        let mut cluster: Value = args.target.tenant_cluster(&labels);
+        let mut cluster = args.target.tenant_cluster(&labels);
         if args.replace {
             (cluster["spec"]["server"], cluster["spec"]["secretRef"]["key"]) = (Value::Null, Value::Null);
         }

@@ -54,12 +54,13 @@ fn binding(kind: &str, role: &str) -> Value {
 
 /// An empty Secret for a managed CA, and the rights to it alone. The right to create Secrets cannot be limited to a name.
 pub fn serving_secret(Target { namespace, name }: &Target) -> [Value; 4] {
-    let (rbac, role, at): (String, String, Option<&str>) =
-        (format!("{RBAC}/v1"), format!("{NAME}:{name}"), Some(namespace));
-    let mut secret: Value =
+    let rbac = format!("{RBAC}/v1");
+    let role = format!("{NAME}:{name}");
+    let at: Option<&str> = Some(namespace);
+    let mut secret =
         ours("v1", "Secret", at, name, json!({"type": "kubernetes.io/tls", "data": {"tls.crt": "", "tls.key": ""}}));
     secret["metadata"]["labels"][marks::SERVING_SECRET] = json!("true");
-    let rule: Value = json!({"apiGroups": [""], "resources": ["secrets"], "resourceNames": [name], "verbs": ["list", "watch", "update"]});
+    let rule = json!({"apiGroups": [""], "resources": ["secrets"], "resourceNames": [name], "verbs": ["list", "watch", "update"]});
     [
         object("v1", "Namespace", None, namespace, json!({})),
         secret,
@@ -70,10 +71,11 @@ pub fn serving_secret(Target { namespace, name }: &Target) -> [Value; 4] {
 
 /// A namespace for probes, and the right to create `resources` there. A dry run needs the real right.
 pub fn probe_namespace(namespace: &str, resources: &[String]) -> [Value; 3] {
-    let (rbac, role, at): (String, String, Option<&str>) =
-        (format!("{RBAC}/v1"), format!("{NAME}-probe"), Some(namespace));
+    let rbac = format!("{RBAC}/v1");
+    let role = format!("{NAME}-probe");
+    let at = Some(namespace);
     let rule = |resource: &String| -> Value {
-        let (plural, group): (&str, &str) = resource.split_once('.').unwrap_or((resource, ""));
+        let (plural, group) = resource.split_once('.').unwrap_or((resource, ""));
         json!({"apiGroups": [group], "resources": [plural], "verbs": ["create"]})
     };
     [
@@ -89,7 +91,7 @@ pub fn account() -> Vec<Value> {
         .iter()
         .map(|(group, resources, verbs)| json!({"apiGroups": [group], "resources": resources, "verbs": verbs}))
         .collect();
-    let rbac: String = format!("{RBAC}/v1");
+    let rbac = format!("{RBAC}/v1");
     vec![
         object("v1", "Namespace", None, NAME, json!({})),
         ours("v1", "ServiceAccount", Some(NAME), NAME, json!({"automountServiceAccountToken": false})),
@@ -101,7 +103,7 @@ pub fn account() -> Vec<Value> {
 
 /// A token that does not expire, because a cluster that a webhook has locked cannot issue a new one.
 pub fn token_secret() -> Value {
-    let fields: Value = json!({
+    let fields = json!({
         "metadata": {"annotations": {"kubernetes.io/service-account.name": NAME}},
         "type": "kubernetes.io/service-account-token",
     });
@@ -132,13 +134,12 @@ impl Target {
     }
 
     pub fn secret(&self, kubeconfig: &str) -> Value {
-        let fields: Value = json!({"data": {"kubeconfig": BASE64_STANDARD.encode(kubeconfig)}});
+        let fields = json!({"data": {"kubeconfig": BASE64_STANDARD.encode(kubeconfig)}});
         ours("v1", "Secret", Some(&self.namespace), &self.secret_name(), fields)
     }
 
     pub fn tenant_cluster(&self, labels: &Labels) -> Value {
-        let fields: Value =
-            json!({"metadata": {"labels": labels}, "spec": {"secretRef": {"name": self.secret_name()}}});
+        let fields = json!({"metadata": {"labels": labels}, "spec": {"secretRef": {"name": self.secret_name()}}});
         object("hookherd.dev/v1alpha1", "TenantCluster", Some(&self.namespace), &self.name, fields)
     }
 }

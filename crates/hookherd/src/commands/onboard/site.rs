@@ -2,7 +2,7 @@
 
 use anyhow::{Context, anyhow, ensure};
 use hookherd_reconciler::client::{self, CallError, Fence, call};
-use kube::api::{ApiResource, DynamicObject, GroupVersionKind, ListParams, Patch, PatchParams, PostParams, TypeMeta};
+use kube::api::{ApiResource, DynamicObject, ListParams, Patch, PatchParams, PostParams, TypeMeta};
 use kube::{Api, Client, Config};
 use serde_json::Value;
 
@@ -22,7 +22,7 @@ fn name(object: &Value) -> &str {
 }
 
 fn title(object: &Value) -> String {
-    let namespace: String = object["metadata"]["namespace"].as_str().map(|name| format!("{name}/")).unwrap_or_default();
+    let namespace = object["metadata"]["namespace"].as_str().map(|name| format!("{name}/")).unwrap_or_default();
     format!("{} {namespace}{}", object["kind"].as_str().unwrap_or_default(), name(object))
 }
 
@@ -37,18 +37,19 @@ fn holds(object: &Value, patch: &Value) -> bool {
 impl Site {
     pub fn new(name: &'static str, config: &Config, dry_run: bool) -> anyhow::Result<Self> {
         // The words of a credential plugin's failure can hold a credential.
-        let client: Client = client::build(config, Fence::open()).map_err(|_| {
+        let client = client::build(config, Fence::open()).map_err(|_| {
             anyhow!("{name}: the kubeconfig's certificates or credential plugin do not work: try it with kubectl")
         })?;
         let url = &config.cluster_url;
-        let server: String = format!("{}:{}", url.host().unwrap_or_default(), url.port_u16().unwrap_or(443));
+        let server = format!("{}:{}", url.host().unwrap_or_default(), url.port_u16().unwrap_or(443));
         say(format_args!("{name}: {server}"));
         Ok(Self { name, server, client, dry_run })
     }
 
     fn api(&self, object: &Value) -> anyhow::Result<Api<DynamicObject>> {
-        let kind: GroupVersionKind = serde_json::from_value::<TypeMeta>(object.clone())?.try_into()?;
-        let (client, resource): (Client, ApiResource) = (self.client.clone(), ApiResource::from_gvk(&kind));
+        let kind = serde_json::from_value::<TypeMeta>(object.clone())?.try_into()?;
+        let client = self.client.clone();
+        let resource = ApiResource::from_gvk(&kind);
         Ok(match object["metadata"]["namespace"].as_str() {
             Some(namespace) => Api::namespaced_with(client, namespace, &resource),
             None => Api::all_with(client, &resource),
@@ -60,15 +61,14 @@ impl Site {
     }
 
     pub async fn find(&self, object: &Value) -> anyhow::Result<Option<Value>> {
-        let found: Option<DynamicObject> =
-            call(self.api(object)?.get_opt(name(object))).await.with_context(|| self.cannot("read", object))?;
+        let found = call(self.api(object)?.get_opt(name(object))).await.with_context(|| self.cannot("read", object))?;
         Ok(found.map(serde_json::to_value).transpose()?)
     }
 
     /// As [`Self::find`], and fails on an object that onboarding did not make.
     pub async fn find_ours(&self, object: &Value) -> anyhow::Result<Option<Value>> {
-        let found: Option<Value> = self.find(object).await?;
-        let (key, value): (&str, &str) = MANAGED_BY;
+        let found = self.find(object).await?;
+        let (key, value) = MANAGED_BY;
         ensure!(
             found.as_ref().is_none_or(|found| found["metadata"]["labels"][key] == value),
             "{}: {} exists and is somebody else's: remove it, or label it {key}={value} to have it overwritten",
@@ -96,21 +96,22 @@ impl Site {
 
     /// Creates the object, or completes it unless `only_create`, and says which.
     pub async fn ensure(&self, object: &Value, only_create: bool) -> anyhow::Result<()> {
-        let (api, manager): (Api<DynamicObject>, Option<String>) = (self.api(object)?, Some(MANAGED_BY.1.to_owned()));
-        let outcome: &str = match self.find(object).await? {
+        let api = self.api(object)?;
+        let manager = Some(MANAGED_BY.1.to_owned());
+        let outcome = match self.find(object).await? {
             Some(found) if only_create || holds(&found, object) => "unchanged",
             Some(_) if self.dry_run => "would be updated",
             None if self.dry_run => "would be created",
             Some(_) => {
-                let params: PatchParams = PatchParams { field_manager: manager, ..PatchParams::default() };
+                let params = PatchParams { field_manager: manager, ..PatchParams::default() };
                 call(api.patch(name(object), &params, &Patch::Merge(object)))
                     .await
                     .with_context(|| self.cannot("update", object))?;
                 "updated"
             }
             None => {
-                let (params, new) =
-                    (PostParams { dry_run: false, field_manager: manager }, serde_json::from_value(object.clone())?);
+                let params = PostParams { dry_run: false, field_manager: manager };
+                let new = serde_json::from_value(object.clone())?;
                 call(api.create(&params, &new)).await.with_context(|| self.cannot("create", object))?;
                 "created"
             }

@@ -2,10 +2,8 @@ use std::process::ExitCode;
 
 use anyhow::{Context, bail, ensure};
 use hookherd_api::{
-    Condition, Exempt, OverrideAction, OverrideTenants, Reason, WebhookOverride, WebhookOverrideSpec, WebhookRef,
-    WebhookSet, selector,
+    Exempt, OverrideAction, OverrideTenants, Reason, WebhookOverride, WebhookOverrideSpec, WebhookRef, selector,
 };
-use hookherd_plan::fleet::Member;
 use hookherd_plan::hub::{SetView, tenant_name};
 use hookherd_plan::overrides::{self, Override};
 use hookherd_reconciler::client::call;
@@ -79,27 +77,28 @@ pub fn webhooks(names: Vec<String>) -> Vec<WebhookRef> {
 
 /// Refuses an override that a typo keeps from doing anything. One that might still work goes on, with a warning.
 pub async fn check(hub: &Hub, object: &WebhookOverride) -> anyhow::Result<()> {
-    let (it, members): (Override, Vec<Member>) = (Override::new(object), hub.members().await?);
-    let unknown: Option<&String> =
+    let it = Override::new(object);
+    let members = hub.members().await?;
+    let unknown =
         it.spec.tenants.names.iter().find(|name| members.iter().all(|member| tenant_name(&member.cluster) != **name));
     if let Some(name) = unknown {
         bail!("the hub has no TenantCluster {name}: see `hookherd status`");
     }
-    let standings: Vec<overrides::Standing> = overrides::standings(&it, &members);
-    let is_delivered: bool = !standings.is_empty();
+    let standings = overrides::standings(&it, &members);
+    let is_delivered = !standings.is_empty();
     for name in
         it.spec.tenants.names.iter().filter(|name| is_delivered && standings.iter().all(|it| it.tenant != **name))
     {
         say(format_args!("warning: {name} has nothing of WebhookSet {}", it.spec.set));
     }
-    let set: WebhookSet = match hub.set(&it.spec.set).await {
+    let set = match hub.set(&it.spec.set).await {
         Err(_) if is_delivered => return Ok(()),
         set => set?,
     };
     ensure!(is_delivered, "no such tenant has anything of WebhookSet {}: see `hookherd status {0}`", it.spec.set);
     if let Some(problem) = overrides::objection(&it, &SetView::new(&set, false)?) {
         // Otherwise tenants may be at an earlier revision, which has that webhook.
-        let ready: Option<&Condition> = set.status.as_ref().and_then(|status| status.conditions.ready());
+        let ready = set.status.as_ref().and_then(|status| status.conditions.ready());
         ensure!(
             !ready.is_some_and(|it| it.reason == Reason::Synced && it.observed_generation == set.metadata.generation),
             "{}",
@@ -117,13 +116,13 @@ pub(super) async fn run(
     exempt: Option<Exempt>,
 ) -> anyhow::Result<ExitCode> {
     let Args { set, reason, all, tenant: names, namespace_selector, cluster_selector, .. } = args;
-    let end: Timestamp = Timestamp::now()
+    let end = Timestamp::now()
         .checked_add(args.lasts)
         .and_then(|end| end.round(jiff::Unit::Second))
         .context("--for is too long")?;
-    let prefix: String = format!("{set:.40}-{}-", action.to_string().to_lowercase()).replace(".-", "-");
-    let tenants: OverrideTenants = OverrideTenants { names, namespace_selector, cluster_selector, all };
-    let spec: WebhookOverrideSpec = WebhookOverrideSpec {
+    let prefix = format!("{set:.40}-{}-", action.to_string().to_lowercase()).replace(".-", "-");
+    let tenants = OverrideTenants { names, namespace_selector, cluster_selector, all };
+    let spec = WebhookOverrideSpec {
         set,
         webhooks: webhooks(args.webhook),
         tenants,
@@ -133,14 +132,13 @@ pub(super) async fn run(
         reason,
         expires_at: Time(end),
     };
-    let mut object: WebhookOverride = WebhookOverride::new("", spec);
+    let mut object = WebhookOverride::new("", spec);
     (object.metadata.name, object.metadata.generate_name) = (args.name, Some(prefix));
     check(hub, &object).await?;
 
-    let api: Api<WebhookOverride> = Api::all(hub.client.clone());
-    let object: WebhookOverride =
-        call(api.create(&PostParams::default(), &object)).await.context("cannot create the override")?;
-    let name: String = object.name_any();
+    let api = Api::all(hub.client.clone());
+    let object = call(api.create(&PostParams::default(), &object)).await.context("cannot create the override")?;
+    let name = object.name_any();
     output::data(&format!("{name}\n"))?;
     say(format_args!("It ends at {end}. To end it sooner: hookherd override end {name}"));
     args.waiting.until_in_force(hub, &Override::new(&object)).await

@@ -6,13 +6,13 @@ mod wait;
 use std::process::ExitCode;
 
 use anyhow::{Context, ensure};
-use hookherd_api::{Exempt, OverrideAction, WebhookOverride, WebhookOverrideSpec, WebhookOverrideStatus};
+use hookherd_api::{Exempt, OverrideAction, WebhookOverride};
 use hookherd_plan::overrides::Override;
 use hookherd_reconciler::client::call;
 use jiff::{SignedDuration, Timestamp};
 use kube::api::{DeleteParams, Patch, PatchParams};
 use kube::{Api, ResourceExt};
-use serde_json::{Value, json};
+use serde_json::json;
 
 pub use self::create::{check, webhooks};
 use self::wait::Waiting;
@@ -78,10 +78,10 @@ enum Verb {
 }
 
 pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let hub: Hub = Hub::connect(&args.hub).await?;
-    let api: Api<WebhookOverride> = Api::all(hub.client.clone());
+    let hub = Hub::connect(&args.hub).await?;
+    let api = Api::all(hub.client.clone());
     let get = async |name: &str| -> anyhow::Result<WebhookOverride> {
-        let found: Option<WebhookOverride> = call(api.get_opt(name)).await.context("cannot read the override")?;
+        let found = call(api.get_opt(name)).await.context("cannot read the override")?;
         found.with_context(|| format!("the hub has no WebhookOverride {name}: see `hookherd override list`"))
     };
     match args.verb {
@@ -92,18 +92,18 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
         }
         Verb::List { all, output } => list(hub.list().await?, all, output)?,
         Verb::Extend { name, longer } => {
-            let object: WebhookOverride = get(&name).await?;
-            let old: Timestamp = object.spec.expires_at.0;
+            let object = get(&name).await?;
+            let old = object.spec.expires_at.0;
             ensure!(Timestamp::now() < old, "{name} ended at {old}: make a new override");
-            let end: Timestamp = old.checked_add(longer).context("that is too far away")?;
-            let patch: Value = json!({"metadata": {"uid": object.uid()}, "spec": {"expiresAt": end}});
+            let end = old.checked_add(longer).context("that is too far away")?;
+            let patch = json!({"metadata": {"uid": object.uid()}, "spec": {"expiresAt": end}});
             call(api.patch(&name, &PatchParams::default(), &Patch::Merge(patch)))
                 .await
                 .context("cannot change the override")?;
             say(format_args!("{name} now ends at {end}"));
         }
         Verb::End { name, waiting } => {
-            let it: Override = Override::new(&get(&name).await?);
+            let it = Override::new(&get(&name).await?);
             call(api.delete(&name, &DeleteParams::default())).await.context("cannot delete the override")?;
             return waiting.until_lifted(&hub, &it).await;
         }
@@ -112,7 +112,7 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
 }
 
 fn list(mut objects: Vec<WebhookOverride>, all: bool, output: Listing) -> anyhow::Result<()> {
-    let now: Timestamp = Timestamp::now();
+    let now = Timestamp::now();
     objects.retain(|object| all || now < object.spec.expires_at.0);
     objects.sort_by_key(|object| object.spec.expires_at.0);
     objects.iter_mut().for_each(|object| object.metadata.managed_fields = None);
@@ -123,9 +123,9 @@ fn list(mut objects: Vec<WebhookOverride>, all: bool, output: Listing) -> anyhow
         return Ok(());
     }
     let row = |object: &WebhookOverride| -> [String; 7] {
-        let (spec, status): (&WebhookOverrideSpec, WebhookOverrideStatus) =
-            (&object.spec, object.status.clone().unwrap_or_default());
-        let left: Option<std::time::Duration> =
+        let spec = &object.spec;
+        let status = object.status.clone().unwrap_or_default();
+        let left =
             u64::try_from(spec.expires_at.0.duration_since(now).as_secs()).ok().map(std::time::Duration::from_secs);
         [
             object.name_any(),

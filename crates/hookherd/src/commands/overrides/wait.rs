@@ -3,7 +3,7 @@
 use std::process::ExitCode;
 use std::time::Duration;
 
-use hookherd_api::{Reason, SetStatus};
+use hookherd_api::Reason;
 use hookherd_plan::fleet::Member;
 use hookherd_plan::hub::tenant_name;
 use hookherd_plan::overrides::{self, Override, Standing};
@@ -26,11 +26,10 @@ impl Waiting {
 
     pub(super) async fn until_lifted(&self, hub: &Hub, it: &Override) -> anyhow::Result<ExitCode> {
         let standing = |member: &Member| -> Option<Standing> {
-            let entry: &SetStatus =
-                member.entry(&it.spec.set).filter(|entry| !entry.objects.is_empty()).filter(|_| {
-                    member.namespace_labels.as_ref().is_some_and(|labels| it.selects(&member.cluster, labels))
-                })?;
-            let reason: Reason = match entry.reason {
+            let entry = member.entry(&it.spec.set).filter(|entry| !entry.objects.is_empty()).filter(|_| {
+                member.namespace_labels.as_ref().is_some_and(|labels| it.selects(&member.cluster, labels))
+            })?;
+            let reason = match entry.reason {
                 _ if !entry.overrides.contains(&it.name) => Reason::Synced,
                 reason if reason.is_of_connection() => reason,
                 _ => Reason::Progressing,
@@ -46,12 +45,13 @@ impl Waiting {
         words: &str,
         look: impl Fn(&[Member]) -> Vec<Standing>,
     ) -> anyhow::Result<ExitCode> {
-        let (started, mut said): (Instant, String) = (Instant::now(), String::new());
-        let missed: Vec<Standing> = loop {
-            let asked: Instant = Instant::now();
+        let started = Instant::now();
+        let mut said = String::new();
+        let missed = loop {
+            let asked = Instant::now();
             let (done, rest): (Vec<Standing>, Vec<Standing>) =
                 look(&hub.members().await?).into_iter().partition(|it| it.reason == Reason::Synced);
-            let progress: String = format!("{words} {} of {} tenants", done.len(), done.len() + rest.len());
+            let progress = format!("{words} {} of {} tenants", done.len(), done.len() + rest.len());
             if progress != said {
                 say(&progress);
                 said = progress;

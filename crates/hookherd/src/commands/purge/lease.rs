@@ -9,7 +9,6 @@ use hookherd_reconciler::client::call;
 use hookherd_reconciler::lease::{DURATION, holder, is_ours};
 use k8s_openapi::api::coordination::v1::Lease;
 use kube::api::ListParams;
-use kube::core::ObjectList;
 use kube::{Api, ResourceExt};
 use tokio::time::{Instant, sleep};
 
@@ -22,12 +21,13 @@ pub async fn ensure_none_is_held(hub: &Hub, namespaces: &BTreeSet<String>) -> an
     let mut apis: Vec<Api<Lease>> = namespaces.iter().map(|it| Api::namespaced(hub.client.clone(), it)).collect();
     apis.extend(namespaces.is_empty().then(|| Api::all(hub.client.clone())));
     let held = async || -> anyhow::Result<Vec<Lease>> {
-        let all: ListParams = ListParams::default();
-        let lists: Vec<ObjectList<Lease>> = (try_join_all(apis.iter().map(|api| call(api.list(&all)))).await)
+        let all = ListParams::default();
+        let lists = (try_join_all(apis.iter().map(|api| call(api.list(&all)))).await)
             .context("cannot tell whether a controller is running")?;
         Ok(lists.into_iter().flatten().filter(|lease| is_ours(&lease.name_any()) && holder(lease).is_some()).collect())
     };
-    let (first, until): (Vec<Lease>, Instant) = (held().await?, Instant::now() + DURATION);
+    let first = held().await?;
+    let until = Instant::now() + DURATION;
     if first.is_empty() {
         return Ok(());
     }

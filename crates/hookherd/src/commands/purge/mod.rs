@@ -7,7 +7,7 @@ use std::fmt::Debug;
 use std::process::ExitCode;
 
 use anyhow::Context;
-use hookherd_api::{TenantCluster, WebhookSet, marks};
+use hookherd_api::{TenantCluster, marks};
 use hookherd_plan::first_few;
 use hookherd_plan::fleet::Member;
 use hookherd_plan::hub::{SetView, tenant_name};
@@ -22,7 +22,7 @@ use serde_json::{Value, json};
 use self::tenant::Purge;
 use crate::cluster::ClusterArgs;
 use crate::hub::Hub;
-use crate::installation::{Installation, InstallationArgs};
+use crate::installation::InstallationArgs;
 use crate::output::{self, Listing, plain, several};
 use crate::reach::Reach;
 
@@ -75,14 +75,14 @@ const RELEASE: &str = "release finalizer";
 const MAX_NAMED: usize = 10;
 
 pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let hub: Hub = Hub::connect(&args.cluster).await?;
-    let (sets, members): (Vec<WebhookSet>, Vec<Member>) = tokio::try_join!(hub.list(), hub.members())?;
-    let installation: Installation = args.installation.find(&hub, &sets).await?;
+    let hub = Hub::connect(&args.cluster).await?;
+    let (sets, members) = tokio::try_join!(hub.list(), hub.members())?;
+    let installation = args.installation.find(&hub, &sets).await?;
     if !args.ignore_controller {
         lease::ensure_none_is_held(&hub, &installation.namespaces).await?;
     }
     // Kept outside the jobs, so that what one did before it ran out of time is still told.
-    let acts: RefCell<Vec<Act>> = RefCell::default();
+    let acts = RefCell::default();
     let purges: Vec<Purge<'_>> = (members.iter())
         .map(|member| Purge { args: &args, hub: &hub, installation: &installation, sets: &sets, member, acts: &acts })
         .collect();
@@ -90,14 +90,16 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let missed: Vec<(&Member, String)> =
         members.iter().zip(results).filter_map(|(member, result)| Some((member, result.err()?.to_string()))).collect();
 
-    let mut acts: Vec<Act> = acts.take();
-    let (mut kept, mut failure): (Vec<String>, anyhow::Result<()>) = (Vec::new(), Ok(()));
+    let mut acts = acts.take();
+    let mut kept = Vec::new();
+    let mut failure = Ok(());
     let mut settle = |tenant: Option<String>, object: String, result: Result<bool, CallError>| match result {
         Ok(had_it) => acts.extend(had_it.then_some(Act { tenant, action: RELEASE, object, set: None })),
         Err(error) => failure = Err(error).with_context(|| format!("cannot release the finalizer of {object}")),
     };
     for (member, _) in &missed {
-        let (name, cluster): (String, &TenantCluster) = (tenant_name(&member.cluster), &member.cluster);
+        let name = tenant_name(&member.cluster);
+        let cluster = &member.cluster;
         if args.abandon_missed {
             settle(
                 Some(name),
@@ -109,7 +111,8 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
         }
     }
     for set in &sets {
-        let (name, view): (String, Option<SetView>) = (set.name_any(), SetView::new(set, false).ok());
+        let name = set.name_any();
+        let view = SetView::new(set, false).ok();
         let may_have =
             |member: &Member| member.entry(&name).is_some() || view.iter().any(|set| member.is_selected_by(set));
         if args.abandon_missed || !missed.iter().any(|(member, _)| may_have(member)) {
@@ -144,7 +147,8 @@ fn report(args: &Args, acts: &[Act], missed: &[(&Member, String)], kept: &[Strin
             first_few(kept, MAX_NAMED)
         ));
     }
-    let (count, missed): (String, String) = (several(acts.len(), "change"), several(missed.len(), "cluster"));
+    let count = several(acts.len(), "change");
+    let missed = several(missed.len(), "cluster");
     output::say(match args.confirm {
         true => format!("{count} made, {missed} missed"),
         false => format!("dry run: {count} to make, {missed} missed. Nothing was changed: add --confirm"),
@@ -162,13 +166,13 @@ async fn release<K: Resource + Clone + Debug + DeserializeOwned>(
     object: &K,
     for_real: bool,
 ) -> Result<bool, CallError> {
-    let name: String = object.name_any();
+    let name = object.name_any();
     let Some(object) = call(api.get_opt(&name)).await?.filter(|it| it.has_finalizer(marks::FINALIZER)) else {
         return Ok(false);
     };
     if for_real {
         let others: Vec<&String> = object.finalizers().iter().filter(|name| *name != marks::FINALIZER).collect();
-        let patch: Value = json!({"metadata": {"finalizers": others, "resourceVersion": object.resource_version()}});
+        let patch = json!({"metadata": {"finalizers": others, "resourceVersion": object.resource_version()}});
         call(api.patch(&name, &PatchParams::default(), &Patch::Merge(patch))).await?;
     }
     Ok(true)

@@ -1,19 +1,18 @@
 //! Purges what went to one tenant as ManagedResources.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
 use std::time::Duration;
 
 use hookherd_api::{Reason, marks};
-use hookherd_plan::gardener::{HubChange, ManagedResource, Seed};
+use hookherd_plan::gardener::{HubChange, ManagedResource};
 use hookherd_plan::purge::{Chore, Parcels, Task};
-use hookherd_plan::{Labels, Owner, Problem};
+use hookherd_plan::{Owner, Problem};
 use hookherd_reconciler::client::{CallError, call};
 use hookherd_reconciler::oneshot;
 use k8s_openapi::api::core::v1::Secret;
 use kube::api::{DynamicObject, Patch, PatchParams, PostParams, Preconditions};
 use kube::{Api, ResourceExt};
-use serde_json::{Value, json};
+use serde_json::json;
 use tokio::time::{Instant, sleep};
 
 use super::tenant::Purge;
@@ -25,11 +24,11 @@ const POLL_EVERY: Duration = Duration::from_millis(250);
 
 impl Purge<'_> {
     pub(super) async fn parcels(&self, owner: &Owner) -> Result<(), Problem> {
-        let namespace: String = self.member.cluster.namespace().unwrap_or_default();
-        let labels: Arc<Labels> = self.member.namespace_labels.clone().unwrap_or_default();
-        let seed: Seed = oneshot::seed(&self.hub.client, &namespace, &labels).await.map_err(on_hub)?;
-        let mut parcels: Parcels<'_> = Parcels { seed: &seed, owner, bodies: BTreeMap::new() };
-        let secrets: Api<Secret> = Api::namespaced(self.hub.client.clone(), &namespace);
+        let namespace = self.member.cluster.namespace().unwrap_or_default();
+        let labels = self.member.namespace_labels.clone().unwrap_or_default();
+        let seed = oneshot::seed(&self.hub.client, &namespace, &labels).await.map_err(on_hub)?;
+        let mut parcels = Parcels { seed: &seed, owner, bodies: BTreeMap::new() };
+        let secrets = Api::namespaced(self.hub.client.clone(), &namespace);
         for (name, _) in parcels.secrets() {
             let secret: Option<Secret> = call(secrets.get_opt(name)).await.map_err(on_hub)?;
             parcels.bodies.extend(secret.and_then(|secret| secret.data).map(|data| (name.clone(), data)));
@@ -37,7 +36,7 @@ impl Purge<'_> {
         let sets: BTreeSet<&str> = parcels.sets().collect();
         // With the wrong --instance nothing is found, and that must not pass for a clean tenant.
         let mut of_others = seed.secrets.values().filter_map(|secret| secret.payload_of.as_deref());
-        let mut left: Result<(), Problem> = of_others
+        let mut left = of_others
             .find(|(_, set)| {
                 !sets.contains(set.as_str()) && self.member.entry(set).is_some_and(|it| !it.objects.is_empty())
             })
@@ -55,13 +54,12 @@ impl Purge<'_> {
     }
 
     async fn carry_out(&self, chore: &Chore, namespace: &str, owner: &Owner) -> Result<(), Problem> {
-        let api: Api<DynamicObject> =
-            Api::namespaced_with(self.hub.client.clone(), namespace, &chore.target.resource());
-        let object: String = format!("{}/{}", <&str>::from(chore.target), chore.name);
-        let until: Instant = Instant::now() + PATIENCE;
+        let api = Api::namespaced_with(self.hub.client.clone(), namespace, &chore.target.resource());
+        let object = format!("{}/{}", <&str>::from(chore.target), chore.name);
+        let until = Instant::now() + PATIENCE;
         while self.args.confirm && !self.attempt(&api, chore, owner).await.map_err(on_hub)? {
             if Instant::now() >= until {
-                let message: String = format!("{object} still waits for gardener-resource-manager");
+                let message = format!("{object} still waits for gardener-resource-manager");
                 return Err(Problem::new(Reason::Progressing, message));
             }
             sleep(POLL_EVERY).await;
@@ -80,22 +78,21 @@ impl Purge<'_> {
         owner: &Owner,
     ) -> Result<bool, CallError> {
         let is_ours = |it: &DynamicObject| it.labels().get(marks::OWNER).is_some_and(|label| label == owner.as_str());
-        let result: Result<(), CallError> = match (task, call(api.get_opt(name)).await?.filter(is_ours)) {
+        let result = match (task, call(api.get_opt(name)).await?.filter(is_ours)) {
             (Task::Write(_, HubChange::Create(object)), None) => {
-                let object: DynamicObject = serde_json::from_value(object.clone()).map_err(|_| CallError::Garbled)?;
+                let object = serde_json::from_value(object.clone()).map_err(|_| CallError::Garbled)?;
                 return call(api.create(&PostParams::default(), &object)).await.map(|_| true);
             }
             (Task::Write(_, HubChange::Create(_)), Some(_)) | (_, None) => Ok(()),
             (Task::AwaitGone, Some(_)) => return Ok(false),
             (Task::AwaitApplied, Some(live)) => return Ok(ManagedResource::new(live).is_applied()),
             (Task::Write(_, HubChange::Merge(patch)), Some(live)) => {
-                let mut patch: Value = patch.clone();
+                let mut patch = patch.clone();
                 patch["metadata"]["resourceVersion"] = json!(live.resource_version());
                 call(api.patch(name, &PatchParams::default(), &Patch::Merge(patch))).await.map(drop)
             }
             (Task::Write(_, HubChange::Delete), Some(live)) => {
-                let preconditions: Preconditions =
-                    Preconditions { uid: live.uid(), resource_version: live.resource_version() };
+                let preconditions = Preconditions { uid: live.uid(), resource_version: live.resource_version() };
                 call(api.delete(name, &self.only_if(preconditions))).await.map(drop)
             }
         };

@@ -2,11 +2,8 @@
 
 use std::cell::RefCell;
 use std::collections::BTreeSet;
-use std::sync::Arc;
 
-use hookherd_api::{
-    DeletionPolicy, Delivery, Kind, Location, ObjectRef, ObjectStatus, Reason, TenantCluster, WebhookSet, marks,
-};
+use hookherd_api::{DeletionPolicy, Delivery, Kind, Location, ObjectRef, ObjectStatus, Reason, WebhookSet, marks};
 use hookherd_plan::fleet::Member;
 use hookherd_plan::hub::{SetView, tenant_name};
 use hookherd_plan::tenant::Action;
@@ -33,15 +30,15 @@ pub struct Purge<'a> {
 
 impl Purge<'_> {
     pub async fn run(&self) -> Result<(), Problem> {
-        let cluster: &Arc<TenantCluster> = &self.member.cluster;
-        let (owner, secrets): (Owner, BTreeSet<(String, ObjectRef)>) =
-            (self.installation.owner(cluster), self.serving_secrets());
-        let is_direct: bool = cluster.spec.delivery == Delivery::Direct;
+        let cluster = &self.member.cluster;
+        let owner = self.installation.owner(cluster);
+        let secrets = self.serving_secrets();
+        let is_direct = cluster.spec.delivery == Delivery::Direct;
         if !is_direct {
             self.parcels(&owner).await?;
         }
         if is_direct || (cluster.spec.secret_ref.is_some() && !secrets.is_empty()) {
-            let visit: Visit = self.args.reach.visit(self.hub, cluster).await?;
+            let visit = self.args.reach.visit(self.hub, cluster).await?;
             if is_direct {
                 self.objects(&visit, &owner).await?;
             }
@@ -56,7 +53,7 @@ impl Purge<'_> {
     }
 
     pub(super) fn tell(&self, action: &'static str, object: String, set: Option<&str>) {
-        let tenant: Option<String> = Some(tenant_name(&self.member.cluster));
+        let tenant = Some(tenant_name(&self.member.cluster));
         self.acts.borrow_mut().push(Act { tenant, action, object, set: set.map(str::to_owned) });
     }
 
@@ -65,11 +62,10 @@ impl Purge<'_> {
         if self.args.orphan || self.member.cluster.spec.deletion_policy == DeletionPolicy::Orphan {
             return Ok(DeletionPolicy::Orphan);
         }
-        let own: Option<DeletionPolicy> =
-            self.sets.iter().find(|it| it.name_any() == set).map(|it| it.spec.deletion_policy);
+        let own = self.sets.iter().find(|it| it.name_any() == set).map(|it| it.spec.deletion_policy);
         let tombstone = || Some(self.installation.records.get(set)?.tombstone.as_ref()?.policy);
         own.or_else(tombstone).or(self.args.delete_unknown.then_some(DeletionPolicy::Delete)).ok_or_else(|| {
-            let message: String = format!(
+            let message = format!(
                 "the hub has no WebhookSet {set:?}, so its objects are left: pass --delete-unknown or --orphan"
             );
             Problem::new(Reason::SetMissing, message)
@@ -80,11 +76,11 @@ impl Purge<'_> {
     async fn objects(&self, visit: &Visit, owner: &Owner) -> Result<(), Problem> {
         let entries = self.member.cluster.status.iter().flat_map(|status| &status.sets);
         let listed: Vec<&ObjectStatus> = entries.flat_map(|entry| &entry.objects).collect();
-        let mut left: Result<(), Problem> = Ok(());
+        let mut left = Ok(());
         for kind in kinds::BUILT_IN.into_iter().chain([Kind::ResourceInterpreterWebhookConfiguration]) {
             let expected: Vec<&ObjectStatus> = listed.iter().copied().filter(|it| it.kind == kind).collect();
-            let is_custom: bool = !kinds::BUILT_IN.contains(&kind);
-            let objects: Vec<DynamicObject> = match visit.list(kind, Some(owner)).await {
+            let is_custom = !kinds::BUILT_IN.contains(&kind);
+            let objects = match visit.list(kind, Some(owner)).await {
                 Err(error) if is_custom && error.code() == Some(404) => continue,
                 // Without the right to it, nothing of the kind can have been delivered.
                 Err(error) if is_custom && error.code() == Some(403) && expected.is_empty() => continue,
@@ -102,36 +98,36 @@ impl Purge<'_> {
 
     /// With the wrong --instance nothing is found, and that must not pass for a clean tenant.
     async fn check_unmarked(&self, visit: &Visit, listed: &ObjectStatus) -> Result<(), Problem> {
-        let found: Option<DynamicObject> =
-            call(visit.api(listed.kind).get_opt(&listed.name)).await.map_err(|error| visit.problem(error))?;
+        let found = call(visit.api(listed.kind).get_opt(&listed.name)).await.map_err(|error| visit.problem(error))?;
         let has_marks = |it: &DynamicObject| {
             it.labels().keys().chain(it.annotations().keys()).any(|key| key.starts_with(marks::PREFIX))
         };
         if !found.as_ref().is_some_and(has_marks) {
             return Ok(());
         }
-        let key: ObjectKey = ObjectKey { kind: listed.kind, name: listed.name.clone() };
+        let key = ObjectKey { kind: listed.kind, name: listed.name.clone() };
         Err(self.not_ours(&key.to_string()))
     }
 
     pub(super) fn not_ours(&self, object: &str) -> Problem {
-        let instance: &str = &self.installation.instance;
-        let message: String = format!(
+        let instance = &self.installation.instance;
+        let message = format!(
             "{object} was delivered, but lacks the label of the instance {instance}, so it is left: check --instance"
         );
         Problem::new(Reason::Conflict, message)
     }
 
     async fn object(&self, visit: &Visit, live: &LiveObject) -> Result<(), Problem> {
-        let (set, key, api): (&str, &ObjectKey, Api<DynamicObject>) =
-            (purge::set_of(live), &live.key, visit.api(live.key.kind));
-        let dry_run: bool = !self.args.confirm;
-        let (action, result): (&'static str, Result<(), CallError>) = match purge::object(live, self.policy(set)?) {
+        let set = purge::set_of(live);
+        let key = &live.key;
+        let api = visit.api(live.key.kind);
+        let dry_run = !self.args.confirm;
+        let (action, result) = match purge::object(live, self.policy(set)?) {
             Action::Delete(preconditions) => {
                 ("delete", call(delete(&api, &key.name, &self.only_if(preconditions))).await.map(drop))
             }
             Action::Create(object) | Action::Update(object) => {
-                let params: PostParams = PostParams { dry_run, field_manager: Some(marks::MANAGER.to_owned()) };
+                let params = PostParams { dry_run, field_manager: Some(marks::MANAGER.to_owned()) };
                 ("orphan", call(api.replace(&key.name, &params, &object)).await.map(drop))
             }
         };
@@ -151,9 +147,9 @@ impl Purge<'_> {
 
     /// By set, where managed CAs may have Secrets in the tenant that go with their webhooks.
     fn serving_secrets(&self) -> BTreeSet<(String, ObjectRef)> {
-        let mut places: BTreeSet<(String, ObjectRef)> = BTreeSet::new();
+        let mut places = BTreeSet::new();
         for set in self.sets.iter().filter(|set| self.policy(&set.name_any()) == Ok(DeletionPolicy::Delete)) {
-            let name: String = set.name_any();
+            let name = set.name_any();
             if self.member.entry(&name).is_some()
                 || SetView::new(set, false).is_ok_and(|it| self.member.is_selected_by(&it))
             {
@@ -177,15 +173,17 @@ impl Purge<'_> {
         set: &str,
         place: &ObjectRef,
     ) -> Result<(), CallError> {
-        let api: Api<DynamicObject> =
-            Api::namespaced_with(visit.client(), &place.namespace, &ApiResource::erase::<Secret>(&()));
+        let api = Api::namespaced_with(visit.client(), &place.namespace, &ApiResource::erase::<Secret>(&()));
         // A list by name, since that is the right which the controller has.
-        let params: ListParams = ListParams::default()
-            .fields(&format!("metadata.name={}", place.name))
-            .labels(&format!("{}={},!{}", marks::OWNER, owner.as_str(), marks::SERVING_SECRET));
+        let params = ListParams::default().fields(&format!("metadata.name={}", place.name)).labels(&format!(
+            "{}={},!{}",
+            marks::OWNER,
+            owner.as_str(),
+            marks::SERVING_SECRET
+        ));
         for secret in call(api.list_metadata(&params)).await? {
             if secret.annotations().get(marks::SET).is_some_and(|of| of == set) {
-                let only: DeleteParams =
+                let only =
                     self.only_if(Preconditions { uid: secret.uid(), resource_version: secret.resource_version() });
                 call(delete(&api, &place.name, &only)).await?;
                 self.tell("delete", format!("Secret/{place}"), Some(set));

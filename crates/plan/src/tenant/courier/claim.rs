@@ -11,20 +11,19 @@ use crate::tenant::ownership::Intents;
 
 impl Courier {
     pub(super) fn set_of_secret<'a>(&self, seed: &'a Seed, name: &str) -> Option<&'a String> {
-        let (owner, set): &(String, String) = seed.secrets.get(name)?.payload_of.as_deref()?;
+        let (owner, set) = seed.secrets.get(name)?.payload_of.as_deref()?;
         (owner == self.owner().as_str()).then_some(set)
     }
 
     /// The set whose it is: by its marks, or if they were stripped by its Secret's.
     pub(super) fn holder<'a>(&self, seed: &'a Seed, resource: &'a ManagedResource) -> Option<&'a String> {
-        let marked: Option<&String> =
-            resource.set().filter(|_| resource.owner.as_deref() == Some(self.owner().as_str()));
+        let marked = resource.set().filter(|_| resource.owner.as_deref() == Some(self.owner().as_str()));
         marked.or_else(|| resource.secrets.iter().find_map(|name| self.set_of_secret(seed, name)))
     }
 
     /// Whether it is ours to delete, as opposed to somebody else's that we only update.
     pub(super) fn is_own(&self, resource: &ManagedResource, set: Option<&SetView>) -> bool {
-        let lost_its_marks: bool = resource.set().is_none();
+        let lost_its_marks = resource.set().is_none();
         resource.is_marked_created()
             || set.is_some_and(|set| set.gardener.create_if_not_exists && (set.adopt || lost_its_marks))
     }
@@ -60,7 +59,7 @@ impl Courier {
                     }
                     if let Some(problem) = self.obstacle(seed, delivery, view) {
                         // A set that cannot be rendered claims nothing, and has its own fault to report.
-                        let own: Option<Problem> = delivery.setback.take().filter(|_| delivery.claims.is_empty());
+                        let own = delivery.setback.take().filter(|_| delivery.claims.is_empty());
                         (delivery.rendering, delivery.bundle, delivery.setback) = (None, None, own.or(Some(problem)));
                     }
                 }
@@ -73,9 +72,9 @@ impl Courier {
         if seed.shoot == Shoot::Missing || !seed.is_served {
             return self.standing(view);
         }
-        let set: &SetView = &delivery.set;
-        let resource: &ManagedResource = seed.resources.get(&set.managed_resource()).filter(|it| !it.terminating)?;
-        let why: String = match self.holder(seed, resource) {
+        let set = &delivery.set;
+        let resource = seed.resources.get(&set.managed_resource()).filter(|it| !it.terminating)?;
+        let why = match self.holder(seed, resource) {
             Some(holder) if *holder != set.name => format!("belongs to WebhookSet {holder}"),
             Some(_) if self.is_own(resource, Some(set)) => return None,
             None if resource.owner.as_deref().is_some_and(|owner| owner != self.owner().as_str()) => {
@@ -87,8 +86,7 @@ impl Courier {
             _ if resource.has_class => "has a class, so it is not applied to the shoot".to_owned(),
             _ => self.foreign_content(seed, resource, delivery)?,
         };
-        let message: String =
-            format!("ManagedResource {} {why}: choose another gardener.managedResourceName", resource.name);
+        let message = format!("ManagedResource {} {why}: choose another gardener.managedResourceName", resource.name);
         Some(Problem::new(Reason::Conflict, message))
     }
 
@@ -96,7 +94,7 @@ impl Courier {
     fn foreign_content(&self, seed: &Seed, resource: &ManagedResource, delivery: &Delivery) -> Option<String> {
         let foreign: Vec<&String> =
             resource.secrets.iter().filter(|name| self.set_of_secret(seed, name).is_none()).collect();
-        let mut held: Vec<String> = Vec::new();
+        let mut held = Vec::new();
         for name in &foreign {
             let Some(data) = self.body(seed, name).flatten() else { continue };
             let Some(objects) = gardener::decode(data) else {
@@ -111,7 +109,7 @@ impl Courier {
         if self.holder(seed, resource).is_none() {
             held.extend(resource.applied.iter().cloned());
         }
-        let other: &String = held.iter().find(|name| delivery.claims.iter().all(|key| key.to_string() != **name))?;
+        let other = held.iter().find(|name| delivery.claims.iter().all(|key| key.to_string() != **name))?;
         Some(format!("holds {other}, which is not in this set and would be deleted"))
     }
 }

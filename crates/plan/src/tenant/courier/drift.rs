@@ -37,12 +37,11 @@ impl Courier {
             Some(live) => merge(desired, self.owner(), Some(&live.content), &[]) != live.content,
             None => self.observed.obstacle(desired.key.kind).is_none(),
         };
-        let drifted: Option<&Desired> = objects(delivery).filter(|_| self.line == Some(Ok(()))).find(has_drifted);
-        let due: &mut Option<Duration> = &mut self.parcels.get_mut(&delivery.set.name)?.trigger_at;
+        let drifted = objects(delivery).filter(|_| self.line == Some(Ok(()))).find(has_drifted);
+        let due = &mut self.parcels.get_mut(&delivery.set.name)?.trigger_at;
         *due = drifted.map(|_| due.unwrap_or(now + GRACE));
-        let (drifted, at): (&Desired, Duration) = drifted.zip(*due)?;
-        let message: String =
-            format!("{} has drifted, and waits for gardener-resource-manager to repair it", drifted.key);
+        let (drifted, at) = drifted.zip(*due)?;
+        let message = format!("{} has drifted, and waits for gardener-resource-manager to repair it", drifted.key);
         if resource.is_triggered() {
             *due = Some(now + RUN);
         } else if at <= now {
@@ -65,7 +64,7 @@ impl Courier {
         let is_interpreted =
             |desired: &Desired| [retain, health].iter().any(|hooks| hooks.contains_key(&desired.key.kind));
         let needs_service = |desired: &Desired| desired.content.webhooks().iter().any(|it| service_of(it).is_some());
-        let limits: [(bool, &str); 6] = [
+        let limits = [
             (
                 objects(delivery).any(|desired| !desired.tenant_owned.is_empty()),
                 "tenantOwned has no effect with ManagedResource delivery: the resource manager overwrites those fields",

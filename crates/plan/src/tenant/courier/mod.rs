@@ -88,7 +88,7 @@ impl Tenant {
 
     /// Carries out a write on the payloads.
     pub fn pack(&mut self, write: &Write, now: Now) {
-        let stored: Option<Box<LiveObject>> = match &write.action {
+        let stored = match &write.action {
             Action::Create(object) | Action::Update(object) if write.cause != Cause::Removal => {
                 Some(Box::new(LiveObject::new(write.key.kind, object.clone())))
             }
@@ -124,7 +124,7 @@ impl Tenant {
     /// that only found the object changed needs no report.
     pub fn shipped(&mut self, write: &HubWrite, result: Result<Option<String>, Problem>, now: Now) {
         let Some(courier) = &mut self.courier else { return };
-        let version: Option<String> = match result {
+        let version = match result {
             Ok(version) => version,
             Err(problem) => return courier.refusals.note(&write.set, "", problem, false, now.tick),
         };
@@ -132,7 +132,7 @@ impl Tenant {
             courier.bodies.insert(write.name.clone(), (version, serde_json::from_value(secret["data"].clone()).ok()));
         }
         let blame = || -> Problem {
-            let message: String = format!(
+            let message = format!(
                 "another writer keeps changing {} {}, or what it delivers. After {LIMIT} repairs in a minute it is now \
                  repaired once a minute. To end this, stop that writer, or set suspend",
                 <&str>::from(write.target),
@@ -197,7 +197,7 @@ impl Courier {
 
     /// What a Secret holds, if it is ours and intact.
     fn unpack(&self, seed: &Seed, name: &str) -> Vec<LiveObject> {
-        let data: Option<&Data> = self.set_of_secret(seed, name).and_then(|_| self.body(seed, name)?);
+        let data = self.set_of_secret(seed, name).and_then(|_| self.body(seed, name)?);
         let objects =
             data.filter(|data| Payload::is_intact(name, data)).and_then(gardener::decode).into_iter().flatten();
         objects.filter_map(LiveObject::from_json).collect()
@@ -221,18 +221,17 @@ impl Courier {
         if is_gone || self.parcels.get(&entry.name).is_some_and(|parcel| parcel.has_arrived) {
             return entry;
         }
-        let ca_hash: Option<String> =
-            entry.ca_hash.clone().filter(|hash| old.is_some_and(|old| old.ca_hash.as_ref() == Some(hash)));
-        let revision: Option<String> = entry.revision.as_ref().and(old.and_then(|old| old.revision.clone()));
-        let wanted_revision: Option<String> = entry.subject().filter(|id| revision.as_ref() != Some(id)).cloned();
-        let (overrides, override_hashes): (Vec<String>, Vec<String>) =
+        let ca_hash = entry.ca_hash.clone().filter(|hash| old.is_some_and(|old| old.ca_hash.as_ref() == Some(hash)));
+        let revision = entry.revision.as_ref().and(old.and_then(|old| old.revision.clone()));
+        let wanted_revision = entry.subject().filter(|id| revision.as_ref() != Some(id)).cloned();
+        let (overrides, override_hashes) =
             old.map(|old| (old.overrides.clone(), old.override_hashes.clone())).unwrap_or_default();
         SetStatus { ca_hash, revision, wanted_revision, overrides, override_hashes, ..entry }
     }
 
     /// What holds for the tenant whatever its sets ask for.
     pub(super) fn standing(&self, view: &TenantView) -> Option<Problem> {
-        let (reason, message): (Reason, &str) = match view.shoot() {
+        let (reason, message) = match view.shoot() {
             _ if view.seed.iter().flatten().any(|seed| !seed.is_served) => (
                 Reason::KindNotServed,
                 "the hub has no ManagedResource CRD: run hookherd on a Gardener seed, or use Direct delivery",

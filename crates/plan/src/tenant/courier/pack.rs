@@ -42,11 +42,9 @@ impl Courier {
     ) -> Result<Option<&'a ManagedResource>, Next> {
         let wanted: Vec<(ObjectKey, Content)> =
             cargo.objects().map(|it| (it.key.clone(), it.stored().clone())).collect();
-        let parting: Vec<(ObjectKey, Content)> =
-            seed.resources.get(name).map_or_else(Vec::new, |it| self.parting(seed, cargo, it));
+        let parting = seed.resources.get(name).map_or_else(Vec::new, |it| self.parting(seed, cargo, it));
         if !parting.is_empty() {
-            let resource: Option<&ManagedResource> =
-                self.store_exactly(seed, cargo, name, [wanted.clone(), parting].concat())?;
+            let resource = self.store_exactly(seed, cargo, name, [wanted.clone(), parting].concat())?;
             if wanted.is_empty() || !resource.is_some_and(|resource| resource.progress.is_applied()) {
                 return Ok(resource);
             }
@@ -70,15 +68,16 @@ impl Courier {
         let stored: Vec<LiveObject> = resource.secrets.iter().flat_map(|name| self.unpack(seed, name)).collect();
         // The resource manager deletes before it applies, so a change that then fails would leave neither the old nor
         // the new. A sleeping one would never end the wait, which there is worth it only for a replacement.
-        let waits: bool = match seed.shoot {
+        let waits = match seed.shoot {
             Shoot::Hibernated => cargo.objects().any(|object| !resource.applied.contains(&object.key.to_string())),
             _ => cargo.objects().next().is_some(),
         };
         let part = |old: LiveObject| -> Option<(ObjectKey, Content)> {
-            let (key, content): (ObjectKey, Content) = (old.key.clone(), old.stored().clone());
-            let has_moved: bool = cargo.payloads.get(&key).is_some();
+            let key = old.key.clone();
+            let content = old.stored().clone();
+            let has_moved = cargo.payloads.get(&key).is_some();
             if has_moved || cargo.removal == DeletionPolicy::Orphan || content.annotations.contains_key(LET_GO.0) {
-                let mut content: Content = unmark(&content);
+                let mut content = unmark(&content);
                 content.annotations.insert(LET_GO.0.to_owned(), LET_GO.1.to_owned());
                 return Some((key, content));
             }
@@ -94,16 +93,16 @@ impl Courier {
         name: &str,
         mut objects: Vec<(ObjectKey, Content)>,
     ) -> Result<Option<&'a ManagedResource>, Next> {
-        let (set, live): (&SetView, Option<&ManagedResource>) =
-            (cargo.set, seed.resources.get(name).map(AsRef::as_ref));
+        let set = cargo.set;
+        let live = seed.resources.get(name).map(AsRef::as_ref);
         objects.sort_by(|a, b| a.0.cmp(&b.0));
         let objects: Vec<DynamicObject> =
             objects.into_iter().map(|(key, content)| content.into_object(&key, None)).collect();
-        let payload: Payload = Payload::new(name, &objects, set.gardener.compress);
-        let is_own: bool = live.is_none_or(|live| self.is_own(live, Some(set)));
-        let keep_objects: Option<bool> = is_own.then_some(cargo.policy == DeletionPolicy::Orphan);
-        let goal: String = format!("{} {keep_objects:?}", payload.name);
-        let is_repair: bool = self.parcel(&set.name).shipped.as_ref() == Some(&goal);
+        let payload = Payload::new(name, &objects, set.gardener.compress);
+        let is_own = live.is_none_or(|live| self.is_own(live, Some(set)));
+        let keep_objects = is_own.then_some(cargo.policy == DeletionPolicy::Orphan);
+        let goal = format!("{} {keep_objects:?}", payload.name);
+        let is_repair = self.parcel(&set.name).shipped.as_ref() == Some(&goal);
         let send = |write: HubWrite| Err(Next::Write(HubWrite { is_repair, ..write }));
         let secret = |change: HubChange| send(write_secret(seed, &set.name, &payload.name, change));
 
@@ -116,7 +115,7 @@ impl Courier {
         } else if self.set_of_secret(seed, &payload.name) != Some(&set.name) {
             return secret(HubChange::Merge(Payload::marks(Some((self.owner(), &set.name)))));
         }
-        let wanted: Wanted<'_> = Wanted { owner: self.owner(), set: &set.name, secret: &payload.name, keep_objects };
+        let wanted = Wanted { owner: self.owner(), set: &set.name, secret: &payload.name, keep_objects };
         match live {
             None => send(wanted.create(name)),
             Some(live) if live.terminating => Ok(None),

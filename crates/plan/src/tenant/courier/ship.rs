@@ -29,7 +29,7 @@ impl From<HubWrite> for Next {
 }
 
 pub(super) fn write_secret(seed: &Seed, set: &str, name: &str, change: HubChange) -> HubWrite {
-    let version: Option<String> = seed.secrets.get(name).map(|secret| secret.version.clone());
+    let version = seed.secrets.get(name).map(|secret| secret.version.clone());
     HubWrite { set: set.to_owned(), target: Target::Secret, name: name.to_owned(), version, change, is_repair: false }
 }
 
@@ -46,16 +46,16 @@ impl Courier {
         self.wake_at = None;
         self.leaving.clear();
         self.parcels.retain(|set, _| verdicts.iter().any(|(name, ..)| *name == set));
-        let mut writes: Vec<HubWrite> = Vec::new();
+        let mut writes = Vec::new();
         for (set, intent, work) in verdicts {
-            let result: Result<(), Next> = match intent {
+            let result = match intent {
                 Intent::Deliver(delivery) => self.deliver(seed, delivery, payloads, view, work, now),
                 Intent::Remove(policy) => self.remove(seed, set, *policy, payloads, view, work),
                 Intent::Suspended => self.override_only(seed, set, payloads, view),
                 Intent::Missing => Ok(()),
             };
-            let refusal: Option<Problem> = self.refusals.in_force(set, "", now).map(|refusal| refusal.problem.clone());
-            let truce: Option<Problem> = self.fights.truce(set, "", now).cloned();
+            let refusal = self.refusals.in_force(set, "", now).map(|refusal| refusal.problem.clone());
+            let truce = self.fights.truce(set, "", now).cloned();
             match result {
                 Ok(()) => work.problems.extend(truce.filter(|_| matches!(intent, Intent::Deliver(_)))),
                 Err(Next::Fetch(name)) => return self.fetch(seed, vec![name]),
@@ -73,7 +73,7 @@ impl Courier {
         if !writes.is_empty() {
             return Step::Ship(writes);
         }
-        let timers: [Option<Duration>; 3] = [self.wake_at, self.refusals.next_retry(now), self.fights.next_end(now)];
+        let timers = [self.wake_at, self.refusals.next_retry(now), self.fights.next_end(now)];
         Step::Settled { wake_at: timers.into_iter().flatten().min() }
     }
 
@@ -95,10 +95,10 @@ impl Courier {
         work: &mut Work,
         now: Duration,
     ) -> Result<(), Next> {
-        let (set, name): (&str, String) = (&delivery.set.name, delivery.set.managed_resource());
-        let cargo: Consignment<'_> =
-            Consignment { set: &delivery.set, payloads, policy: delivery.policy, removal: delivery.removal() };
-        let is_empty: bool = cargo.objects().next().is_none();
+        let set = &delivery.set.name;
+        let name = delivery.set.managed_resource();
+        let cargo = Consignment { set: &delivery.set, payloads, policy: delivery.policy, removal: delivery.removal() };
+        let is_empty = cargo.objects().next().is_none();
         self.parcel(set).has_arrived = false;
         if is_empty && delivery.order.undo.is_some() {
             return self.remove(seed, set, DeletionPolicy::Delete, payloads, view, work);
@@ -111,9 +111,8 @@ impl Courier {
         // One under an earlier name is brought up to date first, so that it deletes what the set has dropped.
         let former: Vec<&ManagedResource> =
             self.held(seed, set).into_iter().filter(|it| it.name != name && !it.terminating).collect();
-        let first: Option<&str> =
-            former.first().map(|it| it.name.as_str()).filter(|_| !seed.resources.contains_key(&name));
-        let mut current: Option<&ManagedResource> = None;
+        let first = former.first().map(|it| it.name.as_str()).filter(|_| !seed.resources.contains_key(&name));
+        let mut current = None;
         for name in first.into_iter().chain([name.as_str()]) {
             current = self.store(seed, cargo, name)?;
             if !current.is_some_and(|resource| resource.progress.is_applied()) {
@@ -121,7 +120,7 @@ impl Courier {
             }
         }
         let Some(resource) = current else {
-            let message: String = format!("ManagedResource {name} was deleted, and is made anew once it is gone");
+            let message = format!("ManagedResource {name} was deleted, and is made anew once it is gone");
             work.problems.push(
                 self.standing(view).filter(|_| !view.is_awake()).unwrap_or(Problem::new(Reason::Progressing, message)),
             );
@@ -141,18 +140,18 @@ impl Courier {
 
     fn override_only(&mut self, seed: &Seed, name: &str, payloads: &Live, view: &TenantView) -> Result<(), Next> {
         let Some((set, resource)) = view.sets.views.get(name).zip(self.held(seed, name).pop()) else { return Ok(()) };
-        let is_owed: bool = self.owes_override(seed, payloads, resource);
+        let is_owed = self.owes_override(seed, payloads, resource);
         self.parcel(name).has_arrived = !is_owed && (resource.progress.is_applied() || seed.shoot == Shoot::Hibernated);
         if is_owed {
-            let policy: DeletionPolicy = view.policy(set.policy);
+            let policy = view.policy(set.policy);
             self.store(seed, Consignment { set, payloads, policy, removal: policy }, &resource.name)?;
         }
         Ok(())
     }
 
     fn judge(&mut self, resource: &ManagedResource, set: &str, view: &TenantView, work: &mut Work, now: Duration) {
-        let waiting: String = format!("ManagedResource {} waits for gardener-resource-manager", resource.name);
-        let doubted: Option<(Option<i64>, Duration)> = self.parcel(set).doubted.take();
+        let waiting = format!("ManagedResource {} waits for gardener-resource-manager", resource.name);
+        let doubted = self.parcel(set).doubted.take();
         match &resource.progress {
             _ if !view.is_awake() => work.problems.extend(self.standing(view)),
             Progress::Done => work.problems.extend(self.standing(view)),
@@ -161,8 +160,7 @@ impl Courier {
             }
             Progress::Failed(problem) | Progress::Applied(Some(problem)) => work.problems.push(problem.clone()),
             Progress::MayHaveFailed(problem) => {
-                let since: Duration =
-                    doubted.filter(|(of, _)| *of == resource.generation).map_or(now, |(_, since)| since);
+                let since = doubted.filter(|(of, _)| *of == resource.generation).map_or(now, |(_, since)| since);
                 self.parcel(set).doubted = Some((resource.generation, since));
                 if now < since + DOUBT {
                     self.wake(since + DOUBT);
@@ -183,19 +181,19 @@ impl Courier {
         view: &TenantView,
         work: &mut Work,
     ) -> Result<(), Next> {
-        let set: Option<&SetView> = view.sets.views.get(name).map(AsRef::as_ref);
+        let set = view.sets.views.get(name).map(AsRef::as_ref);
         self.parcels.remove(name);
         self.leaving.insert(name.to_owned());
-        let held: Vec<&ManagedResource> = self.held(seed, name);
-        let keep: bool = policy == DeletionPolicy::Orphan;
+        let held = self.held(seed, name);
+        let keep = policy == DeletionPolicy::Orphan;
         // What another set takes over is let go of first, or the deletion would take it along.
         for (resource, set) in held.iter().filter(|it| !keep && !it.terminating && seed.shoot == Shoot::Awake).zip(set)
         {
-            let cargo: Consignment<'_> = Consignment { set, payloads, policy, removal: policy };
+            let cargo = Consignment { set, payloads, policy, removal: policy };
             if !self.parting(seed, cargo, resource).is_empty()
                 && !self.store(seed, cargo, &resource.name)?.is_some_and(|it| it.progress.is_applied())
             {
-                let message: String =
+                let message =
                     format!("ManagedResource {} waits to let go of what another set takes over", resource.name);
                 work.problems.push(Problem::new(Reason::Progressing, message));
                 return Ok(());
@@ -204,7 +202,7 @@ impl Courier {
         held.iter().try_for_each(|resource| self.retire(seed, resource, name, set, keep))?;
         // A hibernated shoot's resource manager finishes the deletion when it wakes, and needs no Secret for that.
         if let Some(resource) = held.first().filter(|_| seed.shoot != Shoot::Hibernated) {
-            let message: String =
+            let message =
                 format!("ManagedResource {} is deleted, and waits for gardener-resource-manager", resource.name);
             work.problems.push(Problem::new(Reason::Progressing, message));
             return Ok(());
@@ -213,13 +211,13 @@ impl Courier {
         self.leaving.remove(name);
         if let Some(set) = set.filter(|set| view.selected_by(set) && !set.terminating && !view.terminating()) {
             let skipped = || -> Problem {
-                let message: String = format!(
+                let message = format!(
                     "there is no ManagedResource {}, and gardener.createIfNotExists is false",
                     set.managed_resource()
                 );
                 Problem::new(Reason::Skipped, message)
             };
-            let is_leaving: bool = matches!(seed.shoot, Shoot::Deleting | Shoot::Migrating);
+            let is_leaving = matches!(seed.shoot, Shoot::Deleting | Shoot::Migrating);
             work.problems.extend(if is_leaving {
                 self.standing(view)
             } else {
@@ -238,7 +236,7 @@ impl Courier {
         set: Option<&SetView>,
         keep: bool,
     ) -> Result<(), Next> {
-        let change: HubChange = if !self.is_own(resource, set) {
+        let change = if !self.is_own(resource, set) {
             if resource.terminating {
                 return Ok(());
             }

@@ -26,7 +26,7 @@ pub const SET: &str = "managed";
 const PAUSE: Duration = Duration::from_millis(1200);
 
 fn api(kubeconfig: &Value) -> Result<Api<Configuration>> {
-    let config: kube::Config = serde_json::from_value::<Kubeconfig>(kubeconfig.clone())?.try_into()?;
+    let config = serde_json::from_value::<Kubeconfig>(kubeconfig.clone())?.try_into()?;
     Ok(Api::all(client::build(&config, Fence::open())?))
 }
 
@@ -88,8 +88,10 @@ impl Changes {
 
     /// Through the controller, to `tenants`. The others are hung.
     pub async fn by_hookherd(&mut self, fleet: &Fleet, tenants: &[&Tenant]) -> Result<Timing> {
-        let (mut watches, timeout): (Watches, i32) = (Watches::open(fleet).await?, self.next());
-        let (set, started): (Value, Instant) = (fleet.set(SET, timeout), Instant::now());
+        let mut watches = Watches::open(fleet).await?;
+        let timeout = self.next();
+        let set = fleet.set(SET, timeout);
+        let started = Instant::now();
         let write =
             async { fleet.hub.merge(&path(&set), &json!({"spec": set["spec"]})).await.map(|_| started.elapsed()) };
         let (answered, shown) = tokio::try_join!(write, watches.show(SET, tenants.iter().copied(), timeout))?;
@@ -99,8 +101,9 @@ impl Changes {
 
     /// One `kubectl apply` for each tenant, all at once.
     pub async fn by_kubectl(&mut self, fleet: &Fleet) -> Result<Duration> {
-        let (mut watches, timeout): (Watches, i32) = (Watches::open(fleet).await?, self.next());
-        let mut commands: Vec<tokio::process::Command> = Vec::new();
+        let mut watches = Watches::open(fleet).await?;
+        let timeout = self.next();
+        let mut commands = Vec::new();
         for Tenant { name, kubeconfig, .. } in &fleet.tenants {
             let mut kubectl: tokio::process::Command = Tool::Kubectl.command()?.into();
             kubectl
@@ -113,7 +116,7 @@ impl Changes {
             kubectl.stdout(Stdio::null()).stderr(Stdio::null());
             commands.push(kubectl);
         }
-        let started: Instant = Instant::now();
+        let started = Instant::now();
         let applies = stream::iter(&mut commands).map(Ok).try_for_each_concurrent(None, async |kubectl| {
             ensure!(kubectl.status().await?.success(), "kubectl failed");
             Ok(())
@@ -132,7 +135,7 @@ pub struct Floor {
 fn twin(Configuration { metadata, webhooks }: Configuration, tenant: &Tenant) -> Configuration {
     let ObjectMeta { mut labels, annotations, .. } = metadata;
     labels.iter_mut().flatten().for_each(|(_, owner)| *owner = owner.chars().rev().collect());
-    let name: Option<String> = Some(format!("bare-{}", tenant.name));
+    let name = Some(format!("bare-{}", tenant.name));
     Configuration { metadata: ObjectMeta { name, labels, annotations, ..ObjectMeta::default() }, webhooks }
 }
 
@@ -140,12 +143,12 @@ impl Floor {
     /// Tries several degrees of concurrency, and keeps the best.
     pub async fn new(fleet: &Fleet, changes: &mut Changes) -> Result<Self> {
         let create = async |tenant: &Tenant| -> Result<(Api<Configuration>, Configuration)> {
-            let api: Api<Configuration> = api(&tenant.kubeconfig)?;
-            let object: Configuration = twin(api.get(&format!("{SET}-{}", tenant.name)).await?, tenant);
-            let stored: Configuration = api.create(&PostParams::default(), &object).await?;
+            let api = api(&tenant.kubeconfig)?;
+            let object = twin(api.get(&format!("{SET}-{}", tenant.name)).await?, tenant);
+            let stored = api.create(&PostParams::default(), &object).await?;
             Ok((api, stored))
         };
-        let mut floor: Self = Self {
+        let mut floor = Self {
             objects: stream::iter(&fleet.tenants).map(create).buffered(16).try_collect().await?,
             concurrency: 0,
         };
@@ -165,8 +168,9 @@ impl Floor {
     }
 
     pub async fn run(&mut self, fleet: &Fleet, changes: &mut Changes) -> Result<Duration> {
-        let (mut watches, timeout): (Watches, i32) = (Watches::open(fleet).await?, changes.next());
-        let started: Instant = Instant::now();
+        let mut watches = Watches::open(fleet).await?;
+        let timeout = changes.next();
+        let started = Instant::now();
         let writes =
             stream::iter(&mut self.objects).map(Ok).try_for_each_concurrent(self.concurrency, async |(api, object)| {
                 object.webhooks.iter_mut().flatten().for_each(|webhook| webhook.timeout_seconds = Some(timeout));

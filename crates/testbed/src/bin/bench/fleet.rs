@@ -2,7 +2,6 @@
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -42,32 +41,33 @@ pub struct Fleet {
 }
 
 fn spawn(binary: &Path, dir: &Scratch) -> Result<Controller> {
-    let mut run: Command = Command::new(binary);
+    let mut run = Command::new(binary);
     Controller::spawn(run.args(["run", "--kubeconfig"]).arg(dir.path().join("hub")), dir.path().join("log"))
 }
 
 impl Fleet {
     pub async fn start(binary: &Path, count: usize) -> Result<Self> {
-        let (etcd, dir): (Arc<Etcd>, Scratch) = (Etcd::start().await?, Scratch::new()?);
-        let cluster: Cluster = Cluster::start(&etcd, "hub", &[]).await?;
-        let hub: Api = cluster.admin()?;
+        let etcd = Etcd::start().await?;
+        let dir = Scratch::new()?;
+        let cluster = Cluster::start(&etcd, "hub", &[]).await?;
+        let hub = cluster.admin()?;
         install_crds(binary, &hub).await?;
-        let token: String =
-            hub.account("hookherd", &json!([{"apiGroups": ["*"], "resources": ["*"], "verbs": ["*"]}])).await?;
+        let token = hub.account("hookherd", &json!([{"apiGroups": ["*"], "resources": ["*"], "verbs": ["*"]}])).await?;
         dir.write("hub", cluster.kubeconfig(&cluster.url(), &token).to_string())?;
-        let mut servers: Vec<Server> = Vec::new();
+        let mut servers = Vec::new();
         for index in 0..count {
-            let cluster: Cluster = Cluster::start(&etcd, &format!("tenants{index}"), &[]).await?;
-            let admin: Api = cluster.admin()?;
+            let cluster = Cluster::start(&etcd, &format!("tenants{index}"), &[]).await?;
+            let admin = cluster.admin()?;
             // One binding for all, since a real tenant's authorizer does not search through its neighbours'.
-            let mut rules: Value = fixtures::tenant_rules();
+            let mut rules = fixtures::tenant_rules();
             rules[0]["verbs"] = json!(["*"]);
             admin.grant("tenants", "nobody", &rules).await?;
-            let everybody: Value = json!({"subjects": [{"kind": "Group", "name": "system:serviceaccounts"}]});
+            let everybody = json!({"subjects": [{"kind": "Group", "name": "system:serviceaccounts"}]});
             admin.merge("/apis/rbac.authorization.k8s.io/v1/clusterrolebindings/tenants", &everybody).await?;
             servers.push(Server { relay: Relay::start(cluster.port).await?, cluster, admin });
         }
-        let (controller, backend) = (spawn(binary, &dir)?, Backend::start().await?);
+        let controller = spawn(binary, &dir)?;
+        let backend = Backend::start().await?;
         Ok(Self {
             hub,
             servers,
@@ -95,23 +95,24 @@ impl Fleet {
     }
 
     async fn onboard(&self, index: usize) -> Result<Tenant> {
-        let (name, server): (String, usize) = (format!("t{index}"), index % self.servers.len());
-        let (Server { cluster, admin, relay }, is_relayed) =
-            (&self.servers[server], index / self.servers.len() % 10 == 9);
+        let name = format!("t{index}");
+        let server = index % self.servers.len();
+        let Server { cluster, admin, relay } = &self.servers[server];
+        let is_relayed = index / self.servers.len() % 10 == 9;
         admin.create(&json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"namespace": "default", "name": name}})).await?;
-        let token: String = admin.token("default", &name).await?;
-        let kubeconfig: Value = cluster.kubeconfig(&if is_relayed { relay.url() } else { cluster.url() }, &token);
+        let token = admin.token("default", &name).await?;
+        let kubeconfig = cluster.kubeconfig(&if is_relayed { relay.url() } else { cluster.url() }, &token);
         self.hub.create(&fixtures::namespace(&name, json!({"env": "bench"}))).await?;
         self.hub.create(&fixtures::secret(&name, &name, json!({"kubeconfig": kubeconfig.to_string()}))).await?;
         self.hub.create(&fixtures::tenant_cluster(&name, &name)).await?;
-        let second: String = admin.token("default", &name).await?;
+        let second = admin.token("default", &name).await?;
         ensure!(second != token, "the server issued the same token twice");
         Ok(Tenant { name, server, is_relayed, kubeconfig: cluster.kubeconfig(&cluster.url(), &second) })
     }
 
     /// `${tenant.name}` may stand for the tenant.
     pub fn configuration(&self, prefix: &str, tenant: &str, timeout: i32) -> Value {
-        let mut configuration: Value =
+        let mut configuration =
             fixtures::configuration(VALIDATING, &format!("{prefix}-{tenant}"), &self.backend, "bench");
         configuration["webhooks"][0]["timeoutSeconds"] = json!(timeout);
         configuration
@@ -124,7 +125,7 @@ impl Fleet {
     /// Waits until the set's present spec is reported ready in `count` tenants.
     pub async fn ready(&self, name: &str, count: usize) -> Result<()> {
         let is_ready = async || -> Result<()> {
-            let set: Value = self.hub.get(&path(&self.set(name, 1))).await?;
+            let set = self.hub.get(&path(&self.set(name, 1))).await?;
             check!(
                 set["status"]["observedGeneration"] == set["metadata"]["generation"]
                     && set["status"]["tenants"]["ready"] == count,

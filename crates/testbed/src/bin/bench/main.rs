@@ -18,8 +18,9 @@ async fn main() -> Result<()> {
     if names.is_empty() {
         names = ["servers", "fleet", "churn"].map(str::to_owned).into();
     }
-    let runs: usize = std::env::var("RUNS").map_or(Ok(20), |text| text.parse()).context("RUNS is not a number")?;
-    let (binary, mut plot) = (build_hookherd()?, Plot::default());
+    let runs = std::env::var("RUNS").map_or(Ok(20), |text| text.parse()).context("RUNS is not a number")?;
+    let binary = build_hookherd()?;
+    let mut plot = Plot::default();
     for name in names {
         match name.as_str() {
             "servers" => scenarios::servers(&binary, runs, &mut plot).await?,

@@ -16,16 +16,17 @@ pub type Row = (&'static str, Vec<Duration>);
 
 impl Plot {
     pub fn svg(&self) -> String {
-        let (mut body, mut y): (String, f64) = (String::new(), 0.0);
+        let mut body = String::new();
+        let mut y = 0.0;
         for (title, rows) in &self.0 {
             y += ROW * 1.3;
             body += &format!("<text x='12' y='{y}' font-weight='bold'>{title}</text>\n");
-            let longest: Duration = rows.iter().flat_map(|(_, runs)| runs).copied().max().unwrap_or_default();
+            let longest = rows.iter().flat_map(|(_, runs)| runs).copied().max().unwrap_or_default();
             let width = |time: Duration| -> f64 { time.div_duration_f64(longest) * WIDTH };
             for (name, runs) in rows {
                 y += ROW;
-                let (median, colour): (Duration, &str) =
-                    (quantile(runs, 0.5), if name.starts_with("hookherd") { "#7db3e0" } else { "#c4c4c4" });
+                let median = quantile(runs, 0.5);
+                let colour = if name.starts_with("hookherd") { "#7db3e0" } else { "#c4c4c4" };
                 body += &format!(
                     "<text x='12' y='{y}'>{name}</text><text x='{:.0}' y='{y}'>{} ms</text>\n",
                     LEFT + WIDTH + 14.0,

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use hookherd_testbed::{Mode, check, fixtures, path, wait};
-use serde_json::{Value, json};
+use serde_json::json;
 use tokio::time::sleep;
 
 use crate::change::{Changes, Floor, SET, Timing, Watches};
@@ -25,7 +25,8 @@ struct Runs {
 
 impl Runs {
     async fn add(&mut self, fleet: &Fleet, changes: &mut Changes, tenants: &[&Tenant]) -> Result<()> {
-        let (wrote, used): (f64, Duration) = (writes(&fleet.controller).await?, cpu(&fleet.controller)?);
+        let wrote = writes(&fleet.controller).await?;
+        let used = cpu(&fleet.controller)?;
         let Timing { answered, delivered, ready } = changes.by_hookherd(fleet, tenants).await?;
         self.cpu.push(cpu(&fleet.controller)?.saturating_sub(used));
         self.writes += (writes(&fleet.controller).await? - wrote) / tenants.len() as f64;
@@ -50,14 +51,17 @@ impl Runs {
 
 /// Each tenant is an API server of its own.
 pub async fn servers(binary: &Path, count: usize, plot: &mut Plot) -> Result<()> {
-    let (mut fleet, mut changes): (Fleet, Changes) = (Fleet::start(binary, 16).await?, Changes::default());
+    let mut fleet = Fleet::start(binary, 16).await?;
+    let mut changes = Changes::default();
     fleet.grow(16).await?;
     fleet.add_set(SET).await?;
     for tenant in &fleet.tenants {
         fleet.servers[tenant.server].admin.create(&fleet.configuration("kubectl", &tenant.name, 10)).await?;
     }
-    let mut floor: Floor = Floor::new(&fleet, &mut changes).await?;
-    let (mut ours, mut bare, mut kubectl): (Runs, Vec<Duration>, Vec<Duration>) = Default::default();
+    let mut floor = Floor::new(&fleet, &mut changes).await?;
+    let mut ours = Runs::default();
+    let mut bare = Vec::new();
+    let mut kubectl = Vec::new();
     for _ in 0..count {
         ours.add(&fleet, &mut changes, &Vec::from_iter(&fleet.tenants)).await?;
         bare.push(floor.run(&fleet, &mut changes).await?);
@@ -75,8 +79,12 @@ pub async fn servers(binary: &Path, count: usize, plot: &mut Plot) -> Result<()>
 
 /// 1,000 tenants share four servers.
 pub async fn fleet(binary: &Path, count: usize, plot: &mut Plot) -> Result<()> {
-    let (mut fleet, mut changes): (Fleet, Changes) = (Fleet::start(binary, 4).await?, Changes::default());
-    let (mut small, mut ours, mut hung, mut bare): (Runs, Runs, Runs, Vec<Duration>) = Default::default();
+    let mut fleet = Fleet::start(binary, 4).await?;
+    let mut changes = Changes::default();
+    let mut small = Runs::default();
+    let mut ours = Runs::default();
+    let mut hung = Runs::default();
+    let mut bare = Vec::new();
     fleet.grow(100).await?;
     fleet.add_set(SET).await?;
     for _ in 0..count {
@@ -85,7 +93,7 @@ pub async fn fleet(binary: &Path, count: usize, plot: &mut Plot) -> Result<()> {
     println!("100 tenants on 4 API servers: {:.0?}", median(&small.delivered));
     fleet.grow(1000).await?;
     fleet.ready(SET, 1000).await?;
-    let mut floor: Floor = Floor::new(&fleet, &mut changes).await?;
+    let mut floor = Floor::new(&fleet, &mut changes).await?;
     for _ in 0..count {
         ours.add(&fleet, &mut changes, &Vec::from_iter(&fleet.tenants)).await?;
         bare.push(floor.run(&fleet, &mut changes).await?);
@@ -120,13 +128,14 @@ pub async fn fleet(binary: &Path, count: usize, plot: &mut Plot) -> Result<()> {
 
 /// From just before an edit in a tenant until its watch shows the repair.
 async fn drift(fleet: &Fleet) -> Result<()> {
-    let right: Value =
+    let right =
         fleet.hub.get(&path(&fleet.set(SET, 1))).await?["spec"]["configurations"][0]["webhooks"][0]["timeoutSeconds"]
             .take();
-    let (mut watches, mut times): (Watches, Vec<Duration>) = (Watches::open(fleet).await?, Vec::new());
+    let mut watches = Watches::open(fleet).await?;
+    let mut times = Vec::new();
     for tenant in &fleet.tenants[..300] {
-        let wrong: Value = fleet.configuration(SET, &tenant.name, 1);
-        let started: Instant = Instant::now();
+        let wrong = fleet.configuration(SET, &tenant.name, 1);
+        let started = Instant::now();
         fleet.servers[tenant.server].admin.merge(&path(&wrong), &json!({"webhooks": wrong["webhooks"]})).await?;
         times.push(watches.show(SET, [tenant], serde_json::from_value(right.clone())?).await? - started);
     }
@@ -141,9 +150,10 @@ async fn drift(fleet: &Fleet) -> Result<()> {
 async fn rest_and_restart(fleet: &mut Fleet) -> Result<()> {
     const REST: Duration = Duration::from_secs(60);
     sleep(Duration::from_secs(3)).await;
-    let (wrote, used): (f64, Duration) = (writes(&fleet.controller).await?, cpu(&fleet.controller)?);
+    let wrote = writes(&fleet.controller).await?;
+    let used = cpu(&fleet.controller)?;
     sleep(REST).await;
-    let share: f64 = cpu(&fleet.controller)?.saturating_sub(used).div_duration_f64(REST);
+    let share = cpu(&fleet.controller)?.saturating_sub(used).div_duration_f64(REST);
     println!(
         "  a minute at rest: {} writes, {:.1}% of a core",
         writes(&fleet.controller).await? - wrote,
@@ -151,13 +161,13 @@ async fn rest_and_restart(fleet: &mut Fleet) -> Result<()> {
     );
 
     fleet.restart().await?;
-    let started: Instant = Instant::now();
+    let started = Instant::now();
     wait::within(PATIENCE, "every tenant's first verdict", async || {
         sleep(Duration::from_millis(200)).await;
         check!(total(&fleet.controller, "hookherd_reconcile_duration_seconds_count").await? >= 1000.0)
     })
     .await?;
-    let took: Duration = started.elapsed();
+    let took = started.elapsed();
     sleep(Duration::from_secs(5)).await;
     println!("  a restart: all verified in {took:.1?}, {} writes", writes(&fleet.controller).await?);
     Ok(())
@@ -169,7 +179,7 @@ async fn size(fleet: &Fleet) -> Result<()> {
         fleet.add_set(&format!("set{index}")).await?;
     }
     println!("  memory with 5 sets: {:.0} MiB", memory(&fleet.controller)?);
-    let data: Value = json!({"data": "x".repeat(512 << 10)});
+    let data = json!({"data": "x".repeat(512 << 10)});
     for index in 0..1000 {
         fleet.hub.create(&fixtures::secret(&format!("t{index}"), "unrelated", data.clone())).await?;
     }
@@ -179,12 +189,16 @@ async fn size(fleet: &Fleet) -> Result<()> {
 
 /// For half an hour, over and over: a change, drift, a tenant and a set that go and come back, and cut connections.
 pub async fn churn(binary: &Path) -> Result<()> {
-    let (mut fleet, mut changes): (Fleet, Changes) = (Fleet::start(binary, 1).await?, Changes::default());
+    let mut fleet = Fleet::start(binary, 1).await?;
+    let mut changes = Changes::default();
     fleet.grow(50).await?;
     fleet.add_set(SET).await?;
-    let (started, mut samples, mut rounds): (Instant, Vec<String>, usize) = (Instant::now(), Vec::new(), 0);
+    let started = Instant::now();
+    let mut samples = Vec::new();
+    let mut rounds = 0;
     while samples.len() < 6 {
-        let (name, passing): (&str, String) = (&fleet.tenants[rounds % 50].name, format!("passing{rounds}"));
+        let name = &fleet.tenants[rounds % 50].name;
+        let passing = format!("passing{rounds}");
         changes.by_hookherd(&fleet, &Vec::from_iter(&fleet.tenants)).await?;
         fleet.servers[0].admin.delete(&path(&fleet.configuration(SET, name, 1))).await?;
         fleet.servers[0].relay.cut();

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 pub fn quantile(times: &[Duration], share: f64) -> Duration {
-    let mut times: Vec<Duration> = times.to_vec();
+    let mut times = times.to_vec();
     times.sort();
     times.get((times.len() as f64 * share).ceil() as usize - 1).copied().unwrap_or_default()
 }

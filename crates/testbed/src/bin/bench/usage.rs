@@ -8,8 +8,8 @@ use hookherd_testbed::Controller;
 
 /// Resident, in MiB.
 pub fn memory(controller: &Controller) -> Result<f64> {
-    let status: String = fs::read_to_string(format!("/proc/{}/status", controller.process.id()))?;
-    let line: &str = status.lines().find_map(|line| line.strip_prefix("VmRSS:")).context("no VmRSS")?;
+    let status = fs::read_to_string(format!("/proc/{}/status", controller.process.id()))?;
+    let line = status.lines().find_map(|line| line.strip_prefix("VmRSS:")).context("no VmRSS")?;
     Ok(line.trim_end_matches("kB").trim().parse::<f64>()? / 1024.0)
 }
 
@@ -24,7 +24,7 @@ pub fn cpu(controller: &Controller) -> Result<Duration> {
 
 /// The sum of the series that start with `prefix`.
 pub async fn total(controller: &Controller, prefix: &str) -> Result<f64> {
-    let scrape: String = controller.metrics().await?;
+    let scrape = controller.metrics().await?;
     Ok(scrape
         .lines()
         .filter(|line| line.starts_with(prefix))
