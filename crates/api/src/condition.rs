@@ -4,88 +4,8 @@ use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use strum::{Display, EnumIter, IntoStaticStr};
 
-/// Why something is, or is not, ready.
-#[derive(Clone, Copy, Debug, Deserialize, Display, EnumIter, Eq, IntoStaticStr, PartialEq, Serialize)]
-#[non_exhaustive]
-pub enum Reason {
-    Synced,
-    /// A set that is being deleted has left the tenant.
-    Removed,
-    Suspended,
-    SecretMissing,
-    CredentialsInvalid,
-    Unauthorized,
-    Forbidden,
-    TLSError,
-    Unreachable,
-    RenderFailed,
-    Rejected,
-    Conflict,
-    Contested,
-    CAUnavailable,
-    Unsafe,
-    BackendNotReady,
-    ProbeFailed,
-    RolledBack,
-    RolloutHalted,
-    RemovalHeld,
-    KindNotServed,
-    Hibernated,
-    ShootMissing,
-    /// The shoot is being deleted or migrated, so it gets nothing.
-    ShootLeaving,
-    /// There is no ManagedResource to update, and the set creates none.
-    Skipped,
-    InterpreterFailed,
-    Unhealthy,
-    /// The InterpretHealth hook gave no answer.
-    HealthUnknown,
-    /// The tenant holds objects of a set that the hub does not have.
-    SetMissing,
-    /// The set's revision could not be stored on the hub, so no tenant receives it.
-    StoreFailed,
-    TenantsNotReady,
-    /// An override has ended.
-    Expired,
-    /// An override fits no webhook that can be overridden.
-    NotOverridable,
-    /// Also stands for a reason that another version wrote and this one does not know.
-    #[serde(other)]
-    Progressing,
-}
-
-/// The three ways in which tenants are counted.
-#[derive(Clone, Copy, Debug, EnumIter, Eq, IntoStaticStr, Ord, PartialEq, PartialOrd)]
-#[strum(serialize_all = "lowercase")]
-pub enum State {
-    Ready,
-    Unknown,
-    Failed,
-}
-
-impl Reason {
-    /// Whether it says that the tenant could not be looked at, whatever its sets ask for.
-    pub fn is_of_connection(self) -> bool {
-        use Reason::{CredentialsInvalid, Forbidden, SecretMissing, TLSError, Unauthorized, Unreachable};
-        matches!(self, SecretMissing | CredentialsInvalid | Unauthorized | Forbidden | TLSError | Unreachable)
-    }
-
-    /// Whether the tenant is out of play by design, and so counts neither for nor against a set.
-    pub fn is_asleep(self) -> bool {
-        matches!(self, Self::Hibernated | Self::ShootLeaving | Self::Skipped)
-    }
-
-    pub fn state(self) -> State {
-        match self {
-            Self::Synced | Self::Removed => State::Ready,
-            Self::Progressing | Self::Suspended | Self::Unreachable | Self::HealthUnknown => State::Unknown,
-            _ if self.is_asleep() => State::Unknown,
-            _ => State::Failed,
-        }
-    }
-}
+use crate::{Reason, State};
 
 #[derive(Clone, Copy, Debug, Deserialize, Eq, PartialEq, Serialize)]
 #[non_exhaustive]
@@ -146,14 +66,11 @@ impl Conditions {
             State::Unknown => ConditionStatus::Unknown,
             State::Failed => ConditionStatus::False,
         };
-        let abnormal = match (state, reason) {
-            (State::Ready, _) | (_, Reason::Suspended | Reason::Expired) => None,
-            _ if reason.is_asleep() => None,
-            // One broken tenant does not stop a set from reaching the others.
-            (State::Unknown, _) | (_, Reason::TenantsNotReady | Reason::BackendNotReady) => {
-                Some(ConditionType::Reconciling)
-            }
-            (State::Failed, _) => Some(ConditionType::Stalled),
+        let abnormal = match state {
+            _ if reason.is_intended() => None,
+            State::Ready => None,
+            State::Failed if !reason.class().may_end_by_itself => Some(ConditionType::Stalled),
+            State::Failed | State::Unknown => Some(ConditionType::Reconciling),
         };
         let mut conditions = vec![condition(ConditionType::Ready, ready)];
         conditions.extend(abnormal.map(|type_| condition(type_, ConditionStatus::True)));

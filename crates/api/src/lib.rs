@@ -8,13 +8,17 @@ mod ca;
 mod condition;
 mod endpoint;
 mod gardener;
+mod kinds;
 pub mod marks;
 pub mod names;
 mod probe;
+mod reason;
 mod rollout;
 mod schema;
 pub mod selector;
 mod tenant_cluster;
+mod verdict;
+mod webhook;
 mod webhook_override;
 mod webhook_ref;
 mod webhook_set;
@@ -26,21 +30,26 @@ use serde::{Deserialize, Serialize};
 
 pub use acknowledge::Acknowledge;
 pub use ca::{Ca, KeyRef, Location, ManagedCa, ObjectRef, Span};
-pub use condition::{Condition, ConditionStatus, ConditionType, Conditions, Reason, State};
+pub use condition::{Condition, ConditionStatus, ConditionType, Conditions};
 pub use endpoint::{Endpoint, EndpointMode, EndpointService};
 pub use gardener::Gardener;
+pub use kinds::{Defaults, Family, Kind, KindInfo};
 pub use probe::{Expect, Probe};
+pub use reason::{Category, Class, Lifetime, Reason, State};
 pub use rollout::{HeldRemoval, OnFailure, Rollout, RolloutStatus, Wave};
 pub use tenant_cluster::{
     Delivery, Hashes, ObjectStatus, SecretRef, SetStatus, TenantCluster, TenantClusterSpec, TenantClusterStatus,
+    UnappliedOverride,
 };
+pub use verdict::{Verdict, first_few};
+pub use webhook::Webhook;
 pub use webhook_override::{
     Exempt, OverrideAction, OverrideTenants, Redirect, WebhookOverride, WebhookOverrideSpec, WebhookOverrideStatus,
 };
 pub use webhook_ref::WebhookRef;
 pub use webhook_set::{
-    Controller, Kind, OwnedField, TenantCounts, TenantOwned, TenantProblem, TenantSelectors, WebhookSet,
-    WebhookSetSpec, WebhookSetStatus,
+    Controller, OwnedField, TenantCounts, TenantOwned, TenantProblem, TenantSelectors, WebhookSet, WebhookSetSpec,
+    WebhookSetStatus,
 };
 
 /// In one WebhookSet.

@@ -1,8 +1,9 @@
 //! Schemas that cannot be derived, because their Rust types are foreign or untyped.
 
+use std::collections::BTreeMap;
+
 use schemars::{Schema, SchemaGenerator, json_schema};
 use serde_json::{Value, json};
-use strum::IntoEnumIterator;
 
 use crate::{Kind, MAX_CONFIGURATIONS};
 
@@ -70,7 +71,7 @@ pub(crate) fn configurations(_: &mut SchemaGenerator) -> Schema {
             "required": ["apiVersion", "kind", "metadata"],
             "properties": {
                 "apiVersion": {"type": "string", "maxLength": 253},
-                "kind": {"type": "string", "enum": Kind::iter().collect::<Vec<Kind>>()},
+                "kind": {"type": "string", "enum": Kind::all().collect::<Vec<Kind>>()},
                 "metadata": {
                     "type": "object",
                     "x-kubernetes-preserve-unknown-fields": true,
@@ -91,13 +92,28 @@ pub(crate) fn configurations(_: &mut SchemaGenerator) -> Schema {
                     },
                 },
             },
-            "x-kubernetes-validations": [{
-                "rule": "self.kind.startsWith('Resource') || self.apiVersion == 'admissionregistration.k8s.io/v1'",
-                "message": "apiVersion must be admissionregistration.k8s.io/v1; `hookherd import` converts v1beta1",
-            }, {
-                "rule": "!self.kind.startsWith('Resource') || self.apiVersion == 'config.karmada.io/v1alpha1'",
-                "message": "apiVersion must be config.karmada.io/v1alpha1",
-            }],
+            "x-kubernetes-validations": api_version_rules(),
         },
     })
+}
+
+/// One rule for each apiVersion, which ties its kinds to it.
+fn api_version_rules() -> Vec<Value> {
+    let mut by_api_version = BTreeMap::<_, Vec<_>>::new();
+    for kind in Kind::all() {
+        by_api_version.entry(kind.api_version()).or_default().push(kind);
+    }
+    let rule = |(api_version, kinds): (String, Vec<Kind>)| {
+        let names: Vec<_> = kinds.iter().map(|kind| format!("'{kind}'")).collect();
+        let hint = if kinds.iter().any(|kind| kind.is_admission_webhook()) {
+            "; `hookherd import` converts v1beta1"
+        } else {
+            ""
+        };
+        json!({
+            "rule": format!("!(self.kind in [{}]) || self.apiVersion == '{api_version}'", names.join(", ")),
+            "message": format!("apiVersion must be {api_version}{hint}"),
+        })
+    };
+    by_api_version.into_iter().map(rule).collect()
 }

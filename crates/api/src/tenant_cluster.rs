@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
-use kube::{CustomResource, KubeSchema};
+use kube::{CustomResource, KubeSchema, ResourceExt};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Conditions, DeletionPolicy, EndpointMode, Kind, Reason, schema};
+use crate::{Conditions, DeletionPolicy, EndpointMode, Kind, Reason, Verdict, schema};
 
 /// How to reach one tenant cluster, and what is particular to it.
 #[derive(Clone, CustomResource, Debug, Default, Deserialize, KubeSchema, PartialEq, Serialize)]
@@ -62,6 +62,13 @@ pub struct TenantClusterSpec {
     /// Whether objects that are no longer wanted are deleted, or only lose hookherd's marks.
     #[serde(default)]
     pub deletion_policy: DeletionPolicy,
+}
+
+impl TenantCluster {
+    /// The name by which records and messages know it, which is `namespace/name`.
+    pub fn qualified_name(&self) -> String {
+        format!("{}/{}", self.namespace().unwrap_or_default(), self.name_any())
+    }
 }
 
 #[derive(Clone, Debug, Deserialize, Eq, JsonSchema, PartialEq, Serialize)]
@@ -126,6 +133,9 @@ pub struct SetStatus {
     /// Identifies what each of those said, since one may be edited or made anew under its name.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub override_hashes: Vec<String>,
+    /// The WebhookOverrides that select this tenant and are not in force.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub unapplied_overrides: Vec<UnappliedOverride>,
     /// Since when the tenant has been ready at this revision.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ready_since: Option<Time>,
@@ -133,6 +143,9 @@ pub struct SetStatus {
     pub reason: Reason,
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub message: String,
+    /// Identifies the cause of a failed check, so that the message stays while only its wording would change.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cause_hash: Option<String>,
     /// The objects that the set holds in the tenant. Each stays listed until its removal is confirmed.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub objects: Vec<ObjectStatus>,
@@ -143,6 +156,18 @@ impl SetStatus {
     pub fn subject(&self) -> Option<&String> {
         self.wanted_revision.as_ref().or(self.revision.as_ref())
     }
+
+    pub fn verdict(&self) -> Verdict {
+        Verdict { reason: self.reason, message: self.message.clone(), cause: self.cause_hash.clone() }
+    }
+}
+
+#[derive(Clone, Debug, Deserialize, JsonSchema, PartialEq, Serialize)]
+pub struct UnappliedOverride {
+    pub name: String,
+    #[schemars(with = "String")]
+    pub reason: Reason,
+    pub message: String,
 }
 
 #[derive(Clone, Debug, Deserialize, JsonSchema, PartialEq, Serialize)]

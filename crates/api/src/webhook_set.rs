@@ -5,10 +5,10 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use strum::{Display, EnumIter, EnumString, IntoStaticStr};
+use strum::{EnumString, IntoStaticStr};
 
 use crate::{
-    Acknowledge, Ca, Conditions, DeletionPolicy, Endpoint, Gardener, HeldRemoval, Probe, Reason, Rollout,
+    Acknowledge, Ca, Conditions, DeletionPolicy, Endpoint, Gardener, HeldRemoval, Kind, Probe, Reason, Rollout,
     RolloutStatus, State, schema,
 };
 
@@ -84,29 +84,6 @@ pub struct TenantSelectors {
 
 fn is_everything(selector: &LabelSelector) -> bool {
     *selector == LabelSelector::default()
-}
-
-/// The kinds that a set can deliver.
-#[derive(
-    Clone,
-    Copy,
-    Debug,
-    Eq,
-    Ord,
-    PartialEq,
-    PartialOrd,
-    Deserialize,
-    Display,
-    EnumIter,
-    EnumString,
-    IntoStaticStr,
-    JsonSchema,
-    Serialize,
-)]
-pub enum Kind {
-    MutatingWebhookConfiguration,
-    ValidatingWebhookConfiguration,
-    ResourceInterpreterWebhookConfiguration,
 }
 
 #[derive(Clone, Debug, Deserialize, Eq, JsonSchema, PartialEq, Serialize)]

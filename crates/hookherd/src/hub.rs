@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, anyhow};
 use hookherd_api::{TenantCluster, WebhookSet};
-use hookherd_plan::Labels;
+use hookherd_manifest::Labels;
 use hookherd_plan::fleet::Member;
 use hookherd_reconciler::Shard;
 use hookherd_reconciler::client::{self, CallError, Fence, call};

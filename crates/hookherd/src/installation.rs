@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use anyhow::{Context, anyhow, ensure};
 use hookherd_api::{Controller, TenantCluster, WebhookSet};
-use hookherd_plan::{Owner, Record};
+use hookherd_manifest::Owner;
+use hookherd_plan::Record;
 use hookherd_reconciler::oneshot;
 use kube::ResourceExt;
 

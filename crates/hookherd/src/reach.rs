@@ -4,8 +4,7 @@ use std::num::NonZeroUsize;
 use std::process::ExitCode;
 
 use futures::{StreamExt, stream};
-use hookherd_api::{Reason, TenantCluster};
-use hookherd_plan::Problem;
+use hookherd_api::{Reason, TenantCluster, Verdict};
 use hookherd_reconciler::client::CallError;
 use hookherd_reconciler::credentials::AllowedCommand;
 use hookherd_reconciler::oneshot::Visit;
@@ -26,21 +25,21 @@ pub struct Reach {
 }
 
 impl Reach {
-    pub async fn visit(&self, hub: &Hub, cluster: &TenantCluster) -> Result<Visit, Problem> {
+    pub async fn visit(&self, hub: &Hub, cluster: &TenantCluster) -> Result<Visit, Verdict> {
         Visit::tenant(&hub.client, cluster, &self.allow_exec).await
     }
 
     /// The result of each job, in their order. A slow one keeps no other from starting.
     pub async fn each<T>(
         &self,
-        jobs: impl IntoIterator<Item = impl Future<Output = Result<T, Problem>>>,
-    ) -> Vec<Result<T, Problem>> {
+        jobs: impl IntoIterator<Item = impl Future<Output = Result<T, Verdict>>>,
+    ) -> Vec<Result<T, Verdict>> {
         let late =
-            |_| Err(Problem::new(Reason::Unreachable, format!("not done within the --timeout of {}", self.timeout)));
+            |_| Err(Verdict::new(Reason::Unreachable, format!("not done within the --timeout of {}", self.timeout)));
         let bounded = jobs.into_iter().enumerate().map(|(index, job)| async move {
             (index, tokio::time::timeout(self.timeout.into(), job).await.unwrap_or_else(late))
         });
-        let mut results: Vec<(usize, Result<T, Problem>)> =
+        let mut results: Vec<(usize, Result<T, Verdict>)> =
             stream::iter(bounded).buffer_unordered(self.concurrency.get()).collect().await;
         results.sort_by_key(|(index, _)| *index);
         results.into_iter().map(|(_, result)| result).collect()
@@ -48,9 +47,9 @@ impl Reach {
 }
 
 /// A call to the hub that failed on behalf of one tenant.
-pub fn on_hub(error: CallError) -> Problem {
+pub fn on_hub(error: CallError) -> Verdict {
     let reason = if error.code() == Some(403) { Reason::Forbidden } else { Reason::Unreachable };
-    Problem::new(reason, format!("on the hub: {error}"))
+    Verdict::new(reason, format!("on the hub: {error}"))
 }
 
 /// A cluster that was missed is never fine, and with all of them missed the command could not run.

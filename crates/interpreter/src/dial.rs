@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 
 use http::Uri;
-use k8s_openapi::api::core::v1::{self as core, ServiceSpec};
+use k8s_openapi::api::core::v1::{self as core};
 use kube::Api;
 use tokio::net::{TcpStream, lookup_host};
 

@@ -56,7 +56,7 @@ fn check(input: &[u8]) -> Result<(), TestCaseError> {
     }
     let mut contents = Contents::default();
     match contents.read("file", input).and_then(|()| import(&contents.manifests, false, Timestamp::UNIX_EPOCH)) {
-        Ok(imported) => prop_assert_eq!(hookherd_plan::render::check(&imported.spec), Ok(())),
+        Ok(imported) => prop_assert_eq!(hookherd_manifest::render::check(&imported.spec), Ok(())),
         Err(error) => prop_assert!(error.at.file == "file" && error.at.line != Some(0) && !error.cause.is_empty()),
     }
     Ok(())

@@ -10,7 +10,6 @@ use std::time::Duration;
 
 use hookherd_api::{Reason, State};
 use prometheus::core::Collector;
-use prometheus::proto::MetricFamily;
 pub use prometheus::{Error, TEXT_FORMAT};
 use prometheus::{Histogram, HistogramOpts, HistogramVec, IntCounterVec, IntGauge, Opts, Registry, TextEncoder};
 use strum::{IntoEnumIterator, IntoStaticStr};

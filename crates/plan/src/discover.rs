@@ -3,12 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use hookherd_api::{DeletionPolicy, Delivery, SecretRef, TenantCluster, TenantClusterSpec, marks};
+use hookherd_manifest::Labels;
+use hookherd_manifest::merge::{key_list, overlay};
 use kube::ResourceExt;
 use kube::core::ObjectMeta;
 use strum::{Display, EnumString};
-
-use crate::Labels;
-use crate::merge::{key_list, overlay};
 
 #[derive(Clone, Copy, Debug, Display, EnumString, Eq, Ord, PartialEq, PartialOrd)]
 #[non_exhaustive]

@@ -3,18 +3,16 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use hookherd_api::{
-    DeletionPolicy, Delivery, Gardener, Kind, Rollout, TenantCluster, WebhookSet, WebhookSetSpec, marks,
-};
+use hookherd_api::{DeletionPolicy, Delivery, Gardener, Kind, Rollout, TenantCluster, Verdict, WebhookSet, marks};
+use hookherd_manifest::{CaSource, Labels, Override, Revision, hash, render};
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use kube::ResourceExt;
 use kube::core::{FinalizerExt, Selector, SelectorExt};
 
-use crate::ca::{Settings, Source, Trust};
+use crate::Record;
+use crate::ca::{Settings, Trust};
 use crate::gardener::{Seed, Shoot};
-use crate::overrides::Override;
-use crate::{Labels, Problem, Record, Revision, hash, render};
 
 /// A set without its status, so that two views are equal unless a tenant could care.
 #[derive(Clone, Debug, PartialEq)]
@@ -27,7 +25,7 @@ pub struct SetView {
     /// The revision that the spec asks for.
     pub(crate) target: Arc<Revision>,
     /// Why no tenant can have the target.
-    pub(crate) invalid: Option<Problem>,
+    pub(crate) invalid: Option<Verdict>,
     pub(crate) waits_for_backend: bool,
     pub(crate) rollout: Option<Rollout>,
     /// Of the spec but for `suspend`. A rollout that has failed is tried again when this changes.
@@ -157,10 +155,10 @@ pub struct TenantView {
     pub sets: Arc<Sets>,
     /// The TenantCluster is being deleted along with hookherd's CRDs, which orphans everything.
     pub uninstalling: bool,
-    /// By set and [`Source::id`], the CAs that are kept in the tenant itself.
+    /// By set and [`CaSource::id`], the CAs that are kept in the tenant itself.
     pub local_cas: BTreeMap<(String, String), Trust>,
     /// For ManagedResource delivery, the tenant's namespace or why it cannot be seen. None until it is listed.
-    pub seed: Option<Result<Seed, Problem>>,
+    pub seed: Option<Result<Seed, Verdict>>,
 }
 
 impl TenantView {
@@ -186,7 +184,7 @@ impl TenantView {
         self.sets.records.get(set)?.revision(id).map(AsRef::as_ref)
     }
 
-    pub(crate) fn trust(&self, set: &str, source: &Source) -> Option<&Trust> {
+    pub(crate) fn trust(&self, set: &str, source: &CaSource) -> Option<&Trust> {
         match source.in_tenant() {
             Some(_) => self.local_cas.get(&(set.to_owned(), source.id())),
             None => self.sets.records.get(set)?.cas.get(&source.id()),
@@ -205,9 +203,4 @@ impl TenantView {
             of_set
         }
     }
-}
-
-/// A TenantCluster as `namespace/name`.
-pub fn tenant_name(cluster: &TenantCluster) -> String {
-    format!("{}/{}", cluster.namespace().unwrap_or_default(), cluster.name_any())
 }

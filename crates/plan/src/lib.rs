@@ -9,39 +9,21 @@
 //! - [`purge`] decides how all that was delivered is taken back without a controller.
 //! - [`discover`] decides which TenantClusters other tools' Secrets call for.
 
-mod body;
-pub mod bundle;
 pub mod ca;
-pub mod diff;
 pub mod discover;
 pub mod fleet;
 pub mod gardener;
-mod hash;
 pub mod hub;
-pub mod karmada;
-pub mod kinds;
-mod merge;
-mod normalise;
-mod object;
 pub mod overrides;
-mod problem;
 pub mod purge;
 mod record;
-pub mod render;
 pub mod tenant;
 
-use std::collections::BTreeMap;
 use std::time::Duration;
 
 use jiff::Timestamp;
 
-pub use body::Body;
-pub use hash::hash;
-pub use object::{Content, LiveObject, ObjectKey, Owner};
-pub use problem::{Problem, first_few};
-pub use record::{Record, Revision, RevisionSpec, Tombstone};
-
-pub type Labels = BTreeMap<String, String>;
+pub use record::{Record, Tombstone};
 
 /// The present, on both clocks.
 #[derive(Clone, Copy, Debug)]

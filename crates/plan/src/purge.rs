@@ -3,12 +3,12 @@
 use std::collections::BTreeMap;
 
 use hookherd_api::{DeletionPolicy, marks};
+use hookherd_manifest::merge::unmark;
+use hookherd_manifest::{LiveObject, Owner};
 use kube::core::DynamicObject;
 
 use crate::gardener::{self, Data, HubChange, ManagedResource, Payload, Seed, Shoot, Target, Wanted};
-use crate::merge::unmark;
 use crate::tenant::Action;
-use crate::{LiveObject, Owner};
 
 /// The set that an object says it is from. Empty if that mark is gone.
 pub fn set_of(live: &LiveObject) -> &str {
@@ -18,7 +18,7 @@ pub fn set_of(live: &LiveObject) -> &str {
 /// An orphan loses its overrides along with its marks, since nothing would ever end them.
 pub fn object(live: &LiveObject, policy: DeletionPolicy) -> Action {
     match policy {
-        DeletionPolicy::Orphan => Action::Update(unmark(&live.content).into_object(&live.key, Some(live))),
+        DeletionPolicy::Orphan => Action::Update(LiveObject::request(&live.key, unmark(&live.content), Some(live))),
         DeletionPolicy::Delete => Action::Delete(live.preconditions()),
     }
 }
@@ -138,7 +138,7 @@ impl<'a> Parcels<'a> {
             gardener::decode(data)?.into_iter().map(LiveObject::from_json).collect::<Option<_>>()?;
         objects.iter().find(|it| it.overridden.is_some())?;
         let plain: Vec<DynamicObject> =
-            objects.iter().map(|it| unmark(&it.content).into_object(&it.key, None)).collect();
+            objects.iter().map(|it| LiveObject::request(&it.key, unmark(&it.content), None)).collect();
         Some(Payload::new(&resource.name, &plain, data.keys().any(|key| key.ends_with(".br"))))
     }
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use futures::FutureExt;
 use hookherd_metrics::Metrics;
-use kube::{Client, Config};
+use kube::Config;
 use parking_lot::Mutex;
 use tokio::sync::{Semaphore, mpsc};
 use tracing::{info, warn};

@@ -17,8 +17,7 @@ use crate::backoff::Backoff;
 use crate::client::{CallError, call};
 use crate::clock;
 use crate::context::Context;
-use crate::health::Handle;
-use crate::hub::{Key, Signal, Writer};
+use crate::hub::{Key, Writer};
 
 /// How long a Secret must stay gone. Some tools renew one by deleting and creating it.
 const GRACE: Duration = Duration::from_secs(10);

@@ -1,14 +1,11 @@
 //! The loop of one set: its finalizer and record at once, because tenants wait for them, and its status at leisure.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
 use std::time::Duration;
 
-use hookherd_api::{Controller, Reason, WebhookSet, WebhookSetStatus};
-use hookherd_metrics::SetSeries;
-use hookherd_plan::fleet::{self, Action, FleetView, Member};
-use hookherd_plan::hub::{SetView, tenant_name};
-use hookherd_plan::{Now, Problem};
+use hookherd_api::{Controller, Reason, Verdict, WebhookSet, WebhookSetStatus};
+use hookherd_plan::fleet::{self, Action, FleetView};
+use hookherd_plan::hub::SetView;
 use kube_runtime::events::EventType;
 use tracing::{error, warn};
 
@@ -17,9 +14,8 @@ use crate::ca::HubCas;
 use crate::client::CallError;
 use crate::clock;
 use crate::context::{Context, Settings};
-use crate::health::Handle;
-use crate::hub::records::{self, OtherFormat, Stored};
-use crate::hub::{Entry, Key, Signal, Transitions, Writer};
+use crate::hub::records::{self, OtherFormat};
+use crate::hub::{Key, Transitions, Writer};
 
 /// How long tenants' reports are gathered into one status write.
 pub(crate) const GATHER: Duration = Duration::from_millis(300);
@@ -39,7 +35,7 @@ struct SetLoop<'a> {
     context: &'a Context,
     key: Key,
     /// Why the last write of the record or finalizer failed, and when to try again.
-    failure: Option<(Problem, Duration)>,
+    failure: Option<(Verdict, Duration)>,
     backoff: Backoff,
     status_due: Option<Duration>,
     /// No status is written before this, after one that failed.
@@ -112,7 +108,7 @@ impl SetLoop<'_> {
             });
         match set {
             Some(_) => self.seen.clear(),
-            None => self.seen.extend(members.iter().map(|member| tenant_name(&member.cluster))),
+            None => self.seen.extend(members.iter().map(|member| member.cluster.qualified_name())),
         }
         let seen = self.seen.clone();
         let sets = hub.deliveries().borrow().clone();
@@ -206,7 +202,7 @@ impl SetLoop<'_> {
                 };
                 let problem = match action {
                     Action::AddFinalizer => {
-                        Problem::new(Reason::StoreFailed, format!("cannot add the finalizer: {cause}"))
+                        Verdict::new(Reason::StoreFailed, format!("cannot add the finalizer: {cause}"))
                     }
                     _ => self.unstorable(&format!("{cause}: check --namespace and the controller's RBAC")),
                 };
@@ -222,7 +218,7 @@ impl SetLoop<'_> {
         object: &WebhookSet,
         set: &SetView,
         view: &FleetView<'_>,
-        other_format: Option<Problem>,
+        other_format: Option<Verdict>,
     ) {
         let old = object.status.clone().unwrap_or_default();
         let unstorable = other_format.as_ref().or(self.failure.as_ref().map(|(problem, _)| problem));
@@ -262,10 +258,10 @@ impl SetLoop<'_> {
         }
     }
 
-    fn unstorable(&self, why: &str) -> Problem {
+    fn unstorable(&self, why: &str) -> Verdict {
         let namespace = &self.context.settings.namespace;
         let name = records::name(&self.key.name);
-        Problem::new(
+        Verdict::new(
             Reason::StoreFailed,
             format!("cannot store the set's revision in ConfigMap {namespace}/{name}: {why}"),
         )

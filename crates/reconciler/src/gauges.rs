@@ -1,16 +1,13 @@
 //! The fleet's gauges, read off the stored status wherever that has them, so that the two cannot disagree.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
 
-use hookherd_api::{ConditionType, Reason, TenantClusterStatus, WebhookSetStatus};
+use hookherd_api::{ConditionType, Reason};
 use hookherd_metrics::{Fleet, OverrideSample, SetSample, TenantSample};
 use hookherd_plan::ca::Trust;
-use hookherd_plan::hub::{Sets, tenant_name};
 use jiff::Timestamp;
 
 use crate::context::Context;
-use crate::hub::Hub;
 
 /// What was last seen of one tenant's CAs, by set.
 #[derive(Clone)]
@@ -30,7 +27,7 @@ pub(crate) fn sample(of_fleet: Option<&Context>, of_tenants: Option<&Context>) -
         let status = member.cluster.status.as_ref();
         let reason =
             status.and_then(|status| status.conditions.ready()).map_or(Reason::Progressing, |ready| ready.reason);
-        fleet.tenants.push(TenantSample { name: tenant_name(&member.cluster), reason });
+        fleet.tenants.push(TenantSample { name: member.cluster.qualified_name(), reason });
         for set in status.iter().flat_map(|status| &status.sets).filter(|set| set.reason == Reason::Contested) {
             *contested.entry(set.name.clone()).or_default() += 1;
         }

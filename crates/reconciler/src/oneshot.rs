@@ -2,5 +2,5 @@
 
 pub use crate::ca::read_source;
 pub use crate::hub::snapshot::{records, retain_hooks, seed};
-pub use crate::tenant::rehearsal::{Deed, Rehearsal, Verdict};
+pub use crate::tenant::rehearsal::{Deed, DryRunResult, Rehearsal};
 pub use crate::tenant::visit::Visit;

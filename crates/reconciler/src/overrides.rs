@@ -1,21 +1,17 @@
 //! The loop of one override. It only reports: each tenant's own loop applies and ends it.
 
-use std::sync::Arc;
 use std::time::Duration;
 
-use hookherd_api::{Reason, WebhookOverrideStatus};
-use hookherd_plan::Problem;
-use hookherd_plan::fleet::Member;
-use hookherd_plan::hub::SetView;
-use hookherd_plan::overrides::{self, Override};
-use jiff::Timestamp;
+use hookherd_api::{Reason, Verdict};
+use hookherd_manifest::Override;
+use hookherd_plan::overrides;
 use tracing::warn;
 
 use crate::backoff::Backoff;
 use crate::clock;
 use crate::context::Context;
 use crate::fleet::GATHER;
-use crate::hub::{Key, Signal, Transitions, Writer};
+use crate::hub::{Key, Transitions, Writer};
 
 const LONGEST_SLEEP: Duration = Duration::from_secs(60);
 
@@ -32,7 +28,7 @@ pub(crate) async fn run(context: &Context, key: &Key) {
         let old = object.status.clone().unwrap_or_default();
         let set = context.hub.deliveries().borrow().views.get(&it.spec.set).cloned();
         let refusal = (it.is_redirect() && !context.settings.allow_redirect).then(|| {
-            Problem::new(
+            Verdict::new(
                 Reason::Forbidden,
                 "the controller applies a Redirect only with --allow-redirect (the chart's allowRedirect)",
             )

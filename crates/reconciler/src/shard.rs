@@ -6,8 +6,8 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use futures::future::join_all;
+use hookherd_manifest::hash;
 use hookherd_plan::fleet::Member;
-use hookherd_plan::hash;
 use k8s_openapi::api::coordination::v1::Lease;
 use kube::{Api, ResourceExt};
 use tracing::warn;

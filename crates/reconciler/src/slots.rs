@@ -1,10 +1,9 @@
 //! Bounds how many tenants are worked on at once, without letting hung ones use up the bound.
 
-use std::pin::Pin;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tokio::sync::{Semaphore, SemaphorePermit};
+use tokio::sync::Semaphore;
 
 use crate::clock;
 

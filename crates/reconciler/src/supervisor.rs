@@ -6,7 +6,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::FutureExt;
-use futures::future::BoxFuture;
 use hookherd_api::marks;
 use kube::ResourceExt;
 use kube::core::FinalizerExt;
@@ -15,7 +14,7 @@ use tracing::error;
 
 use crate::context::Context;
 use crate::controller::Role;
-use crate::hub::{Hub, Key, Signal};
+use crate::hub::{Hub, Key};
 use crate::shard::{self, Shard};
 use crate::{discovery, fleet, overrides, tenant};
 

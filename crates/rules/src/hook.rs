@@ -4,7 +4,7 @@ use hookherd_api::Kind;
 use jiff::Timestamp;
 use serde_json::Value;
 
-use crate::matcher::{self, Labels, Request};
+use crate::matcher::{self, Request};
 use crate::url::Url;
 use crate::{Finding, Rule, list, text};
 

@@ -8,10 +8,12 @@
 //! A rule is one entry, with its id, reason, fix and test, in the `RULES` of the module that fits its subject.
 
 mod backend;
+pub mod client_config;
 mod conditions;
 mod critical;
 mod hook;
 mod interpreter;
+pub mod karmada;
 mod lock_out;
 pub mod matcher;
 mod placeholders;
@@ -20,9 +22,9 @@ mod resources;
 mod rule;
 mod url;
 
-use hookherd_api::Kind;
+use hookherd_api::{Family, Kind};
 use jiff::Timestamp;
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 pub use self::backend::{INJECT_ANNOTATIONS, NO_CA, asks_for_ca};
 pub use self::hook::fails_closed;
@@ -56,6 +58,15 @@ fn of_one_webhook() -> impl Iterator<Item = &'static Rule> {
 /// Every rule of this crate.
 pub fn rules() -> impl Iterator<Item = &'static Rule> {
     [&refusals::INVALID, &refusals::UNKNOWN_FIELD].into_iter().chain(of_one_webhook()).chain([&interpreter::SHADOWED])
+}
+
+/// What breaks the rules that a tenant's API server cannot be relied on to enforce. `body` is a normalised object's
+/// fields other than `apiVersion`, `kind` and `metadata`.
+pub fn validate(kind: Kind, body: &Map<String, Value>) -> Vec<karmada::Violation> {
+    match kind.info().family {
+        Family::AdmissionWebhook => Vec::new(),
+        Family::InterpreterWebhook => karmada::validate(body),
+    }
 }
 
 /// The errors that hold a delivery until they are acknowledged. Without `now`, no CA counts as expired.

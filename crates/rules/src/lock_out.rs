@@ -1,7 +1,6 @@
 //! The errors that hold a delivery back. The controller runs these for every tenant on every change.
 
 use hookherd_pki::Certificate;
-use jiff::Timestamp;
 
 use crate::backend::bundle;
 use crate::hook::{Hook, Interception, NODE_LEASES, SYSTEM, Spot};

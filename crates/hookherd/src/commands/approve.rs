@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
 use hookherd_api::{HeldRemoval, WebhookSet, marks};
-use hookherd_plan::hub::{SetView, tenant_name};
+use hookherd_plan::hub::SetView;
 use hookherd_reconciler::client::call;
 use kube::Api;
 use kube::api::{Patch, PatchParams};
@@ -43,8 +43,13 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     let HeldRemoval { id, count } =
         held(&set).with_context(|| format!("WebhookSet {name} has no removal that is held"))?;
     let view = SetView::new(&set, false)?;
-    let left: Vec<String> =
-        hub.members().await?.iter().filter(|it| it.has_left(&view)).map(|it| tenant_name(&it.cluster) + "\n").collect();
+    let left: Vec<String> = hub
+        .members()
+        .await?
+        .iter()
+        .filter(|it| it.has_left(&view))
+        .map(|it| it.cluster.qualified_name() + "\n")
+        .collect();
     output::data(&left.concat())?;
     let is_current = set.status.as_ref().is_some_and(|status| status.observed_generation == set.metadata.generation);
     ensure!(

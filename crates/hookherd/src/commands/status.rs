@@ -3,10 +3,9 @@ use std::collections::BTreeMap;
 use std::io::IsTerminal;
 use std::time::Duration;
 
-use hookherd_api::{Reason, State, WebhookSet, WebhookSetStatus};
-use hookherd_plan::first_few;
+use hookherd_api::{Reason, State, WebhookSet, WebhookSetStatus, first_few};
 use hookherd_plan::fleet::Member;
-use hookherd_plan::hub::{SetView, tenant_name};
+use hookherd_plan::hub::SetView;
 use kube::ResourceExt;
 use serde::Serialize;
 use serde_json::json;
@@ -118,7 +117,7 @@ fn set_row(set: WebhookSet) -> SetRow {
 
 fn tenant_rows(member: &Member, sets: &[SetView]) -> Vec<TenantRow> {
     let row = |set: Option<&String>, reason: Reason, message: &str| TenantRow {
-        tenant: tenant_name(&member.cluster),
+        tenant: member.cluster.qualified_name(),
         set: set.cloned(),
         revision: None,
         reason,

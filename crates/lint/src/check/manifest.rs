@@ -1,9 +1,8 @@
 //! One configuration, as it would reach an API server.
 
 use hookherd_api::Kind;
-use hookherd_plan::{karmada, kinds};
 use hookherd_rules::refusals::{self, INVALID};
-use hookherd_rules::{Finding, NO_CA, Subject, asks_for_ca};
+use hookherd_rules::{Finding, NO_CA, Subject, asks_for_ca, karmada};
 use jiff::Timestamp;
 use serde_json::Value;
 
@@ -17,8 +16,8 @@ pub(super) fn check(manifest: &Manifest, object: Value, now: Timestamp) -> Unit 
 }
 
 pub(super) fn judge(kind: Kind, api_version: Option<&str>, mut object: Value, now: Timestamp) -> Configuration {
-    let current = kinds::resource(kind).api_version;
-    let is_old = api_version == Some(v1beta1::API_VERSION) && kinds::BUILT_IN.contains(&kind);
+    let current = kind.api_version();
+    let is_old = api_version == Some(v1beta1::API_VERSION) && kind.is_admission_webhook();
     // What else only v1 refuses is mended by the conversion.
     let mut findings = if is_old { refusals::shape(kind, &object) } else { refusals::all(kind, &object) };
     if is_old {
@@ -34,7 +33,7 @@ pub(super) fn judge(kind: Kind, api_version: Option<&str>, mut object: Value, no
             findings.push(in_webhook(finding(&INVALID, pointer(&path), format!("{path} {message}")), &object));
         }
     }
-    let is_injected = kinds::BUILT_IN.contains(&kind) && asks_for_ca(&object["metadata"]["annotations"]);
+    let is_injected = kind.is_admission_webhook() && asks_for_ca(&object["metadata"]["annotations"]);
     let hazards = hookherd_rules::check(&Subject::of(kind, &object), Some(now));
     findings.extend(hazards.into_iter().filter(|finding| !(is_injected && *finding.rule == NO_CA)));
     Configuration { kind, object, root: String::new(), findings }

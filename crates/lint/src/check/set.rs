@@ -1,13 +1,11 @@
 //! A WebhookSet, as the controller would render it.
 
-use std::sync::Arc;
-
 use hookherd_api::names::is_object_name;
 use hookherd_api::{Acknowledge, Kind, MAX_CONFIGURATIONS, TenantOwned, WebhookSetSpec};
-use hookherd_plan::render::{self, Facts, Fault, RenderError};
-use hookherd_plan::{Revision, kinds};
+use hookherd_manifest::Revision;
+use hookherd_manifest::render::{self, Fault, RenderError};
 use hookherd_rules::refusals::{self, INVALID};
-use hookherd_rules::{Finding, Level, NO_CA, Rule, Subject, fails_closed};
+use hookherd_rules::{Finding, Level, NO_CA, Rule, fails_closed};
 use jiff::Timestamp;
 use serde_json::Value;
 
@@ -142,7 +140,7 @@ fn gets_ca(spec: &WebhookSetSpec, kind: Kind, source: &Value, finding: &Finding)
 fn add_no_probe(configuration: &mut Configuration) -> bool {
     let subject = configuration.subject();
     let index = subject.webhooks.iter().position(fails_closed);
-    let Some(index) = index.filter(|_| kinds::BUILT_IN.contains(&subject.kind)) else { return false };
+    let Some(index) = index.filter(|_| subject.kind.is_admission_webhook()) else { return false };
     let name = subject.webhooks[index]["name"].as_str().unwrap_or_default();
     let message = format!("webhook {name} fails closed, and its set has no probe");
     let found = finding(&NO_PROBE, format!("/webhooks/{index}/failurePolicy"), message);

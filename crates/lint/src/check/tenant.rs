@@ -3,13 +3,13 @@
 use std::sync::Arc;
 
 use hookherd_api::{TenantCluster, TenantClusterSpec};
-use hookherd_plan::render::{self, Facts, RenderError, Rendering, Variable};
-use hookherd_plan::{Labels, Revision};
+use hookherd_manifest::render::{self, RenderError, TenantVariables, Variable};
+use hookherd_manifest::{Labels, Revision};
 use serde_json::{Value, json};
 
 use crate::stand_ins::StandIns;
 
-pub(super) fn facts(stand_ins: &StandIns) -> Arc<Facts> {
+pub(super) fn facts(stand_ins: &StandIns) -> Arc<TenantVariables> {
     let mut cluster = TenantCluster::new("tenant", TenantClusterSpec::default());
     let mut namespace_labels = Labels::new();
     for (name, number) in stand_ins.0.iter().cloned() {
@@ -24,11 +24,11 @@ pub(super) fn facts(stand_ins: &StandIns) -> Arc<Facts> {
             None => None,
         };
     }
-    Arc::new(Facts::new(&cluster, &namespace_labels))
+    Arc::new(TenantVariables::new(&cluster, &namespace_labels))
 }
 
 /// One configuration of `revision` by itself, so that a fault in another does not hide its findings.
-pub(super) fn render(revision: &Revision, index: usize, facts: &Arc<Facts>) -> Result<Value, RenderError> {
+pub(super) fn render(revision: &Revision, index: usize, facts: &Arc<TenantVariables>) -> Result<Value, RenderError> {
     let mut alone = revision.clone();
     alone.spec.tenant_owned.clear();
     alone.spec.configurations = Vec::from_iter(revision.spec.configurations.get(index).cloned());

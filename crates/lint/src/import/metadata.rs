@@ -1,7 +1,7 @@
 //! Drops the metadata that ties a manifest to one cluster, or to the tool that put it there.
 
 use hookherd_api::marks;
-use serde_json::{Map, Value};
+use serde_json::Value;
 
 use super::Draft;
 use crate::read::Step;

@@ -6,10 +6,10 @@ mod validate;
 
 use std::fmt;
 
-use hookherd_api::{Kind, MAX_CONFIGURATIONS, OwnedField, TenantOwned};
-use hookherd_plan::bundle::{self, Bundle, BundleError};
-use hookherd_plan::render::{self, Variable};
-use hookherd_plan::{RevisionSpec, kinds};
+use hookherd_api::{MAX_CONFIGURATIONS, OwnedField, TenantOwned};
+use hookherd_manifest::RevisionSpec;
+use hookherd_manifest::bundle::{self, Bundle, BundleError};
+use hookherd_manifest::render::{self, Variable};
 use jiff::Timestamp;
 use serde_json::Value;
 
@@ -70,7 +70,7 @@ pub fn import(manifests: &[Manifest], keep_ca: bool, now: Timestamp) -> Result<I
     }
 
     let mut tenant_owned = Vec::new();
-    for draft in drafts.iter().filter(|draft| kinds::BUILT_IN.contains(&draft.manifest.kind)) {
+    for draft in drafts.iter().filter(|draft| draft.manifest.kind.is_admission_webhook()) {
         for (index, webhook) in draft.webhooks().iter().enumerate().filter(|(_, webhook)| is_rule_less(webhook)) {
             let namesakes = drafts.iter().flat_map(Draft::webhooks).filter(|other| other["name"] == webhook["name"]);
             let entry = draft.left_to_tenant(webhook, namesakes.count() > 1);
@@ -101,10 +101,10 @@ fn text(value: &Value) -> &str {
 impl<'a> Draft<'a> {
     fn convert(manifest: &'a Manifest, keep_ca: bool, now: Timestamp) -> Result<Self, Fault> {
         let mut draft = Self { manifest, object: manifest.node.to_json()?, notes: Vec::new() };
-        let current = kinds::resource(manifest.kind).api_version;
+        let current = manifest.kind.api_version();
         let is_old = match manifest.api_version.as_deref() {
             Some(version) if version == current => false,
-            Some(v1beta1::API_VERSION) if kinds::BUILT_IN.contains(&manifest.kind) => true,
+            Some(v1beta1::API_VERSION) if manifest.kind.is_admission_webhook() => true,
             _ => {
                 return Err(draft.fault(&[Step::Key("apiVersion")], format!("apiVersion must be {current}")));
             }

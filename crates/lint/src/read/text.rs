@@ -2,7 +2,7 @@
 
 use std::io::Read;
 
-use encoding_rs::{DecoderResult, Encoding, UTF_8, UTF_16BE, UTF_16LE};
+use encoding_rs::{DecoderResult, UTF_8, UTF_16BE, UTF_16LE};
 
 use super::{Fault, MAX_BYTES};
 

@@ -11,7 +11,7 @@ mod trust;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use hookherd_api::{Ca, KeyRef, Location, ObjectRef, Span};
+use hookherd_api::{Ca, Span};
 use hookherd_pki::{Certificate, Pair};
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
@@ -19,39 +19,8 @@ use serde::{Deserialize, Serialize};
 pub use self::trust::Trust;
 pub use hookherd_pki::Error;
 
-use crate::hash;
-
 /// The content of a Secret.
 pub type Data = BTreeMap<String, Vec<u8>>;
-
-/// Which CA a revision names. Its content and its durations are outside the revision.
-#[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
-#[serde(rename_all = "camelCase")]
-pub enum Source {
-    Secret(KeyRef),
-    ConfigMap(KeyRef),
-    Certificate(ObjectRef),
-    Managed { secret: ObjectRef, location: Location },
-}
-
-impl Source {
-    pub(crate) fn of(ca: &Ca) -> Option<Self> {
-        (ca.secret_ref.clone().map(Self::Secret))
-            .or_else(|| ca.config_map_ref.clone().map(Self::ConfigMap))
-            .or_else(|| ca.certificate_ref.clone().map(Self::Certificate))
-            .or_else(|| ca.managed.clone().map(|it| Self::Managed { secret: it.serving_secret, location: it.location }))
-    }
-
-    /// History is kept under this, so that an old source cannot mask a wrong new one.
-    pub fn id(&self) -> String {
-        hash(self, 8)
-    }
-
-    /// The serving Secret, if each tenant has its own.
-    pub fn in_tenant(&self) -> Option<&ObjectRef> {
-        if let Self::Managed { secret, location: Location::Tenant } = self { Some(secret) } else { None }
-    }
-}
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Settings {

@@ -1,19 +1,18 @@
 //! A set's CAs across the fleet: which are in use, for which hosts, and who has them.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
 
-use hookherd_api::{DeletionPolicy, Delivery, Location, Reason, SetStatus};
+use hookherd_api::{DeletionPolicy, Delivery, Location, Reason, SetStatus, Verdict};
+use hookherd_manifest::render::{self, TenantVariables};
+use hookherd_manifest::{CaSource, Revision};
 
 use super::{FleetView, Member, list, status};
-use crate::ca::{Source, Trust};
-use crate::hub::{SetView, tenant_name};
-use crate::render::{self, Facts};
-use crate::{Problem, Revision};
+use crate::ca::Trust;
+use crate::hub::SetView;
 
 /// A CA that the hub keeps for a set.
 pub struct Wanted<'a> {
-    pub source: &'a Source,
+    pub source: &'a CaSource,
     /// The hosts that its serving certificate must cover, if it is managed.
     pub names: BTreeSet<String>,
 }
@@ -40,7 +39,7 @@ pub fn wanted<'a>(set: &'a SetView, view: &FleetView<'a>) -> BTreeMap<String, Wa
             continue;
         }
         let names = &mut wanted.entry(source.id()).or_insert(Wanted { source, names: BTreeSet::new() }).names;
-        if !matches!(source, Source::Managed { .. }) {
+        if !matches!(source, CaSource::Managed { .. }) {
             continue;
         }
         // A tenant that is not up to date may still call any host of the present certificate, and no other.
@@ -50,7 +49,7 @@ pub fn wanted<'a>(set: &'a SetView, view: &FleetView<'a>) -> BTreeMap<String, Wa
         if is_in_use {
             names.extend(render::hosts(spec, None));
             for member in concerned() {
-                let facts = Facts::new(&member.cluster, &member.namespace_labels.clone().unwrap_or_default());
+                let facts = TenantVariables::new(&member.cluster, &member.namespace_labels.clone().unwrap_or_default());
                 names.extend(render::hosts(spec, Some(&facts)));
             }
         }
@@ -59,10 +58,10 @@ pub fn wanted<'a>(set: &'a SetView, view: &FleetView<'a>) -> BTreeMap<String, Wa
 }
 
 /// The managed CAs on the hub that go with a deleted set, now that no tenant has it.
-pub fn obsolete<'a>(set: &SetView, view: &FleetView<'a>) -> Vec<&'a Source> {
+pub fn obsolete<'a>(set: &SetView, view: &FleetView<'a>) -> Vec<&'a CaSource> {
     let sources =
         view.record.iter().flat_map(|record| &record.revisions).filter_map(|revision| revision.spec.ca.as_ref());
-    let on_hub = sources.filter(|source| matches!(source, Source::Managed { location: Location::Hub, .. }));
+    let on_hub = sources.filter(|source| matches!(source, CaSource::Managed { location: Location::Hub, .. }));
     let orphans = |member: &Member| -> bool {
         // Somebody else's ManagedResource keeps its payload.
         let is_lent = member.cluster.spec.delivery != Delivery::Direct && !set.gardener.create_if_not_exists;
@@ -84,7 +83,7 @@ impl Member {
 }
 
 /// Whether no tenant would be cut off if the server switched to the current CA of `trust`.
-pub fn is_confirmed(set: &SetView, view: &FleetView<'_>, source: &Source, trust: &Trust) -> bool {
+pub fn is_confirmed(set: &SetView, view: &FleetView<'_>, source: &CaSource, trust: &Trust) -> bool {
     let hash = trust.hash();
     let mut concerned = view.members.iter().filter(|member| member.is_concerned_by(set)).peekable();
     // A hub that is being restored has its tenants still to come.
@@ -102,19 +101,19 @@ fn trust<'a>(set: &SetView, view: &FleetView<'a>) -> Option<&'a Trust> {
     view.record?.cas.get(&set.target.spec.ca.as_ref()?.id())
 }
 
-pub(super) fn problem(set: &SetView, view: &FleetView<'_>) -> Option<Problem> {
+pub(super) fn problem(set: &SetView, view: &FleetView<'_>) -> Option<Verdict> {
     let trust = trust(set, view)?;
     let effect =
         if trust.current.is_empty() { "Nothing is created until then" } else { "Tenants keep the last good bundle" };
-    Some(Problem::new(Reason::CAUnavailable, format!("{}. {effect}", trust.problem.as_ref()?)))
+    Some(Verdict::new(Reason::CAUnavailable, format!("{}. {effect}", trust.problem.as_ref()?)))
 }
 
 /// The verdict of `CATrusted`, which only a set with a CA has.
-pub(super) fn trusted(set: &SetView, view: &FleetView<'_>) -> Option<Problem> {
+pub(super) fn trusted(set: &SetView, view: &FleetView<'_>) -> Option<Verdict> {
     let source = set.target.spec.ca.as_ref()?;
     let trust = trust(set, view).filter(|trust| !trust.current.is_empty());
     if trust.is_none() && source.in_tenant().is_none() {
-        return Some(problem(set, view).unwrap_or_else(|| Problem::new(Reason::Progressing, "there is no CA yet")));
+        return Some(problem(set, view).unwrap_or_else(|| Verdict::new(Reason::Progressing, "there is no CA yet")));
     }
     let hash = trust.map(Trust::hash);
     let has_it = |entry: &SetStatus| match &hash {
@@ -124,14 +123,14 @@ pub(super) fn trusted(set: &SetView, view: &FleetView<'_>) -> Option<Problem> {
     };
     let laggards =
         view.members.iter().filter(|member| member.is_concerned_by(set) && !member.sighting(set).is_some_and(has_it));
-    let names: Vec<String> = laggards.map(|member| tenant_name(&member.cluster)).collect();
+    let names: Vec<String> = laggards.map(|member| member.cluster.qualified_name()).collect();
     if names.is_empty() {
-        return Some(Problem::new(Reason::Synced, "every tenant has the current CA"));
+        return Some(Verdict::new(Reason::Synced, "every tenant has the current CA"));
     }
     let held = if trust.is_some_and(Trust::awaits_switch) {
         ". The serving certificate switches once they have it"
     } else {
         ""
     };
-    Some(Problem::new(Reason::TenantsNotReady, format!("the current CA is not confirmed by {}{held}", list(&names))))
+    Some(Verdict::new(Reason::TenantsNotReady, format!("the current CA is not confirmed by {}{held}", list(&names))))
 }

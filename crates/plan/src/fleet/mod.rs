@@ -11,19 +11,20 @@ mod waves;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use hookherd_api::{Delivery, Reason, SetStatus, State, TenantCluster, TenantClusterStatus, marks};
+use hookherd_api::{Delivery, Reason, SetStatus, State, TenantCluster, first_few, marks};
+use hookherd_manifest::{Labels, Override, Revision, hash};
 use jiff::{SignedDuration, Timestamp};
 use kube::core::FinalizerExt;
+
+use crate::ca::Trust;
+use crate::hub::SetView;
+use crate::{Record, Tombstone};
 
 pub use self::removals::{Removals, departures};
 pub use self::rollout::Progress;
 pub(crate) use self::rollout::Stage;
 pub(crate) use self::status::MAX_PROBLEMS;
 pub use self::status::status;
-use crate::ca::Trust;
-use crate::hub::{SetView, tenant_name};
-use crate::overrides::Override;
-use crate::{Labels, Record, Revision, Tombstone, first_few, hash};
 
 /// This many of the newest revisions are kept even if no status names them, since status lags behind the tenants.
 const RECENT: usize = 3;
@@ -152,7 +153,7 @@ pub fn next_action(view: &FleetView<'_>) -> Option<Action> {
         None => {
             // A tenant that the hub does not have may yet be restored too, unless it was seen to go.
             let is_clean = |tenant: &String| -> bool {
-                let member = view.members.iter().find(|member| tenant_name(&member.cluster) == *tenant);
+                let member = view.members.iter().find(|member| member.cluster.qualified_name() == *tenant);
                 member.map_or(view.seen.contains(tenant), Member::has_connected)
             };
             let is_obeyed = view.record?.tombstone.as_ref()?.left.iter().all(is_clean)
@@ -203,7 +204,7 @@ fn finish(set: &SetView, view: &FleetView<'_>) -> Option<Action> {
     if !view.overdue && owing.iter().any(|member| member.is_managed()) {
         return None;
     }
-    let left: Vec<String> = owing.iter().map(|member| tenant_name(&member.cluster)).collect();
+    let left: Vec<String> = owing.iter().map(|member| member.cluster.qualified_name()).collect();
     let wanted = (!left.is_empty())
         .then(|| Record { tombstone: Some(Tombstone { policy: set.policy, left: left.clone() }), ..Record::default() });
     Some(match wanted {

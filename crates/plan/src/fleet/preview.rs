@@ -3,13 +3,14 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use hookherd_api::ObjectRef;
+use hookherd_manifest::CaSource;
 use hookherd_pki::{Certificate, Pair};
 use jiff::{SignedDuration, Timestamp};
 
 use super::{Action, FleetView, Member, ca, departures, list, next_action};
 use crate::Record;
-use crate::ca::{Error, Source, Trust};
-use crate::hub::{SetView, tenant_name};
+use crate::ca::Error;
+use crate::hub::SetView;
 
 pub struct Preview {
     /// With the revision stored, every wave open and every removal released.
@@ -17,7 +18,7 @@ pub struct Preview {
     /// What would really wait, and what else would happen on the hub.
     pub notes: Vec<String>,
     /// CAs that somebody else keeps and the record does not have yet. The caller reads them into it.
-    pub unread: Vec<Source>,
+    pub unread: Vec<CaSource>,
     /// Stand-ins for the managed CAs that would be issued.
     pub unissued: Vec<Certificate>,
 }
@@ -51,7 +52,7 @@ pub fn preview(set: &SetView, stored: Option<&Record>, members: &[Member], now: 
     preview.release(set, &departures(&view));
     for (id, wanted) in ca::wanted(set, &view) {
         match wanted.source {
-            Source::Managed { secret, .. } => preview.issue(id, secret, wanted.names, set, now)?,
+            CaSource::Managed { secret, .. } => preview.issue(id, secret, wanted.names, set, now)?,
             _ if preview.record.cas.contains_key(&id) => {}
             source => preview.unread.push(source.clone()),
         }
@@ -72,7 +73,7 @@ impl Preview {
         }
         let selected = members.iter().filter(|member| member.is_selected_by(set));
         let later: BTreeSet<String> =
-            selected.map(|member| tenant_name(&member.cluster)).filter(|name| !progress.admits(name)).collect();
+            selected.map(|member| member.cluster.qualified_name()).filter(|name| !progress.admits(name)).collect();
         let waiting =
             if later.is_empty() { String::new() } else { format!("; a later wave has {}", list(later.iter())) };
         self.notes.push(format!(

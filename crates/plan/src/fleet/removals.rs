@@ -2,13 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use hookherd_api::{HeldRemoval, Reason};
+use hookherd_api::{HeldRemoval, Reason, Verdict};
+use hookherd_manifest::hash;
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use super::{FleetView, Member};
-use crate::hub::{SetView, tenant_name};
-use crate::{Problem, hash};
+use crate::hub::SetView;
 
 const WINDOW: SignedDuration = SignedDuration::from_mins(10);
 
@@ -37,7 +37,7 @@ pub fn departures(view: &FleetView<'_>) -> BTreeSet<String> {
     let left =
         view.members.iter().filter(|member| view.set.is_some_and(|set| !set.terminating && member.has_left(set)));
     let is_released = |name: &String| view.record.is_some_and(|record| record.removals.released.contains_key(name));
-    left.map(|member| tenant_name(&member.cluster)).filter(|name| !is_released(name)).collect()
+    left.map(|member| member.cluster.qualified_name()).filter(|name| !is_released(name)).collect()
 }
 
 impl Removals {
@@ -56,7 +56,7 @@ impl Removals {
             return;
         }
         let names = |is: fn(&Member, &SetView) -> bool| -> BTreeSet<String> {
-            view.members.iter().filter(|member| is(member, set)).map(|member| tenant_name(&member.cluster)).collect()
+            view.members.iter().filter(|member| is(member, set)).map(|member| member.cluster.qualified_name()).collect()
         };
         let selected = names(Member::is_selected_by);
         self.released.retain(|name, _| !selected.contains(name));
@@ -82,7 +82,7 @@ impl Removals {
     }
 }
 
-pub(super) fn held(set: &SetView, view: &FleetView<'_>) -> Option<(HeldRemoval, Problem)> {
+pub(super) fn held(set: &SetView, view: &FleetView<'_>) -> Option<(HeldRemoval, Verdict)> {
     let removals = view.record.map(|record| &record.removals).filter(|removals| removals.held_since.is_some())?;
     let departures = departures(view);
     let message = format!(
@@ -92,5 +92,5 @@ pub(super) fn held(set: &SetView, view: &FleetView<'_>) -> Option<(HeldRemoval, 
         set.name
     );
     let held = HeldRemoval { id: removals.id(&departures)?, count: super::count(departures.len()) };
-    Some((held, Problem::new(Reason::RemovalHeld, message)))
+    Some((held, Verdict::new(Reason::RemovalHeld, message)))
 }

@@ -2,14 +2,15 @@
 
 use std::collections::BTreeSet;
 
-use hookherd_api::{OnFailure, Reason, Rollout, RolloutStatus};
+use hookherd_api::{OnFailure, Reason, Rollout, RolloutStatus, Verdict};
+use hookherd_manifest::hash;
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use super::waves::{self, Tally};
 use super::{FleetView, count, list};
-use crate::hub::{SetView, tenant_name};
-use crate::{Problem, Record, hash};
+use crate::Record;
+use crate::hub::SetView;
 
 /// After a start, tenants get this long to report before a deadline that passed meanwhile is held against them.
 const WARM_UP: SignedDuration = SignedDuration::from_secs(30);
@@ -181,7 +182,7 @@ impl Record {
 }
 
 /// The rollout of the set's target, and what it makes of the set's Ready.
-pub(super) fn report(set: &SetView, view: &FleetView<'_>) -> Option<(RolloutStatus, Option<Problem>)> {
+pub(super) fn report(set: &SetView, view: &FleetView<'_>) -> Option<(RolloutStatus, Option<Verdict>)> {
     let (spec, record) = set.rollout.as_ref().zip(view.record)?;
     let progress = record.rollout.as_ref().filter(|progress| progress.revision == set.target.id)?;
     let wave = progress.wave.min(spec.waves.len()) + 1;
@@ -189,7 +190,7 @@ pub(super) fn report(set: &SetView, view: &FleetView<'_>) -> Option<(RolloutStat
     let at = format!("revision {} in wave {wave} of {waves}", progress.revision);
     let is_left = |member: &super::Member| {
         let is_halted = member.entry(&set.name).is_some_and(|entry| entry.reason == Reason::RolloutHalted);
-        is_halted || (member.holds(set) && !progress.admits(&tenant_name(&member.cluster)))
+        is_halted || (member.holds(set) && !progress.admits(&member.cluster.qualified_name()))
     };
     let stable = record.stable.as_ref().filter(|id| record.revision(id).is_some());
     const RETRY: &str = "It is tried again when the spec changes";
@@ -203,7 +204,7 @@ pub(super) fn report(set: &SetView, view: &FleetView<'_>) -> Option<(RolloutStat
                 member.entry(&set.name).and_then(|it| it.revision.as_ref()).is_some_and(|id| record.failed.contains(id))
             };
             let behind: Vec<String> =
-                view.members.iter().filter(is_behind).map(|member| tenant_name(&member.cluster)).collect();
+                view.members.iter().filter(is_behind).map(|member| member.cluster.qualified_name()).collect();
             let except = if behind.is_empty() { String::new() } else { format!(" (not yet in {})", list(&behind)) };
             (Reason::RolledBack, format!("{at} was rolled back to {stable}{except}, because {why}. {RETRY}"))
         }
@@ -223,5 +224,5 @@ pub(super) fn report(set: &SetView, view: &FleetView<'_>) -> Option<(RolloutStat
     };
     let is_paused =
         progress.is_running() && progress.since.is_none() && !Tally::of(progress, set, view).awaits_override_end();
-    Some((status, (!is_paused).then(|| Problem::new(reason, message))))
+    Some((status, (!is_paused).then(|| Verdict::new(reason, message))))
 }

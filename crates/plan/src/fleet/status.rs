@@ -3,14 +3,13 @@
 use std::cmp::Reverse;
 
 use hookherd_api::{
-    ConditionType, Conditions, HeldRemoval, Reason, RolloutStatus, SetStatus, State, TenantCounts, TenantProblem,
+    ConditionType, HeldRemoval, Reason, RolloutStatus, SetStatus, State, TenantCounts, TenantProblem, Verdict,
     WebhookSetStatus,
 };
 use jiff::Timestamp;
 
 use super::{FleetView, Member, ca, list, removals, rollout};
-use crate::Problem;
-use crate::hub::{SetView, tenant_name};
+use crate::hub::SetView;
 
 pub(crate) const MAX_PROBLEMS: usize = 10;
 
@@ -62,7 +61,7 @@ pub fn status(
     set: &SetView,
     view: &FleetView<'_>,
     old: &WebhookSetStatus,
-    unstorable: Option<&Problem>,
+    unstorable: Option<&Verdict>,
     now: Timestamp,
 ) -> WebhookSetStatus {
     let mut counts = TenantCounts::default();
@@ -78,16 +77,16 @@ pub fn status(
     let problems: Vec<TenantProblem> = (unready.iter().filter(|(_, reason, _)| *reason != Reason::Progressing))
         .take(MAX_PROBLEMS)
         .map(|(member, reason, message)| TenantProblem {
-            tenant: tenant_name(&member.cluster),
+            tenant: member.cluster.qualified_name(),
             reason: *reason,
             message: (*message).to_owned(),
         })
         .collect();
 
-    let (removal_held, of_removals): (Option<HeldRemoval>, Option<Problem>) = removals::held(set, view).unzip();
-    let (rollout, of_rollout): (Option<RolloutStatus>, Option<Option<Problem>>) = rollout::report(set, view).unzip();
+    let (removal_held, of_removals): (Option<HeldRemoval>, Option<Verdict>) = removals::held(set, view).unzip();
+    let (rollout, of_rollout): (Option<RolloutStatus>, Option<Option<Verdict>>) = rollout::report(set, view).unzip();
     let own = of_the_set(set, view, unstorable).or(of_removals).or(of_rollout.flatten());
-    let (state, Problem { reason, message }) = match own {
+    let (state, Verdict { reason, message, .. }) = match own {
         Some(problem) => (problem.reason.state(), problem),
         None => of_its_tenants(
             counts,
@@ -104,7 +103,7 @@ pub fn status(
             .or_else(|| record.stable.clone())
     });
     let mut conditions = old.conditions.next(state, reason, &message, set.generation, now);
-    if let Some(Problem { reason, message }) = ca::trusted(set, view) {
+    if let Some(Verdict { reason, message, .. }) = ca::trusted(set, view) {
         conditions.add(&old.conditions, ConditionType::CATrusted, (reason, &message), set.generation, now);
     }
     let stable_revision = view.record.and_then(|record| record.stable.clone()).or_else(|| old.stable_revision.clone());
@@ -121,15 +120,15 @@ pub fn status(
     }
 }
 
-fn of_the_set(set: &SetView, view: &FleetView<'_>, unstorable: Option<&Problem>) -> Option<Problem> {
+fn of_the_set(set: &SetView, view: &FleetView<'_>, unstorable: Option<&Verdict>) -> Option<Verdict> {
     if set.terminating {
         let owing = view.members.iter().filter(|member| member.is_managed() && member.owes_cleanup(set));
-        let names: Vec<String> = owing.map(|member| tenant_name(&member.cluster)).collect();
+        let names: Vec<String> = owing.map(|member| member.cluster.qualified_name()).collect();
         let message = format!("being deleted: waiting, up to --cleanup-timeout, for {}", list(&names));
-        return Some(Problem::new(Reason::Progressing, message));
+        return Some(Verdict::new(Reason::Progressing, message));
     }
-    let suspended = || -> Option<Problem> {
-        set.suspend.then(|| Problem::new(Reason::Suspended, "nothing is delivered or repaired until suspend is false"))
+    let suspended = || -> Option<Verdict> {
+        set.suspend.then(|| Verdict::new(Reason::Suspended, "nothing is delivered or repaired until suspend is false"))
     };
     set.invalid.as_ref().or(unstorable).cloned().or_else(|| ca::problem(set, view)).or_else(suspended)
 }
@@ -149,7 +148,7 @@ fn of_its_tenants(
     unready: &[Reason],
     problems: &[TenantProblem],
     proof: &str,
-) -> (State, Problem) {
+) -> (State, Verdict) {
     let TenantCounts { matched, ready, failed, .. } = counts;
     let asleep = match usize::try_from(matched - ready).unwrap_or(0) - unready.len() {
         0 => String::new(),
@@ -174,10 +173,10 @@ fn of_its_tenants(
                 && unready.iter().all(|reason| *reason == first.reason);
             let reason = if is_unanimous { first.reason } else { Reason::TenantsNotReady };
             let message = format!("{tally}; {} is {}: {}", first.tenant, first.reason, first.message);
-            (first.reason.state(), Problem::new(reason, message))
+            (first.reason.state(), Verdict::new(reason, message))
         }
-        _ if is_moving => (State::Unknown, Problem::new(Reason::Progressing, tally)),
-        _ if matched == 0 => (State::Ready, Problem::new(Reason::Synced, "no TenantCluster matches spec.tenants")),
-        _ => (State::Ready, Problem::new(Reason::Synced, format!("{tally}: {proof}"))),
+        _ if is_moving => (State::Unknown, Verdict::new(Reason::Progressing, tally)),
+        _ if matched == 0 => (State::Ready, Verdict::new(Reason::Synced, "no TenantCluster matches spec.tenants")),
+        _ => (State::Ready, Verdict::new(Reason::Synced, format!("{tally}: {proof}"))),
     }
 }

@@ -1,13 +1,12 @@
 //! Who is in a wave, and how they fare.
 
 use hookherd_api::{Delivery, Reason, SetStatus, State, Wave};
+use hookherd_manifest::{Override, hash};
 use kube::ResourceExt;
 use kube::core::{Selector, SelectorExt};
 
 use super::{FleetView, Member, Progress, list, status};
-use crate::hash;
-use crate::hub::{SetView, tenant_name};
-use crate::overrides::Override;
+use crate::hub::SetView;
 
 impl Member {
     /// Whether the set has a probe that cannot be sent to it.
@@ -59,7 +58,7 @@ pub(super) fn admit_disabled(progress: &mut Progress, set: &SetView, view: &Flee
     let is_disabled = |entry: &SetStatus| overrides_of(entry, view).flatten().any(disables);
     let members =
         view.members.iter().filter(|it| it.is_selected_by(set) && it.entry(&set.name).is_some_and(is_disabled));
-    let names: Vec<_> = members.map(|it| tenant_name(&it.cluster)).filter(|name| !progress.admits(name)).collect();
+    let names: Vec<_> = members.map(|it| it.cluster.qualified_name()).filter(|name| !progress.admits(name)).collect();
     progress.current.extend(names);
 }
 
@@ -72,7 +71,7 @@ fn is_unreachable(reason: Reason) -> bool {
 pub(super) fn fill(progress: &mut Progress, wave: Option<&Wave>, set: &SetView, view: &FleetView<'_>) -> bool {
     let selected = view.members.iter().filter(|member| member.is_selected_by(set));
     let (admitted, mut rest): (Vec<_>, Vec<_>) =
-        selected.map(|member| (tenant_name(&member.cluster), member)).partition(|(name, _)| progress.admits(name));
+        selected.map(|member| (member.cluster.qualified_name(), member)).partition(|(name, _)| progress.admits(name));
     let is_covered: bool = match wave {
         None => false,
         Some(Wave { percent: Some(percent), .. }) => {
@@ -117,7 +116,7 @@ impl Tally {
     pub(super) fn of(progress: &Progress, set: &SetView, view: &FleetView<'_>) -> Self {
         let mut tally = Self::default();
         for member in view.members.iter().filter(|member| member.is_selected_by(set)) {
-            let name = tenant_name(&member.cluster);
+            let name = member.cluster.qualified_name();
             let entry = member.entry(&set.name);
             let is_current = progress.current.contains(&name);
             let (reason, message) = status::answer(member, set);

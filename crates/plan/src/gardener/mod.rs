@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use hookherd_api::marks;
+use hookherd_manifest::Labels;
 use k8s_openapi::api::core::v1::Secret;
 use kube::core::{ApiResource, GroupVersionKind, ObjectMeta};
 use serde_json::Value;
@@ -14,7 +15,6 @@ use serde_json::Value;
 pub(crate) use self::payload::{Payload, decode};
 pub use self::resource::ManagedResource;
 pub(crate) use self::resource::{Progress, Wanted};
-use crate::Labels;
 
 /// The label of a shoot's namespace.
 const SHOOT_ROLE: (&str, &str) = ("gardener.cloud/role", "shoot");

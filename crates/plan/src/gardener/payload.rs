@@ -4,13 +4,12 @@ use std::io::Read;
 
 use brotli::enc::BrotliEncoderParams;
 use hookherd_api::marks;
+use hookherd_manifest::{Owner, hash, hash_bytes};
 use k8s_openapi::ByteString;
 use kube::core::DynamicObject;
 use serde_json::{Value, json};
 
 use super::Data;
-use crate::hash::hash_bytes;
-use crate::{Owner, hash};
 
 const MAX_UNPACKED: u64 = 16 << 20;
 

@@ -1,12 +1,12 @@
 //! A ManagedResource: what it says, and what it should.
 
-use hookherd_api::{Reason, marks};
+use hookherd_api::{Reason, Verdict, marks};
+use hookherd_manifest::{Labels, Owner};
 use kube::ResourceExt;
-use kube::core::{ApiResource, DynamicObject};
+use kube::core::DynamicObject;
 use serde_json::{Map, Value, json};
 
 use super::{HubChange, HubWrite, Payload, Target};
-use crate::{Labels, Owner, Problem};
 
 pub(super) const REFERENCE: &str = "reference.resources.gardener.cloud/secret-";
 const OPERATION: &str = "gardener.cloud/operation";
@@ -32,10 +32,10 @@ pub struct ManagedResource {
 pub(crate) enum Progress {
     Waiting,
     /// The resource manager does not note which generation it failed on.
-    MayHaveFailed(Problem),
-    Failed(Problem),
+    MayHaveFailed(Verdict),
+    Failed(Verdict),
     /// Applied, and not yet found healthy.
-    Applied(Option<Problem>),
+    Applied(Option<Verdict>),
     Done,
 }
 
@@ -46,15 +46,15 @@ impl Progress {
         };
         let [applied, healthy, progressing] =
             ["ResourcesApplied", "ResourcesHealthy", "ResourcesProgressing"].map(condition);
-        let quote = |reason: Reason, condition: &Value| -> Problem {
+        let quote = |reason: Reason, condition: &Value| -> Verdict {
             let [type_, why, words] = ["type", "reason", "message"].map(|key| text(&condition[key]));
-            Problem::new(reason, format!("ManagedResource {name} has {type_} False, {why}: {words}"))
+            Verdict::new(reason, format!("ManagedResource {name} has {type_} False, {why}: {words}"))
         };
         let is_current = status["observedGeneration"].as_i64() == generation;
         if [applied, healthy, progressing].iter().any(|condition| condition["reason"] == "ManagedResourceIgnored") {
             let message =
                 format!("ManagedResource {name} is ignored: remove its annotation resources.gardener.cloud/ignore");
-            Self::Failed(Problem::new(Reason::Suspended, message))
+            Self::Failed(Verdict::new(Reason::Suspended, message))
         } else if applied["status"] == "False"
             || applied["reason"] == "ApplyFailed"
             || applied["reason"] == "DeletionFailed"

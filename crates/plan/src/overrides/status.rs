@@ -1,16 +1,13 @@
 //! An override's status, from what the tenants report.
 
-use hookherd_api::{
-    Conditions, Kind, OverrideAction, Reason, SetStatus, State, TenantCounts, TenantProblem, WebhookOverrideStatus,
-    WebhookRef,
-};
+use hookherd_api::{Kind, Reason, State, TenantCounts, TenantProblem, Verdict, WebhookOverrideStatus, WebhookRef};
+use hookherd_manifest::Override;
 use jiff::Timestamp;
 use serde_json::Value;
 
-use super::{Override, Remark};
+use super::Remark;
 use crate::fleet::{MAX_PROBLEMS, Member};
-use crate::hub::{SetView, tenant_name};
-use crate::{Problem, kinds};
+use crate::hub::SetView;
 
 /// How an override stands in one tenant. `Synced` is in force, and `Progressing` is on its way.
 pub type Standing = TenantProblem;
@@ -27,21 +24,21 @@ pub fn standings(it: &Override, members: &[Member]) -> Vec<Standing> {
             reason if reason.is_of_connection() || Remark::Stuck.is_in(&entry.message) => (reason, &entry.message),
             _ => (Reason::Progressing, ""),
         };
-        Some(Standing { tenant: tenant_name(&member.cluster), reason, message: message.to_owned() })
+        Some(Standing { tenant: member.cluster.qualified_name(), reason, message: message.to_owned() })
     };
     members.iter().filter_map(standing).collect()
 }
 
 /// Why the override, or a part of it, can have no effect on the set as it is written.
-pub fn objection(it: &Override, set: &SetView) -> Option<Problem> {
+pub fn objection(it: &Override, set: &SetView) -> Option<Verdict> {
     let text = |value: &Value| -> String { value.as_str().unwrap_or_default().to_owned() };
     let webhooks = set.target.spec.configurations.iter().flat_map(|manifest| {
-        let kind = text(&manifest["kind"]).parse().ok();
+        let kind = Kind::of(manifest);
         let name = text(&manifest["metadata"]["name"]);
         let all = manifest["webhooks"].as_array().into_iter().flatten();
         all.filter_map(move |webhook| Some((kind?, name.clone(), text(&webhook["name"]))))
     });
-    let (able, unable): (Vec<_>, Vec<_>) = webhooks.partition(|(kind, ..)| kinds::BUILT_IN.contains(kind));
+    let (able, unable): (Vec<_>, Vec<_>) = webhooks.partition(|(kind, ..)| kind.is_admission_webhook());
     let fits = |entry: &WebhookRef, (kind, configuration, webhook): &(Kind, String, String)| -> bool {
         // What a name with a variable is depends on the tenant.
         entry.fits_by(*kind, configuration, webhook, |written, named| written == named || written.contains("${"))
@@ -57,7 +54,7 @@ pub fn objection(it: &Override, set: &SetView) -> Option<Problem> {
         ),
         None => cannot(&unable.first().filter(|_| able.is_empty())?.0),
     };
-    Some(Problem::new(Reason::NotOverridable, message))
+    Some(Verdict::new(Reason::NotOverridable, message))
 }
 
 /// `refusal` is why the controller does not apply it at all, if so.
@@ -66,7 +63,7 @@ pub fn status(
     (generation, old): (Option<i64>, &WebhookOverrideStatus),
     set: Option<&SetView>,
     members: &[Member],
-    refusal: Option<Problem>,
+    refusal: Option<Verdict>,
     now: Timestamp,
 ) -> WebhookOverrideStatus {
     let mut standings = if it.is_active(now) { standings(it, members) } else { Vec::new() };
@@ -82,22 +79,22 @@ pub fn status(
         "{action} of WebhookSet {name} is in force in {} of {} tenants ({why})",
         tenants.ready, tenants.matched
     );
-    let verdict = || -> Problem {
+    let verdict = || -> Verdict {
         match standings.first() {
             Some(first) => {
-                Problem::new(Reason::TenantsNotReady, format!("{tally}; {} is {}", first.tenant, first.reason))
+                Verdict::new(Reason::TenantsNotReady, format!("{tally}; {} is {}", first.tenant, first.reason))
             }
-            None if tenants.ready < tenants.matched => Problem::new(Reason::Progressing, &tally),
+            None if tenants.ready < tenants.matched => Verdict::new(Reason::Progressing, &tally),
             None if set.is_none() && tenants.matched == 0 => {
-                Problem::new(Reason::SetMissing, format!("the hub has no WebhookSet {name}"))
+                Verdict::new(Reason::SetMissing, format!("the hub has no WebhookSet {name}"))
             }
-            None => Problem::new(Reason::Synced, &tally),
+            None => Verdict::new(Reason::Synced, &tally),
         }
     };
     let ended = (!it.is_active(now))
-        .then(|| Problem::new(Reason::Expired, format!("{action} of WebhookSet {name} has ended ({why})")));
+        .then(|| Verdict::new(Reason::Expired, format!("{action} of WebhookSet {name} has ended ({why})")));
     // Tenants at an earlier revision may have a webhook that the set no longer does, and get the override all the same.
-    let Problem { reason, message } = ended.or(refusal).or_else(|| objection(it, set?)).unwrap_or_else(verdict);
+    let Verdict { reason, message, .. } = ended.or(refusal).or_else(|| objection(it, set?)).unwrap_or_else(verdict);
     let state = if reason == Reason::TenantsNotReady && tenants.failed == 0 { State::Unknown } else { reason.state() };
     let conditions = old.conditions.next(state, reason, &message, generation, now);
     WebhookOverrideStatus { conditions, observed_generation: generation, tenants, problems: standings }

@@ -4,20 +4,18 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use hookherd_api::{ObjectRef, Reason};
-use hookherd_rules::fails_closed;
+use hookherd_api::{ObjectRef, Reason, Verdict, Webhook};
+use hookherd_manifest::ObjectKey;
+use hookherd_manifest::render::{Desired, Rendering};
 use serde_json::Value;
 
 use super::Tenant;
 use super::errands::{Answer, Errand, Topic};
 use super::intent::{Delivery, Inputs};
-use crate::object::webhook_name;
-use crate::render::{Desired, Rendering};
-use crate::{LiveObject, ObjectKey, Problem, kinds};
 
 /// The Service without which requests are refused.
 pub(super) fn service_of(webhook: &Value) -> Option<ObjectRef> {
-    fails_closed(webhook).then(|| serde_json::from_value(webhook["clientConfig"]["service"].clone()).ok())?
+    Webhook(webhook).required_service()
 }
 
 impl Tenant {
@@ -42,10 +40,10 @@ impl Tenant {
             |other: &Arc<Rendering>| other.objects.iter().all(|desired| self.new_services(desired).is_empty());
         match self.fallbacks(&delivery.set.name, None, inputs).into_iter().find(is_in_place) {
             Some(fallback) => {
-                let problems: Vec<Problem> = waiting.into_values().collect();
+                let problems: Vec<Verdict> = waiting.into_values().collect();
                 delivery.claims.extend(fallback.objects.iter().map(|object| object.key.clone()));
                 (delivery.rendering, delivery.setback) =
-                    (Some(fallback), delivery.setback.take().or(Problem::worst(&problems)));
+                    (Some(fallback), delivery.setback.take().or(Verdict::worst(&problems)));
             }
             None => delivery.waiting = waiting,
         }
@@ -55,20 +53,20 @@ impl Tenant {
     fn new_services(&self, desired: &Desired) -> BTreeSet<ObjectRef> {
         let is_repair = self.inventory.get(&desired.key).is_some_and(|held| held.hashes.desired == desired.hash);
         if is_repair
-            || !kinds::BUILT_IN.contains(&desired.key.kind)
+            || !desired.key.kind.is_admission_webhook()
             || desired.content.webhooks().iter().all(|it| service_of(it).is_none())
         {
             return BTreeSet::new();
         }
         let live = self.live.get(&desired.key);
         let if_new = |webhook: &Value| -> Option<ObjectRef> {
-            let old = live.and_then(|live| service_of(live.content.webhook(webhook_name(webhook))?));
+            let old = live.and_then(|live| service_of(live.content.webhook(Webhook(webhook).name())?));
             service_of(webhook).filter(|new| old.as_ref() != Some(new))
         };
         self.compare(desired).0.webhooks().iter().filter_map(if_new).collect()
     }
 
-    fn check_backend(&mut self, key: &ObjectKey, service: ObjectRef, now: Duration) -> Option<Problem> {
+    fn check_backend(&mut self, key: &ObjectKey, service: ObjectRef, now: Duration) -> Option<Verdict> {
         let why = match self
             .errands
             .ask(Topic::Backend(service.clone()), String::new(), now, || Errand::Backend(service.clone()))
@@ -76,13 +74,13 @@ impl Tenant {
             Some(Answer::Yes | Answer::Object(_)) => return None,
             Some(Answer::No(why) | Answer::Error(why)) => why,
             None => {
-                return Some(Problem::new(Reason::Progressing, format!("{key} waits for a look at Service {service}")));
+                return Some(Verdict::new(Reason::Progressing, format!("{key} waits for a look at Service {service}")));
             }
         };
         let message = format!(
             "{key} is held back, because it fails closed and Service {service} {why}. Start the backend, or if that needs \
              this configuration to become ready, set waitForBackend: false"
         );
-        Some(Problem::new(Reason::BackendNotReady, message))
+        Some(Verdict::new(Reason::BackendNotReady, message))
     }
 }

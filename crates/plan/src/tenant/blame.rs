@@ -2,17 +2,17 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use hookherd_api::{OwnedField, Reason};
+use hookherd_api::{OwnedField, Reason, Verdict};
+use hookherd_manifest::diff::{Change, Place};
+use hookherd_manifest::merge::{SELECTORS, exclusion_key, terms};
+use hookherd_manifest::{LiveObject, ObjectKey};
 use serde_json::{Value, json};
 
 use super::fights::LIMIT;
 use super::{Cause, Write};
-use crate::diff::{Change, Place};
-use crate::merge::{SELECTORS, exclusion_key, terms};
-use crate::{LiveObject, ObjectKey, Problem};
 
 /// Explains the repair that reached the limit.
-pub(super) fn fight(write: &Write) -> Problem {
+pub(super) fn fight(write: &Write) -> Verdict {
     let (what, fix) = match &write.replaces {
         None => ("keeps deleting it".to_owned(), "stop that writer, or set suspend".to_owned()),
         Some(_) if write.cause == Cause::Removal => ("keeps restoring it".to_owned(), "stop that writer".to_owned()),
@@ -29,17 +29,17 @@ pub(super) fn fight(write: &Write) -> Problem {
         "{}: {who} {what}. After {LIMIT} repairs in a minute it is now repaired once a minute. To end this, {fix}",
         write.key
     );
-    Problem::new(Reason::Contested, message)
+    Verdict::new(Reason::Contested, message)
 }
 
 /// Explains an object that the tenant changed while storing it.
-pub(super) fn altered(key: &ObjectKey, changes: &[Change]) -> Problem {
+pub(super) fn altered(key: &ObjectKey, changes: &[Change]) -> Verdict {
     let message = format!(
         "{key}: the tenant stores something other than what was sent, in {}. The write is not repeated. To end this, {}",
         places(changes),
         remedy(changes)
     );
-    Problem::new(Reason::Contested, message)
+    Verdict::new(Reason::Contested, message)
 }
 
 fn join(parts: impl IntoIterator<Item = impl ToString>, separator: &str) -> String {

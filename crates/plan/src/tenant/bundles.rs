@@ -3,22 +3,22 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use hookherd_api::{DeletionPolicy, ObjectRef, Reason};
+use hookherd_api::{DeletionPolicy, ObjectRef, Reason, Verdict};
+use hookherd_manifest::render::{self, TenantVariables};
+use hookherd_manifest::{CaSource, Revision, bundle};
 use hookherd_pki::Certificate;
 use jiff::Timestamp;
 use serde_json::Value;
 
 use super::Tenant;
-use crate::ca::{Settings, Source, Trust};
+use crate::ca::{Settings, Trust};
 use crate::hub::{SetView, TenantView};
-use crate::render::{self, Facts};
-use crate::{Problem, Revision, bundle};
 
 /// A serving Secret in this tenant.
 #[derive(Debug)]
 pub struct LocalCa {
     pub set: String,
-    pub source: Source,
+    pub source: CaSource,
     pub secret: ObjectRef,
     pub settings: Settings,
     pub duty: Duty,
@@ -65,7 +65,7 @@ impl Tenant {
                 if let Duty::Keep { names, .. } = &mut ca.duty {
                     names.extend(render::hosts(
                         &revision.spec,
-                        Some(&Facts::new(&view.cluster, &view.namespace_labels)),
+                        Some(&TenantVariables::new(&view.cluster, &view.namespace_labels)),
                     ));
                 }
             }
@@ -107,7 +107,11 @@ impl Tenant {
 
     /// The hosts that the set's live webhooks call and `trust` has a certificate for. The next one must keep them.
     pub fn hosts_in_use(&self, set: &str, trust: &Trust) -> BTreeSet<String> {
-        self.webhooks(set).filter_map(render::host_of).filter(|host| trust.names.contains(host)).collect()
+        self.webhooks(set)
+            .map(hookherd_api::Webhook)
+            .filter_map(render::host_of)
+            .filter(|host| trust.names.contains(host))
+            .collect()
     }
 
     /// Each distinct bundle in the set's live webhooks. One that is absent or no PEM is empty.
@@ -127,9 +131,9 @@ impl Tenant {
     }
 
     /// What keeps the tenant's own CA from being renewed. A CA on the hub is the set's to report.
-    pub(super) fn local_ca_problem(&self, view: &TenantView, set: &str) -> Option<Problem> {
+    pub(super) fn local_ca_problem(&self, view: &TenantView, set: &str) -> Option<Verdict> {
         let source = self.in_force(view, set)?.spec.ca.as_ref().filter(|source| source.in_tenant().is_some())?;
-        Some(Problem::new(Reason::CAUnavailable, view.trust(set, source)?.problem.as_ref()?))
+        Some(Verdict::new(Reason::CAUnavailable, view.trust(set, source)?.problem.as_ref()?))
     }
 
     /// The hash of the current CA, if every live webhook of the set is seen to have it.

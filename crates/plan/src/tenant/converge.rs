@@ -3,25 +3,23 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use hookherd_api::{DeletionPolicy, Hashes, Reason};
-use kube::core::DynamicObject;
+use hookherd_api::{DeletionPolicy, Hashes, Reason, Verdict};
+use hookherd_manifest::diff::{Change, diff};
+use hookherd_manifest::merge::{merge, unmark};
+use hookherd_manifest::render::{Desired, Rendering};
+use hookherd_manifest::{Content, LiveObject, ObjectKey, Override, hash};
 
 use super::intent::{Delivery, Intent};
 use super::interpret::retention;
 use super::order::Origin;
 use super::ownership::{Intents, Writers};
 use super::{Action, Batch, Cause, Held, Tenant, Topic, Write, blame};
-use crate::diff::{Change, diff};
-use crate::merge::{merge, unmark};
-use crate::overrides::Override;
-use crate::render::{Desired, Rendering};
-use crate::{Content, LiveObject, ObjectKey, Problem, hash};
 
 /// One set's share of a plan.
 #[derive(Default)]
 pub(super) struct Work {
     writes: Vec<Write>,
-    pub(super) problems: Vec<Problem>,
+    pub(super) problems: Vec<Verdict>,
     /// What an errand has yet to find out. Until it has, an earlier verdict on the same objects stands.
     pub(super) pending: Option<String>,
     /// What is worth saying even when all is well.
@@ -188,7 +186,7 @@ impl Tenant {
     /// Takes away what the set holds and does not want.
     fn remove(&mut self, set: &str, policy: DeletionPolicy, writers: &Writers, work: &mut Work, now: Duration) {
         for key in self.held_by(set).cloned().collect::<Vec<ObjectKey>>() {
-            let waiting = |why: String| -> Problem { Problem::new(Reason::Progressing, format!("{key} {why}")) };
+            let waiting = |why: String| -> Verdict { Verdict::new(Reason::Progressing, format!("{key} {why}")) };
             if let Some(writer) = writers.get(&key) {
                 work.problems
                     .extend((writer != set).then(|| waiting(format!("waits for WebhookSet {writer} to take it over"))));
@@ -209,7 +207,7 @@ impl Tenant {
                     self.inventory.remove(&key);
                     continue;
                 }
-                DeletionPolicy::Orphan => Action::Update(rest.into_object(&key, Some(&live))),
+                DeletionPolicy::Orphan => Action::Update(LiveObject::request(&key, rest, Some(&live))),
                 DeletionPolicy::Delete if live.metadata.deletion_timestamp.is_some() => {
                     let finalizers = live.metadata.finalizers.clone().unwrap_or_default().join(", ");
                     work.problems.push(waiting(format!("is deleted, and waits for the finalizers {finalizers}")));

@@ -5,10 +5,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use hookherd_api::{Kind, ObjectRef};
+use hookherd_manifest::ObjectKey;
+use hookherd_manifest::render::RenderedProbe;
 use serde_json::Value;
-
-use crate::ObjectKey;
-use crate::render::Trial;
 
 #[derive(Clone, Debug)]
 pub enum Errand {
@@ -23,7 +22,7 @@ pub enum Errand {
     },
     /// Whether this Service has a ready endpoint.
     Backend(ObjectRef),
-    Probe(Arc<Trial>),
+    Probe(Arc<RenderedProbe>),
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
-use crate::Problem;
+use hookherd_api::Verdict;
 
 /// This many repairs of one object within [`WINDOW`] slow further ones to one per window.
 pub(super) const LIMIT: usize = 10;
@@ -13,7 +13,7 @@ const WINDOW: Duration = Duration::from_secs(60);
 struct Fight {
     goal: String,
     repairs: VecDeque<Duration>,
-    verdict: Option<Problem>,
+    verdict: Option<Verdict>,
 }
 
 impl Fight {
@@ -37,7 +37,7 @@ impl<K: Clone + Ord> Fights<K> {
         key: &K,
         goal: &str,
         is_repair: bool,
-        blame: impl FnOnce() -> Problem,
+        blame: impl FnOnce() -> Verdict,
         now: Duration,
     ) {
         if !is_repair {
@@ -56,7 +56,7 @@ impl<K: Clone + Ord> Fights<K> {
     }
 
     /// Why the object may not be written towards `goal` just now.
-    pub(super) fn truce(&self, key: &K, goal: &str, now: Duration) -> Option<&Problem> {
+    pub(super) fn truce(&self, key: &K, goal: &str, now: Duration) -> Option<&Verdict> {
         self.0.get(key).filter(|fight| fight.goal == goal && fight.ends_at() > now)?.verdict.as_ref()
     }
 

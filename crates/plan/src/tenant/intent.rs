@@ -4,14 +4,15 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use hookherd_api::{DeletionPolicy, Reason};
+use hookherd_api::{DeletionPolicy, Reason, Verdict};
+use hookherd_manifest::render::{self, Rendering, TenantVariables};
+use hookherd_manifest::{ObjectKey, Revision};
 
 use super::Tenant;
 use super::order::Order;
 use crate::ca::Trust;
 use crate::hub::{Hooks, SetView, TenantView};
-use crate::render::{self, Facts, Rendering};
-use crate::{Now, ObjectKey, Problem, Record, Revision};
+use crate::{Now, Record};
 
 pub(super) enum Intent {
     Deliver(Box<Delivery>),
@@ -32,7 +33,7 @@ pub(super) struct Delivery {
     /// What to enforce. None if nothing can be rendered, which leaves the objects as they are but for their CA.
     pub(super) rendering: Option<Arc<Rendering>>,
     /// Why that is not what the set asks for.
-    pub(super) setback: Option<Problem>,
+    pub(super) setback: Option<Verdict>,
     /// The objects that the set wants now, or will once its revision is stored.
     pub(super) claims: BTreeSet<ObjectKey>,
     pub(super) policy: DeletionPolicy,
@@ -41,7 +42,7 @@ pub(super) struct Delivery {
     pub(super) hooks: Hooks,
     pub(super) order: Order,
     /// The objects whose backends are not ready, where there is no other rendering to fall back on.
-    pub(super) waiting: BTreeMap<ObjectKey, Problem>,
+    pub(super) waiting: BTreeMap<ObjectKey, Verdict>,
     /// It is not known yet whether some backend is.
     pub(super) is_asking: bool,
 }
@@ -61,7 +62,7 @@ impl Delivery {
 /// What one plan renders from.
 pub(super) struct Inputs<'a> {
     pub(super) view: &'a TenantView,
-    pub(super) facts: Arc<Facts>,
+    pub(super) facts: Arc<TenantVariables>,
 }
 
 impl Tenant {
@@ -100,7 +101,7 @@ impl Tenant {
             None => (None, None),
             Some(Err(problem)) => (None, Some(problem.clone())),
             Some(Ok(rendering)) => {
-                match rendering.hazard_at(now.wall).or_else(|| unstored(set, record, &rendering.revision)) {
+                match rendering.lock_out_at(now.wall).or_else(|| unstored(set, record, &rendering.revision)) {
                     Some(problem) => (None, Some(problem)),
                     None => (Some(rendering.clone()), self.refusal(rendering, now.tick)),
                 }
@@ -142,7 +143,7 @@ impl Tenant {
     pub(super) fn retreat(
         &self,
         delivery: &mut Delivery,
-        conflicts: &[(ObjectKey, Problem)],
+        conflicts: &[(ObjectKey, Verdict)],
         inputs: &Inputs<'_>,
     ) -> bool {
         let avoids_one = |fallback: &Arc<Rendering>| -> bool {
@@ -157,7 +158,7 @@ impl Tenant {
         }
         delivery.claims.extend(fallback.iter().flat_map(|fallback| &fallback.objects).map(|object| object.key.clone()));
         delivery.setback =
-            Problem::worst(&conflicts.iter().map(|(_, problem)| problem.clone()).collect::<Vec<Problem>>());
+            Verdict::worst(&conflicts.iter().map(|(_, problem)| problem.clone()).collect::<Vec<Verdict>>());
         delivery.rendering = fallback;
         true
     }
@@ -173,10 +174,10 @@ impl Tenant {
             if self.bundle_in_force(inputs.view, set).is_none() {
                 return Some(known.clone());
             }
-            let inputs = Inputs { view: inputs.view, facts: known.facts.clone() };
+            let inputs = Inputs { view: inputs.view, facts: known.variables.clone() };
             self.render(set, inputs.view.revision(set, &known.revision)?, &inputs).ok()
         });
-        held.into_iter().chain(last_good).filter(|it| it.hazard.is_none() && !has_failed(&it.revision)).collect()
+        held.into_iter().chain(last_good).filter(|it| it.lock_out.is_none() && !has_failed(&it.revision)).collect()
     }
 
     /// A revision with a CA has no rendering until the CA, and a serving certificate for its hosts, exist.
@@ -185,16 +186,17 @@ impl Tenant {
         set: &str,
         revision: &Revision,
         Inputs { view, facts }: &Inputs<'_>,
-    ) -> Result<Arc<Rendering>, Problem> {
+    ) -> Result<Arc<Rendering>, Verdict> {
         let trust = revision.spec.ca.as_ref().and_then(|source| view.trust(set, source));
         let bundle = trust.filter(|trust| !trust.current.is_empty()).map(Trust::bundle);
-        let is_same =
-            |known: &&Arc<Rendering>| known.revision == revision.id && known.facts == *facts && known.bundle == bundle;
+        let is_same = |known: &&Arc<Rendering>| {
+            known.revision == revision.id && known.variables == *facts && known.bundle == bundle
+        };
         let rendering = match self.last_good.get(set).filter(is_same) {
             Some(known) => known.clone(),
             None => Arc::new(
                 render::render(set, revision, facts, bundle)
-                    .map_err(|error| Problem::new(Reason::RenderFailed, error.to_string()))?,
+                    .map_err(|error| Verdict::new(Reason::RenderFailed, error.to_string()))?,
             ),
         };
         let is_served = |trust: &Trust| rendering.bundle.is_some() && trust.names.is_superset(&rendering.hosts);
@@ -202,29 +204,29 @@ impl Tenant {
             return Ok(rendering);
         }
         Err(match trust.and_then(|trust| trust.problem.as_ref()) {
-            Some(problem) => Problem::new(Reason::CAUnavailable, problem),
+            Some(problem) => Verdict::new(Reason::CAUnavailable, problem),
             None if self.lacks_connection() && revision.spec.ca.as_ref().is_some_and(|ca| ca.in_tenant().is_some()) => {
                 let reason = if view.is_awake() { Reason::CAUnavailable } else { Reason::Hibernated };
-                Problem::new(
+                Verdict::new(
                     reason,
                     "ca.managed.location: Tenant needs a connection to the tenant: give it a secretRef that works",
                 )
             }
-            None => Problem::new(Reason::Progressing, "waiting for the set's CA and serving certificate"),
+            None => Verdict::new(Reason::Progressing, "waiting for the set's CA and serving certificate"),
         })
     }
 
     /// The tenant's standing refusal of any object of a rendering.
-    fn refusal(&self, rendering: &Rendering, now: Duration) -> Option<Problem> {
+    fn refusal(&self, rendering: &Rendering, now: Duration) -> Option<Verdict> {
         let refusals =
             rendering.objects.iter().filter_map(|object| self.refusals.in_force(&object.key, &object.hash, now));
         refusals.filter(|refusal| refusal.definite).map(|refusal| refusal.problem.clone()).next()
     }
 }
 
-fn unstored(set: &SetView, record: Option<&Arc<Record>>, id: &str) -> Option<Problem> {
+fn unstored(set: &SetView, record: Option<&Arc<Record>>, id: &str) -> Option<Verdict> {
     let waiting =
-        || Problem::new(Reason::Progressing, format!("revision {id} is not stored on the hub yet: see the WebhookSet"));
+        || Verdict::new(Reason::Progressing, format!("revision {id} is not stored on the hub yet: see the WebhookSet"));
     let is_stored = set.has_finalizer && record.is_some_and(|record| record.revision(id).is_some());
     (!is_stored).then(|| set.invalid.clone().unwrap_or_else(waiting))
 }

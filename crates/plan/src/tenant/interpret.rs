@@ -2,15 +2,15 @@
 
 use std::time::Duration;
 
-use hookherd_api::Reason;
+use hookherd_api::{Reason, Verdict};
+use hookherd_manifest::diff::Change;
+use hookherd_manifest::render::{self, Desired};
+use hookherd_manifest::{Content, LiveObject, ObjectKey, hash};
 use serde_json::json;
 
 use super::converge::Work;
 use super::errands::{Answer, Errand, Topic};
 use super::{Tenant, Write};
-use crate::diff::Change;
-use crate::render::{self, Desired};
-use crate::{Content, LiveObject, ObjectKey, Problem, hash};
 
 /// Stands for "this hook, asked to make these changes, wants none of them".
 pub(super) fn retention(hook: &str, remaining: &[Change]) -> Option<String> {
@@ -30,8 +30,8 @@ impl Tenant {
         let key = &desired.key;
         let errand = || Errand::Retain {
             kind: key.kind,
-            object: json!(content.clone().into_object(key, None)),
-            observed: json!(live.content.clone().into_object(key, Some(live))),
+            object: json!(LiveObject::request(key, content.clone(), None)),
+            observed: json!(LiveObject::request(key, live.content.clone(), Some(live))),
         };
         let subject = hash(&(hook, content, &live.content), 16);
         let why = match self.errands.ask(Topic::Retain(key.clone()), subject, now, errand) {
@@ -50,7 +50,7 @@ impl Tenant {
             }
         };
         let message = format!("{key} is not updated, because its Retain hook failed: {why}. Repair or remove the hook");
-        work.problems.push(Problem::new(Reason::InterpreterFailed, message));
+        work.problems.push(Verdict::new(Reason::InterpreterFailed, message));
         None
     }
 
@@ -65,15 +65,17 @@ impl Tenant {
 
     pub(super) fn check_health(&mut self, hook: &str, key: &ObjectKey, work: &mut Work, now: Duration) {
         let Some(live) = self.live.get(key).cloned() else { return };
-        let errand =
-            || Errand::Health { kind: key.kind, object: json!(live.content.clone().into_object(key, Some(&live))) };
+        let errand = || Errand::Health {
+            kind: key.kind,
+            object: json!(LiveObject::request(key, live.content.clone(), Some(&live))),
+        };
         let subject = hash(&(hook, &live.metadata.resource_version), 16);
         match self.errands.ask(Topic::Health(key.clone()), subject, now, errand) {
             Some(Answer::Yes | Answer::Object(_)) => {}
             Some(Answer::No(hook)) => work
                 .problems
-                .push(Problem::new(Reason::Unhealthy, format!("{key} is not healthy, says the interpreter {hook}"))),
-            Some(Answer::Error(why)) => work.problems.push(Problem::new(
+                .push(Verdict::new(Reason::Unhealthy, format!("{key} is not healthy, says the interpreter {hook}"))),
+            Some(Answer::Error(why)) => work.problems.push(Verdict::new(
                 Reason::HealthUnknown,
                 format!("the InterpretHealth hook of {key} failed: {why}. Repair or remove the hook"),
             )),

@@ -7,11 +7,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use hookherd_api::{Kind, Reason};
+use hookherd_api::{Kind, Reason, Verdict, Webhook};
+use hookherd_manifest::{LiveObject, ObjectKey, Owner};
 use serde_json::Value;
-
-use crate::object::webhook_name;
-use crate::{LiveObject, ObjectKey, Owner, Problem};
 
 /// How often a name that the watch does not show is read again.
 const REREAD: Duration = Duration::from_secs(30);
@@ -53,9 +51,9 @@ impl Slot {
         let before = std::mem::replace(&mut self.sight, sight);
         let Sight::Watched(before) = before else { return };
         let now = self.object().cloned();
-        self.departed.retain(|webhook| before.content.webhook(webhook_name(webhook)).is_none());
+        self.departed.retain(|webhook| before.content.webhook(Webhook(webhook).name()).is_none());
         let is_gone = |webhook: &&Value| -> bool {
-            now.as_ref().is_none_or(|now| now.content.webhook(webhook_name(webhook)).is_none())
+            now.as_ref().is_none_or(|now| now.content.webhook(Webhook(webhook).name()).is_none())
         };
         self.departed.splice(0..0, before.content.webhooks().iter().filter(is_gone).cloned());
         self.departed.truncate(MAX_DEPARTED);
@@ -67,7 +65,7 @@ pub struct Live {
     pub(super) owner: Owner,
     slots: BTreeMap<ObjectKey, Slot>,
     /// The kinds that cannot be listed, and why.
-    unavailable: BTreeMap<Kind, Problem>,
+    unavailable: BTreeMap<Kind, Verdict>,
 }
 
 fn version(object: &LiveObject) -> u64 {
@@ -90,12 +88,12 @@ impl Live {
     }
 
     /// Nothing can be known of this kind until it is listed again.
-    pub fn unlisted(&mut self, kind: Kind, problem: Problem) {
+    pub fn unlisted(&mut self, kind: Kind, problem: Verdict) {
         self.listed(kind, []);
         self.unavailable.insert(kind, problem);
     }
 
-    pub(super) fn obstacle(&self, kind: Kind) -> Option<&Problem> {
+    pub(super) fn obstacle(&self, kind: Kind) -> Option<&Verdict> {
         self.unavailable.get(&kind)
     }
 

@@ -28,24 +28,28 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use hookherd_api::{DeletionPolicy, Delivery, Hashes, Kind, Reason, SetStatus, TenantCluster, TenantClusterStatus};
+use hookherd_api::{
+    DeletionPolicy, Delivery, Hashes, Kind, Reason, SetStatus, TenantCluster, TenantClusterStatus, Verdict,
+};
+use hookherd_manifest::render::{Rendering, TenantVariables};
+use hookherd_manifest::{ObjectKey, Owner};
 use kube::ResourceExt;
 
-pub use self::bundles::{Duty, LocalCa};
 use self::converge::Work;
 use self::courier::Courier;
-pub use self::errands::{Answer, Errand, Errands, Ticket, Topic};
 use self::fights::Fights;
 use self::intent::{Inputs, Intent};
-pub use self::live::Live;
 use self::overlays::Overlays;
-use self::ownership::{Intents, Writers};
+use self::ownership::Intents;
 use self::refusals::Refusals;
-pub use self::write::{Action, Batch, Cause, Outcome, Write};
+use crate::Now;
 use crate::gardener::HubWrite;
 use crate::hub::TenantView;
-use crate::render::{Facts, Rendering};
-use crate::{Content, Now, ObjectKey, Owner, Problem, kinds};
+
+pub use self::bundles::{Duty, LocalCa};
+pub use self::errands::{Answer, Errand, Errands, Ticket, Topic};
+pub use self::live::Live;
+pub use self::write::{Action, Batch, Cause, Outcome, Write};
 
 #[derive(Debug)]
 pub enum Step {
@@ -159,7 +163,7 @@ impl Tenant {
         let stored = names.iter().filter_map(|set| view.sets.records.get(set)).flat_map(|record| &record.revisions);
         let manifests = targets.chain(stored).flat_map(|revision| &revision.spec.configurations);
         let wanted = manifests.filter_map(|manifest| manifest["kind"].as_str()?.parse().ok());
-        wanted.chain(self.held().map(|key| key.kind)).filter(|kind| !kinds::BUILT_IN.contains(kind)).collect()
+        wanted.chain(self.held().map(|key| key.kind)).filter(|kind| !kind.is_built_in()).collect()
     }
 
     /// Notes a new connection. It may come with other rights, so refused writes get a dry run at once.
@@ -179,7 +183,7 @@ impl Tenant {
     }
 
     /// Whether a terminating tenant that cannot be reached because of `problem` may go without its clean-up timeout.
-    pub fn has_nothing_to_wait_for(&self, view: &TenantView, problem: &Problem) -> bool {
+    pub fn has_nothing_to_wait_for(&self, view: &TenantView, problem: &Verdict) -> bool {
         let never_reached = self.status.kubernetes_version.is_none() && self.inventory.is_empty();
         let only_marks = view.policy(DeletionPolicy::Delete) == DeletionPolicy::Orphan;
         view.terminating()
@@ -195,7 +199,7 @@ impl Tenant {
         self.take_stock();
         self.errands.start_plan();
         self.overlays.refresh(view, now);
-        let inputs = Inputs { view, facts: Arc::new(Facts::new(&view.cluster, &view.namespace_labels)) };
+        let inputs = Inputs { view, facts: Arc::new(TenantVariables::new(&view.cluster, &view.namespace_labels)) };
         let mut intents: Intents =
             self.set_names(view).into_iter().map(|set| (set.clone(), self.intent(&set, &inputs, now))).collect();
         self.courier.iter().for_each(|courier| courier.restrict(&mut intents, view));

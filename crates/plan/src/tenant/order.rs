@@ -2,12 +2,13 @@
 
 use std::sync::Arc;
 
-use hookherd_api::{Reason, marks};
+use hookherd_api::{Reason, Verdict, marks};
+use hookherd_manifest::{Content, Revision};
 
 use super::Tenant;
+use crate::Record;
 use crate::fleet::{Progress, Stage};
-use crate::hub::{SetView, TenantView, tenant_name};
-use crate::{Content, Problem, Record, Revision};
+use crate::hub::{SetView, TenantView};
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct Order {
@@ -16,7 +17,7 @@ pub(super) struct Order {
     /// A failed revision with no stable one to return to. What its rollout created is taken away.
     pub(super) undo: Option<Origin>,
     /// The verdict if nothing else is wrong.
-    pub(super) standing: Option<Problem>,
+    pub(super) standing: Option<Verdict>,
     /// For a rollout that has nothing to roll back to, the marks for the objects that it creates.
     pub(super) origin: Option<Origin>,
     /// The set's own revision has yet to pass its rollout.
@@ -57,7 +58,7 @@ impl Tenant {
         if set.rollout.is_none() || stable == Some(&set.target.id) {
             return target;
         }
-        let name = tenant_name(&view.cluster);
+        let name = view.cluster.qualified_name();
         let progress = record
             .filter(|record| set.forgotten_stable(record).is_none())
             .and_then(|record| record.rollout.as_ref())
@@ -72,7 +73,7 @@ impl Tenant {
             },
             None => {
                 let waiting = || {
-                    Problem::new(
+                    Verdict::new(
                         Reason::Progressing,
                         format!("revision {} has not reached this tenant's wave", set.target.id),
                     )
@@ -89,17 +90,17 @@ impl Tenant {
     pub(super) fn reprieve(&self, set: &SetView, view: &TenantView) -> Option<Order> {
         let removals = view.sets.records.get(&set.name).map(|record| &record.removals);
         if self.held_by(&set.name).next().is_none()
-            || removals.is_some_and(|it| it.released.contains_key(&tenant_name(&view.cluster)))
+            || removals.is_some_and(|it| it.released.contains_key(&view.cluster.qualified_name()))
         {
             return None;
         }
         let standing = match removals.and_then(|removals| removals.held_since) {
-            Some(_) => Problem::new(
+            Some(_) => Verdict::new(
                 Reason::RemovalHeld,
                 "the set no longer selects this tenant, nor many others: see the WebhookSet",
             ),
             None => {
-                Problem::new(Reason::Progressing, "the set no longer selects this tenant, and is about to be removed")
+                Verdict::new(Reason::Progressing, "the set no longer selects this tenant, and is about to be removed")
             }
         };
         Some(Order { standing: Some(standing), ..self.stay(set, view, None) })
@@ -127,7 +128,7 @@ impl Tenant {
             view.sets.records.get(&set.name).and_then(|record| record.revision(record.stable.as_ref()?).cloned());
         let record = view.sets.records.get(&set.name).map(AsRef::as_ref);
         let progress = record.and_then(|record| record.rollout.as_ref()).filter(|it| it.revision == failed);
-        let is_in_its_waves = progress.is_none_or(|progress| progress.admits(&tenant_name(&view.cluster)));
+        let is_in_its_waves = progress.is_none_or(|progress| progress.admits(&view.cluster.qualified_name()));
         let undo = (stable.is_none() && is_in_its_waves).then(|| Origin::new(failed, record));
         let is_undone = self.held_by(&set.name).all(|key| undo.as_ref().is_some_and(|it| self.was_created_in(key, it)));
         let (reason, outcome) = match stable {
@@ -141,7 +142,7 @@ impl Tenant {
         Order {
             undo,
             revision: stable,
-            standing: Some(Problem::new(
+            standing: Some(Verdict::new(
                 reason,
                 format!("revision {failed} failed its rollout, and {outcome}: see the WebhookSet"),
             )),
@@ -149,7 +150,7 @@ impl Tenant {
         }
     }
 
-    pub(super) fn was_created_in(&self, key: &crate::ObjectKey, origin: &Origin) -> bool {
+    pub(super) fn was_created_in(&self, key: &hookherd_manifest::ObjectKey, origin: &Origin) -> bool {
         self.inventory.get(key).is_some_and(|held| held.created_in.as_ref() == Some(origin))
     }
 }

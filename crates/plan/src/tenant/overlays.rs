@@ -4,16 +4,17 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use jiff::Timestamp;
+use hookherd_api::Verdict;
+use hookherd_manifest::diff::diff;
+use hookherd_manifest::{Content, LiveObject, ObjectKey, Override, hash, overlay};
 use kube::core::DynamicObject;
 
 use super::converge::Work;
 use super::fights::Fights;
 use super::{Action, Batch, Cause, Tenant, Write};
-use crate::diff::{Change, diff};
+use crate::Now;
 use crate::hub::TenantView;
-use crate::overrides::{self, Override, Remark};
-use crate::{Content, LiveObject, Now, ObjectKey, Problem, hash, kinds};
+use crate::overrides::Remark;
 
 /// The wall clock can jump, so a far expiry is approached in steps.
 const LONGEST_SLEEP: Duration = Duration::from_secs(60);
@@ -51,7 +52,7 @@ impl Overlays {
         content: Content,
         live: Option<&LiveObject>,
     ) -> DynamicObject {
-        overrides::apply(key, content, self.of(set)).0.into_object(key, live)
+        LiveObject::request(key, overlay::apply(key, content, self.of(set)).0, live)
     }
 
     pub(super) fn next_change(&mut self, now: Now) -> Option<Duration> {
@@ -71,9 +72,9 @@ impl Tenant {
         let objects = self.held_by(set).filter_map(|key| self.live.get(key));
         for live in objects.filter(|live| !active.is_empty() || live.overridden.is_some()) {
             let key = &live.key;
-            let (wanted, lost) = overrides::apply(key, live.content.clone(), active);
+            let (wanted, lost) = overlay::apply(key, live.content.clone(), active);
             losers.extend(lost);
-            if !kinds::BUILT_IN.contains(&key.kind) {
+            if !key.kind.is_admission_webhook() {
                 work.notes.push(format!("{key} is of a kind that cannot be overridden"));
             }
             if wanted == *live.stored() {
@@ -82,12 +83,12 @@ impl Tenant {
             let goal = hash(&wanted, 16);
             let refusal = self.refusals.in_force(key, &goal, now).map(|refusal| &refusal.problem);
             match refusal.or(self.overlays.fights.truce(key, &goal, now)) {
-                Some(Problem { reason, message }) => {
-                    work.problems.push(Problem::new(*reason, format!("{}: {message}", Remark::Stuck)))
+                Some(Verdict { reason, message, .. }) => {
+                    work.problems.push(Verdict::new(*reason, format!("{}: {message}", Remark::Stuck)))
                 }
                 None => {
                     let changes = diff(live.stored(), &wanted);
-                    let action = Action::Update(wanted.into_object(key, Some(live)));
+                    let action = Action::Update(LiveObject::request(key, wanted, Some(live)));
                     writes.push(Write { goal, ..Write::over(live, set, action, Cause::Override, changes) });
                 }
             }
@@ -95,7 +96,11 @@ impl Tenant {
         for it in active.iter().filter(|_| work.problems.is_empty()) {
             if losers.contains(&it.name) {
                 work.notes.push(Remark::Yields(&it.name).to_string());
-            } else if self.held_by(set).filter_map(|key| self.live.get(key)).any(|live| it.touches(live)) {
+            } else if self
+                .held_by(set)
+                .filter_map(|key| self.live.get(key))
+                .any(|live| it.touches(&live.key, &live.content))
+            {
                 work.overrides.push(it.clone());
             } else {
                 work.notes.push(Remark::FitsNothing(&it.name).to_string());

@@ -1,13 +1,12 @@
 //! Which set may write which object.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
 
-use hookherd_api::{DeletionPolicy, Hashes, Reason, marks};
+use hookherd_api::{DeletionPolicy, Hashes, Reason, Verdict, marks};
+use hookherd_manifest::ObjectKey;
 
 use super::intent::{Delivery, Inputs, Intent};
 use super::{Held, Tenant};
-use crate::{LiveObject, ObjectKey, Problem};
 
 pub(super) type Intents = BTreeMap<String, Intent>;
 
@@ -55,7 +54,7 @@ impl Tenant {
                 else {
                     continue;
                 };
-                let conflicts: Vec<(ObjectKey, Problem)> =
+                let conflicts: Vec<(ObjectKey, Verdict)> =
                     (delivery.rendering.iter().flat_map(|rendering| &rendering.objects))
                         .filter_map(|object| {
                             Some((object.key.clone(), self.conflict(delivery, &object.key, intents, &writers)?))
@@ -92,13 +91,13 @@ impl Tenant {
         key: &ObjectKey,
         intents: &Intents,
         writers: &Writers,
-    ) -> Option<Problem> {
+    ) -> Option<Verdict> {
         let why = match writers.get(key) {
             Some(set) if *set == taker.set.name => return None,
             Some(set) => taken_by(set),
             None => self.obstacle(taker, key, intents)?,
         };
-        Some(Problem::new(Reason::Conflict, format!("{key} {why}")))
+        Some(Verdict::new(Reason::Conflict, format!("{key} {why}")))
     }
 
     fn obstacle(&self, taker: &Delivery, key: &ObjectKey, intents: &Intents) -> Option<String> {

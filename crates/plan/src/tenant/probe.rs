@@ -2,13 +2,13 @@
 
 use std::time::Duration;
 
-use hookherd_api::Reason;
+use hookherd_api::{Reason, Verdict};
+use hookherd_manifest::hash;
 
+use super::Tenant;
 use super::converge::Work;
 use super::errands::{Answer, Errand, Topic};
 use super::intent::Delivery;
-use super::{Live, Tenant};
-use crate::{Problem, hash};
 
 impl Tenant {
     pub(super) fn probe(&mut self, delivery: &Delivery, work: &mut Work, now: Duration) {
@@ -40,10 +40,10 @@ impl Tenant {
             // That is no verdict on the revision, so it must not fail a rollout.
             Some(Answer::Error(why)) => work
                 .problems
-                .push(Problem::new(Reason::Unreachable, format!("the probe cannot be made: {why}: check the cluster"))),
+                .push(Verdict::new(Reason::Unreachable, format!("the probe cannot be made: {why}: check the cluster"))),
             Some(Answer::No(why)) => work
                 .problems
-                .push(Problem::new(Reason::ProbeFailed, format!("the probe failed three times in a row: {why}"))),
+                .push(Verdict::new(Reason::ProbeFailed, format!("the probe failed three times in a row: {why}"))),
             None => work.await_answer("applied, and waiting for the probe".to_owned()),
         }
     }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use crate::Problem;
+use hookherd_api::Verdict;
 
 /// The first and the longest pause after a refusal, which is retried as a dry run only.
 const AFTER_REFUSAL: (Duration, Duration) = (Duration::from_secs(2), Duration::from_secs(30));
@@ -11,7 +11,7 @@ const AFTER_FAILURE: (Duration, Duration) = (Duration::from_millis(200), Duratio
 
 #[derive(Debug)]
 pub(super) struct Refusal {
-    pub(super) problem: Problem,
+    pub(super) problem: Verdict,
     /// The tenant said no, as opposed to not now.
     pub(super) definite: bool,
     pub(super) retry_at: Duration,
@@ -27,7 +27,7 @@ impl<K: Clone + Ord> Refusals<K> {
         Self(BTreeMap::new())
     }
 
-    pub(super) fn note(&mut self, key: &K, goal: &str, problem: Problem, definite: bool, now: Duration) {
+    pub(super) fn note(&mut self, key: &K, goal: &str, problem: Verdict, definite: bool, now: Duration) {
         let (first, longest) = if definite { AFTER_REFUSAL } else { AFTER_FAILURE };
         // A tenant may word the same refusal differently each time, and new words would be a status write.
         let same = self.get(key, goal).filter(|last| last.problem.reason == problem.reason);

@@ -1,6 +1,6 @@
 //! A tenant's status, from a settled plan or from a failure to connect.
 
-use hookherd_api::{ObjectStatus, Reason, SetStatus, State, TenantClusterStatus};
+use hookherd_api::{ObjectStatus, Reason, SetStatus, State, TenantClusterStatus, Verdict};
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 
@@ -8,15 +8,15 @@ use super::Tenant;
 use super::converge::Work;
 use super::intent::{Delivery, Intent};
 use super::order::Order;
+use crate::Now;
 use crate::hub::{SetView, TenantView};
-use crate::{Now, Problem};
 
 const PROBED: &str = "applied and probed";
 const UNPROBED: &str = "applied, not probed";
 
 impl Tenant {
     /// Records that nothing can be said about the tenant's objects. Generations and revisions stay as they were.
-    pub fn disconnected(&mut self, view: &TenantView, problem: &Problem, now: Now) {
+    pub fn disconnected(&mut self, view: &TenantView, problem: &Verdict, now: Now) {
         let entry = |name: String| -> Option<SetStatus> {
             let set = view.sets.views.get(&name).map(AsRef::as_ref);
             let old = self.status.set(&name);
@@ -57,17 +57,17 @@ impl Tenant {
                 Some(self.courier.iter().fold(entry, |entry, courier| courier.temper(entry, self.status.set(name))))
             })
             .collect();
-        let unready: Vec<Problem> =
+        let unready: Vec<Verdict> =
             (sets.iter().filter(|set| set.reason.state() != State::Ready && set.reason != Reason::Skipped))
-                .map(|set| Problem::new(set.reason, format!("WebhookSet {}: {}", set.name, set.message)))
+                .map(|set| Verdict::new(set.reason, format!("WebhookSet {}: {}", set.name, set.message)))
                 .collect();
         let overall = if view.cluster.spec.suspend && !view.terminating() {
             suspended("TenantCluster")
         } else {
             let of_tenant = || self.courier.as_ref().and_then(|courier| courier.standing(view));
-            Problem::worst(&unready)
+            Verdict::worst(&unready)
                 .or_else(of_tenant)
-                .unwrap_or_else(|| Problem::new(Reason::Synced, summary(&sets, self.lacks_connection())))
+                .unwrap_or_else(|| Verdict::new(Reason::Synced, summary(&sets, self.lacks_connection())))
         };
         self.conclude(view, sets, &overall, now);
     }
@@ -80,13 +80,13 @@ impl Tenant {
         intent: &Intent,
         work: &Work,
         view: &TenantView,
-    ) -> Option<Problem> {
+    ) -> Option<Verdict> {
         let held: Vec<String> = self.held_by(name).map(ToString::to_string).collect();
         match intent {
             Intent::Deliver(delivery) => Some(self.delivered(delivery, work, view)),
-            Intent::Remove(_) => Problem::worst(&work.problems)
-                .or_else(|| set.filter(|set| set.terminating).map(|_| Problem::new(Reason::Removed, "cleaned up"))),
-            Intent::Suspended | Intent::Missing if !work.problems.is_empty() => Problem::worst(&work.problems),
+            Intent::Remove(_) => Verdict::worst(&work.problems)
+                .or_else(|| set.filter(|set| set.terminating).map(|_| Verdict::new(Reason::Removed, "cleaned up"))),
+            Intent::Suspended | Intent::Missing if !work.problems.is_empty() => Verdict::worst(&work.problems),
             Intent::Suspended => (!held.is_empty() || set.is_some_and(|set| view.selected_by(set)))
                 .then(|| suspended(if view.cluster.spec.suspend { "TenantCluster" } else { "WebhookSet" })),
             Intent::Missing => (!held.is_empty()).then(|| {
@@ -94,18 +94,18 @@ impl Tenant {
                     "the hub does not have this set, so {} is left alone: restore the set, or delete that in the tenant",
                     held.join(", ")
                 );
-                Problem::new(Reason::SetMissing, message)
+                Verdict::new(Reason::SetMissing, message)
             }),
         }
     }
 
-    fn delivered(&self, delivery: &Delivery, work: &Work, view: &TenantView) -> Problem {
+    fn delivered(&self, delivery: &Delivery, work: &Work, view: &TenantView) -> Verdict {
         let name = &delivery.set.name;
         let order = &delivery.order;
         let problem = delivery
             .setback
             .clone()
-            .or_else(|| Problem::worst(&work.problems))
+            .or_else(|| Verdict::worst(&work.problems))
             .or_else(|| self.local_ca_problem(view, name));
         let is_open = problem
             .as_ref()
@@ -119,7 +119,7 @@ impl Tenant {
             work.pending
                 .as_ref()
                 .filter(|_| order.standing.is_none())
-                .map(|what| Problem::new(Reason::Progressing, what))
+                .map(|what| Verdict::new(Reason::Progressing, what))
         }) else {
             let overridden =
                 (!work.overrides.is_empty()).then(|| format!("Overridden by {}", work.override_names().join(", ")));
@@ -134,11 +134,11 @@ impl Tenant {
             return order
                 .standing
                 .clone()
-                .unwrap_or_else(|| Problem::new(Reason::Synced, parts.collect::<Vec<&str>>().join(". ")));
+                .unwrap_or_else(|| Verdict::new(Reason::Synced, parts.collect::<Vec<&str>>().join(". ")));
         };
         let problem = match in_force.filter(|id| order.revision.as_ref().is_some_and(|wanted| wanted.id != **id)) {
             Some(revision) => {
-                Problem::new(problem.reason, format!("{}. The tenant stays at revision {revision}", problem.message))
+                Verdict::new(problem.reason, format!("{}. The tenant stays at revision {revision}", problem.message))
             }
             None => problem,
         };
@@ -147,7 +147,7 @@ impl Tenant {
 
     /// The last verdict, if it took an errand and the set and its objects are what they were then. So neither a restart
     /// nor a repair makes the status flicker while the errand runs again.
-    fn standing_verdict(&self, delivery: &Delivery, work: &Work) -> Option<Problem> {
+    fn standing_verdict(&self, delivery: &Delivery, work: &Work) -> Option<Verdict> {
         use Reason::*;
         let old = self.status.set(&delivery.set.name)?;
         let mut wanted = delivery.rendering.iter().flat_map(|rendering| &rendering.objects);
@@ -166,7 +166,7 @@ impl Tenant {
             }
         };
         (holds && old.subject() == delivery.order.revision.as_ref().map(|revision| &revision.id))
-            .then(|| Problem::new(old.reason, &old.message))
+            .then(|| Verdict::new(old.reason, &old.message))
     }
 
     /// The rollout's request, once a probe that was sent for it has passed.
@@ -175,7 +175,7 @@ impl Tenant {
         order.proof.clone().filter(|_| entry.reason == Reason::Synced && (work.pending.is_none() || was_given))
     }
 
-    fn entry(&self, name: &str, set_generation: Option<i64>, verdict: Problem, now: Now) -> SetStatus {
+    fn entry(&self, name: &str, set_generation: Option<i64>, verdict: Verdict, now: Now) -> SetStatus {
         let revision = self.revisions.get(name).cloned();
         let since =
             self.status.set(name).filter(|old| old.revision == revision).and_then(|old| old.ready_since.clone());
@@ -188,6 +188,8 @@ impl Tenant {
             ca_hash: None,
             wanted_revision: None,
             proof: None,
+            unapplied_overrides: Vec::new(),
+            cause_hash: None,
             overrides: self.status.set(name).map(|old| old.overrides.clone()).unwrap_or_default(),
             override_hashes: self.status.set(name).map(|old| old.override_hashes.clone()).unwrap_or_default(),
             ready_since: since.or(second).filter(|_| verdict.reason == Reason::Synced),
@@ -204,9 +206,9 @@ impl Tenant {
         }
     }
 
-    fn conclude(&mut self, view: &TenantView, sets: Vec<SetStatus>, overall: &Problem, now: Now) {
+    fn conclude(&mut self, view: &TenantView, sets: Vec<SetStatus>, overall: &Verdict, now: Now) {
         let generation = view.cluster.metadata.generation;
-        let Problem { reason, message } = overall;
+        let Verdict { reason, message, .. } = overall;
         self.status = TenantClusterStatus {
             conditions: self.status.conditions.next(reason.state(), *reason, message, generation, now.wall),
             observed_generation: generation,
@@ -234,6 +236,6 @@ fn summary(sets: &[SetStatus], lacks_connection: bool) -> String {
     }
 }
 
-fn suspended(kind: &str) -> Problem {
-    Problem::new(Reason::Suspended, format!("nothing is delivered or repaired until suspend is false on the {kind}"))
+fn suspended(kind: &str) -> Verdict {
+    Verdict::new(Reason::Suspended, format!("nothing is delivered or repaired until suspend is false on the {kind}"))
 }

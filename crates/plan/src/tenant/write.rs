@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
+use hookherd_api::Verdict;
+use hookherd_manifest::diff::Change;
+use hookherd_manifest::render::Desired;
+use hookherd_manifest::{Content, LiveObject, ObjectKey};
 use kube::core::DynamicObject;
 use kube::core::params::Preconditions;
-
-use crate::diff::Change;
-use crate::render::Desired;
-use crate::{Content, LiveObject, ObjectKey, Problem};
 
 #[derive(Clone, Debug)]
 pub enum Action {
@@ -79,7 +79,7 @@ pub enum Outcome {
     /// The object was not as we thought.
     Stale,
     /// The tenant will not take this write.
-    Refused(Problem),
+    Refused(Verdict),
     /// The tenant could not take it just now.
-    Failed(Problem),
+    Failed(Verdict),
 }

@@ -4,15 +4,19 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use hookherd_api::{Reason, WebhookSet, WebhookSetStatus};
+use hookherd_manifest::Revision;
+use hookherd_plan::Record;
 use hookherd_plan::fleet::{Action, FleetView, Member, ca, next_action, status};
 use hookherd_plan::hub::SetView;
-use hookherd_plan::{Record, Revision, kinds};
 use serde_json::{Value, json};
 
 use crate::model::{at, cluster, configuration, set};
 
 pub fn version(number: u32) -> WebhookSet {
-    set("s", json!({"configurations": [configuration(kinds::BUILT_IN[0], &format!("x{number}"), vec![])]}))
+    set(
+        "s",
+        json!({"configurations": [configuration(hookherd_api::Kind::MutatingWebhookConfiguration, &format!("x{number}"), vec![])]}),
+    )
 }
 
 pub fn id(number: u32) -> String {

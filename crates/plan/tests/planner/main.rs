@@ -2,7 +2,6 @@
 #![allow(clippy::unwrap_used, clippy::panic)]
 
 mod fleet;
-mod mangled;
 mod model;
 mod properties;
 mod rollout;

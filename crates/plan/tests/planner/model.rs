@@ -5,9 +5,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use hookherd_api::{Kind, TenantCluster, WebhookSet};
+use hookherd_manifest::{LiveObject, ObjectKey, Revision};
 use hookherd_plan::hub::{SetView, Sets, TenantView};
 use hookherd_plan::tenant::{Action, Answer, Outcome, Step, Tenant, Write};
-use hookherd_plan::{LiveObject, Now, ObjectKey, Record, Revision, kinds};
+use hookherd_plan::{Now, Record};
 use serde_json::{Value, json};
 
 pub fn at(seconds: u64) -> Now {
@@ -93,7 +94,7 @@ impl Model {
     pub fn restart(&mut self) {
         self.cluster.status = serde_json::from_value(json!(self.tenant.status())).unwrap();
         self.tenant = Tenant::new("default", &self.cluster);
-        for kind in kinds::BUILT_IN {
+        for kind in Kind::all().filter(|kind| kind.is_built_in()) {
             let objects: Vec<_> =
                 self.objects.keys().filter(|key| key.kind == kind).filter_map(|key| self.watched(key)).collect();
             self.tenant.live.listed(kind, objects);

@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 
 use hookherd_api::{Kind, Reason};
+use hookherd_manifest::ObjectKey;
 use hookherd_plan::tenant::Action;
-use hookherd_plan::{ObjectKey, kinds};
 use proptest::collection::{btree_map, vec};
 use proptest::prelude::*;
 use proptest::sample::{select, subsequence};
@@ -20,7 +20,7 @@ fn one_of(values: Value) -> impl Strategy<Value = Value> {
 }
 
 fn key() -> impl Strategy<Value = ObjectKey> {
-    (select(kinds::BUILT_IN.to_vec()), select(vec!["x", "y"]))
+    (select(Kind::all().filter(|kind| kind.is_built_in()).collect::<Vec<_>>()), select(vec!["x", "y"]))
         .prop_map(|(kind, name): (Kind, &str)| ObjectKey { kind, name: name.into() })
 }
 
@@ -199,7 +199,7 @@ proptest! {
             "name": "a", "clientConfig": {"url": text, "caBundle": text}, "matchConditions": [{"expression": text}],
         });
         let mut model = Model::new(cluster("t", json!({"values": {"v": value}})));
-        model.put_set(&set("s", json!({"configurations": [configuration(kinds::BUILT_IN[0], "x", vec![webhook])]})));
+        model.put_set(&set("s", json!({"configurations": [configuration(hookherd_api::Kind::MutatingWebhookConfiguration, "x", vec![webhook])]})));
         let writes = model.settle(at(0)).len();
         let reason = model.tenant.status().sets[0].reason;
         prop_assert!(matches!((reason, writes), (Reason::Synced, 1) | (Reason::RenderFailed, 0)));

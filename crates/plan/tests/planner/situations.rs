@@ -2,15 +2,15 @@
 
 use std::time::Duration;
 
-use hookherd_api::Reason;
+use hookherd_api::{Reason, Verdict};
+use hookherd_manifest::{LiveObject, ObjectKey};
 use hookherd_plan::tenant::{Outcome, Step};
-use hookherd_plan::{LiveObject, ObjectKey, Problem, kinds};
 use serde_json::json;
 
 use crate::model::{Model, at, cluster, configuration, set};
 
 fn key() -> ObjectKey {
-    ObjectKey { kind: kinds::BUILT_IN[0], name: "x".into() }
+    ObjectKey { kind: hookherd_api::Kind::MutatingWebhookConfiguration, name: "x".into() }
 }
 
 fn with_set() -> Model {
@@ -99,7 +99,7 @@ fn while_one_part_of_a_change_has_to_wait_so_does_the_rest() {
     let view = model.view();
     let Step::Write(batches) = model.tenant.plan(&view, at(1)) else { panic!("no writes") };
     assert!(batches[0].dry_run_first && batches[0].writes.len() == 2);
-    model.tenant.record(&batches[0].writes[1], Outcome::Failed(Problem::new(Reason::Unreachable, "429")), at(1));
+    model.tenant.record(&batches[0].writes[1], Outcome::Failed(Verdict::new(Reason::Unreachable, "429")), at(1));
     assert_eq!((model.settle(at(1)).len(), reason(&model)), (0, Reason::Unreachable));
     assert_eq!((model.settle(at(2)).len(), reason(&model)), (2, Reason::Synced));
 }

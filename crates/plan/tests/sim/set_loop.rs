@@ -41,7 +41,7 @@ impl SetLoop {
             .hub
             .overriding
             .iter()
-            .map(hookherd_plan::overrides::Override::new)
+            .map(hookherd_manifest::Override::new)
             .map(|it| (it.name.clone(), Arc::new(it)))
             .collect();
         let now = world.now();

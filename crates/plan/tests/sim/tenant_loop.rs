@@ -4,12 +4,11 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use hookherd_api::{Kind, Reason, TenantClusterStatus};
+use hookherd_api::{Kind, Reason, TenantClusterStatus, Verdict};
+use hookherd_manifest::{LiveObject, Override};
 use hookherd_plan::gardener::{HubChange, HubWrite, ManagedResource, SecretMeta, Seed, Shoot};
 use hookherd_plan::hub::{SetView, Sets, TenantView};
-use hookherd_plan::overrides::Override;
 use hookherd_plan::tenant::{Action, Answer, Errand, Outcome, Step, Tenant, Write};
-use hookherd_plan::{LiveObject, Problem};
 use serde_json::{Value, json};
 
 use crate::cluster::{Cluster, Writer};
@@ -67,7 +66,7 @@ impl TenantLoop {
         let (view, now) = (self.view(world), world.now());
         let delivery = world.setup.tenants[self.index];
         let cluster = &world.clusters[self.index];
-        let unreachable = Problem::new(Reason::Unreachable, "no answer");
+        let unreachable = Verdict::new(Reason::Unreachable, "no answer");
         if delivery == Delivery::ManagedResourceWithoutConnection {
             self.planner.offline(None);
         } else if cluster.is_disconnected {
@@ -142,7 +141,8 @@ impl TenantLoop {
                 Errand::Probe(probe) => match cluster.admission_error(&world.dead_backends) {
                     Some(words) => probe.judge(Err(&words)),
                     None => probe.judge(Ok(&probe.object)),
-                },
+                }
+                .map_or_else(|it| Answer::No(it.to_string()), |()| Answer::Yes),
                 _ => Answer::Yes,
             };
             self.planner.errands.answered(&ticket, answer, now.tick);
@@ -236,5 +236,5 @@ fn refusal(cluster: &Cluster, write: &Write) -> Option<Outcome> {
     }
     object
         .filter(|object| !Cluster::accepts(object))
-        .map(|_| Outcome::Refused(Problem::new(Reason::Rejected, "invalid")))
+        .map(|_| Outcome::Refused(Verdict::new(Reason::Rejected, "invalid")))
 }

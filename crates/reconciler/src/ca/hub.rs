@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use hookherd_api::ObjectRef;
-use hookherd_plan::ca::hub::{self, Keyring, Step};
-use hookherd_plan::ca::{Data, Demand, Serving, Source, Trust};
+use hookherd_manifest::{CaSource, Owner};
+use hookherd_plan::ca::hub::{self, Step};
+use hookherd_plan::ca::{Data, Demand, Serving, Trust};
 use hookherd_plan::fleet::FleetView;
 use hookherd_plan::fleet::ca::{self as fleet, Wanted};
 use hookherd_plan::hub::SetView;
-use hookherd_plan::{Now, Owner};
 use tracing::warn;
 
 use super::Timers;
@@ -76,7 +76,7 @@ impl<'a> HubCas<'a> {
     /// Best effort: what is left is a key that nobody trusts.
     pub(crate) async fn clean_up(&mut self, set: &SetView, view: &FleetView<'_>) -> Result<(), CallError> {
         for source in fleet::obsolete(set, view) {
-            let Source::Managed { secret, .. } = source else { continue };
+            let CaSource::Managed { secret, .. } = source else { continue };
             let keyring = self.keyring(set, source);
             let owner = self.owner.clone();
             for (place, type_) in [(secret, TLS), (&keyring, "Opaque")] {
@@ -105,7 +105,7 @@ impl<'a> HubCas<'a> {
         view: &FleetView<'_>,
         wanted: &Wanted<'_>,
     ) -> Result<(), Failure> {
-        if let Source::Managed { secret, .. } = wanted.source {
+        if let CaSource::Managed { secret, .. } = wanted.source {
             return self.manage(trust, set, view, wanted, secret).await;
         }
         let context = self.context;
@@ -114,8 +114,8 @@ impl<'a> HubCas<'a> {
         reader.follow(trust, wanted.source, &set.ca).await
     }
 
-    fn keyring(&self, set: &SetView, source: &Source) -> ObjectRef {
-        let name = format!("hookherd-ca-{}", hookherd_plan::hash(&(&set.name, source), 16));
+    fn keyring(&self, set: &SetView, source: &CaSource) -> ObjectRef {
+        let name = format!("hookherd-ca-{}", hookherd_manifest::hash(&(&set.name, source), 16));
         ObjectRef { namespace: self.context.settings.namespace.clone(), name }
     }
 

@@ -4,12 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use hookherd_metrics::Metrics;
-use hookherd_plan::Now;
 use hookherd_plan::ca::local::Local;
-use hookherd_plan::ca::{Data, Demand, Trust};
-use hookherd_plan::hub::{TenantView, tenant_name};
+use hookherd_plan::ca::{Demand, Trust};
+use hookherd_plan::hub::TenantView;
 use hookherd_plan::tenant::{Duty, LocalCa, Tenant};
-use jiff::Timestamp;
 use kube::Client;
 
 use super::follow::Followed;
@@ -54,7 +52,7 @@ impl LocalCas {
         for ca in tenant.local_cas(view) {
             let key = (ca.set.clone(), ca.source.id());
             let mut trust = Trust::default();
-            match self.keep(&ca, &key, &mut trust, &tenant_name(&view.cluster), tenant).await {
+            match self.keep(&ca, &key, &mut trust, &view.cluster.qualified_name(), tenant).await {
                 Ok(()) => {}
                 Err(Failure::Lasting(problem)) => trust.problem = Some(format!("in the tenant, {problem}")),
                 Err(Failure::Passing(error)) => return Err(error),

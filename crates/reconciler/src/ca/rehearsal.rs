@@ -1,17 +1,14 @@
 //! A tenant's own CAs as they would become. Secrets are read, and written only in memory.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
+use std::collections::BTreeMap;
 
 use hookherd_api::{ObjectRef, marks};
 use hookherd_metrics::Metrics;
-use hookherd_plan::Owner;
 use hookherd_plan::ca::local::Local;
-use hookherd_plan::ca::{Data, Demand, Trust};
+use hookherd_plan::ca::{Demand, Trust};
 use hookherd_plan::hub::TenantView;
 use hookherd_plan::tenant::{Duty, LocalCa, Tenant};
 use jiff::Timestamp;
-use kube::core::DynamicObject;
 use kube::{Client, ResourceExt};
 
 use super::follow::{Followed, Kind};

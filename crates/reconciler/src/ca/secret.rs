@@ -5,11 +5,11 @@ use std::sync::Arc;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use hookherd_api::{ObjectRef, marks};
+use hookherd_manifest::Owner;
 use hookherd_metrics::Metrics;
-use hookherd_plan::Owner;
 use hookherd_plan::ca::{self, Data};
+use kube::ResourceExt;
 use kube::api::{DynamicObject, TypeMeta};
-use kube::{Api, ResourceExt};
 use serde_json::{Value, json};
 use tracing::info;
 

@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use hookherd_api::{KeyRef, ObjectRef};
-use hookherd_plan::ca::{Settings, Source, Trust, source};
+use hookherd_manifest::CaSource;
+use hookherd_plan::ca::{Settings, Trust, source};
 use kube::api::DynamicObject;
 use kube::{Client, ResourceExt};
 
@@ -13,7 +14,7 @@ use crate::client::CallError;
 use crate::clock;
 
 /// What a record would say of a source that it has not seen before.
-pub async fn read_source(hub: Client, source: &Source, settings: &Settings) -> Result<Trust, CallError> {
+pub async fn read_source(hub: Client, source: &CaSource, settings: &Settings) -> Result<Trust, CallError> {
     let mut trust = Trust::default();
     let mut reader = Reader { followed: &mut Followed::new(hub), check_readable: &|_| Ok(()) };
     match reader.follow(&mut trust, source, settings).await {
@@ -34,14 +35,14 @@ impl Reader<'_> {
     pub(super) async fn follow(
         &mut self,
         trust: &mut Trust,
-        source: &Source,
+        source: &CaSource,
         settings: &Settings,
     ) -> Result<(), Failure> {
         let (kind, reference) = match source {
-            Source::Secret(reference) => (Kind::Secret, reference.clone()),
-            Source::ConfigMap(reference) => (Kind::ConfigMap, reference.clone()),
-            Source::Certificate(certificate) => (Kind::Secret, self.secret_of(certificate).await?),
-            Source::Managed { .. } => return Ok(()),
+            CaSource::Secret(reference) => (Kind::Secret, reference.clone()),
+            CaSource::ConfigMap(reference) => (Kind::ConfigMap, reference.clone()),
+            CaSource::Certificate(certificate) => (Kind::Secret, self.secret_of(certificate).await?),
+            CaSource::Managed { .. } => return Ok(()),
         };
         let object = self.read(kind, &reference.object).await?;
         let KeyRef { object: place, key } = &reference;

@@ -18,9 +18,7 @@ use hyper_util::rt::{TokioExecutor, TokioTimer};
 use kube::api::{DeleteParams, DynamicObject, PostParams};
 use kube::client::{Body, ConfigExt};
 use kube::{Api, Client, Config};
-use rustls::ClientConfig;
 use rustls::client::Resumption;
-use rustls::pki_types::ServerName;
 use tower::{BoxError, ServiceBuilder};
 
 pub use self::error::CallError;

@@ -67,7 +67,7 @@ mod tests {
 
     #[test]
     fn only_the_whole_line_matches_and_a_placeholder_takes_one_plain_value() {
-        let allowed = "aws eks get-token --cluster-name {name} --role={}".parse().unwrap();
+        let allowed = "aws eks get-token --cluster-name {name} --role={}".parse::<AllowedCommand>().unwrap();
         let matches = |name: &str, rest: &[&str]| {
             let line = [&["aws", "eks", "get-token", "--cluster-name", name], rest].concat();
             allowed.matches(&line.iter().map(|word| word.to_string()).collect::<Vec<_>>())

@@ -1,13 +1,12 @@
 //! Events on the hub's objects.
 
-use hookherd_api::{Condition, ConditionStatus, Conditions, Reason, marks};
-use hookherd_plan::Problem;
+use hookherd_api::{Condition, ConditionStatus, Conditions, Reason, Verdict, marks};
 use kube_runtime::events::{Event, EventType, Recorder, Reporter};
 use tracing::{info, warn};
 
 use super::Key;
 use super::writer::{Own, Writer, outcome};
-use crate::client::{CallError, call};
+use crate::client::call;
 
 impl Writer<'_> {
     /// Best effort: a namespace that is terminating takes no Events, and the log has the same words.
@@ -18,7 +17,7 @@ impl Writer<'_> {
             EventType::Normal => info!(%kind, object = %object_name, reason, "{note}"),
             EventType::Warning => warn!(%kind, object = %object_name, reason, "{note}"),
         }
-        let note = Problem::clip(note.to_owned());
+        let note = Verdict::clip(note.to_owned());
         let event = Event {
             type_,
             reason: reason.to_owned(),

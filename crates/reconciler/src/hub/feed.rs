@@ -2,12 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use futures::future::{BoxFuture, join_all};
+use futures::future::join_all;
 use futures::{FutureExt, StreamExt};
 use hookherd_api::{Kind, TenantCluster, WebhookSet, marks};
 use hookherd_plan::discover::Tool;
-use hookherd_plan::{gardener, kinds};
-use k8s_openapi::api::core::v1::ConfigMap;
+use hookherd_plan::gardener;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::core::{ApiResource, DynamicObject, PartialObjectMeta};
 use kube::{Api, Client, CustomResourceExt};
@@ -16,13 +15,13 @@ use tracing::{error, info};
 
 use super::foreign::{Interpreters, ManagedResources, ShootNamespaces, Shoots};
 use super::sources::{Clusters, Namespaces, Overrides, Records, Secrets, Source, WebhookSets};
-use super::{Deletion, Hub, Key, Signal, is_indirect};
+use super::{Deletion, Key, is_indirect};
 use crate::backoff::Backoff;
 use crate::client::{CallError, call};
 use crate::clock;
 use crate::context::Context;
 use crate::health::Handle;
-use crate::watch::{Sighting, Watch, watch};
+use crate::watch::{Sighting, watch};
 
 /// A Secret's metadata can hold its whole body, in the last-applied annotation.
 const SECRET_PAGE: u32 = 50;
@@ -56,7 +55,7 @@ pub(crate) async fn feed(context: &Context, synced: impl Clone + Send + Sync) {
         feeds.push(follow(context, ShootNamespaces, Api::all(client.clone()), config, synced.clone()).boxed());
     }
     if context.settings.interpreters {
-        let api = Api::all_with(client.clone(), &kinds::resource(Kind::ResourceInterpreterWebhookConfiguration));
+        let api = Api::all_with(client.clone(), &Kind::ResourceInterpreterWebhookConfiguration.api_resource());
         feeds.push(follow(context, Interpreters, api, all, synced.clone()).boxed());
     }
     feeds.push(follow_gardener(context).boxed());

@@ -5,10 +5,10 @@ use std::sync::Arc;
 
 use hookherd_api::Kind;
 use hookherd_interpreter::{Cache, Operation};
+use hookherd_manifest::hash;
 use hookherd_plan::discover::{Candidate, Tool};
 use hookherd_plan::gardener::{ManagedResource, Shoot};
 use hookherd_plan::hub::Hooks;
-use hookherd_plan::{hash, kinds};
 use k8s_openapi::api::core::v1::Namespace;
 use kube::core::{DynamicObject, PartialObjectMeta};
 use serde_json::{Value, json};
@@ -133,7 +133,7 @@ fn publish_hooks(hub: &Hub, state: &mut State) {
 }
 
 pub(super) fn hooks_for(cache: &Cache, operation: Operation) -> BTreeMap<Kind, String> {
-    let hook = |kind: Kind| match cache.select(operation, &kinds::resource(kind).api_version, kind.into()) {
+    let hook = |kind: Kind| match cache.select(operation, &kind.api_version(), kind.into()) {
         Ok(selection) => Some((kind, hash(&*selection?.winner, 16))),
         Err(_) => Some((kind, String::new())),
     };

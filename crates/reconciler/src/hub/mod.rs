@@ -16,7 +16,7 @@ use std::time::Duration;
 
 use hookherd_api::{Delivery, TenantCluster, WebhookOverride, WebhookSet};
 use hookherd_interpreter::Cache;
-use hookherd_plan::Labels;
+use hookherd_manifest::Labels;
 use hookherd_plan::discover::{Candidate, Tool};
 use hookherd_plan::fleet::Member;
 use hookherd_plan::gardener::{ManagedResource, SecretMeta, Shoot};
@@ -27,13 +27,14 @@ use parking_lot::{Mutex, MutexGuard};
 use serde_json::Value;
 use tokio::sync::watch;
 
-pub(crate) use self::events::Transitions;
-pub(crate) use self::feed::feed;
 use self::records::Stored;
-pub(crate) use self::writer::{Writer, only_at, outcome};
 use crate::client::CallError;
 use crate::context::Settings;
 use crate::shard::Shard;
+
+pub(crate) use self::events::Transitions;
+pub(crate) use self::feed::feed;
+pub(crate) use self::writer::{Writer, only_at, outcome};
 
 /// The namespace is empty for a cluster-scoped object.
 #[derive(Clone, Debug, Eq, Ord, PartialEq, PartialOrd)]

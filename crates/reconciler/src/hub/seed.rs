@@ -1,8 +1,8 @@
 //! A tenant's hub namespace, as ManagedResource delivery sees it.
 
-use hookherd_api::Reason;
+use hookherd_api::{Reason, Verdict};
+use hookherd_manifest::Labels;
 use hookherd_plan::gardener::{Seed, Shoot};
-use hookherd_plan::{Labels, Problem};
 
 use super::foreign::{ManagedResources, Shoots};
 use super::sources::Source;
@@ -10,11 +10,11 @@ use super::{Hub, Key, State, within};
 use crate::client::CallError;
 
 /// Whether a kind is served. None until the hub has answered.
-fn is_served<S: Source>(state: &State) -> Option<Result<bool, Problem>> {
+fn is_served<S: Source>(state: &State) -> Option<Result<bool, Verdict>> {
     Some(match state.optional.get(S::PLURAL)? {
         Ok(()) => Ok(true),
         Err(CallError::Api { code: 404, .. }) => Ok(false),
-        Err(_) => Err(Problem::new(
+        Err(_) => Err(Verdict::new(
             Reason::Forbidden,
             format!(
                 "the controller may not watch the hub's {}: set the chart's rbac.managedResources to true",
@@ -25,12 +25,12 @@ fn is_served<S: Source>(state: &State) -> Option<Result<bool, Problem>> {
 }
 
 impl Hub {
-    pub(super) fn seed(&self, state: &State, namespace: &str, labels: &Labels) -> Option<Result<Seed, Problem>> {
+    pub(super) fn seed(&self, state: &State, namespace: &str, labels: &Labels) -> Option<Result<Seed, Verdict>> {
         let (resources, clusters) = is_served::<ManagedResources>(state).zip(is_served::<Shoots>(state))?;
-        let seed = || -> Result<Seed, Problem> {
+        let seed = || -> Result<Seed, Verdict> {
             if !self.settings.reads_secrets_in(namespace) {
                 let message = format!("a ManagedResource needs its Secret: add {namespace} to --secret-namespaces");
-                return Err(Problem::new(Reason::Forbidden, message));
+                return Err(Verdict::new(Reason::Forbidden, message));
             }
             // Only a shoot needs the right to see Clusters.
             let are_served = Shoot::is_expected(labels) && clusters?;

@@ -5,11 +5,11 @@ use std::sync::Arc;
 
 use hookherd_api::{Kind, marks};
 use hookherd_interpreter::{Cache, Operation};
+use hookherd_manifest::Labels;
+use hookherd_plan::Record;
 use hookherd_plan::gardener::{self, ManagedResource, SecretMeta, Seed, Shoot};
-use hookherd_plan::{Labels, Record, kinds};
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use kube::api::{DynamicObject, ListParams};
-use kube::core::ObjectList;
 use kube::{Api, Client, ResourceExt};
 
 use super::foreign::{Interpreters, hooks_for};
@@ -35,7 +35,7 @@ async fn optional(api: Api<DynamicObject>, params: ListParams) -> Result<Option<
 
 /// The Retain hooks that a controller with `--interpreters` consults.
 pub async fn retain_hooks(hub: Client) -> Result<BTreeMap<Kind, String>, CallError> {
-    let api = Api::all_with(hub, &kinds::resource(Kind::ResourceInterpreterWebhookConfiguration));
+    let api = Api::all_with(hub, &Kind::ResourceInterpreterWebhookConfiguration.api_resource());
     let mut cache = Cache::default();
     let configurations = optional(api, ListParams::default()).await?.into_iter().flatten();
     cache.listed(configurations.filter_map(|object| Interpreters.keep(object).1));

@@ -5,11 +5,10 @@ use std::fmt::Debug;
 use std::sync::Arc;
 
 use hookherd_api::{TenantCluster, WebhookOverride, WebhookSet, marks};
-use hookherd_plan::Labels;
+use hookherd_manifest::{Labels, Override};
 use hookherd_plan::discover::{Candidate, Tool};
 use hookherd_plan::gardener::SecretMeta;
 use hookherd_plan::hub::{SetView, Sets};
-use hookherd_plan::overrides::Override;
 use k8s_openapi::api::core::v1::{ConfigMap, Namespace, Secret};
 use kube::core::{DeserializeGuard, ObjectMeta, PartialObjectMeta};
 use kube::{Resource, ResourceExt};

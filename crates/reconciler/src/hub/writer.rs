@@ -7,7 +7,6 @@ use hookherd_api::{TenantCluster, WebhookOverride, WebhookSet, marks};
 use hookherd_metrics::WriteResult;
 use hookherd_plan::Record;
 use hookherd_plan::gardener::{HubChange, HubWrite, Target};
-use k8s_openapi::api::core::v1::ConfigMap;
 use kube::api::{DeleteParams, DynamicObject, Patch, PatchParams, Preconditions};
 use kube::{Api, Client, Resource, ResourceExt};
 use serde::Serialize;

@@ -1,17 +1,13 @@
 //! Finds a tenant's credentials, and notices when they change.
 
-use std::sync::Arc;
-
-use hookherd_api::{Reason, SecretRef, TenantCluster};
-use hookherd_plan::Problem;
-use hookherd_plan::hub::TenantView;
+use hookherd_api::{Reason, SecretRef, Verdict};
 use k8s_openapi::api::core::v1::Secret;
 use kube::Api;
 
 use crate::client::{CallError, call};
 use crate::context::Context;
 use crate::credentials::{Credentials, Invalid};
-use crate::hub::{Key, Signal};
+use crate::hub::Key;
 
 /// All that a tenant's credentials depend on. A connection lives as long as this stays the same.
 #[derive(Clone, Debug, PartialEq)]
@@ -42,19 +38,19 @@ impl Access {
         }
     }
 
-    pub(super) fn invalid(&self, why: &Invalid) -> Problem {
-        Problem::new(Reason::CredentialsInvalid, format!("Secret {}: {why}", self.secret))
+    pub(super) fn invalid(&self, why: &Invalid) -> Verdict {
+        Verdict::new(Reason::CredentialsInvalid, format!("Secret {}: {why}", self.secret))
     }
 
-    fn missing(&self, why: &str) -> Problem {
-        Problem::new(Reason::SecretMissing, format!("Secret {} {why}", self.secret))
+    fn missing(&self, why: &str) -> Verdict {
+        Verdict::new(Reason::SecretMissing, format!("Secret {} {why}", self.secret))
     }
 }
 
 /// Remembers what a Secret gave, so that a tenant can be dialled again while the hub is down.
 #[derive(Default)]
 pub(super) struct Wallet {
-    current: Option<(Access, Result<Credentials, Problem>)>,
+    current: Option<(Access, Result<Credentials, Verdict>)>,
     /// Kept for clean-up only: deleting a namespace may take the Secret before the TenantCluster.
     last_good: Option<Credentials>,
 }
@@ -66,7 +62,7 @@ impl Wallet {
         context: &Context,
         access: &Access,
         terminating: bool,
-    ) -> Result<Result<Credentials, Problem>, CallError> {
+    ) -> Result<Result<Credentials, Verdict>, CallError> {
         let result = match &self.current {
             Some((known, result)) if known == access => result.clone(),
             _ => match fetch(context, access).await {
@@ -83,7 +79,7 @@ impl Wallet {
     }
 }
 
-async fn fetch(context: &Context, access: &Access) -> Result<Result<Credentials, Problem>, CallError> {
+async fn fetch(context: &Context, access: &Access) -> Result<Result<Credentials, Verdict>, CallError> {
     let Key { namespace, name } = &access.secret;
     if !context.settings.reads_secrets_in(namespace) {
         return Ok(Err(access.missing(&format!("is not read: add {namespace} to --secret-namespaces"))));

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use hookherd_api::ObjectRef;
 use hookherd_api::names::is_object_name;
-use hookherd_plan::render::Trial;
+use hookherd_manifest::render::RenderedProbe;
 use hookherd_plan::tenant::Answer;
 use http::Request;
 use k8s_openapi::api::core::v1::Service;
@@ -61,19 +61,16 @@ impl Checks {
         Ok((!slices.into_iter().flat_map(|slice| slice.endpoints).any(is_ready)).then_some("has no ready endpoint"))
     }
 
-    pub(super) async fn probe(self, trial: Arc<Trial>) -> Answer {
+    pub(super) async fn probe(self, trial: Arc<RenderedProbe>) -> Answer {
         match self.dry_run(&trial.object).await.map_err(|error| self.diagnoser.redact(error)) {
-            Ok(admitted) => trial.judge(Ok(&admitted)),
+            Ok(admitted) => trial.judge(Ok(&admitted)).map_or_else(|it| Answer::No(it.to_string()), |()| Answer::Yes),
             // A webhook may deny with any code. Otherwise these say that none was asked.
             Err(CallError::Api { code: 408 | 410 | 429 | 502 | 503, message }) if !message.contains("webhook \"") => {
                 Answer::Error("the tenant's API server is overloaded or failing".to_owned())
             }
             Err(CallError::Api { code, message }) => {
                 self.resources.lock().retain(|_, _| code != 404);
-                let is_right = code == 403 && message.contains(" cannot create resource ");
-                let fix =
-                    if is_right { ". Grant that right, as `hookherd onboard --probe-namespace` does" } else { "" };
-                trial.judge(Err(&format!("{message}{fix}")))
+                trial.judge(Err(&message)).map_or_else(|it| Answer::No(it.to_string()), |()| Answer::Yes)
             }
             Err(_) => Answer::Error("the tenant's API server gave no answer".to_owned()),
         }

@@ -1,8 +1,7 @@
 //! Turns a failed call to a tenant into a reason, and into words that stay the same while the cause does.
 
-use hookherd_api::Reason;
+use hookherd_api::{Reason, Verdict};
 use hookherd_plan::tenant::{Outcome, Write};
-use hookherd_plan::{ObjectKey, Problem};
 use secrecy::{ExposeSecret, SecretString};
 
 use crate::client::CallError;
@@ -18,13 +17,13 @@ pub(super) struct Diagnoser {
 /// Why a connection cannot go on.
 #[derive(Debug)]
 pub(super) struct Broken {
-    pub(super) problem: Problem,
+    pub(super) problem: Verdict,
     /// For the log, since it may differ from one attempt to the next.
     pub(super) error: Option<CallError>,
 }
 
-impl From<Problem> for Broken {
-    fn from(problem: Problem) -> Self {
+impl From<Verdict> for Broken {
+    fn from(problem: Verdict) -> Self {
         Self { problem, error: None }
     }
 }
@@ -50,7 +49,7 @@ impl Diagnoser {
                 ),
             ),
         };
-        Broken { problem: Problem::new(reason, message), error: Some(error) }
+        Broken { problem: Verdict::new(reason, message), error: Some(error) }
     }
 
     /// What a failed write means for its object, unless it means that the connection is broken.
@@ -60,16 +59,16 @@ impl Diagnoser {
             error if error.is_stale() => Outcome::Stale,
             // Admission policies deny with 403 too.
             CallError::Api { code: 403, message } if message.contains(" cannot ") && message.contains(" resource ") => {
-                Outcome::Refused(Problem::new(Reason::Forbidden, self.forbidden(&message)))
+                Outcome::Refused(Verdict::new(Reason::Forbidden, self.forbidden(&message)))
             }
-            CallError::Api { code: 408 | 410 | 429 | 500.., .. } => Outcome::Failed(Problem::new(
+            CallError::Api { code: 408 | 410 | 429 | 500.., .. } => Outcome::Failed(Verdict::new(
                 Reason::Unreachable,
                 format!(
                     "{key}: {} is overloaded or failing, and does not take the write: check the cluster",
                     self.server
                 ),
             )),
-            CallError::Api { code: 400 | 402.., message } => Outcome::Refused(Problem::new(
+            CallError::Api { code: 400 | 402.., message } => Outcome::Refused(Verdict::new(
                 Reason::Rejected,
                 format!("{key} was rejected by the tenant: {message}: correct the WebhookSet"),
             )),

@@ -5,8 +5,7 @@ use std::collections::BTreeMap;
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use hookherd_api::Kind;
-use hookherd_interpreter::{Operation, Reply, Request};
-use hookherd_plan::kinds;
+use hookherd_interpreter::{Reply, Request};
 use hookherd_plan::tenant::{Answer, Errand, Ticket, Topic};
 use tokio::task::{AbortHandle, JoinError, JoinSet};
 
@@ -56,7 +55,7 @@ impl Runner {
 
 fn interpret(context: &Context, kind: Kind, request: Request) -> BoxFuture<'static, Answer> {
     let operation = request.operation();
-    let selection = context.hub.state().interpreters.select(operation, &kinds::resource(kind).api_version, kind.into());
+    let selection = context.hub.state().interpreters.select(operation, &kind.api_version(), kind.into());
     let client = context.interpreter.clone();
     async move {
         let hook = match selection {

@@ -2,8 +2,7 @@
 
 use std::time::Duration;
 
-use hookherd_api::Reason;
-use hookherd_plan::{Owner, Problem};
+use hookherd_api::{Reason, Verdict};
 use tracing::{debug, warn};
 
 use super::access::{Access, Wallet};
@@ -14,10 +13,8 @@ use crate::backoff::Backoff;
 use crate::client::CallError;
 use crate::clock;
 use crate::context::Context;
-use crate::credentials::Credentials;
-use crate::health::Handle;
 use crate::hub::Key;
-use crate::slots::{Pool, Slots};
+use crate::slots::Slots;
 
 /// A connection that lasted this long was sound, and its end starts the backoff afresh.
 const SOUND_AFTER: Duration = Duration::from_secs(10);
@@ -33,9 +30,9 @@ pub(super) struct Keeper<'a> {
     backoff: Backoff,
     last_error: Option<CallError>,
     /// What the status says of the connection while the next one is tried.
-    said: Option<Problem>,
+    said: Option<Verdict>,
     /// What ended the last connection. It stands unless the next one opens quickly.
-    unsaid: Option<Problem>,
+    unsaid: Option<Verdict>,
     /// At the last try, which may have been another process's.
     was_unreachable: bool,
 }

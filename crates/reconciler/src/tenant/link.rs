@@ -3,9 +3,9 @@
 use futures::future::join_all;
 use futures::{StreamExt, TryStreamExt, stream};
 use hookherd_api::Kind;
+use hookherd_manifest::{LiveObject, ObjectKey};
 use hookherd_metrics::Metrics;
 use hookherd_plan::tenant::{Action, Batch, Cause, Live, Outcome, Tenant, Write};
-use hookherd_plan::{LiveObject, ObjectKey, kinds};
 use http::{Request, Version};
 use kube::api::{DeleteParams, DynamicObject, PostParams};
 use kube::client::Body;
@@ -37,7 +37,7 @@ impl Link {
     }
 
     pub(super) fn api(&self, kind: Kind) -> Api<DynamicObject> {
-        Api::all_with(self.client.clone(), &kinds::resource(kind))
+        Api::all_with(self.client.clone(), &kind.api_resource())
     }
 
     /// The first request goes alone, so that all later ones find its connection. A cluster may keep its version secret.

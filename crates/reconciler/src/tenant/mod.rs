@@ -18,7 +18,6 @@ mod worker;
 use std::time::Duration;
 
 use hookherd_api::{TenantCluster, TenantClusterStatus, marks};
-use hookherd_plan::hub::TenantView;
 use kube::core::FinalizerExt;
 use kube_runtime::events::EventType;
 use tokio::sync::watch;
@@ -29,7 +28,7 @@ use self::worker::Worker;
 use crate::backoff::Backoff;
 use crate::clock;
 use crate::context::Context;
-use crate::hub::{Entry, Key, Signal, Writer};
+use crate::hub::{Entry, Key, Writer};
 
 /// Returns when the tenant is deleted, or no longer ours to manage.
 pub(crate) async fn run(context: &Context, key: &Key) {

@@ -3,11 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use hookherd_api::{Kind, ObjectRef, Reason, TenantClusterStatus};
+use hookherd_api::{Kind, ObjectRef, Reason, TenantClusterStatus, Verdict};
+use hookherd_manifest::{LiveObject, ObjectKey};
+use hookherd_plan::Now;
 use hookherd_plan::gardener::HubWrite;
 use hookherd_plan::hub::TenantView;
 use hookherd_plan::tenant::{Action, Answer, Batch, Errand, Outcome, Step, Tenant, Topic, Write};
-use hookherd_plan::{LiveObject, Now, ObjectKey, Problem, kinds};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Secret;
 use kube::{Api, Client, ResourceExt};
@@ -20,9 +21,9 @@ use crate::client::{CallError, call};
 /// A change takes a handful. More mean that the tenant keeps changing meanwhile.
 const MAX_STEPS: usize = 100;
 
-pub enum Verdict {
+pub enum DryRunResult {
     Accepted,
-    Refused(Problem),
+    Refused(Verdict),
     /// It passed, but is not sent because another write of its change is refused.
     Withheld,
     /// It is a change to a payload, or to an object that only an earlier dry run has made.
@@ -31,7 +32,7 @@ pub enum Verdict {
 
 pub struct Deed {
     pub write: Write,
-    pub verdict: Verdict,
+    pub verdict: DryRunResult,
     /// A Retain hook would be asked about it first. Here it counts as changing nothing.
     pub is_retained: bool,
 }
@@ -56,8 +57,8 @@ impl Rehearsal {
         hub: &Client,
         instance: &str,
         mut view: TenantView,
-        visit: Option<Result<Visit, Problem>>,
-    ) -> Result<Self, Problem> {
+        visit: Option<Result<Visit, Verdict>>,
+    ) -> Result<Self, Verdict> {
         let mut tenant = Tenant::new(instance, &view.cluster);
         let visit = match visit.transpose() {
             Ok(visit) => visit,
@@ -91,13 +92,13 @@ impl Rehearsal {
                 return Ok(Self { secrets, bundles, status: stage.tenant.status().clone(), ..stage.result });
             }
         }
-        Err(Problem::new(Reason::Contested, "its objects keep changing: try again"))
+        Err(Verdict::new(Reason::Contested, "its objects keep changing: try again"))
     }
 }
 
-async fn list(visit: &Visit, view: &TenantView, tenant: &mut Tenant) -> Result<(), Problem> {
+async fn list(visit: &Visit, view: &TenantView, tenant: &mut Tenant) -> Result<(), Verdict> {
     let custom = tenant.custom_kinds(view);
-    for kind in kinds::BUILT_IN.into_iter().chain(custom.clone()) {
+    for kind in Kind::all().filter(|kind| kind.is_built_in()).chain(custom.clone()) {
         match visit.list(kind, Some(tenant.owner())).await {
             Ok(objects) => tenant.watched().listed(kind, objects.into_iter().map(|it| LiveObject::new(kind, it))),
             Err(CallError::Api { code: code @ 402.., .. }) if custom.contains(&kind) => {
@@ -121,7 +122,7 @@ struct Stage<'a> {
 
 impl Stage<'_> {
     /// Returns whether all is done.
-    async fn step(&mut self, hub: &Client, view: &TenantView) -> Result<bool, Problem> {
+    async fn step(&mut self, hub: &Client, view: &TenantView) -> Result<bool, Verdict> {
         let direct = self.visit.filter(|_| !self.tenant.is_indirect());
         let step =
             if direct.is_some() { self.tenant.plan(view, self.now) } else { self.tenant.plan_payloads(view, self.now) };
@@ -139,7 +140,7 @@ impl Stage<'_> {
             (Step::Write(batches), None) => {
                 for write in batches.into_iter().flat_map(|batch| batch.writes) {
                     self.tenant.pack(&write, self.now);
-                    self.note(write, Verdict::NotAsked);
+                    self.note(write, DryRunResult::NotAsked);
                 }
             }
             (Step::Fetch(names), _) => {
@@ -148,7 +149,7 @@ impl Stage<'_> {
                     let exists = view.seed.iter().flatten().any(|seed| seed.secrets.contains_key(&name));
                     let secret = if exists { call(api.get_opt(&name)).await } else { Ok(None) };
                     let secret = secret.map_err(|error| {
-                        Problem::new(Reason::SecretMissing, format!("Secret {name} cannot be read: {error}"))
+                        Verdict::new(Reason::SecretMissing, format!("Secret {name} cannot be read: {error}"))
                     })?;
                     self.tenant.fetched(&name, secret.map(|secret| secret.data.unwrap_or_default()));
                 }
@@ -156,7 +157,7 @@ impl Stage<'_> {
             (Step::Ship(writes), _) if !has_news => {
                 // What follows is up to the resource manager, so the planner is told to wait.
                 for write in &writes {
-                    self.tenant.shipped(write, Err(Problem::new(Reason::Progressing, "not shipped")), self.now);
+                    self.tenant.shipped(write, Err(Verdict::new(Reason::Progressing, "not shipped")), self.now);
                 }
                 self.result.shipments.extend(writes);
             }
@@ -184,17 +185,19 @@ impl Stage<'_> {
         has_any
     }
 
-    async fn try_out(&mut self, visit: &Visit, batch: Batch) -> Result<(), Problem> {
+    async fn try_out(&mut self, visit: &Visit, batch: Batch) -> Result<(), Verdict> {
         let mut outcomes = BTreeMap::new();
         for write in &batch.writes {
             let outcome = match &write.action {
-                _ if !self.imagined.contains(&write.key) => {
-                    (visit.link.send(write, true).await.map_err(|broken| visit.explain(broken))?, Verdict::Accepted)
-                }
-                Action::Delete(_) => (Outcome::Done(None), Verdict::NotAsked),
-                Action::Create(object) | Action::Update(object) => {
-                    (Outcome::Done(Some(Box::new(LiveObject::new(write.key.kind, object.clone())))), Verdict::NotAsked)
-                }
+                _ if !self.imagined.contains(&write.key) => (
+                    visit.link.send(write, true).await.map_err(|broken| visit.explain(broken))?,
+                    DryRunResult::Accepted,
+                ),
+                Action::Delete(_) => (Outcome::Done(None), DryRunResult::NotAsked),
+                Action::Create(object) | Action::Update(object) => (
+                    Outcome::Done(Some(Box::new(LiveObject::new(write.key.kind, object.clone())))),
+                    DryRunResult::NotAsked,
+                ),
             };
             outcomes.insert(write.key.clone(), outcome);
         }
@@ -206,10 +209,10 @@ impl Stage<'_> {
             let Some((outcome, verdict)) = outcomes.remove(&write.key) else { continue };
             let verdict = match &outcome {
                 Outcome::Failed(problem) => return Err(problem.clone()),
-                Outcome::Refused(problem) => Some(Verdict::Refused(problem.clone())),
+                Outcome::Refused(problem) => Some(DryRunResult::Refused(problem.clone())),
                 Outcome::Stale => None,
                 Outcome::Done(_) if is_refused => {
-                    self.note(write, Verdict::Withheld);
+                    self.note(write, DryRunResult::Withheld);
                     continue;
                 }
                 Outcome::Done(_) if is_stale => continue,
@@ -224,7 +227,7 @@ impl Stage<'_> {
         Ok(())
     }
 
-    fn note(&mut self, write: Write, verdict: Verdict) {
+    fn note(&mut self, write: Write, verdict: DryRunResult) {
         let is_retained = self.retained.contains(&write.key);
         self.result.deeds.push(Deed { write, verdict, is_retained });
     }

@@ -1,20 +1,17 @@
 //! The hub half of a tenant's task: its finalizer, its status and its Events.
 
-use std::sync::Arc;
 use std::time::Duration;
 
-use hookherd_api::{Reason, TenantCluster, TenantClusterStatus, marks};
+use hookherd_api::{Reason, TenantClusterStatus, marks};
 use kube::core::FinalizerExt;
-use tokio::sync::{SemaphorePermit, watch};
+use tokio::sync::watch;
 use tracing::warn;
 
 use super::entry;
 use crate::backoff::Backoff;
-use crate::client::CallError;
 use crate::clock;
 use crate::context::Context;
-use crate::health::Handle;
-use crate::hub::{Key, Signal, Transitions, Writer};
+use crate::hub::{Key, Transitions, Writer};
 
 /// Folds a burst of verdicts into one.
 const VERDICT_DELAY: Duration = Duration::from_millis(100);

@@ -6,13 +6,12 @@ use std::time::Duration;
 use futures::future::join_all;
 use futures::stream::{self, AbortHandle, BoxStream, SelectAll};
 use futures::{FutureExt, StreamExt, TryStreamExt};
-use hookherd_api::{Kind, Reason, marks};
+use hookherd_api::{Kind, Reason, Verdict, marks};
+use hookherd_manifest::{LiveObject, Owner};
 use hookherd_plan::tenant::Live;
-use hookherd_plan::{LiveObject, Owner, Problem, kinds};
 use http::Version;
+use kube::Api;
 use kube::api::{DynamicObject, WatchParams};
-use kube::core::ApiResource;
-use kube::{Api, Client};
 use kube_runtime::watcher;
 
 use super::access::Access;
@@ -66,8 +65,10 @@ impl Session {
         let (protocol, version) = link.greet().await.map_err(|error| link.diagnoser.broken(error))?;
         let mut config = watcher::Config::default().labels(&format!("{}={}", marks::OWNER, owner.as_str()));
         config.timeout = (protocol != Version::HTTP_2).then_some(HTTP1_WATCH_SECONDS);
-        let mut watches = kinds::BUILT_IN
-            .map(|kind| objects(link.api(kind), kind, config.clone()).map(move |seen| (kind, seen)).boxed());
+        let mut watches = Kind::all()
+            .filter(|kind| kind.is_built_in())
+            .map(|kind| objects(link.api(kind), kind, config.clone()).map(move |seen| (kind, seen)).boxed())
+            .collect::<Vec<_>>();
         let lists: Vec<News> = join_all(watches.iter_mut().map(StreamExt::next)).await.into_iter().flatten().collect();
         // In the order of the kinds, so that the same fault always gives the same message.
         if let Some(error) = lists.iter().find_map(|(_, list)| list.as_ref().err()) {
@@ -123,7 +124,7 @@ impl Session {
             (_, Ok(Sighting::Changed(object))) => live.changed(object),
             (_, Ok(Sighting::Deleted(object))) => live.vanished(&object),
             // What ails a custom kind must not keep the built-in ones from being delivered.
-            (kind, Err(CallError::Api { code: code @ 402.., .. })) if !kinds::BUILT_IN.contains(&kind) => {
+            (kind, Err(CallError::Api { code: code @ 402.., .. })) if !kind.is_built_in() => {
                 live.unlisted(kind, unlisted(kind, code, diagnoser))
             }
             (_, Err(error)) => return Err(diagnoser.broken(error)),
@@ -163,7 +164,7 @@ fn custom_objects(api: Api<DynamicObject>, kind: Kind, config: watcher::Config) 
     // A server refuses before it looks whether it has the kind at all, and so the list of its kinds is asked.
     let tell_apart = move |seen: Result<Sighting<LiveObject>, CallError>| {
         let client = client.clone();
-        let resource = kinds::resource(kind);
+        let resource = kind.api_resource();
         async move {
             if seen.as_ref().is_err_and(|error| error.code() == Some(403)) {
                 let served = call(client.list_api_group_resources(&resource.api_version)).await;
@@ -180,19 +181,19 @@ fn custom_objects(api: Api<DynamicObject>, kind: Kind, config: watcher::Config) 
     attempts.then(tell_apart).boxed()
 }
 
-pub(super) fn unlisted(kind: Kind, code: u16, Diagnoser { secret, .. }: &Diagnoser) -> Problem {
-    let kinds::Row { group, plural, .. } = kinds::row(kind);
+pub(super) fn unlisted(kind: Kind, code: u16, Diagnoser { secret, .. }: &Diagnoser) -> Verdict {
+    let hookherd_api::KindInfo { group, plural, .. } = kind.info();
     match code {
-        404 => Problem::new(
+        404 => Verdict::new(
             Reason::KindNotServed,
             format!("the tenant does not serve {kind}: install the CRD {plural}.{group} there"),
         ),
-        403 => Problem::new(
+        403 => Verdict::new(
             Reason::Forbidden,
             format!(
                 "grant the credentials in Secret {secret} get, list, watch, create, update and delete on {plural}.{group}"
             ),
         ),
-        _ => Problem::new(Reason::Progressing, format!("the tenant cannot list {plural}.{group} just now")),
+        _ => Verdict::new(Reason::Progressing, format!("the tenant cannot list {plural}.{group} just now")),
     }
 }

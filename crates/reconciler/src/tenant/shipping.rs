@@ -1,9 +1,8 @@
 //! Carries out ManagedResource delivery's reads and writes in a tenant's hub namespace.
 
 use futures::future::join_all;
-use hookherd_api::Reason;
 use hookherd_api::names::is_object_name;
-use hookherd_plan::Problem;
+use hookherd_api::{Reason, Verdict};
 use hookherd_plan::gardener::HubWrite;
 use hookherd_plan::tenant::Tenant;
 use k8s_openapi::api::core::v1::Secret;
@@ -55,14 +54,14 @@ pub(super) async fn ship(context: &Context, key: &Key, writes: &[HubWrite], tena
     }
 }
 
-fn refusal(object: &str, error: &CallError) -> Problem {
+fn refusal(object: &str, error: &CallError) -> Verdict {
     match error {
         CallError::Api { code: 403, message } if message.contains(" cannot ") => {
-            Problem::new(Reason::Forbidden, format!("{message}: set the chart's rbac.managedResources to true"))
+            Verdict::new(Reason::Forbidden, format!("{message}: set the chart's rbac.managedResources to true"))
         }
         CallError::Api { code: 400..=407 | 409 | 411..=428, message } => {
-            Problem::new(Reason::Rejected, format!("{object} was rejected by the hub: {message}"))
+            Verdict::new(Reason::Rejected, format!("{object} was rejected by the hub: {message}"))
         }
-        _ => Problem::new(Reason::Progressing, format!("{object} is not written yet, because the hub does not answer")),
+        _ => Verdict::new(Reason::Progressing, format!("{object} is not written yet, because the hub does not answer")),
     }
 }

@@ -1,9 +1,9 @@
 //! A connection to one cluster for the length of a command.
 
-use hookherd_api::{Kind, ObjectRef, Reason, SecretRef, TenantCluster, marks};
+use hookherd_api::{Kind, ObjectRef, Reason, SecretRef, TenantCluster, Verdict, marks};
+use hookherd_manifest::Owner;
 use hookherd_metrics::Metrics;
 use hookherd_plan::tenant::Answer;
-use hookherd_plan::{Owner, Problem};
 use k8s_openapi::api::core::v1::Secret;
 use kube::api::{DynamicObject, ListParams};
 use kube::{Api, Client, Config, ResourceExt};
@@ -24,13 +24,13 @@ pub struct Visit {
 
 impl Visit {
     /// With the credentials in the tenant's Secret, which are trusted no further than the controller trusts them.
-    pub async fn tenant(hub: &Client, cluster: &TenantCluster, allowed: &[AllowedCommand]) -> Result<Self, Problem> {
+    pub async fn tenant(hub: &Client, cluster: &TenantCluster, allowed: &[AllowedCommand]) -> Result<Self, Verdict> {
         let Some(SecretRef { name, key }) = &cluster.spec.secret_ref else {
-            return Err(Problem::new(Reason::SecretMissing, "the TenantCluster has no secretRef"));
+            return Err(Verdict::new(Reason::SecretMissing, "the TenantCluster has no secretRef"));
         };
         let place = Key { namespace: cluster.namespace().unwrap_or_default(), name: name.clone() };
-        let missing = |why: String| Problem::new(Reason::SecretMissing, format!("Secret {place} {why}"));
-        let invalid = |why: Invalid| Problem::new(Reason::CredentialsInvalid, format!("Secret {place}: {why}"));
+        let missing = |why: String| Verdict::new(Reason::SecretMissing, format!("Secret {place} {why}"));
+        let invalid = |why: Invalid| Verdict::new(Reason::CredentialsInvalid, format!("Secret {place}: {why}"));
         let secret: Secret = call(Api::namespaced(hub.clone(), &place.namespace).get_opt(name))
             .await
             .map_err(|error| missing(format!("cannot be read: {error}")))?
@@ -45,13 +45,13 @@ impl Visit {
     }
 
     /// With the user's own kubeconfig.
-    pub async fn context(config: Config) -> Result<Self, Problem> {
+    pub async fn context(config: Config) -> Result<Self, Verdict> {
         let server = config.cluster_url.to_string();
         let token = config.auth_info.token.clone();
         // An exec plugin blocks the thread.
         let built = tokio::task::spawn_blocking(move || client::build(&config, Fence::open())).await;
         let client = built.ok().and_then(Result::ok).ok_or_else(|| {
-            Problem::new(
+            Verdict::new(
                 Reason::CredentialsInvalid,
                 "the context is not usable: check its certificates and its exec plugin",
             )
@@ -59,8 +59,8 @@ impl Visit {
         Self::greet(client, Diagnoser { server, secret: Key::global(""), token }).await
     }
 
-    async fn greet(client: Client, diagnoser: Diagnoser) -> Result<Self, Problem> {
-        let metrics = Metrics::new("").map_err(|error| Problem::new(Reason::Progressing, error.to_string()))?;
+    async fn greet(client: Client, diagnoser: Diagnoser) -> Result<Self, Verdict> {
+        let metrics = Metrics::new("").map_err(|error| Verdict::new(Reason::Progressing, error.to_string()))?;
         let visit = Self { link: Link::new(String::new(), client, diagnoser, metrics.clone()), metrics };
         visit.link.greet().await.map_err(|error| visit.problem(error))?;
         Ok(visit)
@@ -86,13 +86,13 @@ impl Visit {
     }
 
     /// A failed call, without any credential that it may quote.
-    pub fn problem(&self, error: CallError) -> Problem {
+    pub fn problem(&self, error: CallError) -> Verdict {
         self.explain(self.link.diagnoser.broken(error))
     }
 
     /// Status must keep its words and so points to the log. A command can give the error itself.
-    pub(super) fn explain(&self, Broken { problem, error }: Broken) -> Problem {
+    pub(super) fn explain(&self, Broken { problem, error }: Broken) -> Verdict {
         let reason = problem.reason;
-        error.map_or(problem, |error| Problem::new(reason, format!("{}: {error}", self.link.diagnoser.server)))
+        error.map_or(problem, |error| Verdict::new(reason, format!("{}: {error}", self.link.diagnoser.server)))
     }
 }

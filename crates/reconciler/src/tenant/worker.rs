@@ -4,9 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::FutureExt;
-use hookherd_api::{TenantCluster, TenantClusterStatus, marks};
-use hookherd_plan::Problem;
-use hookherd_plan::hub::{Sets, TenantView};
+use hookherd_api::{TenantCluster, TenantClusterStatus, Verdict, marks};
+use hookherd_plan::hub::Sets;
 use hookherd_plan::tenant::{Cause, Step, Tenant};
 use kube::core::FinalizerExt;
 use tokio::sync::watch;
@@ -21,7 +20,6 @@ use crate::client::CallError;
 use crate::clock;
 use crate::context::Context;
 use crate::gauges::TenantCas;
-use crate::health::Handle;
 use crate::hub::{Key, Signal};
 
 /// For all the requests of one step together.
@@ -49,12 +47,12 @@ pub(super) enum End {
 pub(super) enum Offline<'a> {
     /// Nothing can be said yet, so the status stands.
     Connecting,
-    Broken(&'a Problem),
+    Broken(&'a Verdict),
     ByDesign,
 }
 
 impl<'a> Offline<'a> {
-    pub(super) fn of(problem: Option<&'a Problem>) -> Self {
+    pub(super) fn of(problem: Option<&'a Verdict>) -> Self {
         problem.map_or(Self::Connecting, Self::Broken)
     }
 }

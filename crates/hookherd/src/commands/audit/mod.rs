@@ -4,9 +4,7 @@ mod survey;
 use std::process::ExitCode;
 
 use anyhow::ensure;
-use hookherd_api::{Reason, TenantCluster, WebhookSet};
-use hookherd_plan::Problem;
-use hookherd_plan::hub::tenant_name;
+use hookherd_api::{Reason, TenantCluster, Verdict, WebhookSet};
 use hookherd_reconciler::client::{self, Fence, call};
 use hookherd_reconciler::oneshot::Visit;
 use hookherd_rules::Level;
@@ -58,11 +56,11 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let (sets, targets) = targets(&args).await?;
     let ca_warning = SignedDuration::try_from(*args.ca_warning).unwrap_or(SignedDuration::MAX);
     let survey = Survey { sets: &sets, ca_warning, now: Timestamp::now() };
-    let look = async |(name, target): &(String, Target)| -> Result<Vec<Row>, Problem> {
+    let look = async |(name, target): &(String, Target)| -> Result<Vec<Row>, Verdict> {
         let visit = match target {
             Target::Tenant(hub, cluster) => args.reach.visit(hub, cluster).await?,
             Target::Context(Ok(config)) => Visit::context(Config::clone(config)).await?,
-            Target::Context(Err(error)) => return Err(Problem::new(Reason::CredentialsInvalid, error.to_string())),
+            Target::Context(Err(error)) => return Err(Verdict::new(Reason::CredentialsInvalid, error.to_string())),
         };
         survey.cluster(name, &visit).await
     };
@@ -108,12 +106,12 @@ async fn targets(args: &Args) -> anyhow::Result<(Vec<WebhookSet>, Vec<(String, T
         output::say("this cluster is no hub, so it is audited itself");
         return Ok((Vec::new(), vec![(config.cluster_url.to_string(), Target::Context(Ok(Box::new(config))))]));
     }
-    let tenants = hub.list().await?;
+    let tenants = hub.list::<TenantCluster>().await?;
     Ok((
         hub.list().await?,
         tenants
             .into_iter()
-            .map(|it| (tenant_name(&it), Target::Tenant(Hub { client: hub.client.clone() }, Box::new(it))))
+            .map(|it| (it.qualified_name(), Target::Tenant(Hub { client: hub.client.clone() }, Box::new(it))))
             .collect(),
     ))
 }

@@ -2,9 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use hookherd_api::{Acknowledge, Kind, ObjectRef, WebhookSet, marks};
+use hookherd_api::{Acknowledge, Kind, ObjectRef, Verdict, WebhookSet, marks};
 use hookherd_plan::tenant::Answer;
-use hookherd_plan::{Problem, kinds};
 use hookherd_reconciler::oneshot::Visit;
 use hookherd_rules::{Level, Subject, fails_closed};
 use jiff::{SignedDuration, Timestamp};
@@ -55,13 +54,13 @@ pub struct Survey<'a> {
 }
 
 impl Survey<'_> {
-    pub async fn cluster(&self, name: &str, visit: &Visit) -> Result<Vec<Row>, Problem> {
+    pub async fn cluster(&self, name: &str, visit: &Visit) -> Result<Vec<Row>, Verdict> {
         let mut rows = Vec::new();
         let mut services = BTreeMap::new();
-        for kind in kinds::BUILT_IN.into_iter().chain([Kind::ResourceInterpreterWebhookConfiguration]) {
+        for kind in Kind::all() {
             let objects = match visit.list(kind, None).await {
                 // Few clusters have Karmada's kind, and few accounts the right to ask.
-                Err(error) if !kinds::BUILT_IN.contains(&kind) && matches!(error.code(), Some(403 | 404)) => continue,
+                Err(error) if !kind.is_built_in() && matches!(error.code(), Some(403 | 404)) => continue,
                 result => result.map_err(|error| visit.problem(error))?,
             };
             for object in &objects {

@@ -1,12 +1,11 @@
 //! What would happen in one tenant, in the form in which it is shown.
 
-use hookherd_api::{Reason, SetStatus, State, marks};
+use hookherd_api::{Reason, SetStatus, State, Verdict, marks};
+use hookherd_manifest::diff::{Change, Place};
 use hookherd_pki::Certificate;
-use hookherd_plan::Problem;
-use hookherd_plan::diff::{Change, Place};
 use hookherd_plan::fleet::Member;
 use hookherd_plan::tenant::{Action, Cause};
-use hookherd_reconciler::oneshot::{Deed, Rehearsal, Verdict};
+use hookherd_reconciler::oneshot::{Deed, DryRunResult, Rehearsal};
 use serde::Serialize;
 use serde_json::{Value, json};
 
@@ -63,7 +62,7 @@ pub struct Hold {
 }
 
 impl Forecast {
-    pub fn new(proposal: &Proposal, member: &Member, result: Result<Rehearsal, Problem>) -> Self {
+    pub fn new(proposal: &Proposal, member: &Member, result: Result<Rehearsal, Verdict>) -> Self {
         let rehearsal = match result {
             Ok(rehearsal) => rehearsal,
             Err(problem) => return Self { error: Some(problem.to_string()), ..Self::default() },
@@ -122,10 +121,10 @@ fn is_related(Deed { write, .. }: &Deed, proposal: &Proposal, member: &Member) -
 impl Write {
     fn new(Deed { write, verdict, is_retained }: &Deed, is_related: bool, unissued: &[Certificate]) -> Self {
         let (dry_run, refusal) = match verdict {
-            Verdict::Accepted => (DryRun::Accepted, None),
-            Verdict::Refused(problem) => (DryRun::Refused, Some(problem.message.clone())),
-            Verdict::Withheld => (DryRun::Withheld, None),
-            Verdict::NotAsked => (DryRun::None, None),
+            DryRunResult::Accepted => (DryRun::Accepted, None),
+            DryRunResult::Refused(problem) => (DryRun::Refused, Some(problem.message.clone())),
+            DryRunResult::Withheld => (DryRun::Withheld, None),
+            DryRunResult::NotAsked => (DryRun::None, None),
         };
         let is_orphan = write.cause == Cause::Removal && matches!(write.action, Action::Update(_));
         Self {

@@ -4,7 +4,6 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use hookherd_plan::fleet::Member;
-use hookherd_plan::hub::tenant_name;
 use kube::ResourceExt;
 
 use super::forecast::Forecast;
@@ -39,7 +38,7 @@ pub fn group(forecasts: &[(&Member, Forecast)]) -> Vec<Group> {
                 text: text.clone(),
                 has_trouble,
             });
-            group.tenants.push(tenant_name(&member.cluster));
+            group.tenants.push(member.cluster.qualified_name());
             if group.text != *text {
                 group.text = key;
             }

@@ -9,13 +9,12 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Context, ensure};
-use hookherd_api::Delivery;
 use hookherd_api::names::is_object_name;
+use hookherd_api::{Delivery, Verdict};
 use hookherd_lint::check::{Files, Report};
 use hookherd_lint::read::{self, MAX_BYTES};
-use hookherd_plan::Problem;
 use hookherd_plan::fleet::Member;
-use hookherd_plan::hub::{TenantView, tenant_name};
+use hookherd_plan::hub::TenantView;
 use hookherd_reconciler::oneshot::{self, Rehearsal};
 use hookherd_rules::Level;
 use jiff::Timestamp;
@@ -27,10 +26,10 @@ use self::proposal::{Proposal, State};
 use super::lint::format::{self, Format};
 use crate::cluster::ClusterArgs;
 use crate::hub::Hub;
+use crate::input;
 use crate::installation::InstallationArgs;
-use crate::output::several;
+use crate::output::{self, several};
 use crate::reach::{self, Reach};
-use crate::{input, output};
 
 /// Show what applying WebhookSets would create, change and remove in each tenant
 ///
@@ -80,7 +79,7 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
         Output::Json => {
             let tenant = |(member, forecast): &(&Member, Forecast)| -> Value {
                 let mut entry = json!(forecast);
-                entry["tenant"] = json!(tenant_name(&member.cluster));
+                entry["tenant"] = json!(member.cluster.qualified_name());
                 entry
             };
             output::json(&json!({
@@ -135,7 +134,7 @@ fn read_sets(paths: &[PathBuf]) -> anyhow::Result<(Vec<Value>, Vec<Report>)> {
     Ok((sets, files.check(Timestamp::now())))
 }
 
-async fn rehearse(hub: &Hub, reach: &Reach, proposal: &Proposal, member: &Member) -> Result<Rehearsal, Problem> {
+async fn rehearse(hub: &Hub, reach: &Reach, proposal: &Proposal, member: &Member) -> Result<Rehearsal, Verdict> {
     let mut view = TenantView {
         cluster: member.cluster.clone(),
         namespace_labels: member.namespace_labels.clone().unwrap_or_default(),

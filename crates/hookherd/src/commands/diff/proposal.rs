@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use anyhow::{Context, bail, ensure};
 use hookherd_api::{WebhookOverride, WebhookSet, marks};
+use hookherd_manifest::Override;
 use hookherd_pki::Certificate;
 use hookherd_plan::fleet::Member;
 use hookherd_plan::fleet::preview::{Preview, preview};
 use hookherd_plan::hub::{SetView, Sets};
-use hookherd_plan::overrides::Override;
 use hookherd_reconciler::client::call;
 use hookherd_reconciler::oneshot;
 use jiff::Timestamp;

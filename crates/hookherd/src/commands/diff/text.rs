@@ -1,8 +1,7 @@
 //! The diff for people.
 
+use hookherd_api::first_few;
 use serde_json::Value;
-
-use hookherd_plan::first_few;
 
 use super::forecast::{DryRun, Field, Forecast, Write};
 use super::group::Group;

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, bail, ensure};
 use hookherd_api::Kind;
 use hookherd_lint::read::documents;
-use hookherd_plan::karmada::{self, Violation};
+use hookherd_rules::karmada::{self, Violation};
 use serde_json::Value;
 
 use super::KIND;

@@ -5,7 +5,6 @@ use std::path::PathBuf;
 use anyhow::{Context, bail, ensure};
 use hookherd_api::Kind;
 use hookherd_interpreter::{Cache, Client, Operation, Request, Selection};
-use hookherd_plan::kinds;
 use hookherd_reconciler::client::{self, Fence, call};
 use kube::Api;
 use kube::api::{DynamicObject, ListParams};
@@ -113,7 +112,7 @@ fn request(args: &Args) -> anyhow::Result<Request> {
 }
 
 async fn list(cluster: kube::Client) -> anyhow::Result<Vec<Value>> {
-    let api: Api<DynamicObject> = Api::all_with(cluster, &kinds::resource(KIND));
+    let api: Api<DynamicObject> = Api::all_with(cluster, &KIND.api_resource());
     match call(api.list(&ListParams::default())).await {
         Ok(list) => Ok(list.items.into_iter().map(serde_json::to_value).collect::<Result<_, _>>()?),
         Err(error) if error.code() == Some(404) => {

@@ -1,7 +1,7 @@
 //! Refuses, before anything is written, what would take something away from an existing tenant.
 
 use anyhow::{Context, bail, ensure};
-use hookherd_plan::Labels;
+use hookherd_manifest::Labels;
 use k8s_openapi::ByteString;
 use serde_json::{Value, json};
 

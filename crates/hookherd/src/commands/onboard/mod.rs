@@ -11,7 +11,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, ensure};
 use hookherd_api::selector;
-use hookherd_plan::Labels;
+use hookherd_manifest::Labels;
 use hookherd_reconciler::credentials::Credentials;
 use k8s_openapi::ByteString;
 use serde_json::Value;

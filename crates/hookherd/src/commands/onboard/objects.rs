@@ -3,7 +3,7 @@
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use hookherd_api::marks;
-use hookherd_plan::Labels;
+use hookherd_manifest::Labels;
 use serde_json::{Value, json};
 
 /// On everything that a later run may overwrite.

@@ -4,8 +4,9 @@ use anyhow::{Context, bail, ensure};
 use hookherd_api::{
     Exempt, OverrideAction, OverrideTenants, Reason, WebhookOverride, WebhookOverrideSpec, WebhookRef, selector,
 };
-use hookherd_plan::hub::{SetView, tenant_name};
-use hookherd_plan::overrides::{self, Override};
+use hookherd_manifest::Override;
+use hookherd_plan::hub::SetView;
+use hookherd_plan::overrides;
 use hookherd_reconciler::client::call;
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, Time};
@@ -79,8 +80,12 @@ pub fn webhooks(names: Vec<String>) -> Vec<WebhookRef> {
 pub async fn check(hub: &Hub, object: &WebhookOverride) -> anyhow::Result<()> {
     let it = Override::new(object);
     let members = hub.members().await?;
-    let unknown =
-        it.spec.tenants.names.iter().find(|name| members.iter().all(|member| tenant_name(&member.cluster) != **name));
+    let unknown = it
+        .spec
+        .tenants
+        .names
+        .iter()
+        .find(|name| members.iter().all(|member| member.cluster.qualified_name() != **name));
     if let Some(name) = unknown {
         bail!("the hub has no TenantCluster {name}: see `hookherd status`");
     }

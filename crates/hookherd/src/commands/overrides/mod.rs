@@ -7,19 +7,20 @@ use std::process::ExitCode;
 
 use anyhow::{Context, ensure};
 use hookherd_api::{Exempt, OverrideAction, WebhookOverride};
-use hookherd_plan::overrides::Override;
+use hookherd_manifest::Override;
 use hookherd_reconciler::client::call;
 use jiff::{SignedDuration, Timestamp};
 use kube::api::{DeleteParams, Patch, PatchParams};
 use kube::{Api, ResourceExt};
 use serde_json::json;
 
-pub use self::create::{check, webhooks};
 use self::wait::Waiting;
 use crate::cli::{namespace_name, object_name};
 use crate::cluster::ClusterArgs;
 use crate::hub::Hub;
 use crate::output::{self, Listing, say};
+
+pub use self::create::{check, webhooks};
 
 /// Open, disable or narrow a set's webhooks for a time
 ///

@@ -4,9 +4,9 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use hookherd_api::Reason;
+use hookherd_manifest::Override;
 use hookherd_plan::fleet::Member;
-use hookherd_plan::hub::tenant_name;
-use hookherd_plan::overrides::{self, Override, Standing};
+use hookherd_plan::overrides::{self, Standing};
 use tokio::time::{Instant, sleep};
 
 use crate::hub::Hub;
@@ -34,7 +34,7 @@ impl Waiting {
                 reason if reason.is_of_connection() => reason,
                 _ => Reason::Progressing,
             };
-            Some(Standing { tenant: tenant_name(&member.cluster), reason, message: entry.message.clone() })
+            Some(Standing { tenant: member.cluster.qualified_name(), reason, message: entry.message.clone() })
         };
         self.follow(hub, "Ended in", |members| members.iter().filter_map(standing).collect()).await
     }

@@ -7,10 +7,9 @@ use std::fmt::Debug;
 use std::process::ExitCode;
 
 use anyhow::Context;
-use hookherd_api::{TenantCluster, marks};
-use hookherd_plan::first_few;
+use hookherd_api::{TenantCluster, first_few, marks};
 use hookherd_plan::fleet::Member;
-use hookherd_plan::hub::{SetView, tenant_name};
+use hookherd_plan::hub::SetView;
 use hookherd_reconciler::client::{CallError, call};
 use kube::api::{Patch, PatchParams};
 use kube::core::FinalizerExt;
@@ -98,7 +97,7 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
         Err(error) => failure = Err(error).with_context(|| format!("cannot release the finalizer of {object}")),
     };
     for (member, _) in &missed {
-        let name = tenant_name(&member.cluster);
+        let name = member.cluster.qualified_name();
         let cluster = &member.cluster;
         if args.abandon_missed {
             settle(
@@ -130,7 +129,7 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
 fn report(args: &Args, acts: &[Act], missed: &[(&Member, String)], kept: &[String]) -> anyhow::Result<()> {
     if args.output == Listing::Json {
         let missed =
-            missed.iter().map(|(member, error)| json!({"tenant": tenant_name(&member.cluster), "error": error}));
+            missed.iter().map(|(member, error)| json!({"tenant": member.cluster.qualified_name(), "error": error}));
         let missed: Value = missed.collect();
         output::json(&json!({"dryRun": !args.confirm, "actions": acts, "missed": missed, "finalizersKept": kept}))?;
     } else if !acts.is_empty() {
@@ -139,7 +138,7 @@ fn report(args: &Args, acts: &[Act], missed: &[(&Member, String)], kept: &[Strin
         output::data(&output::table(["TENANT", "ACTION", "OBJECT", "SET"], acts.iter().map(row)))?;
     }
     for (member, error) in missed {
-        output::say(plain(&format!("missed: {}: {error}", tenant_name(&member.cluster))));
+        output::say(plain(&format!("missed: {}: {error}", member.cluster.qualified_name())));
     }
     if !kept.is_empty() {
         output::say(format_args!(

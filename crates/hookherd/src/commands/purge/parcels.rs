@@ -3,10 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use hookherd_api::{Reason, marks};
+use hookherd_api::{Reason, Verdict, marks};
+use hookherd_manifest::Owner;
 use hookherd_plan::gardener::{HubChange, ManagedResource};
 use hookherd_plan::purge::{Chore, Parcels, Task};
-use hookherd_plan::{Owner, Problem};
 use hookherd_reconciler::client::{CallError, call};
 use hookherd_reconciler::oneshot;
 use k8s_openapi::api::core::v1::Secret;
@@ -23,7 +23,7 @@ const PATIENCE: Duration = Duration::from_secs(20);
 const POLL_EVERY: Duration = Duration::from_millis(250);
 
 impl Purge<'_> {
-    pub(super) async fn parcels(&self, owner: &Owner) -> Result<(), Problem> {
+    pub(super) async fn parcels(&self, owner: &Owner) -> Result<(), Verdict> {
         let namespace = self.member.cluster.namespace().unwrap_or_default();
         let labels = self.member.namespace_labels.clone().unwrap_or_default();
         let seed = oneshot::seed(&self.hub.client, &namespace, &labels).await.map_err(on_hub)?;
@@ -53,14 +53,14 @@ impl Purge<'_> {
         left
     }
 
-    async fn carry_out(&self, chore: &Chore, namespace: &str, owner: &Owner) -> Result<(), Problem> {
+    async fn carry_out(&self, chore: &Chore, namespace: &str, owner: &Owner) -> Result<(), Verdict> {
         let api = Api::namespaced_with(self.hub.client.clone(), namespace, &chore.target.resource());
         let object = format!("{}/{}", <&str>::from(chore.target), chore.name);
         let until = Instant::now() + PATIENCE;
         while self.args.confirm && !self.attempt(&api, chore, owner).await.map_err(on_hub)? {
             if Instant::now() >= until {
                 let message = format!("{object} still waits for gardener-resource-manager");
-                return Err(Problem::new(Reason::Progressing, message));
+                return Err(Verdict::new(Reason::Progressing, message));
             }
             sleep(POLL_EVERY).await;
         }

@@ -3,11 +3,14 @@
 use std::cell::RefCell;
 use std::collections::BTreeSet;
 
-use hookherd_api::{DeletionPolicy, Delivery, Kind, Location, ObjectRef, ObjectStatus, Reason, WebhookSet, marks};
+use hookherd_api::{
+    DeletionPolicy, Delivery, Kind, Location, ObjectRef, ObjectStatus, Reason, Verdict, WebhookSet, marks,
+};
+use hookherd_manifest::{LiveObject, ObjectKey, Owner};
 use hookherd_plan::fleet::Member;
-use hookherd_plan::hub::{SetView, tenant_name};
+use hookherd_plan::hub::SetView;
+use hookherd_plan::purge;
 use hookherd_plan::tenant::Action;
-use hookherd_plan::{LiveObject, ObjectKey, Owner, Problem, kinds, purge};
 use hookherd_reconciler::client::{CallError, call, delete};
 use hookherd_reconciler::oneshot::Visit;
 use k8s_openapi::api::core::v1::Secret;
@@ -29,7 +32,7 @@ pub struct Purge<'a> {
 }
 
 impl Purge<'_> {
-    pub async fn run(&self) -> Result<(), Problem> {
+    pub async fn run(&self) -> Result<(), Verdict> {
         let cluster = &self.member.cluster;
         let owner = self.installation.owner(cluster);
         let secrets = self.serving_secrets();
@@ -53,12 +56,12 @@ impl Purge<'_> {
     }
 
     pub(super) fn tell(&self, action: &'static str, object: String, set: Option<&str>) {
-        let tenant = Some(tenant_name(&self.member.cluster));
+        let tenant = Some(self.member.cluster.qualified_name());
         self.acts.borrow_mut().push(Act { tenant, action, object, set: set.map(str::to_owned) });
     }
 
     /// `Orphan` anywhere wins. A set that the hub does not have may be one that is still to be restored.
-    pub(super) fn policy(&self, set: &str) -> Result<DeletionPolicy, Problem> {
+    pub(super) fn policy(&self, set: &str) -> Result<DeletionPolicy, Verdict> {
         if self.args.orphan || self.member.cluster.spec.deletion_policy == DeletionPolicy::Orphan {
             return Ok(DeletionPolicy::Orphan);
         }
@@ -68,18 +71,18 @@ impl Purge<'_> {
             let message = format!(
                 "the hub has no WebhookSet {set:?}, so its objects are left: pass --delete-unknown or --orphan"
             );
-            Problem::new(Reason::SetMissing, message)
+            Verdict::new(Reason::SetMissing, message)
         })
     }
 
     /// Does all that can be done, and returns the first reason why something is left.
-    async fn objects(&self, visit: &Visit, owner: &Owner) -> Result<(), Problem> {
+    async fn objects(&self, visit: &Visit, owner: &Owner) -> Result<(), Verdict> {
         let entries = self.member.cluster.status.iter().flat_map(|status| &status.sets);
         let listed: Vec<&ObjectStatus> = entries.flat_map(|entry| &entry.objects).collect();
         let mut left = Ok(());
-        for kind in kinds::BUILT_IN.into_iter().chain([Kind::ResourceInterpreterWebhookConfiguration]) {
+        for kind in Kind::all() {
             let expected: Vec<&ObjectStatus> = listed.iter().copied().filter(|it| it.kind == kind).collect();
-            let is_custom = !kinds::BUILT_IN.contains(&kind);
+            let is_custom = !kind.is_built_in();
             let objects = match visit.list(kind, Some(owner)).await {
                 Err(error) if is_custom && error.code() == Some(404) => continue,
                 // Without the right to it, nothing of the kind can have been delivered.
@@ -97,7 +100,7 @@ impl Purge<'_> {
     }
 
     /// With the wrong --instance nothing is found, and that must not pass for a clean tenant.
-    async fn check_unmarked(&self, visit: &Visit, listed: &ObjectStatus) -> Result<(), Problem> {
+    async fn check_unmarked(&self, visit: &Visit, listed: &ObjectStatus) -> Result<(), Verdict> {
         let found = call(visit.api(listed.kind).get_opt(&listed.name)).await.map_err(|error| visit.problem(error))?;
         let has_marks = |it: &DynamicObject| {
             it.labels().keys().chain(it.annotations().keys()).any(|key| key.starts_with(marks::PREFIX))
@@ -109,15 +112,15 @@ impl Purge<'_> {
         Err(self.not_ours(&key.to_string()))
     }
 
-    pub(super) fn not_ours(&self, object: &str) -> Problem {
+    pub(super) fn not_ours(&self, object: &str) -> Verdict {
         let instance = &self.installation.instance;
         let message = format!(
             "{object} was delivered, but lacks the label of the instance {instance}, so it is left: check --instance"
         );
-        Problem::new(Reason::Conflict, message)
+        Verdict::new(Reason::Conflict, message)
     }
 
-    async fn object(&self, visit: &Visit, live: &LiveObject) -> Result<(), Problem> {
+    async fn object(&self, visit: &Visit, live: &LiveObject) -> Result<(), Verdict> {
         let set = purge::set_of(live);
         let key = &live.key;
         let api = visit.api(live.key.kind);
@@ -135,7 +138,7 @@ impl Purge<'_> {
             Ok(()) => self.tell(action, key.to_string(), Some(set)),
             Err(error) if error.code() == Some(404) => {}
             Err(error) => {
-                return Err(Problem::new(Reason::Rejected, format!("{key} is left: {}", visit.problem(error).message)));
+                return Err(Verdict::new(Reason::Rejected, format!("{key} is left: {}", visit.problem(error).message)));
             }
         }
         Ok(())

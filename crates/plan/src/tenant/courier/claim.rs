@@ -1,9 +1,8 @@
 //! Whose a ManagedResource is, and what that leaves a set free to do.
 
-use hookherd_api::{DeletionPolicy, Reason};
+use hookherd_api::{DeletionPolicy, Reason, Verdict};
 
 use super::Courier;
-use crate::Problem;
 use crate::gardener::{self, ManagedResource, Seed, Shoot};
 use crate::hub::{Hooks, SetView, TenantView};
 use crate::tenant::intent::{Delivery, Intent};
@@ -68,7 +67,7 @@ impl Courier {
         }
     }
 
-    pub(super) fn obstacle(&self, seed: &Seed, delivery: &Delivery, view: &TenantView) -> Option<Problem> {
+    pub(super) fn obstacle(&self, seed: &Seed, delivery: &Delivery, view: &TenantView) -> Option<Verdict> {
         if seed.shoot == Shoot::Missing || !seed.is_served {
             return self.standing(view);
         }
@@ -87,7 +86,7 @@ impl Courier {
             _ => self.foreign_content(seed, resource, delivery)?,
         };
         let message = format!("ManagedResource {} {why}: choose another gardener.managedResourceName", resource.name);
-        Some(Problem::new(Reason::Conflict, message))
+        Some(Verdict::new(Reason::Conflict, message))
     }
 
     /// What replacing its Secrets with ours would delete from the shoot.

@@ -2,14 +2,13 @@
 
 use std::time::Duration;
 
-use hookherd_api::Reason;
+use hookherd_api::{Reason, Verdict};
+use hookherd_manifest::merge::merge;
+use hookherd_manifest::render::Desired;
 
 use super::Courier;
-use crate::Problem;
 use crate::gardener::{HubWrite, ManagedResource};
 use crate::hub::{Hooks, TenantView};
-use crate::merge::merge;
-use crate::render::Desired;
 use crate::tenant::backends::service_of;
 use crate::tenant::converge::Work;
 use crate::tenant::intent::Delivery;
@@ -52,7 +51,7 @@ impl Courier {
         } else {
             self.wake(at);
         }
-        work.problems.push(Problem::new(Reason::Progressing, message));
+        work.problems.push(Verdict::new(Reason::Progressing, message));
         None
     }
 

@@ -9,14 +9,15 @@ mod ship;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use hookherd_api::{Reason, SetStatus, marks};
+use hookherd_api::{Reason, SetStatus, Verdict, marks};
+use hookherd_manifest::{LiveObject, Owner};
 
 use super::fights::{Fights, LIMIT};
 use super::refusals::Refusals;
 use super::{Action, Cause, Live, Outcome, Step, Tenant, Write};
+use crate::Now;
 use crate::gardener::{self, Data, HubChange, HubWrite, Payload, Seed, Shoot, Target};
 use crate::hub::TenantView;
-use crate::{LiveObject, Now, Owner, Problem};
 
 /// What is known about one set's ManagedResource.
 #[derive(Debug, Default)]
@@ -36,7 +37,7 @@ pub(super) struct Courier {
     /// The tenant's real objects, while there is a connection.
     pub(super) observed: Live,
     /// The connection, or why it is down. None if there is to be none.
-    pub(super) line: Option<Result<(), Problem>>,
+    pub(super) line: Option<Result<(), Verdict>>,
     /// The sets that have a ManagedResource or a Secret here.
     pub(super) sets: BTreeSet<String>,
     is_loaded: bool,
@@ -99,7 +100,7 @@ impl Tenant {
     }
 
     /// Notes why a tenant with ManagedResource delivery has no connection, or with None that it is to have none.
-    pub fn offline(&mut self, why: Option<Problem>) {
+    pub fn offline(&mut self, why: Option<Verdict>) {
         self.courier.iter_mut().for_each(|courier| courier.line = why.clone().map(Err));
     }
 
@@ -122,7 +123,7 @@ impl Tenant {
 
     /// What came of a write of [`Step::Ship`]: the new resourceVersion if there is one, or why it was not taken. One
     /// that only found the object changed needs no report.
-    pub fn shipped(&mut self, write: &HubWrite, result: Result<Option<String>, Problem>, now: Now) {
+    pub fn shipped(&mut self, write: &HubWrite, result: Result<Option<String>, Verdict>, now: Now) {
         let Some(courier) = &mut self.courier else { return };
         let version = match result {
             Ok(version) => version,
@@ -131,14 +132,14 @@ impl Tenant {
         if let (Target::Secret, HubChange::Create(secret)) = (write.target, &write.change) {
             courier.bodies.insert(write.name.clone(), (version, serde_json::from_value(secret["data"].clone()).ok()));
         }
-        let blame = || -> Problem {
+        let blame = || -> Verdict {
             let message = format!(
                 "another writer keeps changing {} {}, or what it delivers. After {LIMIT} repairs in a minute it is now \
                  repaired once a minute. To end this, stop that writer, or set suspend",
                 <&str>::from(write.target),
                 write.name
             );
-            Problem::new(Reason::Contested, message)
+            Verdict::new(Reason::Contested, message)
         };
         courier.fights.note(&write.set, "", write.is_repair, blame, now.tick);
     }
@@ -230,7 +231,7 @@ impl Courier {
     }
 
     /// What holds for the tenant whatever its sets ask for.
-    pub(super) fn standing(&self, view: &TenantView) -> Option<Problem> {
+    pub(super) fn standing(&self, view: &TenantView) -> Option<Verdict> {
         let (reason, message) = match view.shoot() {
             _ if view.seed.iter().flatten().any(|seed| !seed.is_served) => (
                 Reason::KindNotServed,
@@ -249,7 +250,7 @@ impl Courier {
                 (Reason::ShootLeaving, "the shoot is migrating to another seed, and keeps the objects that it has")
             }
         };
-        Some(Problem::new(reason, message))
+        Some(Verdict::new(reason, message))
     }
 
     fn wake(&mut self, at: Duration) {

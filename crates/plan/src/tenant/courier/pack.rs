@@ -1,15 +1,15 @@
 //! The writes that make one ManagedResource hold a set's objects.
 
 use hookherd_api::{DeletionPolicy, marks};
+use hookherd_manifest::merge::unmark;
+use hookherd_manifest::{Content, LiveObject, ObjectKey};
 use kube::core::DynamicObject;
 
 use super::Courier;
 use super::ship::{Next, write_secret};
 use crate::gardener::{HubChange, HubWrite, ManagedResource, Payload, Seed, Shoot, Wanted};
 use crate::hub::SetView;
-use crate::merge::unmark;
 use crate::tenant::Live;
-use crate::{Content, LiveObject, ObjectKey};
 
 /// On an object in a payload: the resource manager lets go of it, where leaving it out would delete it.
 const LET_GO: (&str, &str) = ("resources.gardener.cloud/mode", "Ignore");
@@ -97,7 +97,7 @@ impl Courier {
         let live = seed.resources.get(name).map(AsRef::as_ref);
         objects.sort_by(|a, b| a.0.cmp(&b.0));
         let objects: Vec<DynamicObject> =
-            objects.into_iter().map(|(key, content)| content.into_object(&key, None)).collect();
+            objects.into_iter().map(|(key, content)| LiveObject::request(&key, content, None)).collect();
         let payload = Payload::new(name, &objects, set.gardener.compress);
         let is_own = live.is_none_or(|live| self.is_own(live, Some(set)));
         let keep_objects = is_own.then_some(cargo.policy == DeletionPolicy::Orphan);

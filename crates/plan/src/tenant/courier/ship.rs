@@ -2,11 +2,10 @@
 
 use std::time::Duration;
 
-use hookherd_api::{DeletionPolicy, Reason};
+use hookherd_api::{DeletionPolicy, Reason, Verdict};
 
 use super::pack::Consignment;
 use super::{Courier, Parcel};
-use crate::Problem;
 use crate::gardener::{HubChange, HubWrite, ManagedResource, Payload, Progress, Seed, Shoot, Target};
 use crate::hub::{SetView, TenantView};
 use crate::tenant::converge::Work;
@@ -122,7 +121,7 @@ impl Courier {
         let Some(resource) = current else {
             let message = format!("ManagedResource {name} was deleted, and is made anew once it is gone");
             work.problems.push(
-                self.standing(view).filter(|_| !view.is_awake()).unwrap_or(Problem::new(Reason::Progressing, message)),
+                self.standing(view).filter(|_| !view.is_awake()).unwrap_or(Verdict::new(Reason::Progressing, message)),
             );
             return Ok(());
         };
@@ -156,7 +155,7 @@ impl Courier {
             _ if !view.is_awake() => work.problems.extend(self.standing(view)),
             Progress::Done => work.problems.extend(self.standing(view)),
             Progress::Waiting | Progress::Applied(None) => {
-                work.problems.push(Problem::new(Reason::Progressing, waiting))
+                work.problems.push(Verdict::new(Reason::Progressing, waiting))
             }
             Progress::Failed(problem) | Progress::Applied(Some(problem)) => work.problems.push(problem.clone()),
             Progress::MayHaveFailed(problem) => {
@@ -195,7 +194,7 @@ impl Courier {
             {
                 let message =
                     format!("ManagedResource {} waits to let go of what another set takes over", resource.name);
-                work.problems.push(Problem::new(Reason::Progressing, message));
+                work.problems.push(Verdict::new(Reason::Progressing, message));
                 return Ok(());
             }
         }
@@ -204,18 +203,18 @@ impl Courier {
         if let Some(resource) = held.first().filter(|_| seed.shoot != Shoot::Hibernated) {
             let message =
                 format!("ManagedResource {} is deleted, and waits for gardener-resource-manager", resource.name);
-            work.problems.push(Problem::new(Reason::Progressing, message));
+            work.problems.push(Verdict::new(Reason::Progressing, message));
             return Ok(());
         }
         self.sweep(seed, name, true)?;
         self.leaving.remove(name);
         if let Some(set) = set.filter(|set| view.selected_by(set) && !set.terminating && !view.terminating()) {
-            let skipped = || -> Problem {
+            let skipped = || -> Verdict {
                 let message = format!(
                     "there is no ManagedResource {}, and gardener.createIfNotExists is false",
                     set.managed_resource()
                 );
-                Problem::new(Reason::Skipped, message)
+                Verdict::new(Reason::Skipped, message)
             };
             let is_leaving = matches!(seed.shoot, Shoot::Deleting | Shoot::Migrating);
             work.problems.extend(if is_leaving {

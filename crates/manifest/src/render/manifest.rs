@@ -3,16 +3,14 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use hookherd_api::names::is_object_name;
-use hookherd_api::{Kind, marks};
-use hookherd_rules::Finding;
+use hookherd_api::{Kind, Webhook, marks};
+use hookherd_rules::karmada::Violation;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use super::{Desired, Fault, gate};
+use super::{Desired, Fault, lock_out};
 use crate::bundle::{self, Bundle, BundleError};
-use crate::karmada::Violation;
-use crate::object::webhook_name;
-use crate::{Content, Labels, ObjectKey, kinds, normalise, overrides};
+use crate::{Content, Labels, ObjectKey, normalise, overlay};
 
 /// Of a manifest's metadata only the name, labels and annotations mean anything in another cluster.
 #[derive(Deserialize)]
@@ -61,13 +59,13 @@ pub(super) fn object(manifest: Value) -> Result<Desired, Fault> {
     normalise::body(kind, &mut body);
     let mut names = BTreeSet::new();
     for webhook in normalise::items(body.get_mut("webhooks")) {
-        let name = webhook_name(webhook).to_owned();
+        let name = Webhook(webhook).name().to_owned();
         settle_bundle(webhook).map_err(|error| Fault::Bundle(name.clone(), error))?;
         if let Some(name) = names.replace(name) {
             return Err(Fault::Duplicate(format!("webhook {name}")));
         }
     }
-    if let Some(Violation { path, message }) = (kinds::row(kind).validate)(&body).into_iter().next() {
+    if let Some(Violation { path, message }) = hookherd_rules::validate(kind, &body).into_iter().next() {
         return Err(Fault::Malformed(format!("{path} {message}")));
     }
     let unmarked = |map: Option<Labels>| -> Labels {
@@ -79,7 +77,7 @@ pub(super) fn object(manifest: Value) -> Result<Desired, Fault> {
         key: ObjectKey { kind, name: metadata.name },
         set: String::new(),
         // An export that was made during an override has its matchConditions.
-        content: overrides::lift(&content).unwrap_or(content),
+        content: overlay::lift(&content).unwrap_or(content),
         tenant_owned: BTreeMap::new(),
         tolerated_selector_keys: Vec::new(),
         owns_bundle: false,
@@ -101,13 +99,13 @@ fn settle_bundle(webhook: &mut Value) -> Result<(), BundleError> {
 
 /// Checks what somebody else has made of `sent` as a manifest would be. Our marks, and the bundles that it left as
 /// they were, which may be the tenant's own, come through untouched.
-pub(crate) fn recheck(mut returned: Value, desired: &Desired, sent: &Content) -> Result<Content, Fault> {
+pub fn recheck(mut returned: Value, desired: &Desired, sent: &Content) -> Result<Content, Fault> {
     const BUNDLE: &str = "/clientConfig/caBundle";
     // Hooks that decode into Go types hand back an empty one.
     returned.as_object_mut().and_then(|fields| fields.remove("status"));
     let mut unchanged = BTreeMap::new();
     for webhook in normalise::items(returned.get_mut("webhooks")) {
-        let name = webhook_name(webhook).to_owned();
+        let name = Webhook(webhook).name().to_owned();
         let old = sent.webhook(&name).and_then(|old| old.pointer(BUNDLE));
         unchanged.extend(webhook.pointer_mut(BUNDLE).filter(|new| Some(&**new) == old).map(|new| (name, new.take())));
     }
@@ -116,16 +114,16 @@ pub(crate) fn recheck(mut returned: Value, desired: &Desired, sent: &Content) ->
         return Err(Fault::Malformed(format!("it is {key}")));
     }
     for webhook in normalise::items(content.body.get_mut("webhooks")) {
-        if let Some(bundle) = unchanged.remove(webhook_name(webhook)) {
+        if let Some(bundle) = unchanged.remove(Webhook(webhook).name()) {
             webhook["clientConfig"]["caBundle"] = bundle;
         }
     }
-    let known = gate::lock_outs(desired, sent, None);
-    if let Some(new) = gate::lock_outs(desired, &content, None)
+    let known = lock_out::lock_outs(desired, sent, None);
+    if let Some(new) = lock_out::lock_outs(desired, &content, None)
         .iter()
         .find(|new| known.iter().all(|old| (old.rule, &old.webhook) != (new.rule, &new.webhook)))
     {
-        return Err(Fault::Malformed(gate::problem("it", new).message));
+        return Err(Fault::Malformed(lock_out::problem("it", new).message));
     }
     let marks = |map: &Labels| map.clone().into_iter().filter(|(key, _)| key.starts_with(marks::PREFIX));
     content.labels.extend(marks(&sent.labels));

@@ -2,8 +2,8 @@
 
 mod endpoint;
 mod escape;
-mod gate;
 mod hosts;
+mod lock_out;
 mod manifest;
 mod probe;
 mod variables;
@@ -11,22 +11,20 @@ mod variables;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use hookherd_api::{Acknowledge, EndpointMode, OwnedField, Reason, TenantOwned, WebhookRef};
+use hookherd_api::{Acknowledge, EndpointMode, OwnedField, Reason, TenantOwned, Verdict, Webhook, WebhookRef};
 use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::Value;
 
-pub(crate) use self::endpoint::{path_of, verify as verify_client};
 use self::escape::Syntax;
-pub(crate) use self::hosts::host_of;
-pub use self::hosts::hosts;
-pub(crate) use self::manifest::recheck;
-pub use self::probe::Trial;
-pub use self::variables::{Facts, Variable};
 use crate::bundle::BundleError;
-use crate::ca::Source;
-use crate::object::webhook_name;
-use crate::{Content, ObjectKey, Problem, Revision, RevisionSpec, hash, normalise};
+use crate::{CaSource, Content, ObjectKey, Revision, RevisionSpec, hash, normalise};
+
+pub use self::hosts::host_of;
+pub use self::hosts::hosts;
+pub use self::manifest::recheck;
+pub use self::probe::{ProbeFailure, RenderedProbe};
+pub use self::variables::{TenantVariables, Variable};
 
 /// One object as a set wants it in one tenant, before the tenant's own parts are merged in.
 #[derive(Clone, Debug, Serialize)]
@@ -36,40 +34,50 @@ pub struct Desired {
     /// Without hookherd's marks. A webhook without a `caBundle` leaves the bundle to the tenant.
     pub content: Content,
     /// By webhook name.
-    pub(crate) tenant_owned: BTreeMap<String, BTreeSet<OwnedField>>,
-    pub(crate) tolerated_selector_keys: Vec<String>,
+    pub tenant_owned: BTreeMap<String, BTreeSet<OwnedField>>,
+    pub tolerated_selector_keys: Vec<String>,
     /// The set has a CA, so nobody else may inject one.
-    pub(crate) owns_bundle: bool,
+    pub owns_bundle: bool,
     #[serde(skip)]
     acknowledge: Vec<Acknowledge>,
     /// Of all the above but `acknowledge`.
     #[serde(skip)]
-    pub(crate) hash: String,
+    pub hash: String,
+}
+
+impl Desired {
+    /// Whether some of its webhooks refuse requests while their Service has no endpoint.
+    pub fn needs_service(&self) -> bool {
+        self.key.kind.is_admission_webhook()
+            && self.content.webhooks().iter().any(|webhook| Webhook(webhook).required_service().is_some())
+    }
 }
 
 /// A whole set for one tenant.
 #[derive(Debug)]
 pub struct Rendering {
+    pub set: String,
     pub revision: String,
     pub objects: Vec<Arc<Desired>>,
-    pub(crate) facts: Arc<Facts>,
-    pub(crate) bundle: Option<String>,
+    pub variables: Arc<TenantVariables>,
+    pub ca: Option<CaSource>,
+    pub bundle: Option<String>,
     /// The hosts that a managed certificate must cover before this is delivered.
-    pub(crate) hosts: BTreeSet<String>,
-    pub(crate) probe: Option<Arc<Trial>>,
+    pub hosts: BTreeSet<String>,
+    pub probe: Option<Arc<RenderedProbe>>,
     /// Why it must not be delivered, whatever the time.
-    pub(crate) hazard: Option<Problem>,
+    pub lock_out: Option<Verdict>,
     first_expiry: Option<Timestamp>,
 }
 
 impl Rendering {
-    pub(crate) fn hazard_at(&self, now: Timestamp) -> Option<Problem> {
+    pub fn lock_out_at(&self, now: Timestamp) -> Option<Verdict> {
         let expired = || {
             self.first_expiry
                 .filter(|end| *end < now)
-                .and_then(|_| gate::hazard(self.objects.iter().map(AsRef::as_ref), Some(now)))
+                .and_then(|_| lock_out::verdict(self.objects.iter().map(AsRef::as_ref), Some(now)))
         };
-        self.hazard.clone().or_else(expired)
+        self.lock_out.clone().or_else(expired)
     }
 }
 
@@ -116,29 +124,37 @@ type Lookup<'a> = &'a dyn Fn(Variable<'_>, Syntax) -> Option<String>;
 pub fn render(
     set: &str,
     revision: &Revision,
-    facts: &Arc<Facts>,
+    variables: &Arc<TenantVariables>,
     bundle: Option<String>,
 ) -> Result<Rendering, RenderError> {
     let finish = |mut desired: Desired| -> Arc<Desired> {
         desired.set = set.to_owned();
-        desired.tolerated_selector_keys = facts.tolerated_selector_keys.clone();
+        desired.tolerated_selector_keys = variables.tolerated_selector_keys.clone();
         desired.owns_bundle = revision.spec.ca.is_some();
         bundle.iter().for_each(|bundle| desired.content.set_bundle(bundle));
         desired.content.body.share();
         desired.hash = hash(&desired, 16);
         Arc::new(desired)
     };
-    let lookup: Lookup<'_> = &|variable, _| facts.get(variable);
-    let objects = objects(&revision.spec, facts.endpoint_mode, lookup)?;
+    let lookup: Lookup<'_> = &|variable, _| variables.get(variable);
+    let objects = objects(&revision.spec, variables.endpoint_mode, lookup)?;
     Ok(Rendering {
-        probe: revision.spec.probe.as_ref().map(|probe| Trial::new(probe, &objects, lookup)).transpose()?.map(Arc::new),
-        hazard: gate::hazard(objects.iter(), None),
+        probe: revision
+            .spec
+            .probe
+            .as_ref()
+            .map(|probe| RenderedProbe::new(probe, &objects, lookup))
+            .transpose()?
+            .map(Arc::new),
+        lock_out: lock_out::verdict(objects.iter(), None),
         // A set's own CA is not in them yet, and its source has checks of its own.
-        first_expiry: gate::first_expiry(objects.iter()),
+        first_expiry: lock_out::first_expiry(objects.iter()),
+        set: set.to_owned(),
         revision: revision.id.clone(),
+        ca: revision.spec.ca.clone(),
         objects: objects.into_iter().map(finish).collect(),
-        facts: facts.clone(),
-        hosts: if is_managed(&revision.spec) { hosts(&revision.spec, Some(facts)) } else { BTreeSet::new() },
+        variables: variables.clone(),
+        hosts: if is_managed(&revision.spec) { hosts(&revision.spec, Some(variables)) } else { BTreeSet::new() },
         bundle,
     })
 }
@@ -149,10 +165,10 @@ pub fn check(spec: &RevisionSpec) -> Result<(), RenderError> {
 }
 
 /// Why no tenant may have this: one of those faults, or a lock-out.
-pub(crate) fn objection(spec: &RevisionSpec) -> Option<Problem> {
+pub fn objection(spec: &RevisionSpec) -> Option<Verdict> {
     match with_stand_ins(spec) {
-        Ok(objects) => gate::certain(spec, &objects),
-        Err(error) => Some(Problem::new(Reason::RenderFailed, error.to_string())),
+        Ok(objects) => lock_out::certain(spec, &objects),
+        Err(error) => Some(Verdict::new(Reason::RenderFailed, error.to_string())),
     }
 }
 
@@ -171,7 +187,7 @@ fn with_stand_ins(spec: &RevisionSpec) -> Result<Vec<Desired>, RenderError> {
         seen.iter().position(|known| *known == name).map(|index| (index + 1000).to_string())
     };
     hosts::check(spec).map_err(|fault| RenderError { place: "ca.managed".to_owned(), fault })?;
-    spec.probe.iter().try_for_each(|probe| Trial::new(probe, &[], &stand_in).map(drop))?;
+    spec.probe.iter().try_for_each(|probe| RenderedProbe::new(probe, &[], &stand_in).map(drop))?;
     match objects(spec, None, &stand_in) {
         // Whether an entry fits a name with a variable in it depends on the tenant.
         Err(RenderError { fault: Fault::NoSuchWebhook(_), .. }) if names_vary(spec) => Ok(Vec::new()),
@@ -182,19 +198,19 @@ fn with_stand_ins(spec: &RevisionSpec) -> Result<Vec<Desired>, RenderError> {
 fn names_vary(spec: &RevisionSpec) -> bool {
     let of_objects = spec.configurations.iter().flat_map(|manifest| {
         let webhooks = manifest["webhooks"].as_array().into_iter().flatten();
-        webhooks.map(webhook_name).chain(manifest["metadata"]["name"].as_str())
+        webhooks.map(|it| Webhook(it).name()).chain(manifest["metadata"]["name"].as_str())
     });
     let of_entries = spec.tenant_owned.iter().flat_map(|entry| entry.configuration.iter().chain([&entry.webhook]));
     of_objects.chain(of_entries.map(String::as_str)).any(|name| name.contains("${"))
 }
 
 fn is_managed(spec: &RevisionSpec) -> bool {
-    matches!(spec.ca, Some(Source::Managed { .. }))
+    matches!(spec.ca, Some(CaSource::Managed { .. }))
 }
 
 /// Applies the endpoint, and takes away the manifest's own bundle where the set has a CA.
 fn repoint(webhook: &mut Value, spec: &RevisionSpec, mode: Option<EndpointMode>) -> Result<(), Fault> {
-    let name = webhook_name(webhook).to_owned();
+    let name = Webhook(webhook).name().to_owned();
     let Some(webhook) = webhook.as_object_mut() else { return Ok(()) };
     if let Some(to) = &spec.endpoint {
         let client = endpoint::repoint(webhook.get("clientConfig").unwrap_or(&Value::Null), to, mode);
@@ -208,9 +224,9 @@ fn repoint(webhook: &mut Value, spec: &RevisionSpec, mode: Option<EndpointMode>)
 
 fn verify(webhook: &Value, spec: &RevisionSpec) -> Result<(), Fault> {
     let client = &webhook["clientConfig"];
-    let refuse = |fix: String| Fault::Endpoint(webhook_name(webhook).to_owned(), fix);
+    let refuse = |fix: String| Fault::Endpoint(Webhook(webhook).name().to_owned(), fix);
     if spec.endpoint.is_some() {
-        endpoint::verify(client).map_err(refuse)?;
+        hookherd_rules::client_config::verify(client).map_err(refuse)?;
     }
     match endpoint::origin(client) {
         Some(origin) if is_managed(spec) && endpoint::host(&origin).is_none() => {
@@ -223,7 +239,7 @@ fn verify(webhook: &Value, spec: &RevisionSpec) -> Result<(), Fault> {
 fn objects(spec: &RevisionSpec, mode: Option<EndpointMode>, lookup: Lookup<'_>) -> Result<Vec<Desired>, RenderError> {
     let mut objects: Vec<Desired> = Vec::new();
     let acknowledge =
-        gate::acknowledged(spec, lookup).map_err(|fault| RenderError { place: "acknowledge".to_owned(), fault })?;
+        lock_out::acknowledged(spec, lookup).map_err(|fault| RenderError { place: "acknowledge".to_owned(), fault })?;
     for manifest in &spec.configurations {
         let text = |value: &Value| -> String { value.as_str().unwrap_or_default().to_owned() };
         let at = |field: &str, fault: Fault| -> RenderError {
@@ -295,7 +311,8 @@ fn hand_over(objects: &mut [Desired], entry: &TenantOwned, lookup: Lookup<'_>) -
     let target = WebhookRef { webhook, configuration, kind: entry.kind };
     let mut found = false;
     for object in objects {
-        let fits = |webhook: &Value| -> bool { target.fits(object.key.kind, &object.key.name, webhook_name(webhook)) };
+        let fits =
+            |webhook: &Value| -> bool { target.fits(object.key.kind, &object.key.name, Webhook(webhook).name()) };
         if object.content.webhooks().iter().any(fits) {
             object.tenant_owned.entry(target.webhook.clone()).or_default().extend(&entry.fields);
             found = true;

@@ -3,15 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use hookherd_api::{OverrideAction, Redirect, marks};
+use hookherd_api::{OverrideAction, Redirect, Webhook, marks};
 use hookherd_rules::INJECT_ANNOTATIONS;
+use hookherd_rules::client_config::path_of;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
-use super::Override;
-use crate::object::webhook_name;
-use crate::render::path_of;
-use crate::{Content, Labels, ObjectKey, kinds, normalise};
+use crate::{Content, Labels, ObjectKey, Override, normalise};
 
 /// The value of [`marks::DISPLACED`]. The matchConditions that were added are known by their names.
 #[derive(Default, Deserialize, Serialize)]
@@ -33,16 +31,16 @@ const EXEMPT: &str = "hookherd.dev/exempt";
 const REDIRECTED: &str = "hookherd.dev/redirected";
 
 /// `content` with `overrides`, which are oldest first, and the names of the Redirects that lost to another.
-pub(crate) fn apply(key: &ObjectKey, mut content: Content, overrides: &[Arc<Override>]) -> (Content, BTreeSet<String>) {
+pub fn apply(key: &ObjectKey, mut content: Content, overrides: &[Arc<Override>]) -> (Content, BTreeSet<String>) {
     let mut displaced = Displaced::default();
     let mut losers = BTreeSet::new();
     let mut is_touched = false;
-    if overrides.is_empty() || !kinds::BUILT_IN.contains(&key.kind) || content.webhooks().is_empty() {
+    if overrides.is_empty() || !key.kind.is_admission_webhook() || content.webhooks().is_empty() {
         return (content, losers);
     }
     let mut webhooks = Vec::new();
     for original in content.webhooks() {
-        let name = webhook_name(original);
+        let name = Webhook(original).name();
         let covering = || overrides.iter().filter(|it| it.covers(key.kind, &key.name, name) && original.is_object());
         let has = |action: OverrideAction| covering().any(|it| it.spec.action == action);
         let mut redirects = covering().filter_map(|it| Some((&it.name, it.spec.redirect.as_ref()?)));
@@ -67,7 +65,7 @@ pub(crate) fn apply(key: &ObjectKey, mut content: Content, overrides: &[Arc<Over
         for field in ["failurePolicy", "clientConfig"].into_iter().filter(|field| parts[0][field] != original[field]) {
             displaced.webhooks.entry(name.to_owned()).or_default().insert(field.to_owned(), original[field].clone());
         }
-        displaced.added.extend(parts[1..].iter().map(|part| webhook_name(part).to_owned()));
+        displaced.added.extend(parts[1..].iter().map(|part| Webhook(part).name().to_owned()));
         if redirect.is_some() {
             // The injector would put its own CA into the redirected webhook too.
             let inject = content.annotations.iter().filter(|(key, _)| INJECT_ANNOTATIONS.contains(&key.as_str()));
@@ -106,7 +104,7 @@ fn redirected(original: &Value, to: &Redirect) -> Vec<Value> {
     let test = terms.join(" && ");
     add_condition(&mut rest, REDIRECTED, &format!("!({test})"));
     add_condition(&mut twin, REDIRECTED, &test);
-    twin["name"] = json!(format!("hookherd-redirect.{}", webhook_name(original)));
+    twin["name"] = json!(format!("hookherd-redirect.{}", Webhook(original).name()));
     vec![rest, twin]
 }
 
@@ -123,7 +121,7 @@ fn add_condition(webhook: &mut Value, name: &str, expression: &str) {
 }
 
 /// The object without its overrides. None if it has none.
-pub(crate) fn lift(stored: &Content) -> Option<Content> {
+pub fn lift(stored: &Content) -> Option<Content> {
     let is_ours = |condition: &Value| [DISABLED, EXEMPT, REDIRECTED].iter().any(|name| condition["name"] == *name);
     let mut conditions = stored.webhooks().iter().filter_map(|webhook| webhook["matchConditions"].as_array()).flatten();
     if !stored.annotations.contains_key(marks::DISPLACED) && !conditions.any(is_ours) {
@@ -136,10 +134,10 @@ pub(crate) fn lift(stored: &Content) -> Option<Content> {
         .annotations
         .extend(displaced.annotations.into_iter().filter(|(key, _)| INJECT_ANNOTATIONS.contains(&key.as_str())));
     if let Some(Value::Array(webhooks)) = content.body.get_mut("webhooks") {
-        webhooks.retain(|webhook| !displaced.added.contains(webhook_name(webhook)));
+        webhooks.retain(|webhook| !displaced.added.contains(Webhook(webhook).name()));
     }
     for webhook in normalise::items(content.body.get_mut("webhooks")) {
-        let fields = displaced.webhooks.remove(webhook_name(webhook)).unwrap_or_default();
+        let fields = displaced.webhooks.remove(Webhook(webhook).name()).unwrap_or_default();
         let Some(webhook) = webhook.as_object_mut() else { continue };
         webhook.extend(fields);
         if let Some(Value::Array(conditions)) = webhook.get_mut("matchConditions") {
@@ -162,7 +160,7 @@ mod tests {
         let annotations = Labels::from([(INJECT_ANNOTATIONS[0].to_owned(), "n/c".to_owned())]);
         let body = Map::from_iter([("webhooks".to_owned(), webhooks)]);
         (
-            ObjectKey { kind: kinds::BUILT_IN[0], name: "x".into() },
+            ObjectKey { kind: hookherd_api::Kind::MutatingWebhookConfiguration, name: "x".into() },
             Content { annotations, body: body.into(), ..Content::default() },
         )
     }

@@ -7,7 +7,7 @@ pub fn hash(value: &(impl Serialize + ?Sized), digits: usize) -> String {
     hash_bytes(&serde_json::to_vec(value).unwrap_or_default(), digits)
 }
 
-pub(crate) fn hash_bytes(bytes: &[u8], digits: usize) -> String {
+pub fn hash_bytes(bytes: &[u8], digits: usize) -> String {
     let mut text = hex::encode(Sha256::digest(bytes));
     text.truncate(digits);
     text

@@ -3,10 +3,10 @@
 use std::collections::BTreeSet;
 use std::fmt;
 
+use hookherd_api::Webhook;
 use serde::Serialize;
 use serde_json::{Map, Value};
 
-use crate::object::webhook_name;
 use crate::{Content, Labels, hash};
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -103,14 +103,15 @@ impl Changes {
     }
 
     fn webhooks(&mut self, from: &Content, to: &Content) {
-        for name in from.webhooks().iter().chain(to.webhooks()).map(webhook_name).collect::<BTreeSet<&str>>() {
+        for name in from.webhooks().iter().chain(to.webhooks()).map(|it| Webhook(it).name()).collect::<BTreeSet<&str>>()
+        {
             match (from.webhook(name), to.webhook(name)) {
                 (Some(Value::Object(old)), Some(Value::Object(new))) => self.fields(name, "", old, new),
                 (old, new) => self.note(Place::Webhook(name.to_owned()), old, new),
             }
         }
         let order = |of: &Content, other: &Content| -> Value {
-            of.webhooks().iter().map(webhook_name).filter(|name| other.webhook(name).is_some()).collect()
+            of.webhooks().iter().map(|it| Webhook(it).name()).filter(|name| other.webhook(name).is_some()).collect()
         };
         self.note(Place::WebhookOrder, Some(&order(from, to)), Some(&order(to, from)));
     }

@@ -3,7 +3,7 @@
 use hookherd_api::names::is_object_name;
 use serde_json::{Map, Value};
 
-use crate::render::verify_client;
+use crate::client_config;
 
 const OPERATIONS: [&str; 9] = [
     "*",
@@ -77,7 +77,7 @@ fn client(client: &Value) -> Result<(), String> {
     } else if client["service"]["port"].as_i64().is_some_and(|port| !(1..=65535).contains(&port)) {
         Err("needs a service.port from 1 to 65535".to_owned())
     } else {
-        verify_client(client)
+        client_config::verify(client)
     }
 }
 

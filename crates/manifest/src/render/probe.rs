@@ -2,24 +2,22 @@
 
 use std::collections::BTreeSet;
 
-use hookherd_api::Probe;
 use hookherd_api::names::is_object_name;
+use hookherd_api::{Probe, Webhook};
 use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::{Desired, Fault, Lookup, RenderError, substitute};
-use crate::object::webhook_name;
-use crate::tenant::Answer;
 
 #[derive(Clone, Debug, Serialize)]
-pub struct Trial {
+pub struct RenderedProbe {
     pub object: Value,
     /// None if a denial is expected.
     result: Option<Value>,
     webhooks: BTreeSet<String>,
 }
 
-impl Trial {
+impl RenderedProbe {
     pub(super) fn new(probe: &Probe, objects: &[Desired], lookup: Lookup<'_>) -> Result<Self, RenderError> {
         let mut parts = json!({"object": probe.object, "result": probe.result});
         let mut place = "probe".to_owned();
@@ -40,25 +38,41 @@ impl Trial {
             object["metadata"]["name"] = json!("hookherd-probe");
         }
         let webhooks =
-            objects.iter().flat_map(|desired| desired.content.webhooks()).map(|it| webhook_name(it).to_owned());
+            objects.iter().flat_map(|desired| desired.content.webhooks()).map(|it| Webhook(it).name().to_owned());
         Ok(Self { object, result, webhooks: webhooks.collect() })
     }
 
     /// `reply` is the admitted object, or the API server's words.
-    pub fn judge(&self, reply: Result<&Value, &str>) -> Answer {
-        const SILENT: &str = "Under failurePolicy: Ignore a failed call looks the same, so check the backend, its \
-                              certificate, and that the rules and selectors match the probe's object";
+    pub fn judge(&self, reply: Result<&Value, &str>) -> Result<(), ProbeFailure> {
         let is_ours = |words: &str| {
             self.webhooks.iter().any(|name| words.contains(&format!("admission webhook \"{name}\" denied the request")))
         };
         match (reply, &self.result) {
-            (Err(words), None) if is_ours(words) => Answer::Yes,
-            (Ok(admitted), Some(result)) if contains(admitted, result) => Answer::Yes,
-            (Err(words), _) => Answer::No(format!("the tenant answered: {words}")),
-            (Ok(_), None) => Answer::No(format!("its object was admitted, and not denied. {SILENT}")),
-            (Ok(_), Some(_)) => Answer::No(format!("its object was admitted without probe.result in it. {SILENT}")),
+            (Err(words), None) if is_ours(words) => Ok(()),
+            (Ok(admitted), Some(result)) if contains(admitted, result) => Ok(()),
+            (Err(words), _) => Err(ProbeFailure::Refused {
+                words: words.to_owned(),
+                lacks_right: words.contains(" cannot create resource "),
+            }),
+            (Ok(_), None) => Err(ProbeFailure::NotDenied),
+            (Ok(_), Some(_)) => Err(ProbeFailure::NotMutated),
         }
     }
+}
+
+const IGNORED_CALL: &str = "Under failurePolicy: Ignore a failed call looks the same, so check the backend, its \
+                            certificate, and that the rules and selectors match the probe's object";
+const GRANT: &str = ". Grant that right, as `hookherd onboard --probe-namespace` does";
+
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum ProbeFailure {
+    /// The API server refused the object in these words, and not because one of the set's webhooks denied it.
+    #[error("the tenant answered: {words}{}", if *lacks_right { GRANT } else { "" })]
+    Refused { words: String, lacks_right: bool },
+    #[error("its object was admitted, and not denied. {IGNORED_CALL}")]
+    NotDenied,
+    #[error("its object was admitted without probe.result in it. {IGNORED_CALL}")]
+    NotMutated,
 }
 
 /// An element of a list may be anywhere in it.
@@ -79,8 +93,8 @@ mod tests {
     #[test]
     fn only_our_own_denial_or_the_named_mutation_passes() {
         let denial =
-            Trial { object: Value::Null, result: None, webhooks: BTreeSet::from(["a.example.com".to_owned()]) };
-        let passes = |trial: &Trial, reply| trial.judge(reply) == Answer::Yes;
+            RenderedProbe { object: Value::Null, result: None, webhooks: BTreeSet::from(["a.example.com".to_owned()]) };
+        let passes = |trial: &RenderedProbe, reply| trial.judge(reply).is_ok();
         let ours = r#"admission webhook "a.example.com" denied the request: no"#;
         assert!(passes(&denial, Err(ours)));
         for other in
@@ -90,7 +104,7 @@ mod tests {
         }
         let plain = json!({"containers": [{"name": "a"}]});
         let injected = json!({"containers": [{"name": "a"}, {"name": "b", "image": "i"}]});
-        let mutation = Trial { result: Some(json!({"containers": [{"name": "b"}]})), ..denial.clone() };
+        let mutation = RenderedProbe { result: Some(json!({"containers": [{"name": "b"}]})), ..denial.clone() };
         assert!(passes(&mutation, Ok(&injected)));
         assert!(!passes(&mutation, Ok(&plain)) && !passes(&mutation, Err(ours)) && !passes(&denial, Ok(&plain)));
     }

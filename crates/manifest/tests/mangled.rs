@@ -1,14 +1,13 @@
 //! Manifests and variables, damaged at random.
+#![allow(clippy::unwrap_used)]
 
 use std::sync::Arc;
 
-use hookherd_plan::render::{Facts, Rendering, check, render};
-use hookherd_plan::{Revision, RevisionSpec};
+use hookherd_manifest::render::{Rendering, TenantVariables, check, render};
+use hookherd_manifest::{Revision, RevisionSpec};
 use hookherd_testbed::faults::mangle;
 use proptest::prelude::*;
 use serde_json::{Value, json};
-
-use crate::model::cluster;
 
 const WORDS: &[&str] = &[
     "${values.v}",
@@ -60,8 +59,9 @@ fn whole_spec() -> Value {
 fn rendered(spec: &Value, value: &str) -> Option<Rendering> {
     let spec: RevisionSpec = serde_json::from_value(spec.clone()).ok()?;
     _ = check(&spec);
-    let facts = Facts::new(&cluster("t", json!({"values": {"v": value}})), &Default::default());
-    render("set", &Revision { id: String::new(), spec }, &Arc::new(facts), None).ok()
+    let cluster = json!({"metadata": {"name": "t"}, "spec": {"values": {"v": value}}});
+    let variables = TenantVariables::new(&serde_json::from_value(cluster).unwrap(), &Default::default());
+    render("set", &Revision { id: String::new(), spec }, &Arc::new(variables), None).ok()
 }
 
 /// Whatever is accepted has a name that is safe in a request's path, and none of our marks.

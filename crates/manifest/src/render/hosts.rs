@@ -2,13 +2,12 @@
 
 use std::collections::BTreeSet;
 
-use hookherd_api::{EndpointMode, Location};
+use hookherd_api::{EndpointMode, Location, Webhook};
 use serde_json::Value;
 
 use super::escape::Syntax;
-use super::{Facts, Fault, Variable, endpoint, expand, variables};
-use crate::RevisionSpec;
-use crate::ca::Source;
+use super::{Fault, TenantVariables, Variable, endpoint, expand, variables};
+use crate::{CaSource, RevisionSpec};
 
 fn origins(spec: &RevisionSpec, mode: Option<EndpointMode>) -> BTreeSet<String> {
     let webhooks = spec.configurations.iter().filter_map(|manifest| manifest["webhooks"].as_array()).flatten();
@@ -21,21 +20,21 @@ fn origins(spec: &RevisionSpec, mode: Option<EndpointMode>) -> BTreeSet<String> 
     webhooks.filter_map(origin).collect()
 }
 
-/// For one tenant, or without `facts` those that are the same for all. What cannot be rendered is left out.
-pub fn hosts(spec: &RevisionSpec, facts: Option<&Facts>) -> BTreeSet<String> {
+/// For one tenant, or without `variables` those that are the same for all. What cannot be rendered is left out.
+pub fn hosts(spec: &RevisionSpec, variables: Option<&TenantVariables>) -> BTreeSet<String> {
     let host =
-        |origin: String| endpoint::host(&expand(&origin, Syntax::Url, &|variable, _| facts?.get(variable)).ok()?);
-    origins(spec, facts.and_then(|facts| facts.endpoint_mode)).into_iter().filter_map(host).collect()
+        |origin: String| endpoint::host(&expand(&origin, Syntax::Url, &|variable, _| variables?.get(variable)).ok()?);
+    origins(spec, variables.and_then(|variables| variables.endpoint_mode)).into_iter().filter_map(host).collect()
 }
 
 /// The host that a rendered webhook calls.
-pub fn host_of(webhook: &Value) -> Option<String> {
-    endpoint::host(&endpoint::origin(&webhook["clientConfig"])?)
+pub fn host_of(webhook: Webhook<'_>) -> Option<String> {
+    endpoint::host(&endpoint::origin(&webhook.0["clientConfig"])?)
 }
 
 /// Every tenant trusts a CA on the hub, so no tenant's labels or values may choose a name that it signs for.
 pub(super) fn check(spec: &RevisionSpec) -> Result<(), Fault> {
-    if !matches!(spec.ca, Some(Source::Managed { location: Location::Hub, .. })) {
+    if !matches!(spec.ca, Some(CaSource::Managed { location: Location::Hub, .. })) {
         return Ok(());
     }
     let modes = [EndpointMode::Url, EndpointMode::Service];

@@ -2,25 +2,10 @@
 
 use std::net::IpAddr;
 
-use hookherd_api::names::{is_object_name, is_service_path};
+use hookherd_api::names::is_object_name;
 use hookherd_api::{Endpoint, EndpointMode, EndpointService};
+use hookherd_rules::client_config::{path_of, split_url};
 use serde_json::{Value, json};
-
-/// A URL up to its path, and the rest. A variable's key may have a slash in it.
-fn split_url(url: &str) -> (&str, &str) {
-    let start = url.find("://").map_or(0, |at| at + 3);
-    let mut in_variable = false;
-    let end = url[start..].find(|c: char| {
-        in_variable = c == '{' || (in_variable && c != '}');
-        matches!(c, '/' | '?' | '#') && !in_variable
-    });
-    url.split_at(end.map_or(url.len(), |at| start + at))
-}
-
-/// The path that a `clientConfig` calls, or nothing.
-pub(crate) fn path_of(client: &Value) -> &str {
-    client["url"].as_str().map(|url| split_url(url).1).or(client["service"]["path"].as_str()).unwrap_or_default()
-}
 
 /// `mode` is the tenant's own, if it has one. The error is the fix.
 pub(super) fn repoint(client: &Value, endpoint: &Endpoint, mode: Option<EndpointMode>) -> Result<Value, &'static str> {
@@ -54,27 +39,6 @@ pub(super) fn repoint(client: &Value, endpoint: &Endpoint, mode: Option<Endpoint
     Ok(new)
 }
 
-/// Refuses a rendered `clientConfig` that no API server would call. The error is the fix.
-pub(crate) fn verify(client: &Value) -> Result<(), String> {
-    if let Some(url) = client["url"].as_str() {
-        if !url.starts_with("https://") {
-            return Err(
-                "needs an https URL: set endpoint.url; `hookherd proxy` adds TLS to a plain-HTTP webhook".to_owned()
-            );
-        } else if url.contains(['?', '#']) || split_url(url).0.contains('@') {
-            return Err("has user info, a query or a fragment in its URL: put what they say into the path".to_owned());
-        }
-    }
-    let path = client["service"]["path"].as_str().unwrap_or_default();
-    if is_service_path(path) {
-        return Ok(());
-    }
-    Err(format!(
-        "has the path {path:?}, and a Service's takes only lower-case letters, digits, '-' and '.' after each '/': change \
-         the path, or use mode ServiceURL"
-    ))
-}
-
 /// `https://` and the name that an API server verifies when it calls.
 pub(super) fn origin(client: &Value) -> Option<String> {
     let service = || {
@@ -96,6 +60,8 @@ pub(super) fn host(origin: &str) -> Option<String> {
 
 #[cfg(test)]
 mod tests {
+    use hookherd_rules::client_config::verify;
+
     use super::*;
 
     fn pointed(client: Value, endpoint: Value) -> Result<Value, String> {

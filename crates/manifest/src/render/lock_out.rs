@@ -1,38 +1,37 @@
 //! Holds back what could lock a cluster out.
 
-use hookherd_api::{Acknowledge, Reason};
+use hookherd_api::{Acknowledge, Reason, Verdict, Webhook};
 use hookherd_rules::{Finding, Subject};
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::{Desired, Fault, Lookup, Syntax, expand};
-use crate::object::webhook_name;
-use crate::{Content, Problem, RevisionSpec, bundle};
+use crate::{Content, RevisionSpec, bundle};
 
 /// The lock-outs in `content`, as the object `desired`, that nobody has acknowledged.
-pub(crate) fn lock_outs(desired: &Desired, content: &Content, now: Option<Timestamp>) -> Vec<Finding> {
+pub fn lock_outs(desired: &Desired, content: &Content, now: Option<Timestamp>) -> Vec<Finding> {
     let subject = Subject { kind: desired.key.kind, name: &desired.key.name, webhooks: content.webhooks() };
     let mut findings = hookherd_rules::lock_outs(&subject, now);
     findings.retain(|finding| !finding.is_acknowledged(&subject, &desired.acknowledge));
     findings
 }
 
-pub(super) fn problem(object: &str, Finding { rule, webhook, message, .. }: &Finding) -> Problem {
+pub(super) fn problem(object: &str, Finding { rule, webhook, message, .. }: &Finding) -> Verdict {
     let message = format!(
         "{object} is held by the rule {0}: {message}. Either {1}; or accept the risk with acknowledge: [{{webhook: {webhook}, rule: {0}, reason: ...}}]",
         rule.id, rule.fix
     );
-    Problem::new(Reason::Unsafe, message)
+    Verdict::new(Reason::Unsafe, message)
 }
 
-pub(super) fn hazard<'a>(objects: impl Iterator<Item = &'a Desired>, now: Option<Timestamp>) -> Option<Problem> {
-    let of = |desired: &Desired| -> Vec<Problem> {
+pub(super) fn verdict<'a>(objects: impl Iterator<Item = &'a Desired>, now: Option<Timestamp>) -> Option<Verdict> {
+    let of = |desired: &Desired| -> Vec<Verdict> {
         lock_outs(desired, &desired.content, now)
             .iter()
             .map(|finding| problem(&desired.key.to_string(), finding))
             .collect()
     };
-    Problem::worst(&objects.flat_map(of).collect::<Vec<Problem>>())
+    Verdict::worst(&objects.flat_map(of).collect::<Vec<Verdict>>())
 }
 
 /// When the first certificate in the objects ends. Until then, the time changes no finding.
@@ -52,14 +51,14 @@ pub(super) fn acknowledged(spec: &RevisionSpec, lookup: Lookup<'_>) -> Result<Ve
 }
 
 /// The lock-outs that no tenant's values could cure. `objects` are rendered with stand-ins.
-pub(super) fn certain(spec: &RevisionSpec, objects: &[Desired]) -> Option<Problem> {
+pub(super) fn certain(spec: &RevisionSpec, objects: &[Desired]) -> Option<Verdict> {
     let varies = |value: &Value| -> bool { value.to_string().contains("${") };
     let mut problems = Vec::new();
     for (manifest, desired) in spec.configurations.iter().zip(objects) {
         let name = &manifest["metadata"]["name"];
         for finding in lock_outs(desired, &desired.content, None) {
             let mut webhooks = manifest["webhooks"].as_array().into_iter().flatten();
-            let Some(mut source) = webhooks.find(|it| webhook_name(it) == finding.webhook).cloned() else { continue };
+            let Some(mut source) = webhooks.find(|it| Webhook(it).name() == finding.webhook).cloned() else { continue };
             let backend = json!([source["clientConfig"].take(), spec.endpoint]);
             let may_be_acknowledged = |entry: &Acknowledge| {
                 entry.rule == finding.rule.id && varies(&json!([name, entry.webhook, entry.configuration]))
@@ -73,5 +72,5 @@ pub(super) fn certain(spec: &RevisionSpec, objects: &[Desired]) -> Option<Proble
             }
         }
     }
-    Problem::worst(&problems)
+    Verdict::worst(&problems)
 }

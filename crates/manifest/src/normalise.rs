@@ -3,12 +3,10 @@
 use hookherd_api::Kind;
 use serde_json::{Map, Value};
 
-use crate::kinds::{self, Defaults};
-
 /// Normalises an object's fields other than `apiVersion`, `kind` and `metadata`.
 pub(crate) fn body(kind: Kind, body: &mut Map<String, Value>) {
     drop_empty(body);
-    let defaults = (kinds::row(kind).defaults)();
+    let defaults = (kind.info().defaults)();
     for webhook in items(body.get_mut("webhooks")) {
         fill(webhook, &defaults.webhook);
         items(webhook.get_mut("rules")).for_each(|rule| fill(rule, &defaults.rule));

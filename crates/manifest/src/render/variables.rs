@@ -55,7 +55,7 @@ impl fmt::Display for Variable<'_> {
 
 /// Everything about a tenant that a rendering depends on.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Facts {
+pub struct TenantVariables {
     name: String,
     namespace: String,
     labels: Labels,
@@ -65,7 +65,7 @@ pub struct Facts {
     pub(super) tolerated_selector_keys: Vec<String>,
 }
 
-impl Facts {
+impl TenantVariables {
     pub fn new(cluster: &TenantCluster, namespace_labels: &Labels) -> Self {
         Self {
             name: cluster.name_any(),

@@ -1,27 +1,12 @@
 //! Objects in a tenant, and whose they are.
 
-use std::fmt;
-
 use hookherd_api::{Kind, marks};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ManagedFieldsEntry, ObjectMeta};
 use kube::core::params::Preconditions;
 use kube::core::{DynamicObject, TypeMeta};
-use serde::Serialize;
 use serde_json::{Map, Value};
 
-use crate::{Body, Labels, hash, kinds, normalise, overrides};
-
-#[derive(Clone, Debug, Eq, Ord, PartialEq, PartialOrd, Serialize)]
-pub struct ObjectKey {
-    pub kind: Kind,
-    pub name: String,
-}
-
-impl fmt::Display for ObjectKey {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}/{}", self.kind, self.name)
-    }
-}
+use crate::{Content, ObjectKey, hash, normalise, overlay};
 
 /// The value of the owner label. It holds no UID, so that a restored hub knows its objects.
 #[derive(Clone, Debug, Eq, PartialEq)]
@@ -38,62 +23,18 @@ impl Owner {
         &self.0
     }
 
-    pub(crate) fn marked(&self, object: &LiveObject) -> bool {
+    pub fn marked(&self, object: &LiveObject) -> bool {
         object.content.labels.get(marks::OWNER) == Some(&self.0)
     }
 
     /// Whether the object carries somebody else's well-formed label, as opposed to none or a mangled one.
-    pub(crate) fn excluded_from(&self, object: &LiveObject) -> bool {
+    pub fn excluded_from(&self, object: &LiveObject) -> bool {
         object.content.labels.get(marks::OWNER).is_some_and(|label| {
             *label != self.0
                 && label.len() == Self::DIGITS
                 && label.bytes().all(|b| matches!(b, b'0'..=b'9' | b'a'..=b'f'))
         })
     }
-}
-
-/// The parts of an object that hookherd compares and writes.
-#[derive(Clone, Debug, Default, PartialEq, Serialize)]
-pub struct Content {
-    pub labels: Labels,
-    pub annotations: Labels,
-    /// Normalised.
-    pub body: Body,
-}
-
-impl Content {
-    pub fn webhooks(&self) -> &[Value] {
-        self.body.get("webhooks").and_then(Value::as_array).map_or(&[], Vec::as_slice)
-    }
-
-    pub(crate) fn webhook(&self, name: &str) -> Option<&Value> {
-        self.webhooks().iter().find(|webhook| webhook_name(webhook) == name)
-    }
-
-    pub(crate) fn set_bundle(&mut self, bundle: &str) {
-        let clients = normalise::items(self.body.get_mut("webhooks"))
-            .filter_map(|it| it.get_mut("clientConfig")?.as_object_mut());
-        clients.for_each(|client| _ = client.insert("caBundle".to_owned(), bundle.into()));
-    }
-
-    /// The object to send. Over a live one it keeps the rest of that one's metadata, whose resourceVersion makes the
-    /// write conditional.
-    pub(crate) fn into_object(self, key: &ObjectKey, live: Option<&LiveObject>) -> DynamicObject {
-        DynamicObject {
-            types: Some(TypeMeta { api_version: kinds::resource(key.kind).api_version, kind: key.kind.to_string() }),
-            metadata: ObjectMeta {
-                name: Some(key.name.clone()),
-                labels: Some(self.labels),
-                annotations: Some(self.annotations),
-                ..live.map(|live| live.metadata.clone()).unwrap_or_default()
-            },
-            data: self.body.into(),
-        }
-    }
-}
-
-pub(crate) fn webhook_name(webhook: &Value) -> &str {
-    webhook["name"].as_str().unwrap_or_default()
 }
 
 /// An object as a tenant stores it.
@@ -103,11 +44,11 @@ pub struct LiveObject {
     /// Without overrides.
     pub content: Content,
     /// With them, if it has any.
-    pub(crate) overridden: Option<Box<Content>>,
+    pub overridden: Option<Box<Content>>,
     /// Without labels, annotations and managed fields.
-    pub(crate) metadata: ObjectMeta,
+    pub metadata: ObjectMeta,
     /// The managed fields of everyone but hookherd.
-    pub(crate) writers: Vec<ManagedFieldsEntry>,
+    pub writers: Vec<ManagedFieldsEntry>,
 }
 
 impl LiveObject {
@@ -121,7 +62,7 @@ impl LiveObject {
         let labels = metadata.labels.take().unwrap_or_default();
         let annotations = metadata.annotations.take().unwrap_or_default();
         let mut content = Content { labels, annotations, body: body.into() };
-        let overridden = overrides::lift(&content).map(|lifted| Box::new(std::mem::replace(&mut content, lifted)));
+        let overridden = overlay::lift(&content).map(|lifted| Box::new(std::mem::replace(&mut content, lifted)));
         content.body.share();
         Self {
             key: ObjectKey { kind, name: metadata.name.clone().unwrap_or_default() },
@@ -132,13 +73,28 @@ impl LiveObject {
         }
     }
 
+    /// The object to send. Over a live one it keeps the rest of that one's metadata, whose resourceVersion makes the
+    /// write conditional.
+    pub fn request(key: &ObjectKey, content: Content, live: Option<&Self>) -> DynamicObject {
+        DynamicObject {
+            types: Some(TypeMeta { api_version: key.kind.api_version(), kind: key.kind.to_string() }),
+            metadata: ObjectMeta {
+                name: Some(key.name.clone()),
+                labels: Some(content.labels),
+                annotations: Some(content.annotations),
+                ..live.map(|live| live.metadata.clone()).unwrap_or_default()
+            },
+            data: content.body.into(),
+        }
+    }
+
     /// From a ManagedResource's payload.
-    pub(crate) fn from_json(object: Value) -> Option<Self> {
-        Some(Self::new(object["kind"].as_str()?.parse().ok()?, serde_json::from_value(object).ok()?))
+    pub fn from_json(object: Value) -> Option<Self> {
+        Some(Self::new(Kind::of(&object)?, serde_json::from_value(object).ok()?))
     }
 
     /// For a deletion of this very object, as it is now.
-    pub(crate) fn preconditions(&self) -> Preconditions {
+    pub fn preconditions(&self) -> Preconditions {
         Preconditions { uid: self.metadata.uid.clone(), resource_version: self.metadata.resource_version.clone() }
     }
 

@@ -1,15 +1,14 @@
 //! Combines what a set wants with what belongs to the tenant. Everything else in the live object is drift.
 
-use hookherd_api::{OwnedField, marks};
+use hookherd_api::{OwnedField, Webhook, marks};
 use hookherd_rules::INJECT_ANNOTATIONS;
 use serde_json::Value;
 
-use crate::object::webhook_name;
 use crate::render::Desired;
-use crate::{Body, Content, Labels, Owner, normalise};
+use crate::{Content, Labels, Owner, normalise};
 
 /// What the tenant should store. `departed` are webhooks that were last seen on the object and are now gone.
-pub(crate) fn merge(desired: &Desired, owner: &Owner, live: Option<&Content>, departed: &[Value]) -> Content {
+pub fn merge(desired: &Desired, owner: &Owner, live: Option<&Content>, departed: &[Value]) -> Content {
     let blank = Content::default();
     let live = live.unwrap_or(&blank);
     let mut labels = overlay(&live.labels, live.annotations.get(marks::MANAGED_LABELS), &desired.content.labels);
@@ -33,8 +32,8 @@ pub(crate) fn merge(desired: &Desired, owner: &Owner, live: Option<&Content>, de
     }
     let known = || live.webhooks().iter().chain(departed);
     for webhook in normalise::items(body.get_mut("webhooks")) {
-        let name = webhook_name(webhook).to_owned();
-        let seen = known().find(|other| webhook_name(other) == name);
+        let name = Webhook(webhook).name().to_owned();
+        let seen = known().find(|other| Webhook(other).name() == name);
         // Some injectors run only once, so a new or renamed webhook starts with the bundle of its backend.
         if let Some(source) = seen.or_else(|| known().find(|other| backend(other) == backend(webhook)))
             && webhook.pointer("/clientConfig/caBundle").is_none()
@@ -51,7 +50,7 @@ pub(crate) fn merge(desired: &Desired, owner: &Owner, live: Option<&Content>, de
 }
 
 /// The live object without hookherd's marks.
-pub(crate) fn unmark(live: &Content) -> Content {
+pub fn unmark(live: &Content) -> Content {
     let mut content = live.clone();
     content.labels.retain(|key, _| !key.starts_with(marks::PREFIX));
     content.annotations.retain(|key, _| !key.starts_with(marks::PREFIX));
@@ -59,12 +58,12 @@ pub(crate) fn unmark(live: &Content) -> Content {
 }
 
 /// The value of a mark that lists managed keys.
-pub(crate) fn key_list(map: &Labels) -> String {
+pub fn key_list(map: &Labels) -> String {
     map.keys().map(String::as_str).collect::<Vec<&str>>().join(",")
 }
 
 /// The live entries, less those that an earlier manifest brought, plus the present manifest's.
-pub(crate) fn overlay(live: &Labels, managed: Option<&String>, wanted: &Labels) -> Labels {
+pub fn overlay(live: &Labels, managed: Option<&String>, wanted: &Labels) -> Labels {
     let mut map = live.clone();
     managed.into_iter().flat_map(|keys| keys.split(',')).for_each(|key| _ = map.remove(key));
     map.extend(wanted.clone());
@@ -97,14 +96,14 @@ fn take_field(webhook: &mut Value, source: &Value, field: OwnedField) {
     };
 }
 
-pub(crate) const SELECTORS: [&str; 2] = ["namespaceSelector", "objectSelector"];
+pub const SELECTORS: [&str; 2] = ["namespaceSelector", "objectSelector"];
 
-pub(crate) fn terms(selector: &Value) -> &[Value] {
+pub fn terms(selector: &Value) -> &[Value] {
     selector["matchExpressions"].as_array().map_or(&[], Vec::as_slice)
 }
 
 /// The key of a term that only excludes labelled things, which is the sort that providers add.
-pub(crate) fn exclusion_key(term: &Value) -> Option<&str> {
+pub fn exclusion_key(term: &Value) -> Option<&str> {
     term["key"].as_str().filter(|_| term["operator"] == "NotIn" || term["operator"] == "DoesNotExist")
 }
 

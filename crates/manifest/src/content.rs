@@ -1,0 +1,48 @@
+//! The name of an object, and the parts of it that hookherd compares and writes.
+
+use std::fmt;
+
+use hookherd_api::{Kind, Webhook};
+use serde::Serialize;
+use serde_json::Value;
+
+use crate::{Body, Labels, normalise};
+
+#[derive(Clone, Debug, Eq, Ord, PartialEq, PartialOrd, Serialize)]
+pub struct ObjectKey {
+    pub kind: Kind,
+    pub name: String,
+}
+
+impl fmt::Display for ObjectKey {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.kind, self.name)
+    }
+}
+
+/// The parts of an object that hookherd compares and writes.
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+pub struct Content {
+    pub labels: Labels,
+    pub annotations: Labels,
+    /// Normalised.
+    pub body: Body,
+}
+
+impl Content {
+    pub fn webhooks(&self) -> &[Value] {
+        self.body.get("webhooks").and_then(Value::as_array).map_or(&[], Vec::as_slice)
+    }
+
+    pub fn webhook(&self, name: &str) -> Option<&Value> {
+        self.webhooks().iter().find(|webhook| Webhook(webhook).name() == name)
+    }
+
+    pub fn set_bundle(&mut self, bundle: &str) {
+        let clients = normalise::items(self.body.get_mut("webhooks"))
+            .filter_map(|it| it.get_mut("clientConfig")?.as_object_mut());
+        for client in clients {
+            client.insert("caBundle".to_owned(), bundle.into());
+        }
+    }
+}

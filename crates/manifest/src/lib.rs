@@ -1,0 +1,30 @@
+//! What a delivered object is. Nothing here does I/O, reads a clock, or decides what to write.
+//!
+//! - [`render`] turns a [`Revision`] into one tenant's objects.
+//! - [`LiveObject`] is an object as a tenant stores it, and [`diff`] compares the [`Content`] of two.
+//! - [`merge`] combines what a set wants with what belongs to the tenant.
+//! - [`overlay`] lays an [`Override`] over an object, and lifts it off again.
+
+mod body;
+pub mod bundle;
+mod content;
+pub mod diff;
+mod hash;
+pub mod merge;
+mod normalise;
+mod object;
+pub mod overlay;
+mod overrides;
+pub mod render;
+mod revision;
+
+use std::collections::BTreeMap;
+
+pub use self::body::Body;
+pub use self::content::{Content, ObjectKey};
+pub use self::hash::{hash, hash_bytes};
+pub use self::object::{LiveObject, Owner};
+pub use self::overrides::Override;
+pub use self::revision::{CaSource, Revision, RevisionSpec};
+
+pub type Labels = BTreeMap<String, String>;

@@ -1,0 +1,86 @@
+//! An expiring change to a set's webhooks, and what it applies to.
+
+use hookherd_api::{Exempt, Kind, OverrideAction, Probe, TenantCluster, Webhook, WebhookOverride, WebhookOverrideSpec};
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
+use kube::ResourceExt;
+use kube::core::{Selector, SelectorExt};
+use serde_json::Value;
+
+use crate::{Content, Labels, ObjectKey, RevisionSpec, hash};
+
+/// An override without its status.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Override {
+    pub name: String,
+    pub spec: WebhookOverrideSpec,
+    pub created: Option<Timestamp>,
+    /// Of its name and of what it does to a webhook.
+    pub hash: String,
+}
+
+impl Override {
+    pub fn new(object: &WebhookOverride) -> Self {
+        let WebhookOverrideSpec { webhooks, action, exempt, redirect, .. } = &object.spec;
+        Self {
+            hash: hash(&(object.name_any(), webhooks, action, exempt, redirect), 8),
+            name: object.name_any(),
+            spec: object.spec.clone(),
+            created: object.creation_timestamp().map(|time| time.0),
+        }
+    }
+
+    pub fn is_active(&self, now: Timestamp) -> bool {
+        now < self.spec.expires_at.0
+    }
+
+    pub fn is_redirect(&self) -> bool {
+        self.spec.action == OverrideAction::Redirect
+    }
+
+    pub fn selects(&self, cluster: &TenantCluster, namespace_labels: &Labels) -> bool {
+        let tenants = &self.spec.tenants;
+        let fits = |selector: &Option<LabelSelector>, labels: &Labels| -> bool {
+            selector
+                .clone()
+                .is_none_or(|selector| Selector::try_from(selector).is_ok_and(|selector| selector.matches(labels)))
+        };
+        if tenants.namespace_selector.is_some() || tenants.cluster_selector.is_some() {
+            return fits(&tenants.namespace_selector, namespace_labels)
+                && fits(&tenants.cluster_selector, cluster.labels());
+        }
+        tenants.all || tenants.names.contains(&cluster.qualified_name())
+    }
+
+    /// Whether the probe's answer may say nothing about the webhooks while this is in force. Under `FailOpen` they are
+    /// still called, so only a backend that works can pass it.
+    pub fn hides(&self, probe: &Probe) -> bool {
+        let namespace = probe.object["metadata"]["namespace"].as_str().unwrap_or("default");
+        let is_exempt =
+            |exempt: &Exempt| namespace.contains("${") || exempt.namespaces.iter().any(|it| it == namespace);
+        match self.spec.action {
+            OverrideAction::FailOpen => false,
+            OverrideAction::Exempt => self.spec.exempt.as_ref().is_some_and(is_exempt),
+            OverrideAction::Disable | OverrideAction::Redirect => true,
+        }
+    }
+
+    /// Whether no webhook of a revision is called while this is in force.
+    pub fn disables_all(&self, revision: &RevisionSpec) -> bool {
+        let is_covered = |manifest: &Value| {
+            let name = manifest["metadata"]["name"].as_str().unwrap_or_default();
+            let kind = Kind::of(manifest).filter(|kind| kind.is_admission_webhook());
+            kind.is_some_and(|kind| Webhook::all_in(manifest).all(|webhook| self.covers(kind, name, webhook.name())))
+        };
+        self.spec.action == OverrideAction::Disable && revision.configurations.iter().all(is_covered)
+    }
+
+    pub fn touches(&self, key: &ObjectKey, content: &Content) -> bool {
+        let is_covered = |webhook| self.covers(key.kind, &key.name, Webhook(webhook).name());
+        key.kind.is_admission_webhook() && content.webhooks().iter().any(is_covered)
+    }
+
+    pub fn covers(&self, kind: Kind, configuration: &str, webhook: &str) -> bool {
+        self.spec.webhooks.is_empty() || self.spec.webhooks.iter().any(|entry| entry.fits(kind, configuration, webhook))
+    }
+}
