@@ -6,10 +6,10 @@ use std::sync::Arc;
 
 use anyhow::{Context, anyhow};
 use hookherd_api::{TenantCluster, WebhookSet};
+use hookherd_client::http::{CallError, Fence, build, call};
 use hookherd_manifest::Labels;
-use hookherd_plan::fleet::Member;
+use hookherd_plan::model::TenantSummary;
 use hookherd_reconciler::Shard;
-use hookherd_reconciler::client::{self, CallError, Fence, call};
 use k8s_openapi::api::core::v1::Namespace;
 use kube::api::ListParams;
 use kube::core::PartialObjectMeta;
@@ -24,7 +24,7 @@ pub struct Hub {
 
 impl Hub {
     pub async fn connect(args: &ClusterArgs) -> anyhow::Result<Self> {
-        Ok(Self { client: client::build(&args.load().await?, Fence::open())? })
+        Ok(Self { client: build(&args.load().await?, Fence::open())? })
     }
 
     /// Every object of a kind, in all namespaces.
@@ -53,7 +53,7 @@ impl Hub {
     }
 
     /// Every TenantCluster. A command cannot know the controller's `--namespace-selector`.
-    pub async fn members(&self) -> anyhow::Result<Vec<Member>> {
+    pub async fn members(&self) -> anyhow::Result<Vec<TenantSummary>> {
         let (clusters, namespaces, sets) = tokio::try_join!(
             self.list::<TenantCluster>(),
             self.list::<PartialObjectMeta<Namespace>>(),
@@ -64,7 +64,7 @@ impl Hub {
             controller.iter().flat_map(|it| &it.dead_shards).filter_map(|shard| shard.parse().ok()).collect();
         let labels: BTreeMap<String, Arc<Labels>> =
             namespaces.iter().map(|it| (it.name_any(), Arc::new(it.labels().clone()))).collect();
-        let member = |cluster: TenantCluster| Member {
+        let member = |cluster: TenantCluster| TenantSummary {
             namespace_labels: labels.get(&cluster.namespace().unwrap_or_default()).cloned(),
             cluster: Arc::new(cluster),
         };

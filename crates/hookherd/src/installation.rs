@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use anyhow::{Context, anyhow, ensure};
 use hookherd_api::{Controller, TenantCluster, WebhookSet};
+use hookherd_client::hub::snapshot;
 use hookherd_manifest::Owner;
-use hookherd_plan::Record;
-use hookherd_reconciler::oneshot;
+use hookherd_plan::model::SetRecord;
 use kube::ResourceExt;
 
 use crate::cli::{namespace_name, object_name};
@@ -29,7 +29,7 @@ pub struct Installation {
     pub namespaces: BTreeSet<String>,
     pub instance: String,
     /// By set.
-    pub records: BTreeMap<String, Arc<Record>>,
+    pub records: BTreeMap<String, Arc<SetRecord>>,
 }
 
 impl InstallationArgs {
@@ -50,7 +50,7 @@ impl InstallationArgs {
         let instance = choose("--instance", &self.instance, |it| &it.instance)?;
         let mut records = BTreeMap::new();
         if let Some(namespace) = &namespace {
-            let stored = oneshot::records(hub.client.clone(), namespace).await;
+            let stored = snapshot::records(hub.client.clone(), namespace).await;
             for (set, record) in stored.with_context(|| format!("cannot list the ConfigMaps in {namespace}"))? {
                 let record = record.map_err(|format| {
                     anyhow!("the record of {set} has the format {format}: use the controller's version of hookherd")

@@ -2,7 +2,7 @@
 
 use std::io::IsTerminal;
 
-use hookherd_reconciler::UNSAFE_LOG_TARGETS;
+use hookherd_client::UNSAFE_LOG_TARGETS;
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::filter::filter_fn;
 use tracing_subscriber::prelude::*;

@@ -5,9 +5,9 @@ use std::process::ExitCode;
 
 use futures::{StreamExt, stream};
 use hookherd_api::{Reason, TenantCluster, Verdict};
-use hookherd_reconciler::client::CallError;
-use hookherd_reconciler::credentials::AllowedCommand;
-use hookherd_reconciler::oneshot::Visit;
+use hookherd_client::credentials::AllowedCommand;
+use hookherd_client::http::CallError;
+use hookherd_client::tenant::TenantClient;
 
 use crate::hub::Hub;
 
@@ -25,8 +25,8 @@ pub struct Reach {
 }
 
 impl Reach {
-    pub async fn visit(&self, hub: &Hub, cluster: &TenantCluster) -> Result<Visit, Verdict> {
-        Visit::tenant(&hub.client, cluster, &self.allow_exec).await
+    pub async fn connect(&self, hub: &Hub, cluster: &TenantCluster) -> Result<TenantClient, Verdict> {
+        TenantClient::from_secret(&hub.client, cluster, &self.allow_exec).await
     }
 
     /// The result of each job, in their order. A slow one keeps no other from starting.

@@ -7,8 +7,9 @@ use hookherd_manifest::merge::unmark;
 use hookherd_manifest::{LiveObject, Owner};
 use kube::core::DynamicObject;
 
-use crate::gardener::{self, Data, HubChange, ManagedResource, Payload, Seed, Shoot, Target, Wanted};
-use crate::tenant::Action;
+use crate::delivery::managed_resource::{Payload, WantedResource, decode};
+use crate::model::{HubChange, HubKind, ManagedResource, SecretData, Seed, Shoot};
+use crate::tenant::WriteAction;
 
 /// The set that an object says it is from. Empty if that mark is gone.
 pub fn set_of(live: &LiveObject) -> &str {
@@ -16,46 +17,41 @@ pub fn set_of(live: &LiveObject) -> &str {
 }
 
 /// An orphan loses its overrides along with its marks, since nothing would ever end them.
-pub fn object(live: &LiveObject, policy: DeletionPolicy) -> Action {
+pub fn object(live: &LiveObject, policy: DeletionPolicy) -> WriteAction {
     match policy {
-        DeletionPolicy::Orphan => Action::Update(LiveObject::request(&live.key, unmark(&live.content), Some(live))),
-        DeletionPolicy::Delete => Action::Delete(live.preconditions()),
+        DeletionPolicy::Orphan => {
+            WriteAction::Update(LiveObject::request(&live.key, unmark(&live.content), Some(live)))
+        }
+        DeletionPolicy::Delete => WriteAction::Delete(live.preconditions()),
     }
 }
 
 /// One step in a tenant's hub namespace. Each depends on those before it.
 #[derive(Debug)]
-pub struct Chore {
+pub struct PurgeStep {
     pub set: String,
-    pub target: Target,
+    pub kind: HubKind,
     pub name: String,
-    pub task: Task,
+    pub action: PurgeAction,
 }
 
 #[derive(Debug)]
-pub enum Task {
+pub enum PurgeAction {
     /// With the word for it that people are shown.
     Write(&'static str, HubChange),
     AwaitApplied,
     AwaitGone,
 }
 
-impl ManagedResource {
-    /// Whether the shoot has the payload of its present generation.
-    pub fn is_applied(&self) -> bool {
-        self.progress.is_applied()
-    }
-}
-
 /// One tenant's ManagedResources and Secrets.
-pub struct Parcels<'a> {
+pub struct HubObjects<'a> {
     pub seed: &'a Seed,
     pub owner: &'a Owner,
     /// By name, the content of each of [`Self::secrets`].
-    pub bodies: BTreeMap<String, Data>,
+    pub bodies: BTreeMap<String, SecretData>,
 }
 
-impl<'a> Parcels<'a> {
+impl<'a> HubObjects<'a> {
     /// Our Secrets, each with its set.
     pub fn secrets(&self) -> impl Iterator<Item = (&'a String, &'a String)> + use<'a> {
         let owner = self.owner.as_str();
@@ -75,10 +71,10 @@ impl<'a> Parcels<'a> {
     }
 
     /// All that it takes to be rid of one set.
-    pub fn chores(&self, set: &str, policy: DeletionPolicy) -> Vec<Chore> {
-        let mut chores = Vec::new();
-        let mut add = |target: Target, name: &str, task: Task| {
-            chores.push(Chore { set: set.to_owned(), target, name: name.to_owned(), task });
+    pub fn steps(&self, set: &str, policy: DeletionPolicy) -> Vec<PurgeStep> {
+        let mut steps = Vec::new();
+        let mut add = |kind: HubKind, name: &str, action: PurgeAction| {
+            steps.push(PurgeStep { set: set.to_owned(), kind, name: name.to_owned(), action });
         };
         let mut secrets: Vec<String> =
             self.secrets().filter(|(_, of)| *of == set).map(|(name, _)| name.clone()).collect();
@@ -91,51 +87,50 @@ impl<'a> Parcels<'a> {
             if let Some(plain) = self.without_overrides(resource).filter(|_| stays && !resource.terminating) {
                 if !secrets.contains(&plain.name) {
                     let secret = HubChange::Create(plain.secret(self.owner, set));
-                    add(Target::Secret, &plain.name, Task::Write("create", secret));
+                    add(HubKind::Secret, &plain.name, PurgeAction::Write("create", secret));
                     secrets.push(plain.name.clone());
                 }
-                let wanted = Wanted { owner: self.owner, set, secret: &plain.name, keep_objects: None };
+                let wanted = WantedResource { owner: self.owner, set, secret: &plain.name, keep_objects: None };
                 if let Some(write) = wanted.update(resource) {
-                    add(Target::ManagedResource, name, Task::Write("end overrides", write.change));
+                    add(HubKind::ManagedResource, name, PurgeAction::Write("end overrides", write.change));
                 }
                 references.insert(name, vec![plain.name]);
             }
             if !resource.is_marked_created() {
-                add(Target::ManagedResource, name, Task::Write("orphan", ManagedResource::unmark()));
+                add(HubKind::ManagedResource, name, PurgeAction::Write("orphan", ManagedResource::unmark()));
                 continue;
             }
             // Whatever is not applied by the time of the deletion never will be, the end of an override included.
             let is_behind = !resource.is_applied() || references.get(name) != Some(&resource.secrets);
             if keep && is_behind && !resource.terminating {
-                add(Target::ManagedResource, name, Task::AwaitApplied);
+                add(HubKind::ManagedResource, name, PurgeAction::AwaitApplied);
             }
             if resource.keeps_objects != keep && (keep || !resource.terminating) {
                 let verb = if keep { "set keepObjects" } else { "clear keepObjects" };
-                add(Target::ManagedResource, name, Task::Write(verb, ManagedResource::keep_objects(keep)));
+                add(HubKind::ManagedResource, name, PurgeAction::Write(verb, ManagedResource::keep_objects(keep)));
             }
-            add(Target::ManagedResource, name, Task::Write("delete", HubChange::Delete));
+            add(HubKind::ManagedResource, name, PurgeAction::Write("delete", HubChange::Delete));
             // A hibernated shoot's resource manager finishes the deletion when it wakes, and needs no Secret for that.
             if self.seed.shoot != Shoot::Hibernated {
-                add(Target::ManagedResource, name, Task::AwaitGone);
+                add(HubKind::ManagedResource, name, PurgeAction::AwaitGone);
             }
             references.remove(name);
         }
         for name in &secrets {
-            let task = match references.values().flatten().any(|used| used == name) {
-                true => Task::Write("orphan", HubChange::Merge(Payload::marks(None))),
-                false => Task::Write("delete", HubChange::Delete),
+            let action = match references.values().flatten().any(|used| used == name) {
+                true => PurgeAction::Write("orphan", HubChange::Merge(Payload::marks(None))),
+                false => PurgeAction::Write("delete", HubChange::Delete),
             };
-            add(Target::Secret, name, task);
+            add(HubKind::Secret, name, action);
         }
-        chores
+        steps
     }
 
     /// None unless its payload is ours and has overrides.
     fn without_overrides(&self, resource: &ManagedResource) -> Option<Payload> {
         let [secret] = resource.secrets.as_slice() else { return None };
         let data = self.bodies.get(secret)?;
-        let objects: Vec<LiveObject> =
-            gardener::decode(data)?.into_iter().map(LiveObject::from_json).collect::<Option<_>>()?;
+        let objects: Vec<LiveObject> = decode(data)?.into_iter().map(LiveObject::from_json).collect::<Option<_>>()?;
         objects.iter().find(|it| it.overridden.is_some())?;
         let plain: Vec<DynamicObject> =
             objects.iter().map(|it| LiveObject::request(&it.key, unmark(&it.content), None)).collect();

@@ -6,33 +6,26 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use futures::FutureExt;
+use hookherd_client::clock;
+use hookherd_client::http::{self, BuildError, Fence};
 use hookherd_metrics::Metrics;
 use kube::Config;
 use parking_lot::Mutex;
 use tokio::sync::{Semaphore, mpsc};
 use tracing::{info, warn};
 
-use crate::client::{self, BuildError, Fence};
-use crate::context::{Context, Settings};
+use crate::context::Context;
+use crate::election::lease::{self, Candidate};
 use crate::health::{Handle, Health};
-use crate::hub::{self, Hub};
-use crate::lease::{self, Candidate};
+use crate::limits::Limits;
+use crate::settings::Settings;
 use crate::shard::Shard;
-use crate::slots::Slots;
-use crate::{clock, gauges, supervisor};
+use crate::store::Store;
+use crate::supervisor::{self, Role};
+use crate::{gauges, hub};
 
 /// Status writes in flight at once. They share a connection with the writes that tenants wait for.
 const STATUS_WRITES: usize = 16;
-
-/// Which loops a Lease is for.
-#[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
-pub(crate) enum Role {
-    /// Those of sets, overrides and discovery.
-    Fleet,
-    /// Those of one shard's tenants.
-    Tenants,
-    Both,
-}
 
 pub struct Controller {
     settings: Settings,
@@ -83,8 +76,11 @@ impl Controller {
         if shard == Shard::ALL {
             return stand(Role::Both, lease::FLEET.to_owned()).await;
         }
-        tokio::try_join!(stand(Role::Fleet, lease::FLEET.to_owned()), stand(Role::Tenants, Shard::lease(shard.index)))
-            .map(drop)
+        tokio::try_join!(
+            stand(Role::Fleet, lease::FLEET.to_owned()),
+            stand(Role::Tenants, lease::of_shard(shard.index))
+        )
+        .map(drop)
     }
 
     /// Leads whenever this process holds the Lease.
@@ -97,7 +93,7 @@ impl Controller {
     ) -> Result<(), BuildError> {
         let mut shutdown = pin!(shutdown);
         // The Lease has a connection of its own, so that no queue of other requests can cost it.
-        let client = client::build(&self.config, Fence::open())?;
+        let client = http::build(&self.config, Fence::open())?;
         let mut candidate = Candidate::new(client, &self.settings, lease.clone(), identity, self.health.clone());
         self.starting.lock().take();
         let result = loop {
@@ -125,7 +121,7 @@ impl Controller {
         let listing = self.health.unready("the hub is not listed yet");
         self.starting.lock().take();
         self.terms.lock().insert(role, Weak::new());
-        let client = client::build(&self.config, fence.clone())?;
+        let client = http::build(&self.config, fence.clone())?;
         let metrics = self.metrics.clone();
         let context = Arc::new(Context {
             settings: self.settings.clone(),
@@ -134,10 +130,10 @@ impl Controller {
             }),
             client,
             fence,
-            hub: Hub::new(self.settings.clone()),
+            store: Store::new(self.settings.clone()),
             metrics: self.metrics.clone(),
             health: self.health.clone(),
-            tenant_slots: Slots::new(self.settings.concurrency),
+            limits: Limits::new(self.settings.concurrency),
             tenant_cas: Mutex::default(),
             released: Mutex::default(),
             status_slots: Semaphore::new(STATUS_WRITES),

@@ -1,39 +1,32 @@
 //! The fleet's gauges, read off the stored status wherever that has them, so that the two cannot disagree.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use hookherd_api::{ConditionType, Reason};
 use hookherd_metrics::{Fleet, OverrideSample, SetSample, TenantSample};
-use hookherd_plan::ca::Trust;
+use hookherd_plan::model::Trust;
 use jiff::Timestamp;
 
 use crate::context::Context;
 
-/// What was last seen of one tenant's CAs, by set.
-#[derive(Clone)]
-pub(crate) struct TenantCas {
-    pub(crate) expiries: BTreeMap<String, Timestamp>,
-    pub(crate) behind: BTreeSet<String>,
-}
-
 /// The terms are those that run the fleet's loops, and tenants'. With shards, a process may have either alone.
 pub(crate) fn sample(of_fleet: Option<&Context>, of_tenants: Option<&Context>) -> Option<Fleet> {
-    let hub = &of_fleet.or(of_tenants)?.hub;
-    let sets = hub.deliveries().borrow().clone();
+    let store = &of_fleet.or(of_tenants)?.store;
+    let sets = store.sets();
     let in_tenants = of_tenants.map(|context| context.tenant_cas.lock().clone()).unwrap_or_default();
     let mut fleet = Fleet { is_partial: of_fleet.is_none(), ..Fleet::default() };
     let mut contested = BTreeMap::new();
-    for member in hub.members().iter().filter(|member| member.is_managed()) {
-        let status = member.cluster.status.as_ref();
+    for tenant in store.all_tenants().iter().filter(|tenant| tenant.is_managed()) {
+        let status = tenant.cluster.status.as_ref();
         let reason =
             status.and_then(|status| status.conditions.ready()).map_or(Reason::Progressing, |ready| ready.reason);
-        fleet.tenants.push(TenantSample { name: member.cluster.qualified_name(), reason });
+        fleet.tenants.push(TenantSample { name: tenant.cluster.qualified_name(), reason });
         for set in status.iter().flat_map(|status| &status.sets).filter(|set| set.reason == Reason::Contested) {
             *contested.entry(set.name.clone()).or_default() += 1;
         }
     }
-    for (key, entry) in &hub.state().sets {
-        let status = entry.object.status.as_ref();
+    for (key, set) in &store.state().sets {
+        let status = set.entry.object.status.as_ref();
         let cas = || sets.records.get(&key.name).into_iter().flat_map(|record| record.cas.values());
         let expiries = in_tenants
             .values()
@@ -42,7 +35,7 @@ pub(crate) fn sample(of_fleet: Option<&Context>, of_tenants: Option<&Context>) -
         fleet.sets.push(SetSample {
             ca_expiry: expiries.min().map(|time| time.as_second()),
             awaits_ca_switch: cas().any(Trust::awaits_switch)
-                || in_tenants.values().any(|cas| cas.behind.contains(&key.name)),
+                || in_tenants.values().any(|cas| cas.rotating.contains(&key.name)),
             name: key.name.clone(),
             tenants: status.map(|status| status.tenants).unwrap_or_default(),
             stalled: status.is_some_and(|status| status.conditions.get(ConditionType::Stalled).is_some()),

@@ -4,9 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use hookherd_client::clock;
 use parking_lot::Mutex;
-
-use crate::clock;
 
 /// Longer than any pass of any loop can take while its deadlines work. A dead cluster never fails liveness.
 const STUCK_AFTER: Duration = Duration::from_secs(120);
@@ -19,15 +18,15 @@ struct Entries {
 
 /// Things that have begun and not yet ended, oldest first.
 #[derive(Clone, Default)]
-struct Board(Arc<Mutex<Entries>>);
+struct InFlight(Arc<Mutex<Entries>>);
 
-impl Board {
-    fn post(&self, what: String) -> Handle {
+impl InFlight {
+    fn begin(&self, what: String) -> Handle {
         let mut entries = self.0.lock();
         let id = entries.next;
         entries.next += 1;
         entries.open.insert(id, (what, clock::tick()));
-        Handle { board: self.clone(), id }
+        Handle { list: self.clone(), id }
     }
 
     fn oldest(&self) -> Option<(String, Duration)> {
@@ -37,31 +36,31 @@ impl Board {
 
 #[must_use]
 pub(crate) struct Handle {
-    board: Board,
+    list: InFlight,
     id: u64,
 }
 
 impl Drop for Handle {
     fn drop(&mut self) {
-        self.board.0.lock().open.remove(&self.id);
+        self.list.0.lock().open.remove(&self.id);
     }
 }
 
 #[derive(Clone, Default)]
 pub(crate) struct Health {
-    busy: Board,
-    unready: Board,
+    busy: InFlight,
+    unready: InFlight,
 }
 
 impl Health {
     /// Hold this for one pass of a loop, and never while waiting for input.
     pub(crate) fn busy(&self, what: impl Into<String>) -> Handle {
-        self.busy.post(what.into())
+        self.busy.begin(what.into())
     }
 
     /// The process is not ready while this is held.
     pub(crate) fn unready(&self, why: impl Into<String>) -> Handle {
-        self.unready.post(why.into())
+        self.unready.begin(why.into())
     }
 
     pub(crate) fn live(&self, now: Duration) -> Result<(), String> {

@@ -1,24 +1,14 @@
-//! Splits the tenants among processes, and finds out which of those are running.
+//! Splits the tenants among processes.
 
-use std::collections::BTreeSet;
 use std::fmt;
 use std::str::FromStr;
-use std::time::Duration;
 
-use futures::future::join_all;
 use hookherd_manifest::hash;
-use hookherd_plan::fleet::Member;
-use k8s_openapi::api::coordination::v1::Lease;
-use kube::{Api, ResourceExt};
-use tracing::warn;
+use hookherd_plan::model::TenantSummary;
 
-use crate::client::call;
-use crate::context::Context;
-use crate::hub::Key;
-use crate::{clock, lease};
+use crate::key::Key;
 
 const MAX_SHARDS: u16 = 64;
-const LOOK_EVERY: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub struct Shard {
@@ -29,12 +19,8 @@ pub struct Shard {
 impl Shard {
     pub const ALL: Self = Self { index: 0, count: 1 };
 
-    pub(crate) fn lease(index: u16) -> String {
-        format!("{}-shard-{index}", lease::FLEET)
-    }
-
     /// Itself included.
-    fn siblings(self) -> impl Iterator<Item = Self> {
+    pub(crate) fn siblings(self) -> impl Iterator<Item = Self> {
         (0..self.count).map(move |index| Self { index, ..self })
     }
 
@@ -47,10 +33,10 @@ impl Shard {
     }
 
     /// A tenant of a dead shard is out of sight, whatever its status last said.
-    pub fn hide_if_among(dead: &[Self], member: Member) -> Member {
-        match dead.iter().find(|shard| shard.has(&Key::of(&*member.cluster))) {
-            Some(shard) => member.out_of_sight(&format!("no process leads its shard {shard}: check that shard's pods")),
-            None => member,
+    pub fn hide_if_among(dead: &[Self], tenant: TenantSummary) -> TenantSummary {
+        match dead.iter().find(|shard| shard.has(&Key::of(&*tenant.cluster))) {
+            Some(shard) => tenant.unreachable(&format!("no process leads its shard {shard}: check that shard's pods")),
+            None => tenant,
         }
     }
 
@@ -76,61 +62,6 @@ impl FromStr for Shard {
 impl fmt::Display for Shard {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}/{}", self.index, self.count)
-    }
-}
-
-/// What is known of one shard's Lease.
-struct Pulse {
-    shard: Shard,
-    /// None until the Lease is read, since the first look cannot tell whether it is being renewed.
-    version: Option<Option<String>>,
-    alive_until: Duration,
-}
-
-impl Pulse {
-    fn note(&mut self, lease: Option<Lease>) {
-        let held = lease.filter(|it| lease::holder(it).is_some()).and_then(|it| it.resource_version());
-        if self.version.replace(held.clone()).is_some_and(|before| held.is_some() && held != before) {
-            self.alive_until = clock::tick() + lease::DURATION;
-        }
-    }
-}
-
-/// A term starts from what the last one reported, or a dead shard's stale statuses would count again for a while.
-pub(crate) fn recall(context: &Context) {
-    let said: BTreeSet<String> = (context.hub.state().sets.values())
-        .filter_map(|entry| entry.object.status.as_ref()?.controller.as_ref())
-        .flat_map(|controller| controller.dead_shards.clone())
-        .collect();
-    let dead: Vec<Shard> = context.settings.shard.siblings().filter(|it| said.contains(&it.to_string())).collect();
-    context.hub.set_dead_shards(&dead);
-}
-
-/// Tells the hub which shards are dead: those whose Lease nobody has renewed for as long as a standby would wait.
-pub(crate) async fn monitor(context: &Context) {
-    let api = Api::namespaced(context.client.clone(), &context.settings.namespace);
-    let known = context.hub.dead_shards();
-    let start = |shard: Shard| -> Pulse {
-        let is_dead = known.contains(&shard.to_string());
-        Pulse {
-            shard,
-            version: None,
-            alive_until: if is_dead { Duration::ZERO } else { clock::tick() + lease::DURATION },
-        }
-    };
-    let mut pulses: Vec<Pulse> = context.settings.shard.siblings().map(start).collect();
-    loop {
-        let look = async |pulse: &mut Pulse| {
-            if let Ok(lease) = call(api.get_opt(&Shard::lease(pulse.shard.index))).await {
-                pulse.note(lease);
-            }
-        };
-        join_all(pulses.iter_mut().map(look)).await;
-        let dead: Vec<Shard> = pulses.iter().filter(|it| it.alive_until <= clock::tick()).map(|it| it.shard).collect();
-        if context.hub.set_dead_shards(&dead) && !dead.is_empty() {
-            warn!(shards = ?context.hub.dead_shards(), "no process leads these shards, so their tenants count as unknown");
-        }
-        tokio::time::sleep(LOOK_EVERY).await;
     }
 }
 

@@ -1,4 +1,4 @@
-//! Keeps one task for each tenant and each set. It never waits for any of them.
+//! Keeps one task for each tenant, and one for each controller. It never waits for any of them.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::panic::AssertUnwindSafe;
@@ -13,12 +13,22 @@ use tokio_util::task::AbortOnDropHandle;
 use tracing::error;
 
 use crate::context::Context;
-use crate::controller::Role;
-use crate::hub::{Hub, Key};
-use crate::shard::{self, Shard};
-use crate::{discovery, fleet, overrides, tenant};
+use crate::election::shards;
+use crate::key::Key;
+use crate::queue::AFTER_PANIC;
+use crate::shard::Shard;
+use crate::store::Store;
+use crate::{controllers, tenant};
 
-const AFTER_PANIC: Duration = Duration::from_secs(5);
+/// Which loops a Lease is for.
+#[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
+pub(crate) enum Role {
+    /// Those of sets, overrides and discovery.
+    Fleet,
+    /// Those of one shard's tenants.
+    Tenants,
+    Both,
+}
 
 #[derive(Clone, Debug, Eq, Ord, PartialEq, PartialOrd)]
 enum Job {
@@ -26,8 +36,8 @@ enum Job {
     Tenant(Key, Option<String>),
     /// A TenantCluster that has our finalizer and is outside `--namespace-selector`.
     Release(Key),
-    Set(String),
-    Override(Key),
+    Sets,
+    Overrides,
     Discovery,
     Shards,
 }
@@ -37,22 +47,21 @@ impl Job {
         match self {
             Self::Tenant(key, _) | Self::Release(key) => role != Role::Fleet && shard.has(key),
             Self::Shards => role == Role::Fleet,
-            Self::Set(_) | Self::Override(_) | Self::Discovery => role != Role::Tenants,
+            Self::Sets | Self::Overrides | Self::Discovery => role != Role::Tenants,
         }
     }
 }
 
 /// Runs for ever. Dropping it cancels every task.
 pub(crate) async fn run(context: &Arc<Context>, role: Role) {
-    let mut roster = context.hub.on_roster();
+    let mut tasks_changed = context.store.on_tasks();
     let mut tasks = BTreeMap::new();
     if role == Role::Fleet {
-        shard::recall(context);
+        shards::recall(context);
     }
     loop {
-        let mut wanted = jobs(&context.hub);
-        wanted.extend((!context.settings.discover.is_empty()).then_some(Job::Discovery));
-        wanted.insert(Job::Shards);
+        let mut wanted = tenant_jobs(&context.store);
+        wanted.extend([Job::Sets, Job::Overrides, Job::Discovery, Job::Shards]);
         wanted.retain(|job| tasks.contains_key(job) || job.is_for(role, context.settings.shard));
         tasks.retain(|job, _| wanted.contains(job));
         for job in wanted {
@@ -60,22 +69,24 @@ pub(crate) async fn run(context: &Arc<Context>, role: Role) {
                 .entry(job.clone())
                 .or_insert_with(|| AbortOnDropHandle::new(tokio::spawn(work(context.clone(), job))));
         }
-        roster.changed().await;
+        tasks_changed.changed().await;
     }
 }
 
-fn jobs(hub: &Hub) -> BTreeSet<Job> {
-    let tenants = hub.members().into_iter().filter_map(|member| {
-        let key = Key::of(&*member.cluster);
-        if member.is_managed() {
-            return Some(Job::Tenant(key, member.cluster.uid()));
-        }
+fn tenant_jobs(store: &Store) -> BTreeSet<Job> {
+    let state = store.state();
+    let mut jobs = BTreeSet::new();
+    for (key, tenant) in state.tenants.all() {
+        if tenant.is_managed() {
+            jobs.insert(Job::Tenant(key.clone(), tenant.cluster.uid()));
         // A namespace that the watch has not shown yet is not outside the selector.
-        let is_outside = hub.state().namespaces.contains_key(&Key::global(&key.namespace));
-        (is_outside && member.cluster.has_finalizer(marks::FINALIZER)).then_some(Job::Release(key))
-    });
-    let overrides: Vec<Job> = hub.state().overrides.keys().cloned().map(Job::Override).collect();
-    tenants.chain(hub.set_names().into_iter().map(Job::Set)).chain(overrides).collect()
+        } else if state.namespaces.contains_key(&Key::global(&key.namespace))
+            && tenant.cluster.has_finalizer(marks::FINALIZER)
+        {
+            jobs.insert(Job::Release(key.clone()));
+        }
+    }
+    jobs
 }
 
 /// A bug that one object sets off must not take the rest of the fleet with it.
@@ -85,10 +96,10 @@ async fn work(context: Arc<Context>, job: Job) {
         let run = match &job {
             Job::Tenant(key, _) => tenant::run(&context, key).boxed(),
             Job::Release(key) => tenant::let_go(&context, key).boxed(),
-            Job::Override(key) => overrides::run(&context, key).boxed(),
-            Job::Shards => shard::monitor(&context).boxed(),
-            Job::Discovery => discovery::run(&context).boxed(),
-            Job::Set(name) => fleet::run(&context, name).boxed(),
+            Job::Sets => controllers::sets(context.clone()).boxed(),
+            Job::Overrides => controllers::overrides(context.clone()).boxed(),
+            Job::Discovery => controllers::discovery(context.clone()).boxed(),
+            Job::Shards => shards::monitor(&context).boxed(),
         };
         match AssertUnwindSafe(run).catch_unwind().await {
             // Its object is gone or has left. If it is back before the supervisor has looked, so is the job.

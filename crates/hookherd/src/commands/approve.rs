@@ -2,8 +2,8 @@ use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
 use hookherd_api::{HeldRemoval, WebhookSet, marks};
-use hookherd_plan::hub::SetView;
-use hookherd_reconciler::client::call;
+use hookherd_client::http::call;
+use hookherd_plan::model::SetView;
 use kube::Api;
 use kube::api::{Patch, PatchParams};
 use serde_json::json;
@@ -42,7 +42,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     let set = hub.set(name).await?;
     let HeldRemoval { id, count } =
         held(&set).with_context(|| format!("WebhookSet {name} has no removal that is held"))?;
-    let view = SetView::new(&set, false)?;
+    let view = SetView::new(&set)?;
     let left: Vec<String> = hub
         .members()
         .await?

@@ -1,6 +1,6 @@
 use anyhow::{Context, ensure};
 use hookherd_api::{WebhookSet, marks};
-use hookherd_reconciler::client::call;
+use hookherd_client::http::call;
 use kube::Api;
 use kube::api::{Patch, PatchParams};
 use serde_json::{Value, json};

@@ -4,9 +4,9 @@ use std::sync::Arc;
 use anyhow::Context;
 use clap::ArgAction;
 use hookherd_api::selector;
+use hookherd_client::credentials::AllowedCommand;
 use hookherd_metrics::Metrics;
-use hookherd_plan::discover::Tool;
-use hookherd_reconciler::credentials::AllowedCommand;
+use hookherd_plan::discovery::{SOURCES, Source};
 use hookherd_reconciler::{Controller, Settings, Shard};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use tracing::info;
@@ -54,9 +54,9 @@ pub struct Args {
     /// Read Secrets only in these namespaces [default: all]
     #[arg(long, value_name = "NAMES", value_delimiter = ',', value_parser = namespace_name)]
     secret_namespaces: Vec<String>,
-    /// Make TenantClusters for these tools' clusters: cluster-api, argocd, gardener
     #[arg(long, value_name = "TOOLS", value_delimiter = ',', value_parser = tool)]
-    discover: Vec<Tool>,
+    #[arg(help = format!("Make TenantClusters for these tools' clusters: {}", tools()))]
+    discover: Vec<&'static Source>,
     /// Consult the hub's Karmada interpreter webhooks: Retain before an update, InterpretHealth for readiness
     #[arg(long)]
     interpreters: bool,
@@ -114,8 +114,12 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     Ok(())
 }
 
-fn tool(name: &str) -> Result<Tool, &'static str> {
-    name.parse().map_err(|_| "the tools are cluster-api, argocd and gardener")
+fn tool(name: &str) -> Result<&'static Source, String> {
+    Source::named(name).ok_or_else(|| format!("the tools are {}", tools()))
+}
+
+fn tools() -> String {
+    SOURCES.map(|source| source.name).join(", ")
 }
 
 /// The random part keeps a restarted pod from taking its predecessor's Lease for its own.

@@ -4,8 +4,7 @@ use std::io::IsTerminal;
 use std::time::Duration;
 
 use hookherd_api::{Reason, State, WebhookSet, WebhookSetStatus, first_few};
-use hookherd_plan::fleet::Member;
-use hookherd_plan::hub::SetView;
+use hookherd_plan::model::{SetView, TenantSummary};
 use kube::ResourceExt;
 use serde::Serialize;
 use serde_json::json;
@@ -87,7 +86,7 @@ async fn report(hub: &Hub, args: &Args) -> anyhow::Result<String> {
         Some(name) => vec![hub.set(name).await?],
         None => hub.list().await?,
     };
-    let views: Vec<SetView> = sets.iter().filter_map(|set| SetView::new(set, false).ok()).collect();
+    let views: Vec<SetView> = sets.iter().filter_map(|set| SetView::new(set).ok()).collect();
     let mut tenants: Vec<TenantRow> =
         hub.members().await?.iter().flat_map(|member| tenant_rows(member, &views)).collect();
     tenants.retain(|row| args.set.is_none() || row.set == args.set);
@@ -115,7 +114,7 @@ fn set_row(set: WebhookSet) -> SetRow {
     }
 }
 
-fn tenant_rows(member: &Member, sets: &[SetView]) -> Vec<TenantRow> {
+fn tenant_rows(member: &TenantSummary, sets: &[SetView]) -> Vec<TenantRow> {
     let row = |set: Option<&String>, reason: Reason, message: &str| TenantRow {
         tenant: member.cluster.qualified_name(),
         set: set.cloned(),

@@ -4,7 +4,8 @@ use hookherd_pki::{Certificate, Pair};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Demand, Error, Serving, Trust, last_chance, rotation_time};
+use super::{Data, Error, RotationInput, Serving, last_chance, rotation_time};
+use crate::model::Trust;
 
 #[derive(Clone, Debug, Default, Deserialize, PartialEq, Serialize)]
 #[serde(default)]
@@ -15,8 +16,21 @@ pub struct Keyring {
     answered: Option<String>,
 }
 
+impl Keyring {
+    const KEY: &str = "keyring.v1.json";
+
+    /// A keyring that is damaged reads as an empty one.
+    pub fn read(data: &Data) -> Self {
+        data.get(Self::KEY).and_then(|json| serde_json::from_slice(json).ok()).unwrap_or_default()
+    }
+
+    pub fn data(&self) -> Data {
+        Data::from([(Self::KEY.to_owned(), serde_json::to_vec(self).unwrap_or_default())])
+    }
+}
+
 #[derive(Debug)]
-pub enum Step {
+pub enum RotationStep {
     /// Store this, and ask again.
     Keyring(Keyring),
     Serving(Box<Serving>),
@@ -28,9 +42,9 @@ pub fn advance(
     trust: &mut Trust,
     keyring: &Keyring,
     serving: Option<&Serving>,
-    demand: &Demand<'_>,
-) -> Result<Step, Error> {
-    let now = demand.now;
+    input: &RotationInput<'_>,
+) -> Result<RotationStep, Error> {
+    let now = input.now;
     let authorities: Vec<&Pair> =
         keyring.authorities.iter().filter(|pair| pair.is_whole() && pair.certificate.not_after > now).collect();
     // What the server has, or had before its Secret went.
@@ -38,12 +52,12 @@ pub fn advance(
     let signer_of =
         |ca: &Certificate| -> Option<&Pair> { authorities.iter().copied().find(|pair| pair.certificate == *ca) };
     let is_due = |newest: &&&Pair| {
-        in_use == Some(&newest.certificate) && demand.wants_rotation(&newest.certificate, keyring.answered.as_ref())
+        in_use == Some(&newest.certificate) && input.wants_rotation(&newest.certificate, keyring.answered.as_ref())
     };
     let (Some(newest), Some(in_use)) = (authorities.last().filter(|newest| !is_due(newest)), in_use) else {
-        let new = Pair::authority(now, demand.settings.validity)?;
+        let new = Pair::authority(now, input.settings.validity)?;
         let authorities: Vec<Pair> = in_use.and_then(signer_of).cloned().into_iter().chain([new]).collect();
-        return Ok(Step::Keyring(Keyring { authorities, answered: demand.settings.request.clone() }));
+        return Ok(RotationStep::Keyring(Keyring { authorities, answered: input.settings.request.clone() }));
     };
 
     trust.problem = None;
@@ -51,24 +65,26 @@ pub fn advance(
     // After a reinstall this is all that is known of the bundle that tenants have.
     trust.hold(in_use.clone());
     let has_switched = *in_use == newest.certificate;
-    let may_switch = has_switched || demand.allows_switch(trust, in_use, &newest.certificate);
+    let may_switch = has_switched || input.allows_switch(trust, in_use, &newest.certificate);
     let is_right =
-        |signer: &Pair| serving.is_some_and(|serving| serving.ca == signer.certificate && serving.covers(demand.names));
+        |signer: &Pair| serving.is_some_and(|serving| serving.ca == signer.certificate && serving.covers(input.names));
     match if may_switch { Some(*newest) } else { signer_of(in_use) } {
-        Some(signer) if !is_right(signer) => return Ok(Step::Serving(Box::new(Serving::issue(signer, demand)?))),
-        None if serving.is_none_or(|serving| !serving.covers(demand.names)) => {
+        Some(signer) if !is_right(signer) => {
+            return Ok(RotationStep::Serving(Box::new(Serving::issue(signer, input)?)));
+        }
+        None if serving.is_none_or(|serving| !serving.covers(input.names)) => {
             trust.problem =
                 Some("the CA's key was lost, so new host names wait for the rotation: see CATrusted".to_owned());
         }
         _ => {}
     }
     if has_switched && keyring.authorities.len() > 1 {
-        return Ok(Step::Keyring(Keyring { authorities: vec![(*newest).clone()], ..keyring.clone() }));
+        return Ok(RotationStep::Keyring(Keyring { authorities: vec![(*newest).clone()], ..keyring.clone() }));
     }
     if has_switched {
-        trust.release(now, demand.settings.keep_previous);
+        trust.release(now, input.settings.keep_previous);
     }
     trust.expire(now);
     trust.names = serving.map(|serving| serving.pair.certificate.names()).unwrap_or_default();
-    Ok(Step::Done(if has_switched { rotation_time(in_use) } else { last_chance(in_use, &newest.certificate) }))
+    Ok(RotationStep::Done(if has_switched { rotation_time(in_use) } else { last_chance(in_use, &newest.certificate) }))
 }

@@ -5,14 +5,15 @@ use hookherd_pki::{Certificate, Pair};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Data, Demand, Error, Serving, Settings, Trust, last_chance, rotation_time};
+use super::{Data, Error, RotationInput, Serving, last_chance, rotation_time};
+use crate::model::{CaSettings, Trust};
 
 const NEXT_KEYS: [&str; 3] = ["next.crt", "next.key", "next-ca.crt"];
 const STATE_KEY: &str = "hookherd.v1.json";
 
 #[derive(Clone, Debug, Default, Deserialize, PartialEq, Serialize)]
 #[serde(default)]
-pub struct Local {
+pub struct LocalCa {
     pub trust: Trust,
     /// The last request that a rotation was started for.
     answered: Option<String>,
@@ -23,7 +24,7 @@ pub struct Local {
     next: Option<Serving>,
 }
 
-impl Local {
+impl LocalCa {
     pub fn read(data: &Data) -> Self {
         let state = data.get(STATE_KEY).and_then(|json| serde_json::from_slice(json).ok()).unwrap_or_default();
         Self { serving: Serving::read(data, Serving::KEYS), next: Serving::read(data, NEXT_KEYS), ..state }
@@ -42,42 +43,44 @@ impl Local {
     }
 
     /// Whether a rotation is under way, or should have begun.
-    pub fn is_behind(&self, settings: &Settings, now: Timestamp) -> bool {
-        let demand = Demand { settings, names: &Default::default(), confirmed: None, now };
+    pub fn is_behind(&self, settings: &CaSettings, now: Timestamp) -> bool {
+        let input = RotationInput { settings, names: &Default::default(), confirmed: None, now };
         self.awaits_switch()
-            || self.serving.as_ref().is_some_and(|it| demand.wants_rotation(&it.ca, self.answered.as_ref()))
+            || self.serving.as_ref().is_some_and(|it| input.wants_rotation(&it.ca, self.answered.as_ref()))
     }
 
     /// The state to store, and when to ask again. `live` is the bundle in the tenant's webhooks: if the Secret has been
     /// lost, a server may still be running on it.
-    pub fn advance(mut self, live: Vec<Certificate>, demand: &Demand<'_>) -> Result<(Self, Timestamp), Error> {
-        let now = demand.now;
-        let request = &demand.settings.request;
-        let issue = || Serving::issue(&Pair::authority(now, demand.settings.validity)?, demand);
+    pub fn advance(mut self, live: Vec<Certificate>, input: &RotationInput<'_>) -> Result<(Self, Timestamp), Error> {
+        let now = input.now;
+        let request = &input.settings.request;
+        let issue = || Serving::issue(&Pair::authority(now, input.settings.validity)?, input);
         let mut serving = match self.serving.take() {
             Some(serving) => serving,
             None => {
-                live.into_iter().for_each(|certificate| self.trust.hold(certificate));
+                for certificate in live {
+                    self.trust.hold(certificate);
+                }
                 self.answered.clone_from(request);
                 self.next.take().map_or_else(issue, Ok)?
             }
         };
-        let is_fit = |it: &Serving| it.covers(demand.names) && it.ca.not_after > now;
+        let is_fit = |it: &Serving| it.covers(input.names) && it.ca.not_after > now;
         let is_due = match &self.next {
             Some(next) => !is_fit(next),
-            None => !is_fit(&serving) || demand.wants_rotation(&serving.ca, self.answered.as_ref()),
+            None => !is_fit(&serving) || input.wants_rotation(&serving.ca, self.answered.as_ref()),
         };
         if is_due {
             self.next = Some(issue()?);
             self.answered.clone_from(request);
         }
         self.trust.replace(vec![self.next.as_ref().unwrap_or(&serving).ca.clone()]);
-        if let Some(next) = self.next.take_if(|next| demand.allows_switch(&self.trust, &serving.ca, &next.ca)) {
+        if let Some(next) = self.next.take_if(|next| input.allows_switch(&self.trust, &serving.ca, &next.ca)) {
             serving = next;
         }
         match &self.next {
             Some(_) => self.trust.hold(serving.ca.clone()),
-            None => self.trust.release(now, demand.settings.keep_previous),
+            None => self.trust.release(now, input.settings.keep_previous),
         }
         self.trust.expire(now);
         self.trust.names = serving.pair.certificate.names();

@@ -4,46 +4,30 @@
 //! the old CA later. No phase is stored as such: each follows from the certificates that exist, so a crash loses none.
 //! New keys are drawn at random here; like every other write, they leave as data.
 
+mod confirmations;
 pub mod hub;
 pub mod local;
+mod secret;
 pub mod source;
-mod trust;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use hookherd_api::{Ca, Span};
 use hookherd_pki::{Certificate, Pair};
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-pub use self::trust::Trust;
+use crate::model::{CaSettings, Trust};
+
+pub use self::confirmations::{Confirmations, ENFORCEMENT_LAG};
+pub use self::secret::{OwnedSecret, SecretChange, SecretWrite, TLS, secret_data};
 pub use hookherd_pki::Error;
 
 /// The content of a Secret.
 pub type Data = BTreeMap<String, Vec<u8>>;
 
-#[derive(Clone, Debug, PartialEq)]
-pub struct Settings {
-    pub keep_previous: SignedDuration,
-    pub validity: SignedDuration,
-    /// The mark of the latest `hookherd rotate-ca`.
-    pub request: Option<String>,
-}
-
-impl Settings {
-    pub(crate) fn of(ca: Option<&Ca>, request: Option<&String>) -> Self {
-        let validity = ca.and_then(|ca| Some(&ca.managed.as_ref()?.validity));
-        Self {
-            keep_previous: ca.map_or(&Span::keep_previous(), |ca| &ca.keep_previous).duration(),
-            validity: validity.unwrap_or(&Span::validity()).duration(),
-            request: request.cloned(),
-        }
-    }
-}
-
 /// What a managed CA has to answer to.
-pub struct Demand<'a> {
-    pub settings: &'a Settings,
+pub struct RotationInput<'a> {
+    pub settings: &'a CaSettings,
     /// The host names of every revision in use.
     pub names: &'a BTreeSet<String>,
     /// The [`Trust::hash`] that everyone who matters has confirmed.
@@ -51,7 +35,7 @@ pub struct Demand<'a> {
     pub now: Timestamp,
 }
 
-impl Demand<'_> {
+impl RotationInput<'_> {
     /// `answered` is the last request that a rotation was started for.
     fn wants_rotation(&self, ca: &Certificate, answered: Option<&String>) -> bool {
         self.now >= rotation_time(ca) || self.settings.request.as_ref().is_some_and(|request| Some(request) != answered)
@@ -98,8 +82,8 @@ impl Serving {
         keys.map(str::to_owned).into_iter().zip(values.map(String::into_bytes)).collect()
     }
 
-    fn issue(authority: &Pair, demand: &Demand<'_>) -> Result<Self, Error> {
-        Ok(Self { pair: authority.serve(demand.names, demand.now)?, ca: authority.certificate.clone() })
+    fn issue(authority: &Pair, input: &RotationInput<'_>) -> Result<Self, Error> {
+        Ok(Self { pair: authority.serve(input.names, input.now)?, ca: authority.certificate.clone() })
     }
 
     fn covers(&self, names: &BTreeSet<String>) -> bool {

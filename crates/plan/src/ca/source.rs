@@ -3,10 +3,10 @@
 use hookherd_pki::Certificate;
 use jiff::Timestamp;
 
-use super::{Settings, Trust};
+use crate::model::{CaSettings, Trust};
 
 /// Takes in what `place` holds, or why it cannot be had. Only certificates are ever taken, so no key is published.
-pub fn follow(trust: &mut Trust, place: &str, content: Result<Vec<u8>, String>, settings: &Settings, now: Timestamp) {
+pub fn follow(trust: &mut Trust, place: &str, content: Result<Vec<u8>, String>, settings: &CaSettings, now: Timestamp) {
     match content.and_then(|content| usable(&content, now).map_err(|why| format!("{place} {why}"))) {
         Ok(certificates) => {
             trust.problem = None;

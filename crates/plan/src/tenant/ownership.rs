@@ -1,137 +1,86 @@
 //! Which set may write which object.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
-use hookherd_api::{DeletionPolicy, Hashes, Reason, Verdict, marks};
+use hookherd_api::{DeletionPolicy, Reason, Verdict, marks};
 use hookherd_manifest::ObjectKey;
 
-use super::intent::{Delivery, Inputs, Intent};
-use super::{Held, Tenant};
+use super::state::TenantState;
+use super::target::{SetTarget, Targets};
+use crate::model::SetView;
 
-pub(super) type Intents = BTreeMap<String, Intent>;
+#[derive(Default)]
+pub(crate) struct Ownership {
+    /// The one set that may write each claimed object.
+    writers: BTreeMap<ObjectKey, String>,
+    /// By set and object, why a claim fails even if no other set has one.
+    obstacles: BTreeMap<(String, ObjectKey), String>,
+}
 
-/// The one set that may write each wanted object.
-pub(super) type Writers = BTreeMap<ObjectKey, String>;
-
-impl Tenant {
-    /// Adds what carries our marks to the inventory, and drops what is now somebody else's.
-    pub(super) fn take_stock(&mut self) {
-        for object in self.live.objects() {
-            let uid = &object.metadata.uid;
-            let set = object.content.annotations.get(marks::SET);
-            let created_in = super::order::Origin::of(&object.content);
-            let is_marked = self.live.owner.marked(object);
-            match (self.inventory.get_mut(&object.key), set) {
-                _ if self.live.owner.excluded_from(object) => _ = self.inventory.remove(&object.key),
-                // Not ours with its marks stripped, but another of the same name.
-                (Some(held), None) if !is_marked && held.uid.is_some() && held.uid != *uid => {
-                    _ = self.inventory.remove(&object.key)
-                }
-                (Some(held), _) => {
-                    held.uid.clone_from(uid);
-                    held.created_in = created_in;
-                }
-                (None, Some(set)) if is_marked => {
-                    let held = Held { set: set.clone(), uid: uid.clone(), hashes: Hashes::default(), created_in };
-                    self.inventory.insert(object.key.clone(), held);
-                }
-                (None, _) => {}
-            }
-        }
-        // A set that holds nothing here is at no revision.
-        let holders: BTreeSet<&String> = self.inventory.values().map(|held| &held.set).collect();
-        self.revisions.retain(|set, _| holders.contains(set));
-        self.last_good.retain(|set, _| holders.contains(set));
-    }
-
-    /// Decides who writes what, holding back each change that would end in a conflict.
-    pub(super) fn arbitrate(&self, intents: &mut Intents, inputs: &Inputs<'_>) -> Writers {
-        // A set that is held back keeps its objects, which can bring another set a conflict.
-        'again: loop {
-            let writers = self.writers(intents);
-            for set in intents.keys().cloned().collect::<Vec<String>>() {
-                let Some(delivery) = intents.get(&set).and_then(Intent::delivery).filter(|it| it.setback.is_none())
-                else {
-                    continue;
-                };
-                let conflicts: Vec<(ObjectKey, Verdict)> =
-                    (delivery.rendering.iter().flat_map(|rendering| &rendering.objects))
-                        .filter_map(|object| {
-                            Some((object.key.clone(), self.conflict(delivery, &object.key, intents, &writers)?))
-                        })
-                        .collect();
-                if let Some(Intent::Deliver(delivery)) = intents.get_mut(&set)
-                    && !conflicts.is_empty()
-                    && self.retreat(delivery, &conflicts, inputs)
-                {
-                    continue 'again;
+impl Ownership {
+    /// The holder keeps an object, and a free one goes to the oldest set that may take it.
+    pub(super) fn new(targets: &Targets, state: &TenantState) -> Self {
+        let mut selections: Vec<_> = targets.values().filter_map(SetTarget::selection).collect();
+        selections.sort_by_key(|selection| selection.set.created);
+        let mut ownership = Self::default();
+        for selection in selections {
+            let set = &selection.set;
+            for key in &selection.claims {
+                match obstacle(set, key, targets, state) {
+                    Some(why) => _ = ownership.obstacles.insert((set.name.clone(), key.clone()), why),
+                    None => _ = ownership.writers.entry(key.clone()).or_insert_with(|| set.name.clone()),
                 }
             }
-            return writers;
         }
+        ownership
     }
 
-    /// The holder keeps an object; a free one goes to the oldest set that may take it.
-    fn writers(&self, intents: &Intents) -> Writers {
-        let mut deliveries: Vec<&Delivery> = intents.values().filter_map(Intent::delivery).collect();
-        deliveries.sort_by_key(|delivery| delivery.set.created);
-        let mut writers = Writers::new();
-        for delivery in deliveries {
-            for key in delivery.claims.iter().filter(|key| self.obstacle(delivery, key, intents).is_none()) {
-                writers.entry(key.clone()).or_insert_with(|| delivery.set.name.clone());
-            }
-        }
-        writers
+    pub(super) fn writer(&self, key: &ObjectKey) -> Option<&String> {
+        self.writers.get(key)
     }
 
-    /// Why this set may not write an object that it wants.
-    pub(super) fn conflict(
-        &self,
-        taker: &Delivery,
-        key: &ObjectKey,
-        intents: &Intents,
-        writers: &Writers,
-    ) -> Option<Verdict> {
-        let why = match writers.get(key) {
-            Some(set) if *set == taker.set.name => return None,
-            Some(set) => taken_by(set),
-            None => self.obstacle(taker, key, intents)?,
+    /// Why a set may not write an object that it claims.
+    pub(super) fn conflict(&self, set: &str, key: &ObjectKey) -> Option<Verdict> {
+        let why = match self.writer(key) {
+            Some(writer) if writer == set => return None,
+            Some(writer) => taken_by(writer),
+            None => self.obstacles.get(&(set.to_owned(), key.clone()))?.clone(),
         };
         Some(Verdict::new(Reason::Conflict, format!("{key} {why}")))
     }
+}
 
-    fn obstacle(&self, taker: &Delivery, key: &ObjectKey, intents: &Intents) -> Option<String> {
-        let adopt = taker.set.adopt;
-        let Some(Held { set: holder, .. }) = self.inventory.get(key) else {
-            let object = self.live.get(key).filter(|object| !self.live.owner.marked(object))?;
-            return if self.live.owner.excluded_from(object) {
-                Some(format!(
-                    "belongs to another TenantCluster or hookherd instance: remove it there, or rename it in this set. If that \
-                     owner is gone, remove the object's label {} and set adopt: true",
-                    marks::OWNER
-                ))
-            } else {
-                (!adopt).then(|| {
-                    "exists in the tenant and is not hookherd's: set adopt: true to take it over, or rename it in this set"
-                        .to_owned()
-                })
-            };
-        };
-        // An object that its holder would delete changes hands in place instead, so that it is never absent.
-        let kept = match intents.get(holder) {
-            _ if *holder == taker.set.name => false,
-            Some(Intent::Deliver(other)) if other.setback.is_some() || other.claims.contains(key) => true,
-            Some(Intent::Deliver(other)) => other.policy == DeletionPolicy::Orphan && !adopt,
-            Some(Intent::Remove(policy)) => *policy == DeletionPolicy::Orphan && !adopt,
-            Some(Intent::Suspended) => true,
-            Some(Intent::Missing) | None => {
-                return (!adopt && self.live.get(key).is_some()).then(|| {
-                    format!("belongs to WebhookSet {holder}, which the hub does not have: restore that set, or set adopt: true")
-                });
-            }
-        };
-        kept.then(|| taken_by(holder))
-    }
+fn obstacle(taker: &SetView, key: &ObjectKey, targets: &Targets, state: &TenantState) -> Option<String> {
+    let Some(holder) = state.inventory.get(key).map(|entry| &entry.set) else {
+        let owner = &state.objects.owner;
+        let object = state.objects.get(key).filter(|object| !owner.marked(object))?;
+        if owner.excluded_from(object) {
+            return Some(format!(
+                "belongs to another TenantCluster or hookherd instance: remove it there, or rename it in this set. If that \
+                 owner is gone, remove the object's label {} and set adopt: true",
+                marks::OWNER
+            ));
+        }
+        let why =
+            "exists in the tenant and is not hookherd's: set adopt: true to take it over, or rename it in this set";
+        return (!taker.adopt).then(|| why.to_owned());
+    };
+    // An object that its holder would delete changes hands in place instead, so that it is never absent.
+    let is_kept = match targets.get(holder) {
+        _ if *holder == taker.name => false,
+        Some(SetTarget::Deliver(other)) if other.blocked_by.is_some() || other.claims.contains(key) => true,
+        Some(SetTarget::Deliver(other)) => other.policy == DeletionPolicy::Orphan && !taker.adopt,
+        Some(SetTarget::Remove(policy)) => *policy == DeletionPolicy::Orphan && !taker.adopt,
+        Some(SetTarget::Suspended) => true,
+        Some(SetTarget::Missing) | None => {
+            return (!taker.adopt && state.objects.get(key).is_some()).then(|| {
+                format!(
+                    "belongs to WebhookSet {holder}, which the hub does not have: restore that set, or set adopt: true"
+                )
+            });
+        }
+    };
+    is_kept.then(|| taken_by(holder))
 }
 
 fn taken_by(set: &str) -> String {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use hookherd_api::Verdict;
+use hookherd_api::{Reason, Verdict};
 use hookherd_manifest::diff::Change;
 use hookherd_manifest::render::Desired;
 use hookherd_manifest::{Content, LiveObject, ObjectKey};
@@ -10,14 +10,14 @@ use kube::core::DynamicObject;
 use kube::core::params::Preconditions;
 
 #[derive(Clone, Debug)]
-pub enum Action {
+pub enum WriteAction {
     Create(DynamicObject),
     /// A PUT with the resourceVersion that was read. Server-side apply would leave added fields in place.
     Update(DynamicObject),
     Delete(Preconditions),
 }
 
-impl Action {
+impl WriteAction {
     pub fn verb(&self) -> &'static str {
         match self {
             Self::Create(_) => "create",
@@ -38,29 +38,66 @@ pub enum Cause {
     Override,
 }
 
+/// The Retain hook that was consulted about a write, and what it wants stored.
+#[derive(Debug)]
+pub(super) struct Retained {
+    pub(super) hook: String,
+    pub(super) content: Content,
+}
+
 #[derive(Clone, Debug)]
 pub struct Write {
     pub key: ObjectKey,
     pub set: String,
-    pub action: Action,
+    pub action: WriteAction,
     pub cause: Cause,
     pub changes: Vec<Change>,
-    /// Identifies what the write is for, so that refusals and fights end when that changes.
+    /// This identifies what the write is for, so that back-off and throttling end when that changes.
     pub(super) goal: String,
-    /// None for a removal, or a change to a live object that has no rendering.
+    /// A removal has none, and neither has a change to a live object without a rendering.
     pub(super) desired: Option<Arc<Desired>>,
     pub(super) replaces: Option<Arc<LiveObject>>,
-    /// The Retain hook that was consulted, and what it wants stored.
-    pub(super) retained: Option<Arc<(String, Content)>>,
+    pub(super) retained: Option<Arc<Retained>>,
 }
 
 impl Write {
     /// A write to a live object that is not made from a rendering.
-    pub(super) fn over(live: &Arc<LiveObject>, set: &str, action: Action, cause: Cause, changes: Vec<Change>) -> Self {
-        let key = live.key.clone();
-        let goal = action.verb().to_owned();
-        let replaces = Some(live.clone());
-        Self { key, set: set.to_owned(), action, cause, changes, goal, desired: None, replaces, retained: None }
+    pub(super) fn over(
+        live: &Arc<LiveObject>,
+        set: &str,
+        action: WriteAction,
+        cause: Cause,
+        changes: Vec<Change>,
+    ) -> Self {
+        Self {
+            key: live.key.clone(),
+            set: set.to_owned(),
+            goal: action.verb().to_owned(),
+            action,
+            cause,
+            changes,
+            desired: None,
+            replaces: Some(live.clone()),
+            retained: None,
+        }
+    }
+
+    /// The outcome if the object were stored exactly as it is sent.
+    pub fn assumed_outcome(&self) -> Outcome {
+        Outcome::Done(match &self.action {
+            WriteAction::Create(object) | WriteAction::Update(object) => {
+                Some(Box::new(LiveObject::new(self.key.kind, object.clone())))
+            }
+            WriteAction::Delete(_) => None,
+        })
+    }
+
+    /// The verdict for [`Outcome::Rejected`].
+    pub fn rejection(&self, words: &str) -> Verdict {
+        Verdict::new(
+            Reason::Rejected,
+            format!("{} was rejected by the tenant: {words}: correct the WebhookSet", self.key),
+        )
     }
 }
 
@@ -76,10 +113,12 @@ pub struct Batch {
 pub enum Outcome {
     /// The object as it is now stored, if there still is one.
     Done(Option<Box<LiveObject>>),
-    /// The object was not as we thought.
+    /// The object was not as the planner thought.
     Stale,
-    /// The tenant will not take this write.
-    Refused(Verdict),
-    /// The tenant could not take it just now.
+    /// The tenant will not store this content. These are its words.
+    Rejected(String),
+    /// The credentials lack the right.
+    Forbidden(Verdict),
+    /// The tenant could not take the write just now.
     Failed(Verdict),
 }

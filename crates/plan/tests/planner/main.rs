@@ -1,9 +1,9 @@
 //! The planners, driven over plain data.
 #![allow(clippy::unwrap_used, clippy::panic)]
 
-mod fleet;
 mod model;
 mod properties;
 mod rollout;
 mod rotation;
+mod set;
 mod situations;

@@ -6,9 +6,11 @@ use std::time::Duration;
 
 use hookherd_api::{Kind, TenantCluster, WebhookSet};
 use hookherd_manifest::{LiveObject, ObjectKey, Revision};
-use hookherd_plan::hub::{SetView, Sets, TenantView};
-use hookherd_plan::tenant::{Action, Answer, Outcome, Step, Tenant, Write};
-use hookherd_plan::{Now, Record};
+use hookherd_plan::delivery;
+use hookherd_plan::model::{Now, SetRecord, SetView, Sets, TenantView, WatchEvent};
+use hookherd_plan::tenant::{
+    BackendResult, CheckResult, Connection, Event, Outcome, Planner, Step, Write, WriteAction,
+};
 use serde_json::{Value, json};
 
 pub fn at(seconds: u64) -> Now {
@@ -32,25 +34,31 @@ pub fn cluster(name: &str, spec: Value) -> TenantCluster {
     serde_json::from_value(json!({"metadata": metadata, "spec": spec})).unwrap()
 }
 
+fn connected(cluster: &TenantCluster) -> Planner {
+    let mut planner = delivery::planner("default", cluster);
+    planner.observe(Event::Connection(Connection::Up { kubernetes_version: None }), at(0));
+    planner
+}
+
 pub struct Model {
     pub cluster: TenantCluster,
     pub sets: Sets,
     pub objects: BTreeMap<ObjectKey, Value>,
-    pub tenant: Tenant,
+    pub planner: Planner,
     pub wake_at: Option<Duration>,
     version: u64,
 }
 
 impl Model {
     pub fn new(cluster: TenantCluster) -> Self {
-        let tenant = Tenant::new("default", &cluster);
-        Self { cluster, sets: Sets::default(), objects: BTreeMap::new(), tenant, wake_at: None, version: 0 }
+        let planner = connected(&cluster);
+        Self { cluster, sets: Sets::default(), objects: BTreeMap::new(), planner, wake_at: None, version: 0 }
     }
 
     /// Puts the set on the hub, with its revision stored.
     pub fn put_set(&mut self, set: &WebhookSet) {
-        let view = SetView::new(set, false).unwrap();
-        let record: &mut Record = Arc::make_mut(self.sets.records.entry(view.name.clone()).or_default());
+        let view = SetView::new(set).unwrap();
+        let record: &mut SetRecord = Arc::make_mut(self.sets.records.entry(view.name.clone()).or_default());
         record.removals.released.insert("n/t".to_owned(), None);
         record.revisions.push(Arc::new(Revision::of(&set.spec)));
         self.sets.views.insert(view.name.clone(), Arc::new(view));
@@ -61,7 +69,7 @@ impl Model {
     }
 
     fn watched(&self, key: &ObjectKey) -> Option<LiveObject> {
-        let owner = self.tenant.owner().as_str();
+        let owner = self.planner.owner().as_str();
         self.live(key)
             .filter(|object| object.content.labels.get("hookherd.dev/owner").is_some_and(|label| label == owner))
     }
@@ -81,10 +89,13 @@ impl Model {
             None => self.objects.remove(key),
         };
         match (self.watched(key), before) {
-            (Some(object), _) => self.tenant.live.changed(object),
+            (Some(object), _) => self.show(key.kind, WatchEvent::Changed(object)),
             (None, Some(mut last)) => {
                 last["metadata"]["resourceVersion"] = version;
-                self.tenant.live.vanished(&LiveObject::new(key.kind, serde_json::from_value(last).unwrap()));
+                self.show(
+                    key.kind,
+                    WatchEvent::Deleted(LiveObject::new(key.kind, serde_json::from_value(last).unwrap())),
+                );
             }
             (None, None) => {}
         }
@@ -92,12 +103,12 @@ impl Model {
 
     /// A new planner that knows only the stored status.
     pub fn restart(&mut self) {
-        self.cluster.status = serde_json::from_value(json!(self.tenant.status())).unwrap();
-        self.tenant = Tenant::new("default", &self.cluster);
+        self.cluster.status = serde_json::from_value(json!(self.planner.status())).unwrap();
+        self.planner = connected(&self.cluster);
         for kind in Kind::all().filter(|kind| kind.is_built_in()) {
             let objects: Vec<_> =
                 self.objects.keys().filter(|key| key.kind == kind).filter_map(|key| self.watched(key)).collect();
-            self.tenant.live.listed(kind, objects);
+            self.show(kind, WatchEvent::Listed(objects));
         }
     }
 
@@ -107,16 +118,16 @@ impl Model {
             namespace_labels: Arc::default(),
             sets: Arc::new(self.sets.clone()),
             uninstalling: false,
-            local_cas: BTreeMap::new(),
             seed: None,
         }
     }
 
-    /// Every backend is ready.
-    fn run_errands(&mut self, now: Now) -> bool {
-        let errands = self.tenant.errands.take();
-        errands.iter().for_each(|(ticket, _)| self.tenant.errands.answered(ticket, Answer::Yes, now.tick));
-        !errands.is_empty()
+    pub fn show(&mut self, kind: Kind, event: WatchEvent<LiveObject>) {
+        self.planner.observe(Event::Objects(kind, event), at(0));
+    }
+
+    pub fn record(&mut self, write: &Write, outcome: Outcome, now: Now) {
+        self.planner.observe(Event::Written(Box::new(write.clone()), outcome), now);
     }
 
     /// Applies plans until one is settled, and returns each write that took effect, with what it replaced.
@@ -124,35 +135,45 @@ impl Model {
         let view = self.view();
         let mut done = Vec::new();
         for _ in 0..16 {
-            match self.tenant.plan(&view, now) {
+            match self.planner.plan(&view, now) {
                 Step::Read(keys) => {
-                    keys.iter().for_each(|key| self.tenant.live.answered(key, self.live(key), now.tick))
+                    for key in keys {
+                        let object = self.live(&key);
+                        self.planner.observe(Event::Read(key, object), now);
+                    }
                 }
                 Step::Write(batches) => {
                     for write in batches.into_iter().flat_map(|batch| batch.writes) {
                         let before = self.objects.get(&write.key).cloned();
                         let (expected, object) = match &write.action {
-                            Action::Create(object) => (None, Some(json!(object))),
-                            Action::Update(object) => (object.metadata.resource_version.clone(), Some(json!(object))),
-                            Action::Delete(preconditions) => (preconditions.resource_version.clone(), None),
+                            WriteAction::Create(object) => (None, Some(json!(object))),
+                            WriteAction::Update(object) => {
+                                (object.metadata.resource_version.clone(), Some(json!(object)))
+                            }
+                            WriteAction::Delete(preconditions) => (preconditions.resource_version.clone(), None),
                         };
                         if json!(expected)
                             != before.as_ref().map_or(Value::Null, |it| it["metadata"]["resourceVersion"].clone())
                         {
-                            self.tenant.record(&write, Outcome::Stale, now);
+                            self.record(&write, Outcome::Stale, now);
                             continue;
                         }
                         self.store(&write.key, object);
-                        self.tenant.record(&write, Outcome::Done(self.live(&write.key).map(Box::new)), now);
+                        self.record(&write, Outcome::Done(self.live(&write.key).map(Box::new)), now);
                         done.push((write, before));
                     }
                 }
-                Step::Fetch(_) | Step::Ship(_) => panic!("a Direct tenant has nothing on the hub"),
-                Step::Settled { .. } if self.run_errands(now) => {}
+                // Every backend is ready.
+                Step::Check(checks) => {
+                    for check in checks {
+                        self.planner.observe(Event::Checked(check.id, CheckResult::Backend(BackendResult::Ready)), now);
+                    }
+                }
                 Step::Settled { wake_at } => {
                     self.wake_at = wake_at;
                     return done;
                 }
+                other => panic!("{other:?} for a Direct tenant without a CA"),
             }
         }
         panic!("the plan does not settle: {done:#?}");

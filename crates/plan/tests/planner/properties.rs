@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use hookherd_api::{Kind, Reason};
 use hookherd_manifest::ObjectKey;
-use hookherd_plan::tenant::Action;
+use hookherd_plan::tenant::WriteAction;
 use proptest::collection::{btree_map, vec};
 use proptest::prelude::*;
 use proptest::sample::{select, subsequence};
@@ -145,14 +145,14 @@ proptest! {
         for event in events {
             happen(&mut model, &mut specs, event);
             model.settle(clock.next().unwrap());
-            let status = model.tenant.status().clone();
+            let status = model.planner.status().clone();
             prop_assert!(model.settle(clock.next().unwrap()).is_empty());
-            prop_assert_eq!(model.tenant.status(), &status);
+            prop_assert_eq!(model.planner.status(), &status);
         }
-        let status = model.tenant.status().clone();
+        let status = model.planner.status().clone();
         model.restart();
         prop_assert!(model.settle(clock.next().unwrap()).is_empty());
-        prop_assert_eq!(model.tenant.status(), &status);
+        prop_assert_eq!(model.planner.status(), &status);
     }
 
     #[test]
@@ -160,7 +160,7 @@ proptest! {
         let (mut model, mut specs) = (Model::new(cluster("t", json!({"values": {"v": "1"}}))), Default::default());
         for (event, now) in events.into_iter().zip((0..).step_by(100).map(at)) {
             happen(&mut model, &mut specs, event);
-            let mut ours: BTreeSet<ObjectKey> = model.tenant.held().cloned().collect();
+            let mut ours: BTreeSet<ObjectKey> = model.planner.inventory().cloned().collect();
             let writes = model.settle(now);
             for (write, before) in &writes {
                 let spec = specs.get(&write.set);
@@ -172,13 +172,13 @@ proptest! {
                 ours.insert(write.key.clone());
                 let terminating = model.sets.views[&write.set].terminating;
                 prop_assert!(terminating || !(model.cluster.spec.suspend || spec["suspend"] == true));
-                if matches!(write.action, Action::Delete(_)) {
+                if matches!(write.action, WriteAction::Delete(_)) {
                     prop_assert!(spec["deletionPolicy"] == "Delete" && json!(model.cluster.spec.deletion_policy) == "Delete");
-                    let reason = model.tenant.status().set(&write.set).map(|set| set.reason);
+                    let reason = model.planner.status().set(&write.set).map(|set| set.reason);
                     prop_assert!(reason != Some(Reason::RenderFailed), "an error deleted");
                 }
             }
-            for entry in model.tenant.status().sets.iter().filter(|set| set.reason == Reason::Synced) {
+            for entry in model.planner.status().sets.iter().filter(|set| set.reason == Reason::Synced) {
                 for wanted in specs[&entry.name]["configurations"].as_array().unwrap() {
                     let kind = serde_json::from_value(wanted["kind"].clone()).unwrap();
                     let live = &model.objects[&ObjectKey { kind, name: wanted["metadata"]["name"].as_str().unwrap().into() }];
@@ -199,9 +199,9 @@ proptest! {
             "name": "a", "clientConfig": {"url": text, "caBundle": text}, "matchConditions": [{"expression": text}],
         });
         let mut model = Model::new(cluster("t", json!({"values": {"v": value}})));
-        model.put_set(&set("s", json!({"configurations": [configuration(hookherd_api::Kind::MutatingWebhookConfiguration, "x", vec![webhook])]})));
+        model.put_set(&set("s", json!({"configurations": [configuration(Kind::MutatingWebhookConfiguration, "x", vec![webhook])]})));
         let writes = model.settle(at(0)).len();
-        let reason = model.tenant.status().sets[0].reason;
+        let reason = model.planner.status().sets[0].reason;
         prop_assert!(matches!((reason, writes), (Reason::Synced, 1) | (Reason::RenderFailed, 0)));
     }
 }

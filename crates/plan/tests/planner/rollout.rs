@@ -3,11 +3,10 @@
 use std::sync::Arc;
 
 use hookherd_api::WebhookSet;
-use hookherd_plan::Record;
-use hookherd_plan::fleet::Member;
+use hookherd_plan::model::{SetRecord, TenantSummary};
 use serde_json::{Value, json};
 
-use crate::fleet::{id, member, stored, version};
+use crate::set::{id, member, stored, version};
 
 fn staged(number: u32) -> WebhookSet {
     let mut set = version(number);
@@ -15,16 +14,16 @@ fn staged(number: u32) -> WebhookSet {
     set
 }
 
-fn fleet(count: usize, reason: &str, revision: u32) -> Vec<Member> {
+fn fleet(count: usize, reason: &str, revision: u32) -> Vec<TenantSummary> {
     let entry = json!({"reason": reason, "setGeneration": 1, "revision": id(revision), "objects": [{"kind": "ValidatingWebhookConfiguration", "name": "x"}]});
     (0..count).map(|index| member(&format!("{reason}{index}").to_lowercase(), entry.clone())).collect()
 }
 
-fn stable() -> Record {
-    stored(&version(1), Record::default(), &fleet(1, "Synced", 1))
+fn stable() -> SetRecord {
+    stored(&version(1), SetRecord::default(), &fleet(1, "Synced", 1))
 }
 
-fn wave(record: &Record) -> Value {
+fn wave(record: &SetRecord) -> Value {
     json!(record)["rollout"]["current"].take()
 }
 
@@ -35,7 +34,7 @@ fn a_percentage_wave_passes_over_tenants_that_cannot_answer() {
 }
 
 #[test]
-fn an_overridden_or_sleeping_wave_gives_no_success() {
+fn a_sleeping_wave_gives_no_success_and_nor_does_one_under_an_unknown_override() {
     let overridden = json!({"reason": "Synced", "setGeneration": 1, "revision": id(2), "overrides": ["o"]});
     for members in [vec![member("a", overridden)], fleet(1, "Hibernated", 2)] {
         assert_eq!(json!(stored(&staged(2), stable(), &members))["rollout"]["stage"], "Delivering");

@@ -4,9 +4,10 @@ use std::collections::BTreeSet;
 
 use base64::prelude::*;
 use hookherd_pki::Certificate;
-use hookherd_plan::ca::hub::{Keyring, Step, advance};
-use hookherd_plan::ca::local::Local;
-use hookherd_plan::ca::{Data, Demand, Serving, Settings, Trust};
+use hookherd_plan::ca::hub::{Keyring, RotationStep, advance};
+use hookherd_plan::ca::local::LocalCa;
+use hookherd_plan::ca::{Data, RotationInput, Serving};
+use hookherd_plan::model::{CaSettings, Trust};
 use jiff::SignedDuration;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
@@ -40,10 +41,10 @@ fn moments() -> impl Strategy<Value = Vec<Moment>> {
 /// `step` brings its state up to date, and returns what is published and served.
 fn check(
     moments: Vec<Moment>,
-    mut step: impl FnMut(&Moment, &Demand<'_>) -> (Trust, Serving),
+    mut step: impl FnMut(&Moment, &RotationInput<'_>) -> (Trust, Serving),
 ) -> Result<(), TestCaseError> {
     let seconds = SignedDuration::from_secs;
-    let mut settings = Settings { keep_previous: seconds(50), validity: seconds(900), request: None };
+    let mut settings = CaSettings { keep_previous: seconds(50), validity: seconds(900), request: None };
     let (mut names, mut clock, mut last) =
         (BTreeSet::from(["a.example".to_owned()]), 1_000_000, None::<(Trust, Serving)>);
     for moment in moments {
@@ -51,22 +52,22 @@ fn check(
         settings.request = moment.requests.then(|| clock.to_string()).or(settings.request);
         names.extend(moment.adds_name.then(|| format!("n{clock}.example")));
         let confirmed = last.as_ref().filter(|_| moment.confirms).map(|(trust, _)| trust.hash());
-        let demand =
-            Demand { settings: &settings, names: &names, confirmed: confirmed.as_deref(), now: at(clock).wall };
-        let (trust, serving) = step(&moment, &demand);
+        let input =
+            RotationInput { settings: &settings, names: &names, confirmed: confirmed.as_deref(), now: at(clock).wall };
+        let (trust, serving) = step(&moment, &input);
         let bundle = |trust: &Trust| Certificate::all_in(&BASE64_STANDARD.decode(trust.bundle()).unwrap()).unwrap();
 
         prop_assert!(bundle(&trust).contains(&serving.ca), "what is served is not published");
-        prop_assert!(serving.ca.not_after > demand.now, "what is served has expired");
+        prop_assert!(serving.ca.not_after > input.now, "what is served has expired");
         prop_assert!(trust.awaits_switch() || serving.pair.certificate.names().is_superset(&names));
         if let Some((published, old)) = last.filter(|(_, old)| old.ca != serving.ca) {
             let was_safe = moment.confirms && bundle(&published).contains(&serving.ca);
-            prop_assert!(was_safe || demand.now >= old.ca.after(0.9), "the switch came early");
-            prop_assert!(bundle(&trust).contains(&old.ca) || old.ca.not_after <= demand.now, "the old CA went at once");
+            prop_assert!(was_safe || input.now >= old.ca.after(0.9), "the switch came early");
+            prop_assert!(bundle(&trust).contains(&old.ca) || old.ca.not_after <= input.now, "the old CA went at once");
         }
         let quiet = Moment { loses_key: false, loses_record: false, ..moment };
         prop_assert!(
-            step(&quiet, &Demand { confirmed: None, ..demand }) == (trust.clone(), serving.clone()),
+            step(&quiet, &RotationInput { confirmed: None, ..input }) == (trust.clone(), serving.clone()),
             "it does not rest"
         );
         last = Some((trust, serving));
@@ -80,7 +81,7 @@ proptest! {
     #[test]
     fn on_the_hub_no_switch_comes_early_and_nothing_expires(moments in moments()) {
         let (mut trust, mut keyring, mut serving) = (Trust::default(), Keyring::default(), None);
-        check(moments, |moment, demand| {
+        check(moments, |moment, input| {
             if moment.loses_key {
                 keyring = Keyring::default();
             }
@@ -88,10 +89,10 @@ proptest! {
                 trust = Trust::default();
             }
             for _ in 0..5 {
-                match advance(&mut trust, &keyring, serving.as_ref(), demand).unwrap() {
-                    Step::Keyring(next) => keyring = next,
-                    Step::Serving(next) => serving = Some(*next),
-                    Step::Done(_) => return (trust.clone(), serving.clone().unwrap()),
+                match advance(&mut trust, &keyring, serving.as_ref(), input).unwrap() {
+                    RotationStep::Keyring(next) => keyring = next,
+                    RotationStep::Serving(next) => serving = Some(*next),
+                    RotationStep::Done(_) => return (trust.clone(), serving.clone().unwrap()),
                 }
             }
             panic!("the writes do not end");
@@ -101,12 +102,12 @@ proptest! {
     #[test]
     fn in_a_tenant_no_switch_comes_early_and_nothing_expires(moments in moments()) {
         let mut data = Data::new();
-        check(moments, |_, demand| {
+        check(moments, |_, input| {
             // A request that came during a rotation starts the next one, in the write after the switch.
             for _ in 0..2 {
-                data = Local::read(&data).advance(Vec::new(), demand).unwrap().0.data();
+                data = LocalCa::read(&data).advance(Vec::new(), input).unwrap().0.data();
             }
-            (Local::read(&data).trust, Serving::read(&data, Serving::KEYS).unwrap())
+            (LocalCa::read(&data).trust, Serving::read(&data, Serving::KEYS).unwrap())
         })?;
     }
 }

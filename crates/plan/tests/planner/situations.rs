@@ -2,15 +2,16 @@
 
 use std::time::Duration;
 
-use hookherd_api::{Reason, Verdict};
+use hookherd_api::{Kind, Reason, Verdict};
 use hookherd_manifest::{LiveObject, ObjectKey};
-use hookherd_plan::tenant::{Outcome, Step};
+use hookherd_plan::model::WatchEvent;
+use hookherd_plan::tenant::{Event, Outcome, Step};
 use serde_json::json;
 
 use crate::model::{Model, at, cluster, configuration, set};
 
 fn key() -> ObjectKey {
-    ObjectKey { kind: hookherd_api::Kind::MutatingWebhookConfiguration, name: "x".into() }
+    ObjectKey { kind: Kind::MutatingWebhookConfiguration, name: "x".into() }
 }
 
 fn with_set() -> Model {
@@ -27,7 +28,7 @@ fn tamper(model: &mut Model) {
 }
 
 fn reason(model: &Model) -> Reason {
-    model.tenant.status().sets[0].reason
+    model.planner.status().sets[0].reason
 }
 
 #[test]
@@ -73,9 +74,9 @@ fn a_watch_event_older_than_our_own_write_is_not_drift() {
     tamper(&mut model);
     let late = LiveObject::new(key().kind, serde_json::from_value(model.objects[&key()].clone()).unwrap());
     model.settle(at(1));
-    model.tenant.live.changed(late);
+    model.show(key().kind, WatchEvent::Changed(late));
     let view = model.view();
-    assert!(matches!(model.tenant.plan(&view, at(2)), Step::Settled { .. }));
+    assert!(matches!(model.planner.plan(&view, at(2)), Step::Settled { .. }));
 }
 
 #[test]
@@ -95,11 +96,11 @@ fn while_one_part_of_a_change_has_to_wait_so_does_the_rest() {
     model.settle(at(0));
     let objects = ["x", "y"].map(|name| configuration(key().kind, name, vec![]));
     model.put_set(&set("s", json!({"configurations": objects})));
-    model.tenant.live.answered(&ObjectKey { name: "y".into(), ..key() }, None, at(1).tick);
+    model.planner.observe(Event::Read(ObjectKey { name: "y".into(), ..key() }, None), at(1));
     let view = model.view();
-    let Step::Write(batches) = model.tenant.plan(&view, at(1)) else { panic!("no writes") };
+    let Step::Write(batches) = model.planner.plan(&view, at(1)) else { panic!("no writes") };
     assert!(batches[0].dry_run_first && batches[0].writes.len() == 2);
-    model.tenant.record(&batches[0].writes[1], Outcome::Failed(Verdict::new(Reason::Unreachable, "429")), at(1));
+    model.record(&batches[0].writes[1], Outcome::Failed(Verdict::new(Reason::Unreachable, "429")), at(1));
     assert_eq!((model.settle(at(1)).len(), reason(&model)), (0, Reason::Unreachable));
     assert_eq!((model.settle(at(2)).len(), reason(&model)), (2, Reason::Synced));
 }
@@ -114,7 +115,7 @@ fn a_misspelt_metadata_field_and_a_value_that_is_no_ca_fail_the_rendering() {
         let mut model = with_set();
         model.put_set(&set("s", json!({"configurations": [object]})));
         assert_eq!((model.settle(at(0)).len(), reason(&model)), (0, Reason::RenderFailed));
-        assert!(model.tenant.status().sets[0].message.contains(words));
+        assert!(model.planner.status().sets[0].message.contains(words));
     }
 }
 

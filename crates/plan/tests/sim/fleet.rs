@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use hookherd_api::marks;
-use hookherd_plan::Record;
+use hookherd_plan::model::SetRecord;
 use kube::ResourceExt;
 use serde_json::json;
 
@@ -36,7 +36,7 @@ pub struct Fleet {
     set_loop: SetLoop,
     tenant_loops: Vec<TenantLoop>,
     monitor: Monitor,
-    backup: Option<Arc<Record>>,
+    backup: Option<Arc<SetRecord>>,
     dice: fastrand::Rng,
 }
 

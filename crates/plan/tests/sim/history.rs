@@ -102,7 +102,7 @@ fn setup() -> impl Strategy<Value = Setup> {
     let waves = select(vec![Waves::Canary, Waves::CanaryThenHalf, Waves::Half]);
     let on_failure = prop_oneof![3 => Just(OnFailure::Rollback), 1 => Just(OnFailure::Halt)];
     let rollout = prop::option::weighted(0.8, (waves, on_failure));
-    let ca = prop::option::weighted(0.3, select(vec![Location::Hub]));
+    let ca = prop::option::weighted(0.3, select(vec![Location::Hub, Location::Tenant]));
     let schedule = any::<u8>().prop_map(u64::from);
     (vec(delivery, 1..=4), rollout, any::<bool>(), ca, schedule)
         .prop_map(|(tenants, rollout, has_probe, ca, schedule)| Setup { tenants, rollout, has_probe, ca, schedule })

@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use hookherd_api::{OverrideAction, TenantCluster, WebhookOverride, WebhookSet};
-use hookherd_plan::Record;
 use hookherd_plan::ca::Serving;
 use hookherd_plan::ca::hub::Keyring;
+use hookherd_plan::model::SetRecord;
 use serde_json::{Value, json};
 
 use crate::history::{Delivery, Manifest, SERVICE_BACKEND, Setup, Waves};
@@ -22,7 +22,7 @@ const MANIFEST_LABEL: &str = "manifest";
 
 pub struct Hub {
     pub set: WebhookSet,
-    pub record: Option<Arc<Record>>,
+    pub record: Option<Arc<SetRecord>>,
     pub clusters: Vec<Arc<TenantCluster>>,
     pub overriding: Option<WebhookOverride>,
     pub keyring: Keyring,

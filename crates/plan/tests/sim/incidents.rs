@@ -1,6 +1,6 @@
 //! Histories that once broke an invariant, each under several schedules.
 
-use hookherd_api::{OnFailure, OverrideAction};
+use hookherd_api::{Location, OnFailure, OverrideAction, Reason};
 
 use crate::fleet::Fleet;
 use crate::history::Event::*;
@@ -77,4 +77,16 @@ fn an_override_lets_no_unproven_revision_past_the_canary() {
         let events = [Wait(90), Apply(FIX), Wait(5), Override(action, None), Wait(200)];
         assert_eq!(backends_after(Setup { has_probe, ..staged() }, &events), [1, 0, 0]);
     }
+}
+
+#[test]
+fn a_serving_secret_that_cannot_be_written_keeps_no_override_out() {
+    let setup = Setup { ca: Some(Location::Tenant), ..staged() };
+    let events = [Wait(90), BlockSecrets(0), RotateCa, Wait(5), Override(OverrideAction::FailOpen, None), Wait(5)];
+    assert_eq!(backends_after(setup.clone(), &events), [0; 3]);
+
+    let mut fleet = Fleet::new(&setup);
+    fleet.play(&events).unwrap();
+    let entry = &fleet.world.hub.clusters[0].status.as_ref().unwrap().sets[0];
+    assert_eq!((entry.reason, entry.overrides.len()), (Reason::CAUnavailable, 1));
 }

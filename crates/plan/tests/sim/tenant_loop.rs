@@ -1,17 +1,22 @@
 //! Carries out what the tenant planner decides, as the controller's task for a tenant does.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use hookherd_api::{Kind, Reason, TenantClusterStatus, Verdict};
 use hookherd_manifest::{LiveObject, Override};
-use hookherd_plan::gardener::{HubChange, HubWrite, ManagedResource, SecretMeta, Seed, Shoot};
-use hookherd_plan::hub::{SetView, Sets, TenantView};
-use hookherd_plan::tenant::{Action, Answer, Errand, Outcome, Step, Tenant, Write};
+use hookherd_plan::ca::SecretWrite;
+use hookherd_plan::delivery;
+use hookherd_plan::model::{
+    HubChange, HubEvent, HubWrite, ManagedResource, SecretMeta, Seed, SetView, Sets, Shoot, TenantView, WatchEvent,
+};
+use hookherd_plan::tenant::{
+    BackendResult, Batch, CheckRequest, CheckResult, Connection, Event, Outcome, Planner, ProbeResult, SecretOutcome,
+    Step, Write, WriteAction,
+};
 use serde_json::{Value, json};
 
-use crate::cluster::{Cluster, Writer};
+use crate::cluster::{Change, Cluster, Writer};
 use crate::history::{Delivery, Manifest, SERVICE_BACKEND};
 use crate::hub::SET;
 use crate::resource_manager::bump_version;
@@ -21,9 +26,8 @@ const KIND: Kind = Kind::ValidatingWebhookConfiguration;
 
 pub struct TenantLoop {
     index: usize,
-    planner: Tenant,
-    /// None until the first attempt to connect.
-    is_connected: Option<bool>,
+    planner: Planner,
+    is_connected: bool,
     /// How many of the cluster's changes the watch has shown.
     watched: usize,
     /// The latest verdict, which is written to the hub in a turn of its own.
@@ -38,8 +42,16 @@ fn live(object: &Value) -> LiveObject {
 
 impl TenantLoop {
     pub fn new(world: &World, index: usize) -> Self {
-        let planner = Tenant::new("default", &world.hub.clusters[index]);
-        Self { index, planner, is_connected: None, watched: 0, status: None, view: None, wake_at: Some(Duration::ZERO) }
+        let planner = delivery::planner("default", &world.hub.clusters[index]);
+        Self {
+            index,
+            planner,
+            is_connected: false,
+            watched: 0,
+            status: None,
+            view: None,
+            wake_at: Some(Duration::ZERO),
+        }
     }
 
     pub fn wake(&mut self) {
@@ -63,98 +75,112 @@ impl TenantLoop {
         if self.wake_at.is_none_or(|at| at > world.tick) {
             return false;
         }
-        let (view, now) = (self.view(world), world.now());
-        let delivery = world.setup.tenants[self.index];
-        let cluster = &world.clusters[self.index];
-        let unreachable = Verdict::new(Reason::Unreachable, "no answer");
-        if delivery == Delivery::ManagedResourceWithoutConnection {
-            self.planner.offline(None);
-        } else if cluster.is_disconnected {
-            self.is_connected = Some(false);
-            self.planner.offline(Some(unreachable.clone()));
-            if delivery == Delivery::Direct {
-                self.planner.disconnected(&view, &unreachable, now);
-                (self.status, self.wake_at) = (Some(self.planner.status().clone()), None);
-                return true;
-            }
-        } else if self.is_connected.replace(true) != Some(true) {
-            self.planner.connected(Some("v1".into()));
-            self.planner.watched().listed(KIND, cluster.objects.values().map(live));
-            self.watched = cluster.changes.len();
-        } else {
-            for change in &cluster.changes[self.watched..] {
-                match (&change.after, change.before.clone()) {
-                    (Some(object), _) => self.planner.watched().changed(live(object)),
-                    (None, Some(mut last)) => {
-                        last["metadata"]["resourceVersion"] = json!(change.version.to_string());
-                        self.planner.watched().vanished(&live(&last));
-                    }
-                    (None, None) => {}
-                }
-            }
-            self.watched = cluster.changes.len();
+        let now = world.now();
+        for event in self.watch(world) {
+            self.planner.observe(event, now);
         }
-        match self.planner.plan(&view, now) {
-            Step::Read(keys) => {
-                for key in keys {
-                    self.planner.live.answered(&key, cluster.objects.get(&key.name).map(live), now.tick);
-                }
-            }
-            Step::Write(batches) => {
-                for batch in batches {
-                    let cluster = &world.clusters[self.index];
-                    let failures: Vec<_> =
-                        batch.writes.iter().filter_map(|it| Some((it, refusal(cluster, it)?))).collect();
-                    let is_withheld = batch.dry_run_first && !failures.is_empty();
-                    for write in batch.writes.iter().filter(|_| !is_withheld) {
-                        if failures.iter().all(|(failed, _)| failed.key != write.key) {
-                            let outcome = self.send(world, write);
-                            self.planner.record(write, outcome, now);
-                        }
-                    }
-                    for (write, outcome) in failures {
-                        self.planner.record(write, outcome, now);
-                    }
-                }
-            }
-            Step::Fetch(names) => {
-                for name in names {
-                    let secret = world.hub.namespaces[self.index].get(&("Secret".to_owned(), name.clone()));
-                    self.planner.fetched(&name, secret.map(|it| serde_json::from_value(it["data"].clone()).unwrap()));
-                }
-            }
-            Step::Ship(writes) => {
-                for write in writes {
-                    let version = self.write_hub(world, &write);
-                    self.planner.shipped(&write, Ok(version), now);
-                }
-            }
-            Step::Settled { wake_at } => (self.status, self.wake_at) = (Some(self.planner.status().clone()), wake_at),
-        }
-        for (ticket, errand) in self.planner.errands.take() {
-            let cluster = &world.clusters[self.index];
-            let answer = match errand {
-                _ if cluster.is_disconnected => Answer::Error("cannot be checked".into()),
-                Errand::Backend(_) if world.dead_backends.contains(&SERVICE_BACKEND) => {
-                    Answer::No("has no endpoint".into())
-                }
-                Errand::Probe(probe) => match cluster.admission_error(&world.dead_backends) {
-                    Some(words) => probe.judge(Err(&words)),
-                    None => probe.judge(Ok(&probe.object)),
-                }
-                .map_or_else(|it| Answer::No(it.to_string()), |()| Answer::Yes),
-                _ => Answer::Yes,
-            };
-            self.planner.errands.answered(&ticket, answer, now.tick);
-            self.wake_at = Some(Duration::ZERO);
+        let view = self.view(world);
+        let step = self.planner.plan(&view, now);
+        for event in self.execute(step, world) {
+            self.planner.observe(event, now);
         }
         true
     }
 
+    /// What the connection and its watch have to tell.
+    fn watch(&mut self, world: &World) -> Vec<Event> {
+        let cluster = &world.clusters[self.index];
+        let unseen = &cluster.changes[std::mem::replace(&mut self.watched, cluster.changes.len())..];
+        if world.setup.tenants[self.index] == Delivery::ManagedResourceWithoutConnection {
+            return vec![Event::Connection(Connection::NotWanted)];
+        }
+        let was_connected = std::mem::replace(&mut self.is_connected, !cluster.is_disconnected);
+        if cluster.is_disconnected {
+            return vec![Event::Connection(Connection::Down(Verdict::new(Reason::Unreachable, "no answer")))];
+        }
+        if !was_connected {
+            let listed = WatchEvent::Listed(cluster.objects.values().map(live).collect());
+            return vec![
+                Event::Connection(Connection::Up { kubernetes_version: Some("v1".into()) }),
+                Event::Objects(KIND, listed),
+            ];
+        }
+        let event = |change: &Change| match &change.after {
+            Some(object) => Some(WatchEvent::Changed(live(object))),
+            None => {
+                let mut last = change.before.clone()?;
+                last["metadata"]["resourceVersion"] = json!(change.version.to_string());
+                Some(WatchEvent::Deleted(live(&last)))
+            }
+        };
+        unseen.iter().filter_map(event).map(|event| Event::Objects(KIND, event)).collect()
+    }
+
+    fn execute(&mut self, step: Step, world: &mut World) -> Vec<Event> {
+        let cluster = &world.clusters[self.index];
+        match step {
+            Step::Watch(watches) => {
+                let list =
+                    || cluster.serving_secret.iter().map(|it| serde_json::from_value(it.clone()).unwrap()).collect();
+                watches.secrets.into_iter().map(|place| Event::Secret(place, Ok(WatchEvent::Listed(list())))).collect()
+            }
+            Step::Read(keys) => {
+                keys.into_iter().map(|key| Event::Read(key.clone(), cluster.objects.get(&key.name).map(live))).collect()
+            }
+            Step::Write(batches) => batches.into_iter().flat_map(|batch| self.send_batch(world, batch)).collect(),
+            Step::WriteSecrets(writes) => {
+                writes.iter().map(|it| Event::SecretWritten(it.place.clone(), self.send_secret(world, it))).collect()
+            }
+            Step::Check(checks) => {
+                checks.into_iter().map(|it| Event::Checked(it.id, check(it.request, cluster, world))).collect()
+            }
+            Step::Staged(_) => Vec::new(),
+            Step::ReadHubSecrets(names) => {
+                let read = |name: String| {
+                    let secret = world.hub.namespaces[self.index].get(&("Secret".to_owned(), name.clone()));
+                    HubEvent::Secret(name, secret.map(|it| serde_json::from_value(it["data"].clone()).unwrap()))
+                };
+                names.into_iter().map(read).map(Event::Hub).collect()
+            }
+            Step::WriteHub(writes) => {
+                let write = |it: HubWrite| HubEvent::Written(Box::new(it.clone()), Ok(self.write_hub(world, &it)));
+                writes.into_iter().map(write).map(Event::Hub).collect()
+            }
+            Step::Settled { wake_at } => self.rest(wake_at),
+            Step::Disconnected(_) => self.rest(None),
+            Step::Idle => panic!("the planner has all that it needs"),
+        }
+    }
+
+    fn rest(&mut self, wake_at: Option<Duration>) -> Vec<Event> {
+        self.status = Some(self.planner.status().clone());
+        self.wake_at = wake_at;
+        Vec::new()
+    }
+
+    fn send_batch(&self, world: &mut World, batch: Batch) -> Vec<Event> {
+        let refusals: Vec<_> = batch.writes.iter().map(|write| refusal(&world.clusters[self.index], write)).collect();
+        let is_withheld = batch.dry_run_first && refusals.iter().any(Option::is_some);
+        let event = |(write, refusal): (Write, Option<Outcome>)| {
+            let outcome = refusal.or_else(|| (!is_withheld).then(|| self.send(world, &write)))?;
+            Some(Event::Written(Box::new(write), outcome))
+        };
+        batch.writes.into_iter().zip(refusals).filter_map(event).collect()
+    }
+
+    fn send_secret(&self, world: &mut World, write: &SecretWrite) -> SecretOutcome {
+        if world.clusters[self.index].blocks_secrets {
+            return SecretOutcome::Failed("failed calling webhook".into());
+        }
+        world.log_write(format!("t{}: {write:?}", self.index));
+        world.clusters[self.index].serving_secret = write.change.secret().map(|secret| json!(secret));
+        SecretOutcome::Done(write.change.secret().cloned().map(Box::new))
+    }
+
     fn send(&self, world: &mut World, write: &Write) -> Outcome {
         let object = match &write.action {
-            Action::Create(object) | Action::Update(object) => Some(json!(object)),
-            Action::Delete(_) => None,
+            WriteAction::Create(object) | WriteAction::Update(object) => Some(json!(object)),
+            WriteAction::Delete(_) => None,
         };
         let manifest = object.as_ref().map(Manifest::of);
         world.log_write(format!(
@@ -169,7 +195,7 @@ impl TenantLoop {
     }
 
     fn write_hub(&self, world: &mut World, write: &HubWrite) -> Option<String> {
-        let key = (<&str>::from(write.target).to_owned(), write.name.clone());
+        let key = (<&str>::from(write.kind).to_owned(), write.name.clone());
         world.log_write(format!("t{}: {} {key:?}", self.index, write.change.verb()));
         let namespace = &mut world.hub.namespaces[self.index];
         let mut object = namespace.remove(&key).unwrap_or_default();
@@ -193,7 +219,7 @@ impl TenantLoop {
         let hub = &world.hub;
         let sets = self.view.get_or_insert_with(|| {
             Arc::new(Sets {
-                views: [(SET.to_owned(), Arc::new(SetView::new(&hub.set, false).unwrap()))].into(),
+                views: [(SET.to_owned(), Arc::new(SetView::new(&hub.set).unwrap()))].into(),
                 records: hub.record.iter().map(|record| (SET.to_owned(), record.clone())).collect(),
                 overrides: hub.overriding.iter().map(Override::new).map(|it| (it.name.clone(), Arc::new(it))).collect(),
                 ..Sets::default()
@@ -219,7 +245,6 @@ impl TenantLoop {
             namespace_labels: Arc::default(),
             sets: sets.clone(),
             uninstalling: false,
-            local_cas: BTreeMap::new(),
             seed: (world.setup.tenants[self.index] != Delivery::Direct).then(|| Ok(seed())),
         }
     }
@@ -228,13 +253,29 @@ impl TenantLoop {
 /// Why the API server would not take a write.
 fn refusal(cluster: &Cluster, write: &Write) -> Option<Outcome> {
     let (version, object) = match &write.action {
-        Action::Create(object) | Action::Update(object) => (&object.metadata.resource_version, Some(json!(object))),
-        Action::Delete(preconditions) => (&preconditions.resource_version, None),
+        WriteAction::Create(object) | WriteAction::Update(object) => {
+            (&object.metadata.resource_version, Some(json!(object)))
+        }
+        WriteAction::Delete(preconditions) => (&preconditions.resource_version, None),
     };
     if version.as_deref() != cluster.version_of(&write.key.name) {
         return Some(Outcome::Stale);
     }
-    object
-        .filter(|object| !Cluster::accepts(object))
-        .map(|_| Outcome::Refused(Verdict::new(Reason::Rejected, "invalid")))
+    object.filter(|object| !Cluster::accepts(object)).map(|_| Outcome::Rejected("invalid".into()))
+}
+
+fn check(request: CheckRequest, cluster: &Cluster, world: &World) -> CheckResult {
+    match request {
+        CheckRequest::Backend(_) => CheckResult::Backend(match world.dead_backends.contains(&SERVICE_BACKEND) {
+            _ if cluster.is_disconnected => BackendResult::Unknown("cannot be checked".into()),
+            true => BackendResult::NotReady("has no ready endpoint".into()),
+            false => BackendResult::Ready,
+        }),
+        CheckRequest::Probe(probe) => CheckResult::Probe(match cluster.admission_error(&world.dead_backends) {
+            _ if cluster.is_disconnected => ProbeResult::NotSent("no answer".into()),
+            Some(words) => probe.judge(Err(&words)).into(),
+            None => probe.judge(Ok(&probe.object)).into(),
+        }),
+        other => panic!("{other:?} without an interpreter"),
+    }
 }

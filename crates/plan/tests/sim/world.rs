@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use hookherd_plan::Now;
+use hookherd_plan::model::Now;
 use jiff::Timestamp;
 
 use crate::cluster::Cluster;

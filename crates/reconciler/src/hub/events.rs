@@ -1,12 +1,12 @@
 //! Events on the hub's objects.
 
 use hookherd_api::{Condition, ConditionStatus, Conditions, Reason, Verdict, marks};
+use hookherd_client::http::{call, write_result};
 use kube_runtime::events::{Event, EventType, Recorder, Reporter};
 use tracing::{info, warn};
 
-use super::Key;
-use super::writer::{Own, Writer, outcome};
-use crate::client::call;
+use super::writer::{Own, Writer};
+use crate::key::Key;
 
 impl Writer<'_> {
     /// Best effort: a namespace that is terminating takes no Events, and the log has the same words.
@@ -29,7 +29,7 @@ impl Writer<'_> {
         let reporter = Reporter { controller: marks::MANAGER.to_owned(), instance: self.0.settings.candidate.clone() };
         let recorder = Recorder::new(self.0.client.clone(), reporter);
         let result = call(recorder.publish(&event, &object.object_ref(&()))).await;
-        self.0.metrics.wrote("Event", "create", outcome(&result));
+        self.0.metrics.wrote("Event", "create", write_result(&result));
     }
 }
 
@@ -44,8 +44,7 @@ impl Transitions {
     pub(crate) async fn tell<K: Own>(&mut self, writer: Writer<'_>, object: &K, conditions: &Conditions) {
         let Some(Condition { status, reason, message, .. }) = conditions.ready() else { return };
         if *reason != Reason::Progressing && self.0.replace((*status, *reason)) != Some((*status, *reason)) {
-            let is_normal =
-                matches!(reason, Reason::Synced | Reason::Suspended | Reason::Expired) || reason.is_asleep();
+            let is_normal = reason.is_intended();
             writer
                 .event(object, if is_normal { EventType::Normal } else { EventType::Warning }, reason.into(), message)
                 .await;

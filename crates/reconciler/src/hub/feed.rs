@@ -1,27 +1,29 @@
-//! The watches that keep the [`Hub`] current.
+//! The watches that keep the [`Store`] current.
 
 use std::collections::BTreeMap;
 
 use futures::future::join_all;
 use futures::{FutureExt, StreamExt};
 use hookherd_api::{Kind, TenantCluster, WebhookSet, marks};
-use hookherd_plan::discover::Tool;
-use hookherd_plan::gardener;
+use hookherd_client::backoff::Backoff;
+use hookherd_client::clock;
+use hookherd_client::http::{CallError, call};
+use hookherd_client::watch::watch;
+use hookherd_plan::discovery::SourceKind;
+use hookherd_plan::model::{ManagedResource, Shoot, WatchEvent};
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::core::{ApiResource, DynamicObject, PartialObjectMeta};
 use kube::{Api, Client, CustomResourceExt};
 use kube_runtime::watcher;
 use tracing::{error, info};
 
-use super::foreign::{Interpreters, ManagedResources, ShootNamespaces, Shoots};
-use super::sources::{Clusters, Namespaces, Overrides, Records, Secrets, Source, WebhookSets};
-use super::{Deletion, Key, is_indirect};
-use crate::backoff::Backoff;
-use crate::client::{CallError, call};
-use crate::clock;
 use crate::context::Context;
 use crate::health::Handle;
-use crate::watch::{Sighting, watch};
+use crate::key::Key;
+use crate::store::{
+    Clusters, Deletion, Discovered, Interpreters, ManagedResources, Namespaces, Overrides, Records, Secrets, Shoots,
+    WatchedKind, WebhookSets, uses_managed_resource,
+};
 
 /// A Secret's metadata can hold its whole body, in the last-applied annotation.
 const SECRET_PAGE: u32 = 50;
@@ -42,17 +44,23 @@ pub(crate) async fn feed(context: &Context, synced: impl Clone + Send + Sync) {
         follow(context, Records, records, all.clone().labels(marks::RECORD), synced.clone()).boxed(),
     ];
     for api in context.apis_of_secrets() {
-        let config = all.clone().page_size(SECRET_PAGE);
-        for tool in context.settings.discover.iter().filter(|tool| **tool != Tool::Gardener) {
-            let (labels, fields) = tool.selectors();
-            let config = watcher::Config { field_selector: fields.map(str::to_owned), ..config.clone().labels(labels) };
-            feeds.push(follow(context, *tool, api.clone(), config, synced.clone()).boxed());
-        }
-        feeds.push(follow(context, Secrets, api, config, synced.clone()).boxed());
+        feeds.push(follow(context, Secrets, api, all.clone().page_size(SECRET_PAGE), synced.clone()).boxed());
     }
-    if context.settings.discover.contains(&Tool::Gardener) {
-        let config = all.clone().labels(Tool::Gardener.selectors().0);
-        feeds.push(follow(context, ShootNamespaces, Api::all(client.clone()), config, synced.clone()).boxed());
+    for source in &context.settings.discover {
+        let field_selector = source.field_selector.map(str::to_owned);
+        let config =
+            watcher::Config { field_selector, ..all.clone().labels(source.label_selector).page_size(SECRET_PAGE) };
+        let resource = source.kind.api_resource();
+        let apis = match (source.kind, context.settings.secret_namespaces.as_slice()) {
+            (SourceKind::Namespace, _) | (_, []) => vec![Api::all_with(client.clone(), &resource)],
+            (SourceKind::Secret, names) => {
+                names.iter().map(|name| Api::namespaced_with(client.clone(), name, &resource)).collect()
+            }
+        };
+        feeds.extend(
+            apis.into_iter()
+                .map(|api| follow(context, Discovered(source), api, config.clone(), synced.clone()).boxed()),
+        );
     }
     if context.settings.interpreters {
         let api = Api::all_with(client.clone(), &Kind::ResourceInterpreterWebhookConfiguration.api_resource());
@@ -65,42 +73,42 @@ pub(crate) async fn feed(context: &Context, synced: impl Clone + Send + Sync) {
 
 /// Starts with the first tenant that needs it. Only those tenants wait for its lists.
 async fn follow_gardener(context: &Context) {
-    let mut roster = context.hub.on_roster();
-    while !context.hub.state().clusters.values().any(|entry| is_indirect(&entry.object)) {
-        roster.changed().await;
+    let mut tasks = context.store.on_tasks();
+    while !context.store.state().clusters.values().any(|entry| uses_managed_resource(&entry.object)) {
+        tasks.changed().await;
     }
     let api = |resource: ApiResource| -> Api<DynamicObject> { Api::all_with(context.client.clone(), &resource) };
     let config = watcher::Config::default();
     tokio::join!(
-        follow(context, ManagedResources, api(gardener::managed_resources()), config.clone(), ()),
-        follow(context, Shoots, api(gardener::clusters()), config.page_size(CLUSTER_PAGE), ()),
+        follow(context, ManagedResources, api(ManagedResource::resource()), config.clone(), ()),
+        follow(context, Shoots, api(Shoot::cluster_resource()), config.page_size(CLUSTER_PAGE), ()),
     );
 }
 
 /// Notes whether an optional kind could be listed. Once it was, only its CRD's end takes away what is known of it.
-async fn note_listing<S: Source>(context: &Context, source: S, result: &Result<(), CallError>) {
+async fn note_listing<S: WatchedKind>(context: &Context, source: S, result: &Result<(), CallError>) {
     let Some(tell) = S::ON_LISTING else { return };
-    let known = context.hub.state().optional.get(S::PLURAL).cloned();
+    let known = context.store.state().optional.get(S::PLURAL).cloned();
     match result.as_ref().map_err(CallError::code) {
         _ if known.as_ref() == Some(result) => return,
         Ok(()) => {}
-        Err(Some(404)) => _ = apply(context, source, None, Sighting::Listed(Vec::new())).await,
+        Err(Some(404)) => _ = apply(context, source, None, WatchEvent::Listed(Vec::new())).await,
         Err(Some(403)) if known != Some(Ok(())) => {}
         Err(_) => return,
     }
-    let mut state = context.hub.state();
+    let mut state = context.store.state();
     state.optional.insert(S::PLURAL, result.clone());
-    tell(&context.hub, &mut state);
+    tell(&context.store, &mut state);
 }
 
-async fn follow<S: Source>(
+async fn follow<S: WatchedKind>(
     context: &Context,
     source: S,
     api: Api<S::Object>,
     config: watcher::Config,
     synced: impl Send,
 ) {
-    let what = S::PLURAL.to_owned() + &api.namespace().map(|name| format!(" in {name}")).unwrap_or_default();
+    let what = source.plural() + &api.namespace().map(|name| format!(" in {name}")).unwrap_or_default();
     let unready = || -> Option<Handle> {
         S::ON_LISTING.is_none().then(|| context.health.unready(format!("not watching the hub's {what}")))
     };
@@ -109,17 +117,17 @@ async fn follow<S: Source>(
     let mut backoff = Backoff::default();
     let mut last_error = None;
     loop {
-        let mut sightings = watch(api.clone(), config.clone(), move |object| source.keep(object));
-        while let Some(sighting) = sightings.next().await {
+        let mut events = watch(api.clone(), config.clone(), move |object| source.keep(object));
+        while let Some(event) = events.next().await {
             let _busy = context.health.busy(format!("the hub's {what}"));
-            let is_sighted = sighting.is_ok();
-            let result = async { apply(context, source, api.namespace(), sighting?).await }.await;
+            let has_event = event.is_ok();
+            let result = async { apply(context, source, api.namespace(), event?).await }.await;
             // A namespace that is deleted takes our Role along. That concerns its own tenants, and nobody else.
             let is_local = S::IS_PER_TENANT
                 && api.namespace().is_some()
                 && result.as_ref().is_err_and(|error| error.code() == Some(403));
             note_listing(context, source, &result).await;
-            synced.take_if(|_| is_sighted || is_local || context.hub.state().optional.contains_key(S::PLURAL));
+            synced.take_if(|_| has_event || is_local || context.store.state().optional.contains_key(S::PLURAL));
             if let Err(error) = result {
                 match error.code() {
                     _ if last_error.as_ref() == Some(&error) => {}
@@ -150,19 +158,19 @@ fn advice(error: &CallError) -> &'static str {
 }
 
 /// Fails if a deletion could not be looked into. The rest is applied, and the next list brings that one again.
-async fn apply<S: Source>(
+async fn apply<S: WatchedKind>(
     context: &Context,
     source: S,
     namespace: Option<&str>,
-    sighting: Sighting<(Key, Option<S::Kept>)>,
+    event: WatchEvent<(Key, Option<S::Kept>)>,
 ) -> Result<(), CallError> {
-    let hub = &context.hub;
+    let store = &context.store;
     let mut updates = BTreeMap::new();
-    match sighting {
-        Sighting::Changed((key, kept)) => _ = updates.insert(key, kept),
-        Sighting::Deleted((key, _)) => _ = updates.insert(key, None),
-        Sighting::Listed(objects) => {
-            let mut state = hub.state();
+    match event {
+        WatchEvent::Changed((key, kept)) => _ = updates.insert(key, kept),
+        WatchEvent::Deleted((key, _)) => _ = updates.insert(key, None),
+        WatchEvent::Listed(objects) => {
+            let mut state = store.state();
             // Records are keyed by their set, and have only the one watch.
             let known = source.cache(&mut state).keys();
             let listed =
@@ -175,7 +183,7 @@ async fn apply<S: Source>(
     let mut postponed = Vec::new();
     for (key, kept) in &mut updates {
         let Some((uid, deletion)) = kept.as_mut().and_then(S::terminating) else { continue };
-        *deletion = (source.cache(&mut hub.state()).get_mut(key).and_then(S::terminating))
+        *deletion = (source.cache(&mut store.state()).get_mut(key).and_then(S::terminating))
             .and_then(|(known, deletion)| deletion.filter(|_| known == uid));
         if deletion.is_none() {
             if uninstalling.is_none() {
@@ -187,15 +195,17 @@ async fn apply<S: Source>(
             }
         }
     }
-    postponed.iter().for_each(|key| _ = updates.remove(key));
+    for key in &postponed {
+        updates.remove(key);
+    }
 
-    let mut state = hub.state();
+    let mut state = store.state();
     for (key, kept) in updates {
         let old = match kept {
             Some(kept) => source.cache(&mut state).insert(key.clone(), kept),
             None => source.cache(&mut state).remove(&key),
         };
-        S::announce(hub, &mut state, &key, old);
+        S::announce(store, &mut state, &key, old);
     }
     uninstalling.transpose().map(drop)
 }

@@ -4,23 +4,24 @@
 use std::fmt::Debug;
 
 use hookherd_api::{TenantCluster, WebhookOverride, WebhookSet, marks};
-use hookherd_metrics::WriteResult;
-use hookherd_plan::Record;
-use hookherd_plan::gardener::{HubChange, HubWrite, Target};
-use kube::api::{DeleteParams, DynamicObject, Patch, PatchParams, Preconditions};
+use hookherd_client::executor::HubWritten;
+use hookherd_client::http::{CallError, DEADLINE, call, only_at, post_params, write_result};
+use hookherd_client::hub::records;
+use hookherd_plan::model::{HubChange, HubKind, HubWrite, SetRecord};
+use kube::api::{DynamicObject, Patch, PatchParams};
 use kube::{Api, Client, Resource, ResourceExt};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use super::{Hub, Key, Signal, State, records};
-use crate::client::{CallError, DEADLINE, call, post_params};
 use crate::context::Context;
+use crate::key::Key;
+use crate::store::{Signal, State, Store};
 
 /// One of our own kinds.
 pub(crate) trait Own: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + Sync {
     fn api(&self, client: Client) -> Api<Self>;
-    fn signal(hub: &Hub, key: &Key) -> Signal;
+    fn signal(store: &Store, key: &Key) -> Signal;
     fn seen_version(state: &State, key: &Key) -> Option<String>;
 }
 
@@ -29,8 +30,8 @@ impl Own for TenantCluster {
         Api::namespaced(client, &self.namespace().unwrap_or_default())
     }
 
-    fn signal(hub: &Hub, key: &Key) -> Signal {
-        hub.on_cluster(key)
+    fn signal(store: &Store, key: &Key) -> Signal {
+        store.on_cluster(key)
     }
 
     fn seen_version(state: &State, key: &Key) -> Option<String> {
@@ -43,12 +44,12 @@ impl Own for WebhookSet {
         Api::all(client)
     }
 
-    fn signal(hub: &Hub, _: &Key) -> Signal {
-        hub.on_sets()
+    fn signal(store: &Store, _: &Key) -> Signal {
+        store.on_objects()
     }
 
     fn seen_version(state: &State, key: &Key) -> Option<String> {
-        state.sets.get(key)?.object.resource_version()
+        state.sets.get(key)?.entry.object.resource_version()
     }
 }
 
@@ -57,8 +58,8 @@ impl Own for WebhookOverride {
         Api::all(client)
     }
 
-    fn signal(hub: &Hub, _: &Key) -> Signal {
-        hub.on_sets()
+    fn signal(store: &Store, _: &Key) -> Signal {
+        store.on_objects()
     }
 
     fn seen_version(state: &State, key: &Key) -> Option<String> {
@@ -100,12 +101,12 @@ impl Writer<'_> {
     pub(crate) async fn record(
         self,
         set: &str,
-        record: Option<&Record>,
+        record: Option<&SetRecord>,
         version: Option<String>,
     ) -> Result<bool, CallError> {
         let api = Api::namespaced(self.0.client.clone(), &self.0.settings.namespace);
         let name = records::name(set);
-        let signal = self.0.hub.on_sets();
+        let signal = self.0.store.on_objects();
         let map = (record.map(|record| records::pack(set, record, version.clone())).transpose())
             .map_err(|error| CallError::Transport(error.to_string()))?;
         let (verb, result) = match (&map, &version) {
@@ -130,11 +131,11 @@ impl Writer<'_> {
             .await
     }
 
-    /// A write for ManagedResource delivery. If it happened, this gives the object's new resourceVersion.
-    pub(crate) async fn ship(self, tenant: &Key, write: &HubWrite) -> Result<Option<Option<String>>, CallError> {
-        let HubWrite { target, name, version, change, .. } = write;
-        let api = Api::namespaced_with(self.0.client.clone(), &tenant.namespace, &target.resource());
-        let signal = self.0.hub.on_tenant(tenant);
+    /// A write for ManagedResource delivery.
+    pub(crate) async fn in_tenant_namespace(self, tenant: &Key, write: &HubWrite) -> Result<HubWritten, CallError> {
+        let HubWrite { kind, name, version, change, .. } = write;
+        let api = Api::namespaced_with(self.0.client.clone(), &tenant.namespace, &kind.resource());
+        let signal = self.0.store.on_tenant(tenant);
         let result = call(async {
             Ok(match change.clone() {
                 HubChange::Create(object) => {
@@ -150,14 +151,14 @@ impl Writer<'_> {
         })
         .await;
         let key = Key { namespace: tenant.namespace.clone(), name: name.clone() };
-        let moved_on = |state: &State| match target {
-            Target::Secret => state.secrets.get(&key).map(|secret| &secret.version) != version.as_ref(),
-            Target::ManagedResource => {
+        let moved_on = |state: &State| match kind {
+            HubKind::Secret => state.secrets.get(&key).map(|secret| &secret.version) != version.as_ref(),
+            HubKind::ManagedResource => {
                 state.managed_resources.get(&key).and_then(|it| it.version.as_ref()) != version.as_ref()
             }
         };
-        let happened = self.conclude(target.into(), change.verb(), result.clone().map(drop), signal, moved_on).await?;
-        Ok(result.ok().filter(|_| happened))
+        let happened = self.conclude(kind.into(), change.verb(), result.clone().map(drop), signal, moved_on).await?;
+        Ok(result.ok().filter(|_| happened).map_or(HubWritten::Stale, HubWritten::Done))
     }
 
     fn api<K: Own>(self, object: &K) -> Api<K> {
@@ -172,7 +173,7 @@ impl Writer<'_> {
     ) -> Result<bool, CallError> {
         let key = Key::of(object);
         // An object that is not there yet has no signal of its own.
-        let signal = if verb == "create" { self.0.hub.on_roster() } else { K::signal(&self.0.hub, &key) };
+        let signal = if verb == "create" { self.0.store.on_tasks() } else { K::signal(&self.0.store, &key) };
         let result = call(request).await.map(drop);
         let moved_on = |state: &State| -> bool { K::seen_version(state, &key) != object.resource_version() };
         self.conclude(&K::kind(&()), verb, result, signal, moved_on).await
@@ -186,7 +187,7 @@ impl Writer<'_> {
         mut signal: Signal,
         moved_on: impl Fn(&State) -> bool,
     ) -> Result<bool, CallError> {
-        self.0.metrics.wrote(kind, verb, outcome(&result));
+        self.0.metrics.wrote(kind, verb, write_result(&result));
         // A create that finds no namespace is not cured by waiting for the watch.
         if let Err(error) = &result
             && (!error.is_stale() || (verb == "create" && error.code() == Some(404)))
@@ -194,7 +195,7 @@ impl Writer<'_> {
             return Err(error.clone());
         }
         let seen = async {
-            while !moved_on(&self.0.hub.state()) {
+            while !moved_on(&self.0.store.state()) {
                 signal.changed().await;
             }
         };
@@ -205,18 +206,6 @@ impl Writer<'_> {
     }
 }
 
-pub(crate) fn only_at(resource_version: Option<String>) -> DeleteParams {
-    DeleteParams::default().preconditions(Preconditions { resource_version, uid: None })
-}
-
 fn patch_params() -> PatchParams {
     PatchParams { field_manager: Some(marks::MANAGER.to_owned()), ..PatchParams::default() }
-}
-
-pub(crate) fn outcome<T>(result: &Result<T, CallError>) -> WriteResult {
-    match result {
-        Ok(_) => WriteResult::Success,
-        Err(error) if error.is_stale() => WriteResult::Conflict,
-        Err(_) => WriteResult::Error,
-    }
 }

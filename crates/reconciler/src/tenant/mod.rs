@@ -2,48 +2,43 @@
 //!
 //! There are thousands of these, mostly at rest. So what they await only now and then is boxed, and takes no room meanwhile.
 
-mod access;
-mod checks;
-mod diagnose;
-mod errands;
-mod keeper;
-mod link;
-pub(crate) mod rehearsal;
+mod connection;
+mod credentials;
+mod hub_access;
 mod report;
-mod session;
-mod shipping;
-pub(crate) mod visit;
 mod worker;
 
 use std::time::Duration;
 
 use hookherd_api::{TenantCluster, TenantClusterStatus, marks};
+use hookherd_client::backoff::Backoff;
+use hookherd_client::clock;
 use kube::core::FinalizerExt;
 use kube_runtime::events::EventType;
 use tokio::sync::watch;
 use tracing::warn;
 
-use self::keeper::Keeper;
+use self::connection::ConnectionManager;
 use self::worker::Worker;
-use crate::backoff::Backoff;
-use crate::clock;
 use crate::context::Context;
-use crate::hub::{Entry, Key, Writer};
+use crate::hub::Writer;
+use crate::key::Key;
+use crate::store::Entry;
 
 /// Returns when the tenant is deleted, or no longer ours to manage.
 pub(crate) async fn run(context: &Context, key: &Key) {
-    let Some(view) = context.hub.tenant(key) else { return };
+    let Some(view) = context.store.tenant(key) else { return };
     let (publish, latest) = watch::channel::<Option<TenantClusterStatus>>(None);
-    let mut keeper = Keeper::new(context, key, Worker::new(context, key, &view.cluster, publish));
+    let mut manager = ConnectionManager::new(context, key, Worker::new(context, key, &view.cluster, publish));
     let confirmed = tokio::select! {
-        end = keeper.run() => match end {
+        end = manager.run() => match end {
             Some(confirmed) => confirmed,
             None => return,
         },
         () = report::run(context, key, latest) => return,
         () = overdue(context, key) => false,
     };
-    let left: Vec<String> = keeper.worker.tenant.held().map(ToString::to_string).collect();
+    let left: Vec<String> = manager.worker.planner.inventory().map(ToString::to_string).collect();
     if !confirmed || !left.is_empty() {
         let left = if left.is_empty() { "nothing that is known".to_owned() } else { left.join(", ") };
         let note = format!("the clean-up of the tenant was not completed; left there: {left}");
@@ -54,7 +49,7 @@ pub(crate) async fn run(context: &Context, key: &Key) {
 
 /// Returns when the tenant has been terminating for the clean-up timeout.
 async fn overdue(context: &Context, key: &Key) {
-    let mut signal = context.hub.on_tenant(key);
+    let mut signal = context.store.on_tenant(key);
     loop {
         let deadline = entry(context, key).and_then(|entry| entry.deadline(context.settings.cleanup_timeout));
         tokio::select! { () = clock::until(deadline) => return, () = signal.changed() => {} }
@@ -88,5 +83,5 @@ async fn release(context: &Context, key: &Key) {
 }
 
 fn entry(context: &Context, key: &Key) -> Option<Entry<TenantCluster>> {
-    context.hub.state().clusters.get(key).cloned()
+    context.store.state().clusters.get(key).cloned()
 }

@@ -3,15 +3,16 @@
 use std::time::Duration;
 
 use hookherd_api::{Reason, TenantClusterStatus, marks};
+use hookherd_client::backoff::Backoff;
+use hookherd_client::clock;
 use kube::core::FinalizerExt;
 use tokio::sync::watch;
 use tracing::warn;
 
 use super::entry;
-use crate::backoff::Backoff;
-use crate::clock;
 use crate::context::Context;
-use crate::hub::{Key, Transitions, Writer};
+use crate::hub::{Transitions, Writer};
+use crate::key::Key;
 
 /// Folds a burst of verdicts into one.
 const VERDICT_DELAY: Duration = Duration::from_millis(100);
@@ -25,7 +26,7 @@ const LONGEST_DELAY: Duration = Duration::from_secs(8);
 /// Returns when the TenantCluster is gone. Until `latest` has a first verdict, the stored status stands.
 pub(super) async fn run(context: &Context, key: &Key, mut latest: watch::Receiver<Option<TenantClusterStatus>>) {
     let writer = Writer(context);
-    let mut signal = context.hub.on_cluster(key);
+    let mut signal = context.store.on_cluster(key);
     let mut transitions = None;
     let mut differs_since = None;
     let mut backoff = Backoff::default();
@@ -34,9 +35,9 @@ pub(super) async fn run(context: &Context, key: &Key, mut latest: watch::Receive
         let stored = cluster.status.as_ref();
         let status = latest.borrow_and_update().as_ref().filter(|new| Some(*new) != stored).cloned();
         differs_since = status.as_ref().map(|_| differs_since.unwrap_or_else(clock::tick));
-        let due = differs_since.zip(status.as_ref()).map(|(since, status)| {
-            (since + delay(status)).max(context.tenant_slots.lull_at().min(since + LONGEST_DELAY))
-        });
+        let due = differs_since
+            .zip(status.as_ref())
+            .map(|(since, status)| (since + delay(status)).max(context.limits.quiet_at().min(since + LONGEST_DELAY)));
         let needs_finalizer = entry.deletion.is_none() && !cluster.has_finalizer(marks::FINALIZER);
         if !needs_finalizer && due.is_none_or(|due| due > clock::tick()) {
             tokio::select! { _ = latest.changed() => {}, () = signal.changed() => {}, () = clock::until(due) => {} }

@@ -1,33 +1,33 @@
-//! The loop of one tenant: plan, act, and wait for a reason to do so again.
+//! The loop of one tenant: plan, execute, and wait for a reason to do so again.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures::FutureExt;
-use hookherd_api::{TenantCluster, TenantClusterStatus, Verdict, marks};
-use hookherd_plan::hub::Sets;
-use hookherd_plan::tenant::{Cause, Step, Tenant};
-use kube::core::FinalizerExt;
+use hookherd_api::{TenantCluster, TenantClusterStatus};
+use hookherd_client::backoff::Backoff;
+use hookherd_client::clock;
+use hookherd_client::executor::{Executor, Mode, StepError};
+use hookherd_client::http::CallError;
+use hookherd_client::tenant::{ConnectionError, Session};
+use hookherd_plan::delivery;
+use hookherd_plan::model::Sets;
+use hookherd_plan::tenant::{Cause, Connection, Event, Planner, Step};
 use tokio::sync::watch;
+use tracing::warn;
 
-use super::diagnose::Broken;
-use super::errands::Runner;
-use super::session::Session;
-use super::shipping;
-use crate::backoff::Backoff;
-use crate::ca::LocalCas;
-use crate::client::CallError;
-use crate::clock;
-use crate::context::Context;
-use crate::gauges::TenantCas;
-use crate::hub::{Key, Signal};
+use super::hub_access::TenantHub;
+use crate::context::{Context, TenantCas};
+use crate::key::Key;
+use crate::store::Signal;
 
-/// For all the requests of one step together.
+/// The deadline for all the requests of one step together.
 const STEP_DEADLINE: Duration = Duration::from_secs(60);
 
 /// A change takes a handful of steps. Many more mean a race with another writer, which is then run more slowly.
-const BRISK_STEPS: usize = 30;
+const STEPS_WITHOUT_PAUSE: usize = 30;
 
+/// How long a tenant waits for a new revision to be stored before it plans without it.
 const STORING: Duration = Duration::from_millis(200);
 
 /// Why the work ended, other than by a connection that broke.
@@ -42,34 +42,22 @@ pub(super) enum End {
     Left,
 }
 
-/// Why there is no connection.
-#[derive(Clone, Copy)]
-pub(super) enum Offline<'a> {
-    /// Nothing can be said yet, so the status stands.
-    Connecting,
-    Broken(&'a Verdict),
-    ByDesign,
+enum Reconciled {
+    /// Plan again when anything changes, and at this tick.
+    Until(Option<Duration>),
+    Ended(End),
 }
-
-impl<'a> Offline<'a> {
-    pub(super) fn of(problem: Option<&'a Verdict>) -> Self {
-        problem.map_or(Self::Connecting, Self::Broken)
-    }
-}
-
-/// When to plan again, or why not to.
-type Rest = Result<Option<Duration>, End>;
 
 pub(super) struct Worker<'a> {
     context: &'a Context,
     key: &'a Key,
-    pub(super) tenant: Tenant,
+    pub(super) planner: Planner,
+    executor: Executor,
     publish: watch::Sender<Option<TenantClusterStatus>>,
     own_changes: Signal,
     set_changes: watch::Receiver<Arc<Sets>>,
-    errands: Runner,
-    /// Whether the present connection has given a verdict.
-    pub(super) settled: bool,
+    /// Whether the present connection has lasted through a whole reconciliation.
+    pub(super) has_settled: bool,
 }
 
 impl<'a> Worker<'a> {
@@ -82,143 +70,145 @@ impl<'a> Worker<'a> {
         Self {
             context,
             key,
-            tenant: Tenant::new(&context.settings.instance, cluster),
+            planner: delivery::planner(&context.settings.instance, cluster),
+            executor: Executor::new(context.client.clone(), &key.namespace, &key.name),
             publish,
-            own_changes: context.hub.on_tenant(key),
-            set_changes: context.hub.deliveries(),
-            errands: Runner::default(),
-            settled: false,
+            own_changes: context.store.on_tenant(key),
+            set_changes: context.store.on_sets(),
+            has_settled: false,
         }
     }
 
-    pub(super) async fn serve(&mut self, session: &mut Session) -> Result<End, Broken> {
-        let mut cas = LocalCas::new(session.link().client(), self.context.metrics.clone());
-        self.tenant.connected(session.version.take());
+    /// Works on one connection until it breaks, or until its credentials are to be renewed.
+    pub(super) async fn serve(
+        &mut self,
+        session: &mut Session,
+        renew_at: Option<Duration>,
+    ) -> Result<End, ConnectionError> {
         loop {
-            let wake_at = match Box::pin(self.reconcile(Some((session, &mut cas)))).await? {
-                Ok(wake_at) => wake_at,
-                Err(end) => return Ok(end),
+            let wake_at = match Box::pin(self.reconcile(Some(session))).await? {
+                Reconciled::Until(wake_at) => wake_at,
+                Reconciled::Ended(end) => return Ok(end),
             };
-            self.settled = true;
-            let renew_at = session.renew_at;
+            self.has_settled = true;
             tokio::select! {
-                sighted = session.sight() => session.absorb(sighted, self.tenant.watched())?,
-                () = self.news(wake_at) => {}
-                () = cas.changed() => {}
+                event = session.next_event() => self.planner.observe(event?, clock::now()),
+                () = self.changed(wake_at) => {}
                 () = clock::until(renew_at) => return Ok(End::Renew),
             }
         }
     }
 
-    /// Keeps the status true to the hub, and delivers what needs no connection. A deletion brings the next one forward.
-    pub(super) async fn offline(&mut self, why: Offline<'_>) -> End {
+    /// Keeps the status true to the hub, and delivers what needs no connection. A deletion brings the next attempt forward.
+    pub(super) async fn offline(&mut self, connection: Connection) -> End {
+        self.planner.observe(Event::Connection(connection), clock::now());
         let mut was_terminating = None;
         loop {
-            let Some(view) = self.context.hub.tenant(self.key) else { return End::Left };
-            if *was_terminating.get_or_insert(view.terminating()) != view.terminating() {
+            let Some(is_terminating) = self.context.store.tenant(self.key).map(|view| view.terminating()) else {
+                return End::Left;
+            };
+            if *was_terminating.get_or_insert(is_terminating) != is_terminating {
                 return End::Renew;
             }
-            let problem = if let Offline::Broken(problem) = why { Some(problem) } else { None };
-            let mut wake_at = None;
-            if self.tenant.is_indirect() && !matches!(why, Offline::Connecting) {
-                self.tenant.offline(problem.cloned());
-                match Box::pin(self.reconcile(None)).await {
-                    Ok(Ok(at)) => wake_at = at,
-                    Ok(Err(end)) => return end,
-                    Err(_) => return End::Retry,
-                }
-            } else if let Some(problem) = problem {
-                self.tenant.disconnected(&view, problem, clock::now());
-                self.announce();
+            match Box::pin(self.reconcile(None)).await {
+                Ok(Reconciled::Until(wake_at)) => self.changed(wake_at).await,
+                Ok(Reconciled::Ended(end)) => return end,
+                Err(_) => return End::Retry,
             }
-            self.news(wake_at).await;
         }
     }
 
-    /// Waits for the hub, an errand or a timer. Safe to cancel.
-    async fn news(&mut self, wake_at: Option<Duration>) {
+    /// Waits for the hub, a check or a timer. This is safe to cancel.
+    async fn changed(&mut self, wake_at: Option<Duration>) {
         tokio::select! {
             () = self.own_changes.changed() => {}
             () = next_sets(&mut self.set_changes) => {}
-            (ticket, answer) = self.errands.next() => self.tenant.errands.answered(&ticket, answer, clock::tick()),
+            event = self.executor.next_check_result() => self.planner.observe(event, clock::now()),
             () = clock::until(wake_at) => {}
         }
     }
 
-    /// Plans and acts until there is nothing to do.
-    async fn reconcile(&mut self, mut line: Option<(&mut Session, &mut LocalCas)>) -> Result<Rest, Broken> {
+    /// Plans and executes until there is nothing to do.
+    async fn reconcile(&mut self, mut session: Option<&mut Session>) -> Result<Reconciled, ConnectionError> {
         let context = self.context;
         let started = clock::tick();
         let mut steps = 0;
         let mut backoff = Backoff::default();
         loop {
             self.set_changes.mark_unchanged();
-            let Some(mut view) = context.hub.tenant(self.key) else { return Ok(Err(End::Left)) };
-            // The finalizer comes before the first write, and the other half of the task is adding it.
-            if !view.cluster.has_finalizer(marks::FINALIZER) || !self.tenant.can_plan(&view) {
-                return Ok(Ok(None));
+            let Some(view) = context.store.tenant(self.key) else { return Ok(Reconciled::Ended(End::Left)) };
+            while let Some(event) = session.as_deref_mut().map(Session::ready_event).transpose()?.flatten() {
+                self.planner.observe(event, clock::now());
             }
             let busy = context.health.busy(format!("tenant {}", self.key));
-            if let Some((session, cas)) = &mut line {
-                session.catch_up(self.tenant.custom_kinds(&view), self.tenant.watched()).await?;
-                cas.advance(&mut view, &self.tenant).await.map_err(|error| session.link().diagnoser.broken(error))?;
-            }
-            let step = self.tenant.plan(&view, clock::now());
+            let step = self.planner.plan(&view, clock::now());
             drop(busy);
-            self.errands.start(context, line.as_ref().map(|(session, _)| &session.checks), self.tenant.errands.take());
-            if let Step::Settled { wake_at } = step {
-                let behind = line.iter().flat_map(|(_, cas)| cas.behind.clone()).collect();
-                context
-                    .tenant_cas
-                    .lock()
-                    .insert(self.key.clone(), TenantCas { expiries: self.tenant.ca_expiries(), behind });
-                if view.terminating() && self.tenant.cleaned_up() {
-                    return Ok(Err(End::CleanedUp { confirmed: true }));
+            match step {
+                Step::Idle => return Ok(Reconciled::Until(None)),
+                Step::Settled { .. } | Step::Disconnected(_) if self.planner.is_cleaned_up(&view) => {
+                    return Ok(Reconciled::Ended(End::CleanedUp { confirmed: true }));
                 }
-                // A pass that finds all in order and changes no verdict is not worth counting.
-                if self.announce() || steps > 0 {
-                    context.metrics.reconciled(clock::tick() - started);
-                    self.tenant.status().sets.iter().for_each(|set| context.metrics.concluded(set.reason));
+                Step::Disconnected(_) => {
+                    self.announce();
+                    return Ok(Reconciled::Until(None));
                 }
-                return Ok(Ok(wake_at));
-            }
-            let session = line.as_mut().map(|(session, _)| &mut **session);
-            let is_on_track = context.tenant_slots.steps.run(|| self.execute(step, session)).await?;
-            steps += 1;
-            if steps > BRISK_STEPS || !is_on_track {
-                backoff.pause().await;
+                Step::Settled { wake_at } => {
+                    self.report_settled(started, steps);
+                    return Ok(Reconciled::Until(wake_at));
+                }
+                // These are no work on the tenant's objects, so they neither take a slot nor count.
+                Step::Watch(_) | Step::Check(_) | Step::Staged(_) => {
+                    _ = self.execute(step, session.as_deref_mut()).await?
+                }
+                step => {
+                    let is_on_track = context.limits.steps.run(|| self.execute(step, session.as_deref_mut())).await?;
+                    steps += 1;
+                    if steps > STEPS_WITHOUT_PAUSE || !is_on_track {
+                        backoff.pause().await;
+                    }
+                }
             }
         }
     }
 
-    /// False if the hub could not be read.
-    async fn execute(&mut self, step: Step, session: Option<&mut Session>) -> Result<bool, Broken> {
+    /// Returns false if the hub did not answer.
+    async fn execute(&mut self, step: Step, mut session: Option<&mut Session>) -> Result<bool, ConnectionError> {
         let _busy = self.context.health.busy(format!("tenant {}", self.key));
-        let link = session.map(|session| session.link());
-        let requests = async {
-            match (step, link) {
-                (Step::Read(keys), Some(link)) => link.read(keys, &mut self.tenant.live).await?,
-                (Step::Write(batches), Some(link)) => {
-                    link.write(&batches, &mut self.tenant).await?;
-                    if batches.iter().flat_map(|batch| &batch.writes).any(|write| write.cause == Cause::Change) {
-                        self.context.tenant_slots.note_change();
-                    }
+        let is_change = matches!(&step, Step::Write(batches) if batches.iter().flat_map(|it| &it.writes).any(|it| it.cause == Cause::Change));
+        let hub = TenantHub { context: self.context, tenant: self.key };
+        let execution = self.executor.execute(step, Mode::Live(&hub), session.as_deref_mut(), &mut self.planner);
+        match tokio::time::timeout(STEP_DEADLINE, Box::pin(execution)).await {
+            Ok(Ok(())) => {
+                if is_change {
+                    self.context.limits.note_change();
                 }
-                (Step::Fetch(names), _) => {
-                    return Ok(shipping::fetch(self.context, self.key, names, &mut self.tenant).await);
-                }
-                (Step::Ship(writes), _) => shipping::ship(self.context, self.key, &writes, &mut self.tenant).await,
-                _ => {}
+                Ok(true)
             }
-            Ok(true)
-        };
-        let timed_out = |_| link.map_or(Ok(false), |link| Err(link.diagnoser.broken(CallError::Timeout)));
-        tokio::time::timeout(STEP_DEADLINE, requests).await.unwrap_or_else(timed_out)
+            Ok(Err(StepError::Connection(error))) => Err(error),
+            Ok(Err(StepError::HubSecret(name, error))) => {
+                warn!(tenant = %self.key, %error, "cannot fetch Secret {name} from the hub");
+                Ok(false)
+            }
+            Err(_) => session.map_or(Ok(false), |session| Err(session.client().broken(CallError::Timeout))),
+        }
     }
 
-    /// Hands the status to the hub half, and says whether it is news.
+    fn report_settled(&self, started: Duration, steps: usize) {
+        let Context { metrics, tenant_cas, .. } = self.context;
+        let cas = TenantCas { expiries: self.planner.ca_expiries(), rotating: self.planner.rotating_sets().clone() };
+        tenant_cas.lock().insert(self.key.clone(), cas);
+        // A pass that finds all in order and changes no verdict is not worth counting.
+        if self.announce() || steps > 0 {
+            metrics.reconciled(clock::tick() - started);
+            for set in &self.planner.status().sets {
+                metrics.concluded(set.reason);
+            }
+        }
+    }
+
+    /// Hands the status to the hub half of the task, and returns whether it is news.
     fn announce(&self) -> bool {
-        let status = self.tenant.status();
+        let status = self.planner.status();
         let is_news = self.publish.borrow().as_ref() != Some(status);
         if is_news {
             self.publish.send_replace(Some(status.clone()));

@@ -5,8 +5,8 @@ use std::process::ExitCode;
 
 use anyhow::ensure;
 use hookherd_api::{Reason, TenantCluster, Verdict, WebhookSet};
-use hookherd_reconciler::client::{self, Fence, call};
-use hookherd_reconciler::oneshot::Visit;
+use hookherd_client::http::{Fence, build, call};
+use hookherd_client::tenant::TenantClient;
 use hookherd_rules::Level;
 use jiff::{SignedDuration, Timestamp};
 use kube::{Config, Resource};
@@ -57,12 +57,12 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let ca_warning = SignedDuration::try_from(*args.ca_warning).unwrap_or(SignedDuration::MAX);
     let survey = Survey { sets: &sets, ca_warning, now: Timestamp::now() };
     let look = async |(name, target): &(String, Target)| -> Result<Vec<Row>, Verdict> {
-        let visit = match target {
-            Target::Tenant(hub, cluster) => args.reach.visit(hub, cluster).await?,
-            Target::Context(Ok(config)) => Visit::context(Config::clone(config)).await?,
+        let client = match target {
+            Target::Tenant(hub, cluster) => args.reach.connect(hub, cluster).await?,
+            Target::Context(Ok(config)) => TenantClient::from_context(Config::clone(config)).await?,
             Target::Context(Err(error)) => return Err(Verdict::new(Reason::CredentialsInvalid, error.to_string())),
         };
-        survey.cluster(name, &visit).await
+        survey.cluster(name, &client).await
     };
     let mut rows = Vec::new();
     let mut missed = Vec::new();
@@ -99,7 +99,7 @@ async fn targets(args: &Args) -> anyhow::Result<(Vec<WebhookSet>, Vec<(String, T
         ));
     }
     let config = args.cluster.load().await?;
-    let hub = Hub { client: client::build(&config, Fence::open())? };
+    let hub = Hub { client: build(&config, Fence::open())? };
     // A server refuses before it looks whether it has a kind at all, so its list of kinds is asked.
     let kinds = call(hub.client.list_api_group_resources(&TenantCluster::api_version(&()))).await;
     if kinds.is_err_and(|error| error.code() == Some(404)) {

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use hookherd_api::{Acknowledge, Kind, ObjectRef, Verdict, WebhookSet, marks};
-use hookherd_plan::tenant::Answer;
-use hookherd_reconciler::oneshot::Visit;
+use hookherd_client::tenant::TenantClient;
+use hookherd_plan::tenant::BackendResult;
 use hookherd_rules::{Level, Subject, fails_closed};
 use jiff::{SignedDuration, Timestamp};
 use kube::ResourceExt;
@@ -54,14 +54,14 @@ pub struct Survey<'a> {
 }
 
 impl Survey<'_> {
-    pub async fn cluster(&self, name: &str, visit: &Visit) -> Result<Vec<Row>, Verdict> {
+    pub async fn cluster(&self, name: &str, client: &TenantClient) -> Result<Vec<Row>, Verdict> {
         let mut rows = Vec::new();
         let mut services = BTreeMap::new();
         for kind in Kind::all() {
-            let objects = match visit.list(kind, None).await {
+            let objects = match client.list(kind, None).await {
                 // Few clusters have Karmada's kind, and few accounts the right to ask.
                 Err(error) if !kind.is_built_in() && matches!(error.code(), Some(403 | 404)) => continue,
-                result => result.map_err(|error| visit.problem(error))?,
+                result => result.map_err(|error| client.verdict(error))?,
             };
             for object in &objects {
                 for webhook in object.data["webhooks"].as_array().into_iter().flatten() {
@@ -69,7 +69,7 @@ impl Survey<'_> {
                     if let Ok(service) = serde_json::from_value::<ObjectRef>(webhook["clientConfig"]["service"].clone())
                     {
                         if !services.contains_key(&service) {
-                            services.insert(service.clone(), visit.backend(service.clone()).await);
+                            services.insert(service.clone(), client.check_backend(&service).await);
                         }
                         row.findings.extend(services.get(&service).and_then(|answer| dead(webhook, &service, answer)));
                     }
@@ -125,11 +125,13 @@ impl Survey<'_> {
     }
 }
 
-fn dead(webhook: &Value, service: &ObjectRef, answer: &Answer) -> Option<Finding> {
+fn dead(webhook: &Value, service: &ObjectRef, answer: &BackendResult) -> Option<Finding> {
     let (rule, level, why) = match answer {
-        Answer::No(why) => ("dead-service", if fails_closed(webhook) { Level::Error } else { Level::Warning }, why),
-        Answer::Error(why) => ("unchecked-service", Level::Warning, why),
-        Answer::Yes | Answer::Object(_) => return None,
+        BackendResult::NotReady(why) => {
+            ("dead-service", if fails_closed(webhook) { Level::Error } else { Level::Warning }, why)
+        }
+        BackendResult::Unknown(why) => ("unchecked-service", Level::Warning, why),
+        BackendResult::Ready => return None,
     };
     Some(Finding { rule, level, message: format!("Service {service} {why}") })
 }

@@ -4,8 +4,8 @@ use std::net::IpAddr;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use hookherd_client::http::{Fence, build, call};
 use hookherd_pki::Pair;
-use hookherd_reconciler::client::{self, Fence, call};
 use http::{Request, Response, StatusCode, Uri, header};
 use kube::client::Body;
 use kube::{Client, Config};
@@ -36,7 +36,7 @@ impl Forwarder {
             None => (!is_verified).then(Vec::new),
         };
         let path = Some(to.path().to_owned()).filter(|path| path != "/");
-        Ok(Self { client: client::build(&config, Fence::open())?, path, verbose })
+        Ok(Self { client: build(&config, Fence::open())?, path, verbose })
     }
 
     pub(super) async fn answer(self: Arc<Self>, request: Request<Bytes>) -> Response<Bytes> {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Context, bail};
 use hookherd_api::{Reason, WebhookOverride, WebhookOverrideSpec, marks};
-use hookherd_reconciler::client::call;
+use hookherd_client::http::call;
 use jiff::{SignedDuration, Timestamp};
 use kube::api::{DeleteParams, Patch, PatchParams, PostParams};
 use kube::{Api, ResourceExt};

@@ -3,7 +3,7 @@
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use bytes::Bytes;
-use hookherd_reconciler::client::CallError;
+use hookherd_client::http::CallError;
 use http::Response;
 use serde_json::Value;
 

@@ -1,11 +1,11 @@
 //! What would happen in one tenant, in the form in which it is shown.
 
 use hookherd_api::{Reason, SetStatus, State, Verdict, marks};
+use hookherd_client::executor::{DryRun, DryRunResult, PlannedSecretWrite, PlannedWrite};
 use hookherd_manifest::diff::{Change, Place};
 use hookherd_pki::Certificate;
-use hookherd_plan::fleet::Member;
-use hookherd_plan::tenant::{Action, Cause};
-use hookherd_reconciler::oneshot::{Deed, DryRunResult, Rehearsal};
+use hookherd_plan::model::TenantSummary;
+use hookherd_plan::tenant::{Cause, WriteAction};
 use serde::Serialize;
 use serde_json::{Value, json};
 
@@ -29,7 +29,7 @@ pub struct Write {
     pub name: String,
     pub set: String,
     pub changes: Vec<Field>,
-    pub dry_run: DryRun,
+    pub dry_run: DryRunState,
     pub refusal: Option<String>,
     /// The controller owes it with or without the file.
     pub unrelated: bool,
@@ -38,7 +38,7 @@ pub struct Write {
 
 #[derive(Clone, Copy, Default, PartialEq, Serialize)]
 #[serde(rename_all = "lowercase")]
-pub enum DryRun {
+pub enum DryRunState {
     Accepted,
     Refused,
     Withheld,
@@ -62,17 +62,17 @@ pub struct Hold {
 }
 
 impl Forecast {
-    pub fn new(proposal: &Proposal, member: &Member, result: Result<Rehearsal, Verdict>) -> Self {
-        let rehearsal = match result {
-            Ok(rehearsal) => rehearsal,
+    pub fn new(proposal: &Proposal, member: &TenantSummary, result: Result<DryRun, Verdict>) -> Self {
+        let dry_run = match result {
+            Ok(dry_run) => dry_run,
             Err(problem) => return Self { error: Some(problem.to_string()), ..Self::default() },
         };
         let mut unissued = proposal.unissued.clone();
-        for (before, after) in &rehearsal.bundles {
+        for PlannedSecretWrite { old_bundle: before, new_bundle: after, .. } in &dry_run.secret_writes {
             let old = bundle::certificates(before);
             unissued.extend(bundle::certificates(after).iter().filter(|it| !old.contains(it)).cloned());
         }
-        let secrets = rehearsal.secrets.iter().map(|(verb, set, place)| Write {
+        let secrets = dry_run.secret_writes.iter().map(|PlannedSecretWrite { verb, set, place, .. }| Write {
             verb: (*verb).to_owned(),
             kind: "Secret".to_owned(),
             name: place.to_string(),
@@ -82,17 +82,17 @@ impl Forecast {
         });
         let (last, first): (Vec<Write>, Vec<Write>) = secrets.partition(|write| write.verb == "delete");
         let objects =
-            rehearsal.deeds.iter().map(|deed| Write::new(deed, is_related(deed, proposal, member), &unissued));
+            dry_run.writes.iter().map(|planned| Write::new(planned, is_related(planned, proposal, member), &unissued));
         let writes: Vec<Write> = first.into_iter().chain(objects).chain(last).collect();
 
-        let entries: Vec<&SetStatus> = rehearsal.status.sets.iter().filter(|entry| proposal.has(&entry.name)).collect();
+        let entries: Vec<&SetStatus> = dry_run.status.sets.iter().filter(|entry| proposal.has(&entry.name)).collect();
         let held = entries.iter().filter(|entry| !matches!(entry.reason, Reason::Synced | Reason::Progressing));
         let held = held.map(|it| Hold { set: it.name.clone(), reason: it.reason, message: it.message.clone() });
         let overridden = entries.iter().filter(|entry| !entry.overrides.is_empty());
         let mut notes: Vec<String> = overridden
             .map(|entry| format!("WebhookSet {} stays overridden by {}", entry.name, entry.overrides.join(", ")))
             .collect();
-        let shipped = rehearsal.shipments.iter().filter(|write| proposal.has(&write.set));
+        let shipped = dry_run.hub_writes.iter().filter(|write| proposal.has(&write.set));
         notes.extend(shipped.map(|write| {
             format!(
                 "the ManagedResource of WebhookSet {} is written on the hub; the tenant is asked nothing",
@@ -103,7 +103,9 @@ impl Forecast {
     }
 
     pub fn changes(&self) -> bool {
-        self.writes.iter().any(|write| !write.unrelated && matches!(write.dry_run, DryRun::Accepted | DryRun::None))
+        self.writes
+            .iter()
+            .any(|write| !write.unrelated && matches!(write.dry_run, DryRunState::Accepted | DryRunState::None))
     }
 
     pub fn fails(&self) -> bool {
@@ -112,21 +114,25 @@ impl Forecast {
 }
 
 /// Another set's write is the file's doing if it takes over what one of the file's sets has now.
-fn is_related(Deed { write, .. }: &Deed, proposal: &Proposal, member: &Member) -> bool {
+fn is_related(PlannedWrite { write, .. }: &PlannedWrite, proposal: &Proposal, member: &TenantSummary) -> bool {
     let mut held = proposal.sets.iter().filter_map(|set| member.entry(&set.name)).flat_map(|entry| &entry.objects);
     matches!(write.cause, Cause::Change | Cause::Removal)
         && (proposal.has(&write.set) || held.any(|it| it.kind == write.key.kind && it.name == write.key.name))
 }
 
 impl Write {
-    fn new(Deed { write, verdict, is_retained }: &Deed, is_related: bool, unissued: &[Certificate]) -> Self {
-        let (dry_run, refusal) = match verdict {
-            DryRunResult::Accepted => (DryRun::Accepted, None),
-            DryRunResult::Refused(problem) => (DryRun::Refused, Some(problem.message.clone())),
-            DryRunResult::Withheld => (DryRun::Withheld, None),
-            DryRunResult::NotAsked => (DryRun::None, None),
+    fn new(
+        PlannedWrite { write, result, is_retained }: &PlannedWrite,
+        is_related: bool,
+        unissued: &[Certificate],
+    ) -> Self {
+        let (dry_run, refusal) = match result {
+            DryRunResult::Accepted => (DryRunState::Accepted, None),
+            DryRunResult::Refused(problem) => (DryRunState::Refused, Some(problem.message.clone())),
+            DryRunResult::Withheld => (DryRunState::Withheld, None),
+            DryRunResult::NotAsked => (DryRunState::None, None),
         };
-        let is_orphan = write.cause == Cause::Removal && matches!(write.action, Action::Update(_));
+        let is_orphan = write.cause == Cause::Removal && matches!(write.action, WriteAction::Update(_));
         Self {
             verb: if is_orphan { "orphan" } else { write.action.verb() }.to_owned(),
             kind: write.key.kind.to_string(),

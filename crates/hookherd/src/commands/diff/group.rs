@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use hookherd_plan::fleet::Member;
+use hookherd_plan::model::TenantSummary;
 use kube::ResourceExt;
 
 use super::forecast::Forecast;
@@ -17,8 +17,8 @@ pub struct Group {
 }
 
 /// Trouble comes first, and then the largest.
-pub fn group(forecasts: &[(&Member, Forecast)]) -> Vec<Group> {
-    let mut all: Vec<(&Member, &Forecast, String)> =
+pub fn group(forecasts: &[(&TenantSummary, Forecast)]) -> Vec<Group> {
+    let mut all: Vec<(&TenantSummary, &Forecast, String)> =
         forecasts.iter().map(|(member, forecast)| (*member, forecast, text::forecast(forecast))).collect();
     all.sort_by(|a, b| a.2.cmp(&b.2));
     let mut groups = BTreeMap::new();

@@ -11,11 +11,11 @@ use std::process::ExitCode;
 use anyhow::{Context, ensure};
 use hookherd_api::names::is_object_name;
 use hookherd_api::{Delivery, Verdict};
+use hookherd_client::executor::DryRun;
+use hookherd_client::hub::snapshot;
 use hookherd_lint::check::{Files, Report};
 use hookherd_lint::read::{self, MAX_BYTES};
-use hookherd_plan::fleet::Member;
-use hookherd_plan::hub::TenantView;
-use hookherd_reconciler::oneshot::{self, Rehearsal};
+use hookherd_plan::model::{TenantSummary, TenantView};
 use hookherd_rules::Level;
 use jiff::Timestamp;
 use kube::ResourceExt;
@@ -66,8 +66,8 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let hub = Hub::connect(&args.cluster).await?;
     let proposal = Proposal::new(&hub, sets, &args.installation).await?;
     let results =
-        args.reach.each(proposal.tenants.iter().map(|member| rehearse(&hub, &args.reach, &proposal, member))).await;
-    let forecasts: Vec<(&Member, Forecast)> = proposal
+        args.reach.each(proposal.tenants.iter().map(|member| dry_run(&hub, &args.reach, &proposal, member))).await;
+    let forecasts: Vec<(&TenantSummary, Forecast)> = proposal
         .tenants
         .iter()
         .zip(results)
@@ -77,7 +77,7 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     match args.output {
         Output::Text => output::data(&text::write(&proposal.sets, &groups))?,
         Output::Json => {
-            let tenant = |(member, forecast): &(&Member, Forecast)| -> Value {
+            let tenant = |(member, forecast): &(&TenantSummary, Forecast)| -> Value {
                 let mut entry = json!(forecast);
                 entry["tenant"] = json!(member.cluster.qualified_name());
                 entry
@@ -134,20 +134,19 @@ fn read_sets(paths: &[PathBuf]) -> anyhow::Result<(Vec<Value>, Vec<Report>)> {
     Ok((sets, files.check(Timestamp::now())))
 }
 
-async fn rehearse(hub: &Hub, reach: &Reach, proposal: &Proposal, member: &Member) -> Result<Rehearsal, Verdict> {
+async fn dry_run(hub: &Hub, reach: &Reach, proposal: &Proposal, member: &TenantSummary) -> Result<DryRun, Verdict> {
     let mut view = TenantView {
         cluster: member.cluster.clone(),
         namespace_labels: member.namespace_labels.clone().unwrap_or_default(),
         sets: proposal.hub.clone(),
         uninstalling: false,
-        local_cas: Default::default(),
         seed: None,
     };
     if member.cluster.spec.delivery == Delivery::ManagedResource {
         let namespace = member.cluster.namespace().unwrap_or_default();
-        let seed = oneshot::seed(&hub.client, &namespace, &view.namespace_labels).await;
+        let seed = snapshot::seed(&hub.client, &namespace, &view.namespace_labels).await;
         view.seed = Some(Ok(seed.map_err(reach::on_hub)?));
     }
-    let visit = if view.wants_connection() { Some(reach.visit(hub, &member.cluster).await) } else { None };
-    Rehearsal::run(&hub.client, &proposal.installation.instance, view, visit).await
+    let client = if view.wants_connection() { Some(reach.connect(hub, &member.cluster).await) } else { None };
+    DryRun::run(&hub.client, &proposal.installation.instance, &view, client).await
 }

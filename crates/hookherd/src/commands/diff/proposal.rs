@@ -4,13 +4,13 @@ use std::sync::Arc;
 
 use anyhow::{Context, bail, ensure};
 use hookherd_api::{WebhookOverride, WebhookSet, marks};
+use hookherd_client::http::call;
+use hookherd_client::hub::ca_source::read_source;
+use hookherd_client::hub::snapshot;
 use hookherd_manifest::Override;
 use hookherd_pki::Certificate;
-use hookherd_plan::fleet::Member;
-use hookherd_plan::fleet::preview::{Preview, preview};
-use hookherd_plan::hub::{SetView, Sets};
-use hookherd_reconciler::client::call;
-use hookherd_reconciler::oneshot;
+use hookherd_plan::model::{SetView, Sets, TenantSummary};
+use hookherd_plan::set::preview::{Preview, preview};
 use jiff::Timestamp;
 use kube::api::PostParams;
 use kube::core::{FinalizerExt, Request};
@@ -44,7 +44,7 @@ pub struct Proposal {
     pub hub: Arc<Sets>,
     pub sets: Vec<Proposed>,
     /// Those that the file's sets select, or have been in.
-    pub tenants: Vec<Member>,
+    pub tenants: Vec<TenantSummary>,
     /// Stand-ins for the CAs that the hub would issue.
     pub unissued: Vec<Certificate>,
 }
@@ -55,10 +55,10 @@ impl Proposal {
             tokio::try_join!(hub.list::<WebhookSet>(), hub.members(), hub.list::<WebhookOverride>())?;
         let installation = args.find(hub, &stored).await?;
         let mut all = Sets { records: installation.records.clone(), ..Sets::default() };
-        let views = stored.iter().filter_map(|set| SetView::new(set, false).ok());
+        let views = stored.iter().filter_map(|set| SetView::new(set).ok());
         all.views = views.map(|view| (view.name.clone(), Arc::new(view))).collect();
         all.hooks.retain =
-            oneshot::retain_hooks(hub.client.clone()).await.context("cannot list the hub's interpreter webhooks")?;
+            snapshot::retain_hooks(hub.client.clone()).await.context("cannot list the hub's interpreter webhooks")?;
         let overrides = overrides.iter().filter(|it| it.metadata.deletion_timestamp.is_none()).map(Override::new);
         // Only the controller knows whether it allows redirects, and it shows by applying one.
         let is_applied = |it: &Override| {
@@ -78,12 +78,12 @@ impl Proposal {
             ensure!(sets.iter().all(|set| set.name != name), "the input has the WebhookSet {name} twice");
             let old = stored.iter().find(|set| set.name_any() == name);
             let set = try_on_hub(hub, document, old).await.with_context(|| format!("WebhookSet {name}"))?;
-            let mut view = SetView::new(&set, false).with_context(|| format!("WebhookSet {name}"))?;
+            let mut view = SetView::new(&set).with_context(|| format!("WebhookSet {name}"))?;
             view.has_finalizer = true;
             let Preview { mut record, mut notes, unread, unissued: new } =
                 preview(&view, all.records.get(&name).map(AsRef::as_ref), &tenants, Timestamp::now())?;
             for source in unread {
-                let trust = oneshot::read_source(hub.client.clone(), &source, &view.ca).await;
+                let trust = read_source(hub.client.clone(), &source, &view.ca).await;
                 let trust = trust.with_context(|| format!("cannot read the CA of WebhookSet {name}"))?;
                 notes.extend(trust.problem.clone());
                 record.cas.insert(source.id(), trust);
@@ -107,8 +107,8 @@ impl Proposal {
 }
 
 /// A controller puts its finalizer on exactly the tenants that it covers. Before one has run, all count.
-fn drop_unmanaged(tenants: &mut Vec<Member>) {
-    let is_covered = |member: &Member| member.cluster.has_finalizer(marks::FINALIZER);
+fn drop_unmanaged(tenants: &mut Vec<TenantSummary>) {
+    let is_covered = |member: &TenantSummary| member.cluster.has_finalizer(marks::FINALIZER);
     let all = tenants.len();
     if tenants.iter().any(is_covered) && !tenants.iter().all(is_covered) {
         tenants.retain(is_covered);

@@ -3,7 +3,7 @@
 use hookherd_api::first_few;
 use serde_json::Value;
 
-use super::forecast::{DryRun, Field, Forecast, Write};
+use super::forecast::{DryRunState, Field, Forecast, Write};
 use super::group::Group;
 use super::proposal::{Proposed, State};
 use crate::output::{plain, several};
@@ -50,10 +50,10 @@ pub fn forecast(Forecast { writes, held, notes, error }: &Forecast) -> String {
 
 fn heading(write: &Write) -> String {
     let verdict = match write.dry_run {
-        DryRun::Accepted => "dry run passed",
-        DryRun::Refused => "dry run REFUSED",
-        DryRun::Withheld => "not sent, since another part of the change is refused",
-        DryRun::None => "no dry run",
+        DryRunState::Accepted => "dry run passed",
+        DryRunState::Refused => "dry run REFUSED",
+        DryRunState::Withheld => "not sent, since another part of the change is refused",
+        DryRunState::None => "no dry run",
     };
     let unrelated = write.unrelated.then_some("due without this file");
     let retained = write.retain_may_alter.then_some("a Retain hook may alter it");

@@ -4,8 +4,8 @@ use std::path::PathBuf;
 
 use anyhow::{Context, bail, ensure};
 use hookherd_api::Kind;
+use hookherd_client::http::{Fence, build, call};
 use hookherd_interpreter::{Cache, Client, Operation, Request, Selection};
-use hookherd_reconciler::client::{self, Fence, call};
 use kube::Api;
 use kube::api::{DynamicObject, ListParams};
 use serde_json::{Value, json};
@@ -56,8 +56,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     let paths = args.config.iter().chain([&args.filename]).chain(&args.observed_file).chain(&args.status_file);
     ensure!(paths.filter(|path| path.as_os_str() == "-").count() <= 1, "only one file can be - (standard input)");
     let request = request(&args)?;
-    let connect =
-        async || -> anyhow::Result<kube::Client> { Ok(client::build(&args.cluster.load().await?, Fence::open())?) };
+    let connect = async || -> anyhow::Result<kube::Client> { Ok(build(&args.cluster.load().await?, Fence::open())?) };
     let mut cluster = if args.config.is_empty() { Some(connect().await?) } else { None };
     let configurations = match &cluster {
         Some(cluster) => list(cluster.clone()).await?,

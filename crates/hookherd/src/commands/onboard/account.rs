@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Context, bail};
-use hookherd_reconciler::client::{self, Fence, call};
+use hookherd_client::http::{Fence, build, call};
 use k8s_openapi::ByteString;
 use k8s_openapi::api::authorization::v1::{ResourceAttributes, SelfSubjectAccessReview};
 use kube::api::PostParams;
@@ -41,7 +41,7 @@ pub async fn token(tenant: &Site, dry_run: bool) -> anyhow::Result<Option<String
 pub async fn check_rights(admin: &Config, token: &str) -> anyhow::Result<()> {
     let mut config = admin.clone();
     config.auth_info = AuthInfo { token: Some(token.into()), ..AuthInfo::default() };
-    let reviews = Api::all(client::build(&config, Fence::open())?);
+    let reviews = Api::all(build(&config, Fence::open())?);
     let deadline = Instant::now() + PATIENCE;
     for (group, resources, verbs) in RIGHTS {
         for (resource, verb) in resources.iter().flat_map(|resource| verbs.iter().map(move |verb| (*resource, *verb))) {

@@ -11,8 +11,8 @@ use std::path::PathBuf;
 
 use anyhow::{Context, ensure};
 use hookherd_api::selector;
+use hookherd_client::credentials::Credentials;
 use hookherd_manifest::Labels;
-use hookherd_reconciler::credentials::Credentials;
 use k8s_openapi::ByteString;
 use serde_json::Value;
 

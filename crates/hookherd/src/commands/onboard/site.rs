@@ -1,7 +1,7 @@
 //! Makes objects in one cluster. It only ever adds to what is there, so a later run cannot take a label away.
 
 use anyhow::{Context, anyhow, ensure};
-use hookherd_reconciler::client::{self, CallError, Fence, call};
+use hookherd_client::http::{CallError, Fence, build, call};
 use kube::api::{ApiResource, DynamicObject, ListParams, Patch, PatchParams, PostParams, TypeMeta};
 use kube::{Api, Client, Config};
 use serde_json::Value;
@@ -37,7 +37,7 @@ fn holds(object: &Value, patch: &Value) -> bool {
 impl Site {
     pub fn new(name: &'static str, config: &Config, dry_run: bool) -> anyhow::Result<Self> {
         // The words of a credential plugin's failure can hold a credential.
-        let client = client::build(config, Fence::open()).map_err(|_| {
+        let client = build(config, Fence::open()).map_err(|_| {
             anyhow!("{name}: the kubeconfig's certificates or credential plugin do not work: try it with kubectl")
         })?;
         let url = &config.cluster_url;

@@ -4,10 +4,10 @@ use anyhow::{Context, bail, ensure};
 use hookherd_api::{
     Exempt, OverrideAction, OverrideTenants, Reason, WebhookOverride, WebhookOverrideSpec, WebhookRef, selector,
 };
+use hookherd_client::http::call;
 use hookherd_manifest::Override;
-use hookherd_plan::hub::SetView;
+use hookherd_plan::model::SetView;
 use hookherd_plan::overrides;
-use hookherd_reconciler::client::call;
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, Time};
 use kube::api::PostParams;
@@ -89,7 +89,7 @@ pub async fn check(hub: &Hub, object: &WebhookOverride) -> anyhow::Result<()> {
     if let Some(name) = unknown {
         bail!("the hub has no TenantCluster {name}: see `hookherd status`");
     }
-    let standings = overrides::standings(&it, &members);
+    let standings = overrides::outcomes(&it, &members);
     let is_delivered = !standings.is_empty();
     for name in
         it.spec.tenants.names.iter().filter(|name| is_delivered && standings.iter().all(|it| it.tenant != **name))
@@ -101,7 +101,7 @@ pub async fn check(hub: &Hub, object: &WebhookOverride) -> anyhow::Result<()> {
         set => set?,
     };
     ensure!(is_delivered, "no such tenant has anything of WebhookSet {}: see `hookherd status {0}`", it.spec.set);
-    if let Some(problem) = overrides::objection(&it, &SetView::new(&set, false)?) {
+    if let Some(problem) = overrides::objection(&it, &SetView::new(&set)?) {
         // Otherwise tenants may be at an earlier revision, which has that webhook.
         let ready = set.status.as_ref().and_then(|status| status.conditions.ready());
         ensure!(

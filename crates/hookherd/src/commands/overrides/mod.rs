@@ -7,8 +7,8 @@ use std::process::ExitCode;
 
 use anyhow::{Context, ensure};
 use hookherd_api::{Exempt, OverrideAction, WebhookOverride};
+use hookherd_client::http::call;
 use hookherd_manifest::Override;
-use hookherd_reconciler::client::call;
 use jiff::{SignedDuration, Timestamp};
 use kube::api::{DeleteParams, Patch, PatchParams};
 use kube::{Api, ResourceExt};

@@ -3,10 +3,10 @@
 use std::process::ExitCode;
 use std::time::Duration;
 
-use hookherd_api::Reason;
+use hookherd_api::{Reason, TenantProblem};
 use hookherd_manifest::Override;
-use hookherd_plan::fleet::Member;
-use hookherd_plan::overrides::{self, Standing};
+use hookherd_plan::model::TenantSummary;
+use hookherd_plan::overrides;
 use tokio::time::{Instant, sleep};
 
 use crate::hub::Hub;
@@ -21,11 +21,11 @@ pub struct Waiting {
 
 impl Waiting {
     pub(super) async fn until_in_force(&self, hub: &Hub, it: &Override) -> anyhow::Result<ExitCode> {
-        self.follow(hub, "In force in", |members| overrides::standings(it, members)).await
+        self.follow(hub, "In force in", |members| overrides::outcomes(it, members)).await
     }
 
     pub(super) async fn until_lifted(&self, hub: &Hub, it: &Override) -> anyhow::Result<ExitCode> {
-        let standing = |member: &Member| -> Option<Standing> {
+        let standing = |member: &TenantSummary| -> Option<TenantProblem> {
             let entry = member.entry(&it.spec.set).filter(|entry| !entry.objects.is_empty()).filter(|_| {
                 member.namespace_labels.as_ref().is_some_and(|labels| it.selects(&member.cluster, labels))
             })?;
@@ -34,7 +34,7 @@ impl Waiting {
                 reason if reason.is_of_connection() => reason,
                 _ => Reason::Progressing,
             };
-            Some(Standing { tenant: member.cluster.qualified_name(), reason, message: entry.message.clone() })
+            Some(TenantProblem { tenant: member.cluster.qualified_name(), reason, message: entry.message.clone() })
         };
         self.follow(hub, "Ended in", |members| members.iter().filter_map(standing).collect()).await
     }
@@ -43,13 +43,13 @@ impl Waiting {
         &self,
         hub: &Hub,
         words: &str,
-        look: impl Fn(&[Member]) -> Vec<Standing>,
+        look: impl Fn(&[TenantSummary]) -> Vec<TenantProblem>,
     ) -> anyhow::Result<ExitCode> {
         let started = Instant::now();
         let mut said = String::new();
         let missed = loop {
             let asked = Instant::now();
-            let (done, rest): (Vec<Standing>, Vec<Standing>) =
+            let (done, rest): (Vec<TenantProblem>, Vec<TenantProblem>) =
                 look(&hub.members().await?).into_iter().partition(|it| it.reason == Reason::Synced);
             let progress = format!("{words} {} of {} tenants", done.len(), done.len() + rest.len());
             if progress != said {
@@ -66,7 +66,7 @@ impl Waiting {
             return Ok(ExitCode::SUCCESS);
         }
         say("Not reached. The controller keeps trying:");
-        for Standing { tenant, reason, message } in missed {
+        for TenantProblem { tenant, reason, message } in missed {
             match reason {
                 Reason::Progressing => say(format_args!(
                     "  {tenant}: no report in {}. Is it hung, or the controller down? See `hookherd status`",

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Context, bail};
 use futures::future::try_join_all;
-use hookherd_reconciler::client::call;
+use hookherd_client::http::call;
 use hookherd_reconciler::lease::{DURATION, holder, is_ours};
 use k8s_openapi::api::coordination::v1::Lease;
 use kube::api::ListParams;

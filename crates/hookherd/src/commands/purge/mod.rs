@@ -1,5 +1,5 @@
 mod lease;
-mod parcels;
+mod managed_resources;
 mod tenant;
 
 use std::cell::RefCell;
@@ -8,9 +8,8 @@ use std::process::ExitCode;
 
 use anyhow::Context;
 use hookherd_api::{TenantCluster, first_few, marks};
-use hookherd_plan::fleet::Member;
-use hookherd_plan::hub::SetView;
-use hookherd_reconciler::client::{CallError, call};
+use hookherd_client::http::{CallError, call};
+use hookherd_plan::model::{SetView, TenantSummary};
 use kube::api::{Patch, PatchParams};
 use kube::core::FinalizerExt;
 use kube::{Api, Resource, ResourceExt};
@@ -86,7 +85,7 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
         .map(|member| Purge { args: &args, hub: &hub, installation: &installation, sets: &sets, member, acts: &acts })
         .collect();
     let results = args.reach.each(purges.iter().map(Purge::run)).await;
-    let missed: Vec<(&Member, String)> =
+    let missed: Vec<(&TenantSummary, String)> =
         members.iter().zip(results).filter_map(|(member, result)| Some((member, result.err()?.to_string()))).collect();
 
     let mut acts = acts.take();
@@ -111,9 +110,9 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     }
     for set in &sets {
         let name = set.name_any();
-        let view = SetView::new(set, false).ok();
+        let view = SetView::new(set).ok();
         let may_have =
-            |member: &Member| member.entry(&name).is_some() || view.iter().any(|set| member.is_selected_by(set));
+            |member: &TenantSummary| member.entry(&name).is_some() || view.iter().any(|set| member.is_selected_by(set));
         if args.abandon_missed || !missed.iter().any(|(member, _)| may_have(member)) {
             settle(None, format!("WebhookSet/{name}"), release(Api::all(hub.client.clone()), set, args.confirm).await);
         } else {
@@ -126,7 +125,7 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     Ok(ExitCode::from(u8::from(!missed.is_empty())))
 }
 
-fn report(args: &Args, acts: &[Act], missed: &[(&Member, String)], kept: &[String]) -> anyhow::Result<()> {
+fn report(args: &Args, acts: &[Act], missed: &[(&TenantSummary, String)], kept: &[String]) -> anyhow::Result<()> {
     if args.output == Listing::Json {
         let missed =
             missed.iter().map(|(member, error)| json!({"tenant": member.cluster.qualified_name(), "error": error}));

@@ -6,13 +6,12 @@ use std::collections::BTreeSet;
 use hookherd_api::{
     DeletionPolicy, Delivery, Kind, Location, ObjectRef, ObjectStatus, Reason, Verdict, WebhookSet, marks,
 };
+use hookherd_client::http::{CallError, call, delete};
+use hookherd_client::tenant::TenantClient;
 use hookherd_manifest::{LiveObject, ObjectKey, Owner};
-use hookherd_plan::fleet::Member;
-use hookherd_plan::hub::SetView;
+use hookherd_plan::model::{SetView, TenantSummary};
 use hookherd_plan::purge;
-use hookherd_plan::tenant::Action;
-use hookherd_reconciler::client::{CallError, call, delete};
-use hookherd_reconciler::oneshot::Visit;
+use hookherd_plan::tenant::WriteAction;
 use k8s_openapi::api::core::v1::Secret;
 use kube::api::{ApiResource, DeleteParams, DynamicObject, ListParams, PostParams, Preconditions};
 use kube::{Api, ResourceExt};
@@ -27,7 +26,7 @@ pub struct Purge<'a> {
     pub hub: &'a Hub,
     pub installation: &'a Installation,
     pub sets: &'a [WebhookSet],
-    pub member: &'a Member,
+    pub member: &'a TenantSummary,
     pub(super) acts: &'a RefCell<Vec<Act>>,
 }
 
@@ -38,15 +37,15 @@ impl Purge<'_> {
         let secrets = self.serving_secrets();
         let is_direct = cluster.spec.delivery == Delivery::Direct;
         if !is_direct {
-            self.parcels(&owner).await?;
+            self.managed_resources(&owner).await?;
         }
         if is_direct || (cluster.spec.secret_ref.is_some() && !secrets.is_empty()) {
-            let visit = self.args.reach.visit(self.hub, cluster).await?;
+            let client = self.args.reach.connect(self.hub, cluster).await?;
             if is_direct {
-                self.objects(&visit, &owner).await?;
+                self.objects(&client, &owner).await?;
             }
             for (set, place) in &secrets {
-                self.serving_secret(&visit, &owner, set, place).await.map_err(|error| visit.problem(error))?;
+                self.serving_secret(&client, &owner, set, place).await.map_err(|error| client.verdict(error))?;
             }
         }
         if release_tenant(self.hub, cluster, self.args.confirm).await.map_err(on_hub)? {
@@ -76,32 +75,32 @@ impl Purge<'_> {
     }
 
     /// Does all that can be done, and returns the first reason why something is left.
-    async fn objects(&self, visit: &Visit, owner: &Owner) -> Result<(), Verdict> {
+    async fn objects(&self, client: &TenantClient, owner: &Owner) -> Result<(), Verdict> {
         let entries = self.member.cluster.status.iter().flat_map(|status| &status.sets);
         let listed: Vec<&ObjectStatus> = entries.flat_map(|entry| &entry.objects).collect();
         let mut left = Ok(());
         for kind in Kind::all() {
             let expected: Vec<&ObjectStatus> = listed.iter().copied().filter(|it| it.kind == kind).collect();
             let is_custom = !kind.is_built_in();
-            let objects = match visit.list(kind, Some(owner)).await {
+            let objects = match client.list(kind, Some(owner)).await {
                 Err(error) if is_custom && error.code() == Some(404) => continue,
                 // Without the right to it, nothing of the kind can have been delivered.
                 Err(error) if is_custom && error.code() == Some(403) && expected.is_empty() => continue,
-                result => result.map_err(|error| visit.problem(error))?,
+                result => result.map_err(|error| client.verdict(error))?,
             };
             for it in expected.iter().filter(|it| objects.iter().all(|object| object.name_any() != it.name)) {
-                left = left.and(self.check_unmarked(visit, it).await);
+                left = left.and(self.check_unmarked(client, it).await);
             }
             for object in objects {
-                left = left.and(self.object(visit, &LiveObject::new(kind, object)).await);
+                left = left.and(self.object(client, &LiveObject::new(kind, object)).await);
             }
         }
         left
     }
 
     /// With the wrong --instance nothing is found, and that must not pass for a clean tenant.
-    async fn check_unmarked(&self, visit: &Visit, listed: &ObjectStatus) -> Result<(), Verdict> {
-        let found = call(visit.api(listed.kind).get_opt(&listed.name)).await.map_err(|error| visit.problem(error))?;
+    async fn check_unmarked(&self, client: &TenantClient, listed: &ObjectStatus) -> Result<(), Verdict> {
+        let found = call(client.api(listed.kind).get_opt(&listed.name)).await.map_err(|error| client.verdict(error))?;
         let has_marks = |it: &DynamicObject| {
             it.labels().keys().chain(it.annotations().keys()).any(|key| key.starts_with(marks::PREFIX))
         };
@@ -120,16 +119,16 @@ impl Purge<'_> {
         Verdict::new(Reason::Conflict, message)
     }
 
-    async fn object(&self, visit: &Visit, live: &LiveObject) -> Result<(), Verdict> {
+    async fn object(&self, client: &TenantClient, live: &LiveObject) -> Result<(), Verdict> {
         let set = purge::set_of(live);
         let key = &live.key;
-        let api = visit.api(live.key.kind);
+        let api = client.api(live.key.kind);
         let dry_run = !self.args.confirm;
         let (action, result) = match purge::object(live, self.policy(set)?) {
-            Action::Delete(preconditions) => {
+            WriteAction::Delete(preconditions) => {
                 ("delete", call(delete(&api, &key.name, &self.only_if(preconditions))).await.map(drop))
             }
-            Action::Create(object) | Action::Update(object) => {
+            WriteAction::Create(object) | WriteAction::Update(object) => {
                 let params = PostParams { dry_run, field_manager: Some(marks::MANAGER.to_owned()) };
                 ("orphan", call(api.replace(&key.name, &params, &object)).await.map(drop))
             }
@@ -138,7 +137,10 @@ impl Purge<'_> {
             Ok(()) => self.tell(action, key.to_string(), Some(set)),
             Err(error) if error.code() == Some(404) => {}
             Err(error) => {
-                return Err(Verdict::new(Reason::Rejected, format!("{key} is left: {}", visit.problem(error).message)));
+                return Err(Verdict::new(
+                    Reason::Rejected,
+                    format!("{key} is left: {}", client.verdict(error).message),
+                ));
             }
         }
         Ok(())
@@ -153,9 +155,7 @@ impl Purge<'_> {
         let mut places = BTreeSet::new();
         for set in self.sets.iter().filter(|set| self.policy(&set.name_any()) == Ok(DeletionPolicy::Delete)) {
             let name = set.name_any();
-            if self.member.entry(&name).is_some()
-                || SetView::new(set, false).is_ok_and(|it| self.member.is_selected_by(&it))
-            {
+            if self.member.entry(&name).is_some() || SetView::new(set).is_ok_and(|it| self.member.is_selected_by(&it)) {
                 let managed =
                     set.spec.ca.iter().flat_map(|ca| &ca.managed).filter(|it| it.location == Location::Tenant);
                 let revisions = self.installation.records.get(&name).into_iter().flat_map(|record| &record.revisions);
@@ -171,12 +171,12 @@ impl Purge<'_> {
     /// One that a person made for us stays theirs to delete.
     async fn serving_secret(
         &self,
-        visit: &Visit,
+        client: &TenantClient,
         owner: &Owner,
         set: &str,
         place: &ObjectRef,
     ) -> Result<(), CallError> {
-        let api = Api::namespaced_with(visit.client(), &place.namespace, &ApiResource::erase::<Secret>(&()));
+        let api = Api::namespaced_with(client.client(), &place.namespace, &ApiResource::erase::<Secret>(&()));
         // A list by name, since that is the right which the controller has.
         let params = ListParams::default().fields(&format!("metadata.name={}", place.name)).labels(&format!(
             "{}={},!{}",

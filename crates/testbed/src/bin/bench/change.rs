@@ -5,9 +5,9 @@ use std::process::Stdio;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use futures::stream::{BoxStream, select_all};
-use futures::{StreamExt, TryStreamExt, stream};
-use hookherd_reconciler::client::{self, Fence};
+use futures::stream::{self, BoxStream, select_all};
+use futures::{StreamExt, TryStreamExt};
+use hookherd_client::http::{Fence, build};
 use hookherd_testbed::path;
 use hookherd_testbed::tools::Tool;
 use k8s_openapi::api::admissionregistration::v1::ValidatingWebhookConfiguration as Configuration;
@@ -27,7 +27,7 @@ const PAUSE: Duration = Duration::from_millis(1200);
 
 fn api(kubeconfig: &Value) -> Result<Api<Configuration>> {
     let config = serde_json::from_value::<Kubeconfig>(kubeconfig.clone())?.try_into()?;
-    Ok(Api::all(client::build(&config, Fence::open())?))
+    Ok(Api::all(build(&config, Fence::open())?))
 }
 
 /// One watch on each server, from now on. A busy server ends a watch, which then resumes.

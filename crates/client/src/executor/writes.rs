@@ -1,0 +1,52 @@
+//! Sends batches of writes. The batches go side by side, so that one set's trouble holds up no other.
+
+use futures::future::join_all;
+use hookherd_plan::tenant::{Batch, Event, Outcome};
+
+use super::PARALLEL;
+use crate::tenant::{ConnectionError, TenantClient};
+
+type Results = Vec<Result<Outcome, ConnectionError>>;
+
+/// Reports every outcome that there is, even if the connection then turns out to be broken.
+pub(super) async fn send(
+    batches: Vec<Batch>,
+    client: &TenantClient,
+    mut observe: impl FnMut(Event),
+) -> Result<(), ConnectionError> {
+    let results = join_all(batches.iter().map(|batch| send_batch(batch, client))).await;
+    let mut broken = Ok(());
+    for (batch, (results, was_dry_run)) in batches.into_iter().zip(results) {
+        for (write, result) in batch.writes.into_iter().zip(results) {
+            match result {
+                Ok(Outcome::Done(_)) if was_dry_run => {}
+                Ok(outcome) => observe(Event::Written(Box::new(write), outcome)),
+                Err(error) => broken = broken.and(Err(error)),
+            }
+        }
+    }
+    broken
+}
+
+/// Returns the results, and whether they are those of a dry run that did not pass.
+async fn send_batch(batch: &Batch, client: &TenantClient) -> (Results, bool) {
+    if batch.dry_run_first {
+        let results = send_all(batch, client, true).await;
+        if !results.iter().all(|result| matches!(result, Ok(Outcome::Done(_)))) {
+            return (results, true);
+        }
+    }
+    (send_all(batch, client, false).await, false)
+}
+
+/// The results are in the order of the writes, and end early if the connection breaks.
+async fn send_all(batch: &Batch, client: &TenantClient, dry_run: bool) -> Results {
+    let mut results = Results::new();
+    for writes in batch.writes.chunks(PARALLEL) {
+        results.extend(join_all(writes.iter().map(|write| client.send(write, dry_run))).await);
+        if results.iter().any(Result::is_err) {
+            break;
+        }
+    }
+    results
+}

@@ -1,0 +1,146 @@
+//! The watches on one connection to a tenant, as events for its planner.
+
+use std::collections::BTreeMap;
+
+use futures::future::join_all;
+use futures::stream::{self, AbortHandle, BoxStream, SelectAll};
+use futures::{FutureExt, StreamExt, TryStreamExt};
+use hookherd_api::{Kind, ObjectRef};
+use hookherd_manifest::{LiveObject, Owner};
+use hookherd_plan::model::WatchEvent;
+use hookherd_plan::tenant::{Connection, Event, Watches};
+use http::Version;
+use kube::Api;
+use kube::api::WatchParams;
+use kube_runtime::watcher;
+
+use super::{ConnectionError, TenantClient, owner_selector};
+use crate::http::{CallError, call};
+use crate::watch::{Watch, restarting, watch, watch_named};
+
+/// HTTP/1 has no pings, so there a watch is kept short, and a hung server shows when it does not end on time.
+const HTTP1_WATCH_SECONDS: u32 = 10;
+
+type Events = BoxStream<'static, Result<Event, ConnectionError>>;
+
+#[derive(Eq, Ord, PartialEq, PartialOrd)]
+enum Watched {
+    Kind(Kind),
+    Secret(ObjectRef),
+}
+
+pub struct Session {
+    client: TenantClient,
+    config: watcher::Config,
+    streams: SelectAll<Events>,
+    /// The watches that the planner has asked for, beside those of the built-in kinds.
+    optional: BTreeMap<Watched, AbortHandle>,
+}
+
+impl Session {
+    /// Returns once every built-in kind is listed, with the events that tell the planner of this connection.
+    pub async fn open(client: TenantClient, owner: &Owner) -> Result<(Self, Vec<Event>), ConnectionError> {
+        let mut config = watcher::Config::default().labels(&owner_selector(owner));
+        config.timeout = (client.0.protocol != Version::HTTP_2).then_some(HTTP1_WATCH_SECONDS);
+        let built_in = Kind::all().filter(|kind| kind.is_built_in());
+        let mut streams: Vec<_> = built_in.map(|kind| built_in_objects(client.clone(), kind, config.clone())).collect();
+        let mut events =
+            vec![Event::Connection(Connection::Up { kubernetes_version: client.0.kubernetes_version.clone() })];
+        // The lists are in the order of the kinds, so the same fault always gives the same message.
+        for list in join_all(streams.iter_mut().map(StreamExt::next)).await.into_iter().flatten() {
+            events.push(list?);
+        }
+        Ok((Self { client, config, streams: streams.into_iter().collect(), optional: BTreeMap::new() }, events))
+    }
+
+    pub fn client(&self) -> &TenantClient {
+        &self.client
+    }
+
+    /// Waits for the watches to show something. This is safe to cancel.
+    pub async fn next_event(&mut self) -> Result<Event, ConnectionError> {
+        self.streams.next().await.unwrap_or_else(|| Err(self.client.broken(CallError::Garbled)))
+    }
+
+    /// An event that the watches have shown already.
+    pub fn ready_event(&mut self) -> Result<Option<Event>, ConnectionError> {
+        self.next_event().now_or_never().transpose()
+    }
+
+    /// Starts and ends watches until there are exactly these. Returns the first event of each new one.
+    pub async fn watch(&mut self, Watches { kinds, secrets }: Watches) -> Result<Vec<Event>, ConnectionError> {
+        let wanted: Vec<_> =
+            kinds.into_iter().map(Watched::Kind).chain(secrets.into_iter().map(Watched::Secret)).collect();
+        let mut events = Vec::new();
+        for (watched, handle) in self.optional.extract_if(.., |watched, _| !wanted.contains(watched)) {
+            handle.abort();
+            if let Watched::Kind(kind) = watched {
+                events.push(Event::Objects(kind, WatchEvent::Listed(Vec::new())));
+            }
+        }
+        for watched in wanted {
+            let (mut stream, handle) = stream::abortable(match &watched {
+                _ if self.optional.contains_key(&watched) => continue,
+                Watched::Kind(kind) => custom_objects(self.client.clone(), *kind, self.config.clone()),
+                Watched::Secret(place) => secret(self.client.clone(), place.clone()),
+            });
+            events.extend(stream.next().await.transpose()?);
+            self.streams.push(stream.boxed());
+            self.optional.insert(watched, handle);
+        }
+        Ok(events)
+    }
+}
+
+fn objects(client: &TenantClient, kind: Kind, config: watcher::Config) -> Watch<LiveObject> {
+    let api = client.api(kind);
+    let start = async move {
+        // The right to list does not bring the right to watch, and without that Ready would be untrue.
+        let one_name = WatchParams::default().fields("metadata.name=hookherd-may-watch");
+        drop(Box::pin(call(api.watch(&one_name, "0"))).await?);
+        Ok::<_, CallError>(watch(api, config, move |object| LiveObject::new(kind, object)))
+    };
+    stream::once(start).try_flatten().boxed()
+}
+
+/// Any failure of this watch ends the connection.
+fn built_in_objects(client: TenantClient, kind: Kind, config: watcher::Config) -> Events {
+    let events = objects(&client, kind, config).map_ok(move |event| Event::Objects(kind, event));
+    events.map_err(move |error| client.broken(error)).boxed()
+}
+
+/// What ails a custom kind must not keep the built-in ones from being delivered.
+fn custom_objects(client: TenantClient, kind: Kind, config: watcher::Config) -> Events {
+    let watcher = client.clone();
+    let classify = move |result| {
+        let client = client.clone();
+        async move {
+            let code = match result {
+                Ok(event) => return Ok(Event::Objects(kind, event)),
+                // A server refuses before it looks whether it has the kind at all.
+                Err(CallError::Api { code: 403, .. }) if !is_served(&client, kind).await => 404,
+                Err(CallError::Api { code: code @ 402.., .. }) => code,
+                Err(error) => return Err(client.broken(error)),
+            };
+            Ok(Event::KindUnavailable(kind, client.0.errors.kind_unavailable(kind, code)))
+        }
+    };
+    restarting(move || objects(&watcher, kind, config.clone())).then(classify).boxed()
+}
+
+/// This is true when in doubt.
+async fn is_served(client: &TenantClient, kind: Kind) -> bool {
+    match call(client.0.client.list_api_group_resources(&kind.api_version())).await {
+        Ok(served) => served.resources.iter().any(|resource| resource.name == kind.info().plural),
+        Err(error) => error.code() != Some(404),
+    }
+}
+
+fn secret(client: TenantClient, place: ObjectRef) -> Events {
+    let events = watch_named(Api::namespaced(client.client(), &place.namespace), &place.name);
+    let classify = move |result| match result {
+        Ok(event) => Ok(Event::Secret(place.clone(), Ok(event))),
+        Err(error) => Ok(Event::Secret(place.clone(), Err(client.0.errors.secret_unreadable(&place, error)?))),
+    };
+    events.map(classify).boxed()
+}

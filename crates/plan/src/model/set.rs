@@ -1,0 +1,155 @@
+//! The sets on the hub, with their records and overrides.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use hookherd_api::{DeletionPolicy, Gardener, Kind, Rollout, TenantCluster, Verdict, WebhookSet, marks};
+use hookherd_manifest::{Labels, Override, Revision, hash, render};
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
+use kube::ResourceExt;
+use kube::core::{FinalizerExt, Selector, SelectorExt};
+
+use super::{CaSettings, SetRecord};
+
+/// A set without its status, so that two views are equal unless a tenant could care.
+#[derive(Clone, Debug, PartialEq)]
+pub struct SetView {
+    pub name: String,
+    pub(crate) generation: Option<i64>,
+    pub(crate) created: Option<Timestamp>,
+    namespace_selector: Selector,
+    cluster_selector: Selector,
+    /// The revision that the spec asks for.
+    pub(crate) target: Arc<Revision>,
+    /// Why no tenant can have the target.
+    pub(crate) invalid: Option<Verdict>,
+    pub(crate) waits_for_backend: bool,
+    pub(crate) rollout: Option<Rollout>,
+    /// Of the spec but for `suspend`. A rollout that has failed is tried again when this changes.
+    pub(crate) attempt: String,
+    reported_stable: ReportedStable,
+    pub(crate) approval: Option<String>,
+    pub(crate) adopt: bool,
+    pub(crate) gardener: Gardener,
+    pub(crate) suspend: bool,
+    pub(crate) policy: DeletionPolicy,
+    pub terminating: bool,
+    pub has_finalizer: bool,
+    pub ca: CaSettings,
+}
+
+/// `status.stableRevision`. It only repeats what the record has said, so its change is no reason to wake a tenant.
+#[derive(Clone, Debug)]
+struct ReportedStable(Option<String>);
+
+impl PartialEq for ReportedStable {
+    fn eq(&self, _: &Self) -> bool {
+        true
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("its selector is not valid: {0}")]
+pub struct InvalidSelector(String);
+
+impl SetView {
+    pub fn new(set: &WebhookSet) -> Result<Self, InvalidSelector> {
+        let selector = |selector: &LabelSelector| -> Result<Selector, InvalidSelector> {
+            Selector::try_from(selector.clone()).map_err(|error| InvalidSelector(error.0))
+        };
+        let target = Revision::of(&set.spec);
+        let mut unsuspended = set.spec.clone();
+        unsuspended.suspend = false;
+        Ok(Self {
+            name: set.name_any(),
+            generation: set.metadata.generation,
+            created: set.creation_timestamp().map(|time| time.0),
+            namespace_selector: selector(&set.spec.tenants.namespace_selector)?,
+            cluster_selector: selector(&set.spec.tenants.cluster_selector)?,
+            invalid: render::objection(&target.spec),
+            waits_for_backend: set.spec.wait_for_backend != Some(false),
+            rollout: set.spec.rollout.clone(),
+            attempt: hash(&unsuspended, 12),
+            reported_stable: ReportedStable(set.status.as_ref().and_then(|status| status.stable_revision.clone())),
+            approval: set.annotations().get(marks::APPROVE).cloned(),
+            target: Arc::new(target),
+            ca: CaSettings::of(set.spec.ca.as_ref(), set.annotations().get(marks::ROTATE_CA)),
+            adopt: set.spec.adopt,
+            gardener: set.spec.gardener.clone().unwrap_or_default(),
+            suspend: set.spec.suspend,
+            policy: set.spec.deletion_policy,
+            terminating: set.metadata.deletion_timestamp.is_some(),
+            has_finalizer: set.has_finalizer(marks::FINALIZER),
+        })
+    }
+
+    /// The id of the revision that its spec asks for.
+    pub fn revision(&self) -> &str {
+        &self.target.id
+    }
+
+    /// The set as it counts while it is deleted along with hookherd's CRDs, which orphans everything.
+    #[must_use]
+    pub fn uninstalling(self) -> Self {
+        Self { policy: DeletionPolicy::Orphan, ..self }
+    }
+
+    pub(crate) fn reported_stable(&self) -> Option<&String> {
+        self.reported_stable.0.as_ref()
+    }
+
+    /// The revision that the set's status calls stable, if the record is from before that. A status that merely lags
+    /// names a revision that the record knows and has moved on from.
+    pub(crate) fn forgotten_stable(&self, record: &SetRecord) -> Option<&String> {
+        let reported = self.reported_stable().filter(|id| record.stable.as_ref() != Some(id))?;
+        let is_unknown = record.revision(reported).is_none() && record.revision(&self.target.id).is_none();
+        let is_doubted = record.unproven.contains(reported) || record.failed.contains(reported);
+        (record.stable.is_none() || is_unknown || is_doubted || *reported == self.target.id).then_some(reported)
+    }
+
+    pub(crate) fn managed_resource(&self) -> String {
+        // The Secret's name is nine characters longer, and may have 253.
+        let own =
+            || format!("hookherd-{}", if self.name.len() > 235 { hash(&self.name, 32) } else { self.name.clone() });
+        self.gardener.managed_resource_name.clone().unwrap_or_else(own)
+    }
+
+    pub fn has_selectors_of(&self, other: &Self) -> bool {
+        self.namespace_selector == other.namespace_selector && self.cluster_selector == other.cluster_selector
+    }
+
+    pub fn selects(&self, cluster: &TenantCluster, namespace_labels: &Labels) -> bool {
+        self.namespace_selector.matches(namespace_labels) && self.cluster_selector.matches(cluster.labels())
+    }
+}
+
+/// Every set and every record, by set name. Either may exist without the other.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Sets {
+    pub views: BTreeMap<String, Arc<SetView>>,
+    pub records: BTreeMap<String, Arc<SetRecord>>,
+    pub hooks: Hooks,
+    /// By their own names, those that the controller may apply.
+    pub overrides: BTreeMap<String, Arc<Override>>,
+}
+
+/// The interpreter webhooks that are consulted about each kind. Each is a hash, which changes when the hook does.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Hooks {
+    pub retain: BTreeMap<Kind, String>,
+    pub health: BTreeMap<Kind, String>,
+}
+
+impl Sets {
+    /// Whether some set's revision is about to be stored.
+    pub fn awaits_revision(&self) -> bool {
+        let is_stored =
+            |set: &SetView| self.records.get(&set.name).is_some_and(|record| record.revision(&set.target.id).is_some());
+        self.views.values().any(|set| set.invalid.is_none() && !set.terminating && !is_stored(set))
+    }
+
+    pub(crate) fn tombstone(&self, set: &str) -> Option<DeletionPolicy> {
+        Some(self.records.get(set)?.tombstone.as_ref()?.policy)
+    }
+}

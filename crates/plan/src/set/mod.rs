@@ -1,0 +1,128 @@
+//! The planner for one set across the fleet: its finalizer, its record and its status.
+
+pub mod ca;
+mod deletion;
+mod index;
+pub mod preview;
+mod recovery;
+mod removals;
+mod rollout;
+mod status;
+mod waves;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use hookherd_api::first_few;
+use hookherd_manifest::{Override, Revision, hash};
+use jiff::{SignedDuration, Timestamp};
+use kube::core::FinalizerExt;
+
+use crate::model::{MAX_PROBLEMS, SetRecord, SetView, TenantSummary, Trust};
+
+pub use self::index::TenantIndex;
+pub use self::removals::{Departures, departures};
+pub use self::status::status;
+
+/// This many of the newest revisions are kept even if no status names them, since status lags behind the tenants.
+const RECENT: usize = 3;
+
+/// One write to the hub.
+#[derive(Debug, PartialEq)]
+pub enum SetAction {
+    AddFinalizer,
+    Store(Box<SetRecord>),
+    DeleteRecord,
+    /// Remove the finalizer. `left` are the tenants that did not confirm their clean-up.
+    Release {
+        left: Vec<String>,
+    },
+}
+
+/// Everything on the hub that bears on one set name.
+pub struct FleetView<'a> {
+    pub name: &'a str,
+    pub set: Option<&'a SetView>,
+    pub record: Option<&'a SetRecord>,
+    /// At least the tenants that the set selects or that report on it. Without a set, these are all tenants.
+    pub tenants: &'a [TenantSummary],
+    /// The overrides of all sets, by their own names.
+    pub overrides: &'a BTreeMap<String, Arc<Override>>,
+    /// What the record should now say of the set's CAs.
+    pub cas: BTreeMap<String, Trust>,
+    /// The tenants that the hub has had since the set was gone, as `namespace/name`.
+    pub seen: &'a BTreeSet<String>,
+    /// The set has been terminating for longer than the clean-up timeout.
+    pub overdue: bool,
+    /// False while the record cannot be written, which must not keep a deletion from ending.
+    pub can_store: bool,
+    pub now: Timestamp,
+    /// How long this process has had the set.
+    pub running_for: SignedDuration,
+    /// No tenant has joined the [`departures`] for a while.
+    pub is_quiet: bool,
+}
+
+/// When the mere passing of time next calls for a write.
+pub fn next_timer(view: &FleetView<'_>) -> Option<Timestamp> {
+    let set = view.set.filter(|set| !set.suspend && set.invalid.is_none() && !set.terminating)?;
+    view.record?.rollout.as_ref()?.next_timer(set.rollout.as_ref()?, view).filter(|at| *at > view.now)
+}
+
+fn list<'a>(names: impl IntoIterator<Item = &'a String>) -> String {
+    first_few(&names.into_iter().map(String::as_str).collect::<Vec<&str>>(), MAX_PROBLEMS)
+}
+
+fn count(count: usize) -> i32 {
+    count.try_into().unwrap_or(i32::MAX)
+}
+
+/// The next write that the set needs, apart from its status.
+pub fn next_action(view: &FleetView<'_>) -> Option<SetAction> {
+    match view.set {
+        Some(set) if set.terminating => set.has_finalizer.then(|| deletion::finish(set, view)).flatten(),
+        Some(set) if !set.has_finalizer => Some(SetAction::AddFinalizer),
+        Some(set) => {
+            let next = record(set, view);
+            (view.can_store && next != view.record.cloned().unwrap_or_default())
+                .then(|| SetAction::Store(Box::new(next)))
+        }
+        None => deletion::of_tombstone(view),
+    }
+}
+
+fn record(set: &SetView, view: &FleetView<'_>) -> SetRecord {
+    let mut record = SetRecord { tombstone: None, cas: view.cas.clone(), ..view.record.cloned().unwrap_or_default() };
+    record.removals.advance(set, view);
+    recovery::recover_stable(set, view, &mut record);
+    if set.invalid.is_some() {
+        rollout::abandon(set, &mut record);
+        return record;
+    }
+    if record.revision(&set.target.id).is_none() {
+        if record.revisions.is_empty() && set.rollout.is_some() {
+            record.id = Some(hash(&(&set.name, view.now), 8));
+        }
+        // Old revisions are dropped here, where a write is due anyway.
+        record.revisions.push(set.target.clone());
+        let reported = view.tenants.iter().filter_map(|tenant| tenant.entry(&set.name)?.revision.clone());
+        let recent = record.revisions.iter().rev().take(RECENT).map(|revision: &Arc<Revision>| revision.id.clone());
+        let keep: BTreeSet<String> =
+            reported.chain(recent).chain(record.stable.clone()).chain(set.reported_stable().cloned()).collect();
+        record.revisions.retain(|revision| keep.contains(&revision.id));
+        record.failed.retain(|id| keep.contains(id));
+        record.unproven.retain(|id| keep.contains(id));
+    }
+    match &set.rollout {
+        Some(spec) => rollout::advance(set, spec, view, &mut record),
+        None => {
+            record.rollout = None;
+            record.unproven.clear();
+            record.failed.remove(&set.target.id);
+            if record.stable.as_ref() != Some(&set.target.id) && status::is_accepted(set, view.tenants) {
+                record.stable = Some(set.target.id.clone());
+            }
+        }
+    }
+    record
+}

@@ -1,0 +1,35 @@
+//! Finds the stable revision again after the record was lost, or restored from an earlier time.
+
+use hookherd_api::{Reason, SetStatus, State};
+
+use super::FleetView;
+use crate::model::{SetRecord, SetView};
+
+/// Call before the set's own revision is added to the record.
+pub(super) fn recover_stable(set: &SetView, view: &FleetView<'_>, record: &mut SetRecord) {
+    let from_tenants = || record.revisions.is_empty().then(|| common_revision(set, view)).flatten();
+    if let Some(stable) = set.forgotten_stable(record).or_else(from_tenants) {
+        record.failed.remove(stable);
+        record.unproven.remove(stable);
+        record.stable = Some(stable.clone());
+    }
+}
+
+/// The revision that every tenant reports, unless it has failed in one of them or has yet to reach one.
+fn common_revision<'a>(set: &SetView, view: &FleetView<'a>) -> Option<&'a String> {
+    let cannot_report = |entry: &SetStatus| entry.reason.is_of_connection() || entry.reason.is_asleep();
+    let mut common = None;
+    for tenant in view.tenants.iter().filter(|tenant| tenant.is_selected_by(set)) {
+        let entry = tenant.entry(&set.name)?;
+        match &entry.revision {
+            None if cannot_report(entry) || entry.reason == Reason::Suspended => {}
+            Some(revision) if cannot_report(entry) || entry.reason.state() != State::Failed => {
+                if *common.get_or_insert(revision) != revision {
+                    return None;
+                }
+            }
+            _ => return None,
+        }
+    }
+    common
+}

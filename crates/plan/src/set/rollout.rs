@@ -1,0 +1,192 @@
+//! Opens a rollout's waves one by one, and ends it. Every step is stored before a tenant acts on it.
+
+use std::collections::BTreeSet;
+
+use hookherd_api::{OnFailure, Reason, Rollout, RolloutStatus, Verdict};
+use jiff::{SignedDuration, Timestamp};
+
+use super::waves::{self, Tally};
+use super::{FleetView, count, list};
+use crate::model::{RolloutState, SetRecord, SetView, Stage, TenantSummary};
+
+/// After a start, tenants get this long to report before a deadline that passed meanwhile is held against them.
+const WARM_UP: SignedDuration = SignedDuration::from_secs(30);
+
+impl RolloutState {
+    fn enter(&mut self, stage: Stage, now: Timestamp) {
+        (self.stage, self.since) = (stage, Some(now));
+    }
+
+    fn open_next(&mut self, now: Timestamp) {
+        self.earlier.append(&mut self.current);
+        (self.wave, self.excused) = (self.wave + 1, false);
+        self.enter(Stage::Delivering, now);
+    }
+
+    /// When the soak or the deadline ends.
+    pub(super) fn next_timer(&self, spec: &Rollout, view: &FleetView<'_>) -> Option<Timestamp> {
+        let since = self.since.filter(|_| self.is_running())?;
+        if self.stage == Stage::Soaking {
+            return since.checked_add(spec.soak.duration()).ok();
+        }
+        let deadline = spec.deadline.duration();
+        let warm = view.now.checked_add(deadline.min(WARM_UP) - view.running_for).ok()?;
+        Some(since.checked_add(deadline).ok()?.max(warm))
+    }
+
+    /// Takes the next step, if one is due. Returns whether the rollout is complete, or why it has failed.
+    fn step(&mut self, set: &SetView, spec: &Rollout, view: &FleetView<'_>) -> Result<bool, String> {
+        let now = view.now;
+        if set.suspend || !view.tenants.iter().any(|tenant| tenant.is_selected_by(set)) {
+            self.since = None;
+            return Ok(false);
+        }
+        self.since.get_or_insert(now);
+        while self.stage == Stage::Delivering && waves::fill(self, spec.waves.get(self.wave), set, view) {
+            self.open_next(now);
+        }
+        let tally = Tally::of(self, set, view);
+        if let Some(first) = tally.failures.first().filter(|_| tally.failures.len() > spec.max_failures.into()) {
+            return Err(format!("{} of its tenants failed; {first}", tally.failures.len()));
+        }
+
+        let elapsed = now.duration_since(self.since.unwrap_or(now));
+        let deadline = spec.deadline.duration();
+        let is_overdue = elapsed >= deadline && view.running_for >= deadline.min(WARM_UP);
+        let is_last = self.wave >= spec.waves.len();
+        // The last wave opens no other, so the success of those before it will do.
+        let has_success = tally.successes > 0 || (is_last && !self.earlier.is_empty());
+        let is_ready =
+            |excused: bool| has_success && tally.pending.is_empty() && (excused || tally.unreachable.is_empty());
+        match self.stage {
+            Stage::Delivering if is_ready(self.excused || is_overdue) && is_last => return Ok(true),
+            Stage::Delivering if is_ready(self.excused || is_overdue) => {
+                self.excused |= is_overdue;
+                self.enter(Stage::Soaking, now);
+            }
+            // An override is no fault of the revision, and a rollback could restore the very outage that it is for.
+            Stage::Delivering if !has_success && tally.awaits_override_end() => {
+                waves::admit_disabled(self, set, view);
+                self.since = None;
+            }
+            Stage::Delivering if is_overdue => {
+                return Err(format!("it was not Ready by the deadline: {}", tally.obstacle()));
+            }
+            Stage::Soaking | Stage::Proving if !is_ready(self.excused) => self.enter(Stage::Delivering, now),
+            Stage::Soaking if elapsed >= spec.soak.duration() => self.enter(Stage::Proving, now),
+            Stage::Proving if tally.proofs == tally.successes || (is_overdue && tally.proofs > 0) => {
+                self.open_next(now);
+                return self.step(set, spec, view);
+            }
+            Stage::Proving if is_overdue => return Err("no tenant passed a fresh probe by the deadline".to_owned()),
+            _ => {}
+        }
+        Ok(false)
+    }
+}
+
+/// Call only with the set's target stored and valid.
+pub(super) fn advance(set: &SetView, spec: &Rollout, view: &FleetView<'_>, record: &mut SetRecord) {
+    let target = &set.target.id;
+    let old = record.rollout.take();
+    if record.stable.as_ref() == Some(target) {
+        return record.unproven.clear();
+    }
+    let resumed = old.filter(|old| old.revision == *target && (old.is_running() || old.attempt == set.attempt));
+    let mut rollout = resumed.unwrap_or_else(|| RolloutState {
+        revision: target.clone(),
+        attempt: String::new(),
+        wave: 0,
+        earlier: BTreeSet::new(),
+        current: BTreeSet::new(),
+        stage: Stage::Delivering,
+        since: None,
+        excused: false,
+        overrides: (view.overrides.values())
+            .filter(|it| it.spec.set == set.name && it.is_active(view.now))
+            .map(|it| it.name.clone())
+            .collect(),
+    });
+    if rollout.is_running() {
+        rollout.attempt.clone_from(&set.attempt);
+        record.failed.remove(target);
+        record.unproven.insert(target.clone());
+        match rollout.step(set, spec, view) {
+            Ok(true) => {
+                record.unproven.clear();
+                return record.stable = Some(target.clone());
+            }
+            Ok(false) => {}
+            Err(why) if spec.on_failure == OnFailure::Halt => rollout.stage = Stage::Halted(why),
+            Err(why) => {
+                record.failed.insert(target.clone());
+                record.fail_unproven();
+                rollout.stage = Stage::RolledBack(why);
+            }
+        }
+    }
+    record.rollout = Some(rollout);
+}
+
+/// For a spec that no tenant can have. Nothing would judge the rollout that it interrupts, so that one is rolled back.
+pub(super) fn abandon(set: &SetView, record: &mut SetRecord) {
+    let rolls_back = set.rollout.as_ref().is_some_and(|spec| spec.on_failure == OnFailure::Rollback);
+    if rolls_back && record.stable.is_some() && record.rollout.take_if(|rollout| rollout.is_running()).is_some() {
+        record.fail_unproven();
+    }
+}
+
+impl SetRecord {
+    /// Without a stable revision, a rollback undoes only its own rollout.
+    fn fail_unproven(&mut self) {
+        if self.stable.is_some() {
+            self.failed.append(&mut self.unproven);
+        }
+    }
+}
+
+/// The rollout of the set's target, and what it makes of the set's Ready.
+pub(super) fn report(set: &SetView, view: &FleetView<'_>) -> Option<(RolloutStatus, Option<Verdict>)> {
+    let (spec, record) = set.rollout.as_ref().zip(view.record)?;
+    let rollout = record.rollout.as_ref().filter(|rollout| rollout.revision == set.target.id)?;
+    let wave = rollout.wave.min(spec.waves.len()) + 1;
+    let waves = spec.waves.len() + 1;
+    let at = format!("revision {} in wave {wave} of {waves}", rollout.revision);
+    let is_left = |tenant: &TenantSummary| {
+        let is_halted = tenant.entry(&set.name).is_some_and(|entry| entry.reason == Reason::RolloutHalted);
+        is_halted || (tenant.holds(set) && !rollout.admits(&tenant.cluster.qualified_name()))
+    };
+    let stable = record.stable.as_ref().filter(|id| record.revision(id).is_some());
+    const RETRY: &str = "It is tried again when the spec changes";
+    let (reason, message) = match (&rollout.stage, stable) {
+        (Stage::Delivering, _) => (Reason::Progressing, format!("{at}: {}", Tally::of(rollout, set, view).obstacle())),
+        (Stage::Soaking, _) => (Reason::Progressing, format!("{at}: soaking")),
+        (Stage::Proving, _) => (Reason::Progressing, format!("{at}: waiting for a fresh probe")),
+        (Stage::Halted(why), _) => (Reason::RolloutHalted, format!("{at} was halted, because {why}. {RETRY}")),
+        (Stage::RolledBack(why), Some(stable)) => {
+            let is_behind = |tenant: &&TenantSummary| {
+                tenant.entry(&set.name).and_then(|it| it.revision.as_ref()).is_some_and(|id| record.failed.contains(id))
+            };
+            let behind: Vec<String> =
+                view.tenants.iter().filter(is_behind).map(|tenant| tenant.cluster.qualified_name()).collect();
+            let except = if behind.is_empty() { String::new() } else { format!(" (not yet in {})", list(&behind)) };
+            (Reason::RolledBack, format!("{at} was rolled back to {stable}{except}, because {why}. {RETRY}"))
+        }
+        (Stage::RolledBack(why), None) if view.tenants.iter().any(is_left) => (
+            Reason::RolloutHalted,
+            format!("{at} was halted, with no stable revision to return to, because {why}. {RETRY}"),
+        ),
+        (Stage::RolledBack(why), None) => {
+            (Reason::RolledBack, format!("{at} was taken away again, because {why}. {RETRY}"))
+        }
+    };
+    let status = RolloutStatus {
+        wave: count(wave),
+        waves: count(waves),
+        stage: <&str>::from(&rollout.stage).to_owned(),
+        tenants: count(rollout.earlier.len() + rollout.current.len()),
+    };
+    let is_paused =
+        rollout.is_running() && rollout.since.is_none() && !Tally::of(rollout, set, view).awaits_override_end();
+    Some((status, (!is_paused).then(|| Verdict::new(reason, message))))
+}

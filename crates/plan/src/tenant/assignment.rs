@@ -1,0 +1,108 @@
+//! Reads from a set's record what the set planner allows this tenant: the revision of its wave, or to lose the set.
+
+use std::sync::Arc;
+
+use hookherd_api::{Reason, Verdict};
+use hookherd_manifest::Revision;
+
+use super::state::{Origin, TenantState};
+use crate::model::{SetRecord, SetView, Stage, TenantView};
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Assignment {
+    /// Without a revision, the objects stay as they are.
+    pub(crate) revision: Option<Arc<Revision>>,
+    /// A failed rollout with no stable revision to return to. What it created is taken away.
+    pub(crate) undo: Option<Origin>,
+    /// The verdict if nothing else is wrong.
+    pub(crate) verdict: Option<Verdict>,
+    /// For a rollout that has nothing to roll back to, the marks for the objects that it creates.
+    pub(crate) origin: Option<Origin>,
+    /// The set's own revision has yet to pass its rollout.
+    pub(crate) is_on_trial: bool,
+    /// The token to report after a fresh probe.
+    pub(crate) proof: Option<String>,
+}
+
+/// The assignment from a set that selects the tenant.
+pub(super) fn of_selected(set: &SetView, state: &TenantState, view: &TenantView) -> Assignment {
+    let record = view.record(&set.name);
+    let stable = record.and_then(|record| record.stable.as_ref());
+    let target = Assignment { revision: Some(set.target.clone()), ..Assignment::default() };
+    if set.rollout.is_none() || stable == Some(&set.target.id) {
+        return target;
+    }
+    let tenant = view.cluster.qualified_name();
+    let rollout = current_record(set, view).and_then(|record| record.rollout.as_ref());
+    match rollout.filter(|rollout| rollout.revision == set.target.id && rollout.admits(&tenant)) {
+        Some(rollout) if matches!(rollout.stage, Stage::RolledBack(_)) => roll_back(&set.target.id, set, state, view),
+        Some(rollout) => Assignment {
+            origin: stable.is_none().then(|| Origin::new(&set.target.id, record)),
+            is_on_trial: true,
+            proof: rollout.proof(&tenant),
+            ..target
+        },
+        None => {
+            let current = keep_current(set, stable, state, view);
+            let waiting = || {
+                let message = format!("revision {} has not reached this tenant's wave", set.target.id);
+                current.revision.is_none().then(|| Verdict::new(Reason::Progressing, message))
+            };
+            let verdict = current.verdict.clone().or_else(|| set.invalid.clone()).or_else(waiting);
+            Assignment { verdict, is_on_trial: true, ..current }
+        }
+    }
+}
+
+/// The assignment from a set that no longer selects the tenant. It is None once the set may be removed.
+pub(super) fn await_removal_release(set: &SetView, state: &TenantState, view: &TenantView) -> Option<Assignment> {
+    let removals = view.record(&set.name).map(|record| &record.removals);
+    if !state.inventory.has_any(&set.name)
+        || removals.is_some_and(|it| it.released.contains_key(&view.cluster.qualified_name()))
+    {
+        return None;
+    }
+    let verdict = match removals.and_then(|removals| removals.held_since) {
+        Some(_) => Verdict::new(
+            Reason::RemovalHeld,
+            "the set no longer selects this tenant, nor many others: see the WebhookSet",
+        ),
+        None => Verdict::new(Reason::Progressing, "the set no longer selects this tenant, and is about to be removed"),
+    };
+    Some(Assignment { verdict: Some(verdict), ..keep_current(set, None, state, view) })
+}
+
+/// The record, unless it is from before the stable revision. Such a record's rollout and failures are long over.
+fn current_record<'a>(set: &SetView, view: &'a TenantView) -> Option<&'a SetRecord> {
+    view.record(&set.name).filter(|record| set.forgotten_stable(record).is_none())
+}
+
+/// The revision in force unless that has failed. A tenant that has none gets `otherwise`.
+fn keep_current(set: &SetView, otherwise: Option<&String>, state: &TenantState, view: &TenantView) -> Assignment {
+    match state.revision(&set.name).or(otherwise) {
+        Some(own) if current_record(set, view).is_some_and(|record| record.failed.contains(own)) => {
+            roll_back(own, set, state, view)
+        }
+        own => {
+            Assignment { revision: own.and_then(|id| view.revision(&set.name, id)).cloned(), ..Assignment::default() }
+        }
+    }
+}
+
+fn roll_back(failed: &str, set: &SetView, state: &TenantState, view: &TenantView) -> Assignment {
+    let record = view.record(&set.name);
+    let stable = record.and_then(|record| record.revision(record.stable.as_ref()?)).cloned();
+    let rollout = record.and_then(|record| record.rollout.as_ref()).filter(|it| it.revision == failed);
+    let is_in_its_waves = rollout.is_none_or(|rollout| rollout.admits(&view.cluster.qualified_name()));
+    let undo = (stable.is_none() && is_in_its_waves).then(|| Origin::new(failed, record));
+    let is_undone = |key| undo.as_ref().is_some_and(|origin| state.inventory.was_created_by(key, origin));
+    let (reason, outcome) = match stable {
+        Some(_) => (Reason::RolledBack, "was rolled back"),
+        None if state.inventory.of_set(&set.name).all(is_undone) => (Reason::RolledBack, "was taken away again"),
+        None => {
+            (Reason::RolloutHalted, "stays in the objects that it did not create, since there is no stable revision")
+        }
+    };
+    let message = format!("revision {failed} failed its rollout, and {outcome}: see the WebhookSet");
+    Assignment { undo, revision: stable, verdict: Some(Verdict::new(reason, message)), ..Assignment::default() }
+}

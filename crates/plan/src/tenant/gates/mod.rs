@@ -1,0 +1,91 @@
+//! The gates that a rendering must pass before it is enforced. A gate only answers, and `select` acts on the answer.
+//!
+//! A new gate is a file in this folder, and an entry in [`FOR_EACH_SET`].
+
+mod backend;
+mod ca;
+mod conflict;
+mod lock_out;
+mod refused;
+mod stored;
+
+use std::collections::BTreeMap;
+
+use hookherd_api::Verdict;
+use hookherd_manifest::ObjectKey;
+use hookherd_manifest::render::Rendering;
+
+pub(super) use self::ca::has_ca;
+pub(super) use self::conflict::Conflict;
+pub(super) use self::refused::refusal;
+use super::checks::Checks;
+use super::inputs::Inputs;
+use super::state::TenantState;
+use crate::model::SetView;
+
+/// The gates are asked in this order. [`Conflict`] comes after them, because it needs the claims of all sets.
+pub(super) const FOR_EACH_SET: [&dyn Gate; 5] =
+    [&ca::Ca, &lock_out::LockOut, &stored::Stored, &refused::Refused, &backend::Backend];
+
+pub(super) trait Gate {
+    fn check(&self, rendering: &Rendering, context: &mut Context<'_>) -> Decision;
+
+    /// Whether the gate is also asked about the rendering that an earlier gate has made the set fall back on.
+    fn judges_fallbacks(&self) -> bool {
+        false
+    }
+
+    /// Whether the set keeps other sets away from the objects of a rendering that this gate holds.
+    fn claims_while_held(&self) -> bool {
+        true
+    }
+
+    /// For a hold on single objects, whether falling back on another rendering would get around it.
+    fn is_avoided_by(&self, _fallback: &Rendering, _held: &HeldObjects, _state: &TenantState) -> bool {
+        true
+    }
+}
+
+pub(super) struct Context<'a> {
+    pub(super) set: &'a SetView,
+    pub(super) state: &'a TenantState,
+    pub(super) inputs: &'a Inputs<'a>,
+    /// A gate may ask for a check, and waits until that has a result.
+    pub(super) checks: &'a mut Checks,
+}
+
+pub(super) enum Decision {
+    Pass,
+    /// The hold is expected to end by itself.
+    Wait(Hold),
+    /// The hold lasts until a person changes something.
+    Block(Hold),
+}
+
+pub(super) type HeldObjects = BTreeMap<ObjectKey, Verdict>;
+
+pub(super) struct Hold {
+    pub(super) verdict: Verdict,
+    pub(super) scope: Scope,
+}
+
+/// What may still be written of a held rendering if the set has nothing to fall back on.
+pub(super) enum Scope {
+    /// Nothing may be written.
+    Revision,
+    /// The tenant decides about each write.
+    Change,
+    /// All but these objects may be written.
+    Objects(HeldObjects),
+}
+
+impl Hold {
+    fn revision(verdict: Verdict) -> Self {
+        Self { verdict, scope: Scope::Revision }
+    }
+
+    /// This is None if no object is held.
+    fn objects(held: HeldObjects) -> Option<Self> {
+        Some(Self { verdict: Verdict::worst(held.values())?, scope: Scope::Objects(held) })
+    }
+}

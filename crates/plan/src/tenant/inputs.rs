@@ -1,0 +1,69 @@
+//! What one pass reads and never changes.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use hookherd_manifest::render::TenantVariables;
+use hookherd_manifest::{CaSource, Content, LiveObject, ObjectKey, Override, overlay};
+use kube::core::DynamicObject;
+
+use crate::model::{Now, TenantView, Trust, Wakeup};
+
+/// By set and [`CaSource::id`], the CAs that are kept in the tenant itself.
+pub(crate) type LocalTrusts = BTreeMap<(String, String), Trust>;
+
+pub(crate) struct Inputs<'a> {
+    pub(crate) view: &'a TenantView,
+    pub(crate) variables: Arc<TenantVariables>,
+    pub(crate) now: Now,
+    local_trusts: LocalTrusts,
+    /// By set, the overrides that are to be in force here, oldest first.
+    overrides: BTreeMap<&'a str, Vec<Arc<Override>>>,
+}
+
+impl<'a> Inputs<'a> {
+    pub(crate) fn new(view: &'a TenantView, local_trusts: LocalTrusts, now: Now) -> Self {
+        let applies = |it: &&Arc<Override>| it.is_active(now.wall) && it.selects(&view.cluster, &view.namespace_labels);
+        let mut active: Vec<_> = view.sets.overrides.values().filter(applies).collect();
+        active.sort_by_key(|it| it.created);
+        let mut overrides = BTreeMap::<_, Vec<_>>::new();
+        for it in active {
+            overrides.entry(it.spec.set.as_str()).or_default().push(it.clone());
+        }
+        let variables = Arc::new(TenantVariables::new(&view.cluster, &view.namespace_labels));
+        Self { view, variables, now, local_trusts, overrides }
+    }
+
+    pub(crate) fn trust(&self, set: &str, source: &CaSource) -> Option<&Trust> {
+        match source.in_tenant() {
+            Some(_) => self.local_trusts.get(&(set.to_owned(), source.id())),
+            None => self.view.record(set)?.cas.get(&source.id()),
+        }
+    }
+
+    pub(crate) fn overrides(&self, set: &str) -> &[Arc<Override>] {
+        self.overrides.get(set).map_or(&[], Vec::as_slice)
+    }
+
+    /// The object to send for `content`. The rest of the planner sees objects without their overrides.
+    pub(crate) fn with_overrides(
+        &self,
+        set: &str,
+        key: &ObjectKey,
+        content: Content,
+        live: Option<&LiveObject>,
+    ) -> DynamicObject {
+        let (content, _) = overlay::apply(key, content, self.overrides(set));
+        LiveObject::request(key, content, live)
+    }
+
+    /// When to look whether an override has ended.
+    pub(crate) fn next_expiry(&self) -> Option<Duration> {
+        let mut wakeup = Wakeup::default();
+        for it in self.overrides.values().flatten() {
+            wakeup.at_time(it.spec.expires_at.0, self.now);
+        }
+        wakeup.tick()
+    }
+}

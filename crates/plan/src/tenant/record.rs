@@ -1,0 +1,88 @@
+//! Compares an object with what is wanted, and records what a write has made of it.
+
+use hookherd_api::Hashes;
+use hookherd_manifest::diff::{Change, diff};
+use hookherd_manifest::merge::merge;
+use hookherd_manifest::render::Desired;
+use hookherd_manifest::{Content, hash};
+
+use super::backoff::Schedule;
+use super::checks::Checks;
+use super::contention;
+use super::state::{InventoryEntry, Origin, TenantState};
+use super::write::{Cause, Outcome, Write};
+use crate::model::Now;
+
+/// What the tenant should store for `desired`, and how that differs from what it does.
+pub(super) fn compare(desired: &Desired, state: &TenantState) -> (Content, Vec<Change>) {
+    let objects = &state.objects;
+    let live = objects.get(&desired.key).map(|object| &object.content);
+    let mut content = match state.uses_payloads {
+        // No tenant writes into a payload, so it has no fields of theirs to keep.
+        true => merge(desired, &objects.owner, None, &[]),
+        false => merge(desired, &objects.owner, live, objects.removed_webhooks(&desired.key)),
+    };
+    if let Some(origin) = live.and_then(Origin::of) {
+        origin.mark(&mut content);
+    }
+    let changes = diff(live.unwrap_or(&Content::default()), &content);
+    (content, changes)
+}
+
+/// The hash of the changes that the tenant made to an object while it stored it.
+pub(super) fn altered_hash(remaining: &[Change]) -> Option<String> {
+    (!remaining.is_empty()).then(|| hash(remaining, 16))
+}
+
+/// The hash that says that this hook, asked to make these changes, wants none of them.
+pub(super) fn retained_hash(hook: &str, remaining: &[Change]) -> Option<String> {
+    (!remaining.is_empty()).then(|| hash(&(hook, remaining), 16))
+}
+
+/// Records that `desired` is applied. What still differs is the doing of the Retain `hook`, or without one of the tenant.
+pub(super) fn applied(desired: &Desired, remaining: &[Change], hook: Option<&str>, state: &mut TenantState) {
+    let live = state.objects.get(&desired.key);
+    let entry = InventoryEntry {
+        set: desired.set.clone(),
+        uid: live.and_then(|object| object.metadata.uid.clone()),
+        hashes: Hashes {
+            desired: desired.hash.clone(),
+            altered: altered_hash(remaining).filter(|_| hook.is_none()),
+            retained: hook.and_then(|hook| retained_hash(hook, remaining)),
+        },
+        origin: live.and_then(|object| Origin::of(&object.content)),
+    };
+    state.inventory.insert(desired.key.clone(), entry);
+    state.limits.backoff.clear(&desired.key, &desired.hash);
+}
+
+pub(crate) fn write(write: &Write, outcome: Outcome, state: &mut TenantState, checks: &mut Checks, now: Now) {
+    let Write { key, goal, cause, .. } = write;
+    let (verdict, schedule) = match outcome {
+        Outcome::Done(stored) => {
+            state.objects.store_reply(key, stored.map(|object| *object), now.tick);
+            let limits = &mut state.limits;
+            let limiter = if *cause == Cause::Override { &mut limits.override_repairs } else { &mut limits.repairs };
+            limiter.record(key, goal, *cause != Cause::Change, || contention::contested(write), now.tick);
+            let Some(desired) = &write.desired else { return state.limits.backoff.clear(key, goal) };
+            let stored = state.objects.get(key).map(|object| &object.content);
+            let hook = write.retained.as_deref().filter(|it| Some(&it.content) == stored).map(|it| it.hook.as_str());
+            let (_, remaining) = compare(desired, state);
+            return applied(desired, &remaining, hook, state);
+        }
+        Outcome::Stale => return state.objects.invalidate(key),
+        Outcome::Rejected(words) if was_changed_by_hook(write, state) => {
+            let why = format!("with its changes, {key} was rejected by the tenant: {words}");
+            return checks.reject_retained(key, why, now.tick);
+        }
+        Outcome::Rejected(words) => (write.rejection(&words), Schedule::AFTER_REFUSAL),
+        Outcome::Forbidden(verdict) => (verdict, Schedule::AFTER_REFUSAL),
+        Outcome::Failed(verdict) => (verdict, Schedule::AFTER_FAILURE),
+    };
+    state.limits.backoff.record(key, goal, verdict, schedule, now.tick);
+}
+
+fn was_changed_by_hook(write: &Write, state: &TenantState) -> bool {
+    let retained = write.retained.as_deref().zip(write.desired.as_ref());
+    retained.is_some_and(|(retained, desired)| retained.content != compare(desired, state).0)
+}

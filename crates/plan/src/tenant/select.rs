@@ -1,0 +1,205 @@
+//! The only place that picks a revision. It renders the assigned one, asks the gates, and falls back if one holds it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use hookherd_api::{DeletionPolicy, Reason, Verdict};
+use hookherd_manifest::render::Rendering;
+
+use super::assignment::{self, Assignment};
+use super::checks::Checks;
+use super::delivery::Delivery;
+use super::gates::{self, Conflict, Context, Decision, Gate, Hold, Scope};
+use super::inputs::Inputs;
+use super::ownership::Ownership;
+use super::renderings::RenderCache;
+use super::state::TenantState;
+use super::target::{Selection, SetTarget, Targets};
+use super::trust;
+use crate::model::{SetView, TenantView};
+
+/// Decides what each set does in this tenant, and which set may write which object.
+pub(super) fn targets(
+    names: BTreeSet<String>,
+    state: &TenantState,
+    inputs: &Inputs<'_>,
+    delivery: &dyn Delivery,
+    renderings: &mut RenderCache,
+    checks: &mut Checks,
+) -> (Targets, Ownership) {
+    renderings.start_pass();
+    let mut selector = Selector { state, inputs, delivery, renderings, checks };
+    let mut targets: Targets = names.into_iter().map(|name| (name.clone(), selector.target(&name))).collect();
+    // A set that is held back keeps its objects, which can bring another set a conflict.
+    loop {
+        let ownership = Ownership::new(&targets, state);
+        let is_held_back = targets.values_mut().any(|target| match target {
+            SetTarget::Deliver(selection) if selection.blocked_by.is_none() => {
+                selector.pass_gate(&Conflict(&ownership), selection);
+                selection.blocked_by.is_some()
+            }
+            _ => false,
+        });
+        if !is_held_back {
+            selector.renderings.end_pass();
+            return (targets, ownership);
+        }
+    }
+}
+
+/// The set and its assignment, or what it does in place of a delivery.
+fn assign<'a>(
+    name: &str,
+    state: &TenantState,
+    view: &'a TenantView,
+) -> Result<(&'a Arc<SetView>, Assignment), SetTarget> {
+    let Some(set) = view.sets.views.get(name) else {
+        let tombstone = view.sets.tombstone(name).map(|policy| view.policy(policy));
+        let is_abandoned = view.terminating() && view.policy(DeletionPolicy::Delete) == DeletionPolicy::Orphan;
+        let policy = tombstone.or(is_abandoned.then_some(DeletionPolicy::Orphan));
+        return Err(policy.map_or(SetTarget::Missing, SetTarget::Remove));
+    };
+    let remove = SetTarget::Remove(view.policy(set.policy));
+    if set.terminating || view.terminating() {
+        Err(remove)
+    } else if set.suspend || view.cluster.spec.suspend {
+        Err(SetTarget::Suspended)
+    } else if view.selected_by(set) {
+        Ok((set, assignment::of_selected(set, state, view)))
+    } else {
+        assignment::await_removal_release(set, state, view).map(|assignment| (set, assignment)).ok_or(remove)
+    }
+}
+
+struct Selector<'a> {
+    state: &'a TenantState,
+    inputs: &'a Inputs<'a>,
+    delivery: &'a dyn Delivery,
+    renderings: &'a mut RenderCache,
+    checks: &'a mut Checks,
+}
+
+impl Selector<'_> {
+    fn target(&mut self, name: &str) -> SetTarget {
+        let view = self.inputs.view;
+        let assigned = assign(name, self.state, view);
+        let delivered = assigned.as_ref().ok().map(|(set, _)| &***set);
+        match (self.delivery.forced_removal(name, delivered, view), assigned) {
+            (Some(policy), _) => SetTarget::Remove(policy),
+            (None, Ok((set, assignment))) => SetTarget::Deliver(Box::new(self.select(set, assignment))),
+            (None, Err(target)) => target,
+        }
+    }
+
+    fn select(&mut self, set: &Arc<SetView>, mut assignment: Assignment) -> Selection {
+        let Self { state, inputs, delivery, .. } = *self;
+        assignment.origin.take_if(|_| !delivery.creates_objects(set, inputs.view));
+        let assigned = assignment.revision.clone();
+        let mut selection = Selection {
+            set: set.clone(),
+            assignment,
+            rendering: None,
+            blocked_by: None,
+            waiting: BTreeMap::new(),
+            awaits_check: false,
+            claims: BTreeSet::new(),
+            policy: inputs.view.policy(set.policy),
+            bundle: trust::in_force(&set.name, state, inputs).map(|trust| trust.bundle()),
+        };
+        match assigned.map(|revision| self.renderings.render(&set.name, &revision, &inputs.variables, state, inputs)) {
+            Some(Ok(rendering)) => selection.rendering = Some(rendering),
+            Some(Err(verdict)) => self.fall_back(&mut selection, verdict, false),
+            None => {
+                let undo = selection.assignment.undo.as_ref();
+                let is_undone = |key| undo.is_some_and(|origin| state.inventory.was_created_by(key, origin));
+                selection.claims = state.inventory.of_set(&set.name).filter(|key| !is_undone(key)).cloned().collect();
+            }
+        }
+        for gate in gates::FOR_EACH_SET {
+            if selection.blocked_by.is_none() || gate.judges_fallbacks() {
+                self.pass_gate(gate, &mut selection);
+            }
+        }
+        claim_objects(&mut selection);
+
+        if let Some(obstacle) = delivery.obstacle(set, &selection.claims, inputs.view) {
+            // A set that cannot be rendered claims nothing, and has its own fault to report.
+            let own_fault = selection.blocked_by.take().filter(|_| selection.claims.is_empty());
+            let blocked_by = own_fault.or(Some(obstacle));
+            return Selection { rendering: None, bundle: None, blocked_by, awaits_check: false, ..selection };
+        }
+        selection
+    }
+
+    /// Asks one gate about the selected rendering, and replaces that if the gate holds it.
+    fn pass_gate(&mut self, gate: &dyn Gate, selection: &mut Selection) {
+        let Some(candidate) = selection.rendering.clone() else { return };
+        let set = selection.set.clone();
+        let mut context = Context { set: &set, state: self.state, inputs: self.inputs, checks: self.checks };
+        let (Hold { verdict, scope }, ends_by_itself) = match gate.check(&candidate, &mut context) {
+            Decision::Pass => return,
+            Decision::Wait(hold) => (hold, true),
+            Decision::Block(hold) => (hold, false),
+        };
+        if gate.claims_while_held() {
+            claim_objects(selection);
+        }
+        match scope {
+            Scope::Revision => self.fall_back(selection, verdict, ends_by_itself),
+            Scope::Change => {
+                self.fall_back(selection, verdict, ends_by_itself);
+                selection.rendering.get_or_insert(candidate);
+            }
+            Scope::Objects(held) => {
+                selection.awaits_check |= held.values().any(|verdict| verdict.reason == Reason::Progressing);
+                let fallbacks = self.fallbacks(&set.name, None);
+                // Half of a change could be weaker than either whole, so all of it waits if that avoids the hold.
+                let fallback = fallbacks.iter().find(|other| gate.is_avoided_by(other, &held, self.state));
+                // What is in force and can no longer be rendered is left as it is.
+                let is_frozen = !ends_by_itself && fallbacks.is_empty() && self.state.revision(&set.name).is_some();
+                if fallback.is_some() || is_frozen {
+                    selection.rendering = fallback.cloned();
+                    selection.blocked_by.get_or_insert(verdict);
+                } else if ends_by_itself {
+                    selection.waiting.extend(held);
+                }
+            }
+        }
+        claim_objects(selection);
+    }
+
+    /// Replaces the assigned revision with the last good one.
+    fn fall_back(&mut self, selection: &mut Selection, verdict: Verdict, ends_by_itself: bool) {
+        let set = &selection.set;
+        // A newcomer gets the stable revision, unless the assigned one is only a moment away.
+        let stable = self.inputs.view.record(&set.name).and_then(|it| it.stable.as_ref()).filter(|_| !ends_by_itself);
+        let fallbacks = if set.has_finalizer { self.fallbacks(&set.name, stable) } else { Vec::new() };
+        let unrefused = fallbacks.iter().find(|other| gates::refusal(other, self.state, self.inputs.now).is_none());
+        selection.rendering = unrefused.or(fallbacks.last()).cloned();
+        selection.blocked_by.get_or_insert(verdict);
+    }
+
+    /// First comes the revision in force, or else `stable`, with the tenant's present values. Then comes the rendering in
+    /// force, with its old values and today's CA.
+    fn fallbacks(&mut self, set: &str, stable: Option<&String>) -> Vec<Arc<Rendering>> {
+        let Self { state, inputs, .. } = *self;
+        let mut render = |id: &str, variables| {
+            let rendering =
+                self.renderings.render(set, inputs.view.revision(set, id)?, variables, state, inputs).ok()?;
+            gates::has_ca(&rendering, inputs).then_some(rendering)
+        };
+        let current = state.revision(set).or(stable).and_then(|id| render(id, &inputs.variables));
+        let last_good = state.last_good(set).and_then(|known| match trust::in_force(set, state, inputs) {
+            Some(_) => render(&known.revision, &known.variables),
+            None => Some(known.clone()),
+        });
+        let has_failed = |id| inputs.view.record(set).is_some_and(|record| record.failed.contains(id));
+        let all = current.iter().chain(&last_good);
+        all.filter(|it| it.lock_out.is_none() && !has_failed(&it.revision)).cloned().collect()
+    }
+}
+
+fn claim_objects(selection: &mut Selection) {
+    let objects = selection.rendering.iter().flat_map(|rendering| &rendering.objects);
+    selection.claims.extend(objects.map(|object| object.key.clone()));
+}

@@ -1,0 +1,129 @@
+//! What is known of one tenant from one pass to the next. This is data; the decisions are in the pipeline's stages.
+
+mod inventory;
+mod objects;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use hookherd_api::{SetStatus, TenantClusterStatus};
+use hookherd_manifest::render::Rendering;
+use hookherd_manifest::{LiveObject, ObjectKey, Owner, Revision};
+
+pub(crate) use self::inventory::{Inventory, InventoryEntry, Origin};
+pub(crate) use self::objects::ObjectCache;
+use super::backoff::WriteBackoff;
+use super::repair_limiter::RepairLimiter;
+use super::step::Connection;
+use crate::model::{Now, TenantView, Wakeup};
+
+/// All that is known of one set in this tenant, beside its objects.
+#[derive(Debug, Default)]
+pub(crate) struct SetState {
+    /// The revision that is in force.
+    pub(crate) revision: Option<String>,
+    /// The rendering that is in force. It outlives the values that it was made from.
+    pub(crate) last_good: Option<Arc<Rendering>>,
+    /// The stored status told of a refused write. This holds until the first verdict.
+    pub(crate) was_refused: bool,
+    /// Whether the last verdict rested on a probe. None until this process has given one.
+    pub(crate) was_probed: Option<bool>,
+}
+
+/// What slows down writes that do not last.
+#[derive(Debug, Default)]
+pub(crate) struct WriteLimits {
+    pub(crate) backoff: WriteBackoff<ObjectKey>,
+    pub(crate) repairs: RepairLimiter<ObjectKey>,
+    /// Overrides are counted apart, so that an object which is contested can still be overridden.
+    pub(crate) override_repairs: RepairLimiter<ObjectKey>,
+}
+
+#[derive(Debug)]
+pub(crate) struct TenantState {
+    pub(crate) connection: Connection,
+    pub(crate) kubernetes_version: Option<String>,
+    /// The objects below are a payload, which nobody but hookherd writes.
+    pub(crate) uses_payloads: bool,
+    pub(crate) objects: ObjectCache,
+    pub(crate) inventory: Inventory,
+    pub(crate) sets: BTreeMap<String, SetState>,
+    pub(crate) limits: WriteLimits,
+    pub(crate) status: TenantClusterStatus,
+}
+
+impl TenantState {
+    /// Picks up from the stored status.
+    pub(crate) fn new(owner: Owner, status: TenantClusterStatus, uses_payloads: bool) -> Self {
+        let set = |entry: &SetStatus| SetState {
+            revision: entry.revision.clone(),
+            was_refused: entry.reason.class().follows_refused_write,
+            ..SetState::default()
+        };
+        Self {
+            connection: Connection::Pending,
+            kubernetes_version: status.kubernetes_version.clone(),
+            uses_payloads,
+            objects: ObjectCache::new(owner),
+            inventory: Inventory::from_status(&status),
+            sets: status.sets.iter().map(|entry| (entry.name.clone(), set(entry))).collect(),
+            limits: WriteLimits::default(),
+            status,
+        }
+    }
+
+    /// The id of the set's revision that is in force.
+    pub(crate) fn revision(&self, set: &str) -> Option<&String> {
+        self.sets.get(set)?.revision.as_ref()
+    }
+
+    /// That revision, if the record has it.
+    pub(crate) fn revision_in_force<'a>(&self, set: &str, view: &'a TenantView) -> Option<&'a Arc<Revision>> {
+        view.revision(set, self.revision(set)?)
+    }
+
+    pub(crate) fn last_good(&self, set: &str) -> Option<&Arc<Rendering>> {
+        self.sets.get(set)?.last_good.as_ref()
+    }
+
+    pub(crate) fn live_objects<'a>(&'a self, set: &'a str) -> impl Iterator<Item = &'a Arc<LiveObject>> {
+        self.inventory.of_set(set).filter_map(|key| self.objects.get(key))
+    }
+
+    /// The sets that select this tenant, have something in it or in `others`, or are in its status.
+    pub(crate) fn set_names(&self, view: &TenantView, others: Vec<&String>) -> BTreeSet<String> {
+        let selecting = view.sets.views.values().filter(|set| view.selected_by(set)).map(|set| &set.name);
+        let reported = self.status.sets.iter().map(|set| &set.name);
+        selecting.chain(self.inventory.sets()).chain(others).chain(reported).cloned().collect()
+    }
+
+    pub(crate) fn refresh_inventory(&mut self) {
+        self.inventory.refresh(&self.objects);
+        // A set that holds nothing here is at no revision.
+        let holders: BTreeSet<_> = self.inventory.sets().collect();
+        for (_, set) in self.sets.iter_mut().filter(|(name, _)| !holders.contains(name)) {
+            set.revision = None;
+            set.last_good = None;
+        }
+    }
+
+    /// Call only with nothing left to write.
+    pub(crate) fn forget_expired(&mut self, now: Now) {
+        self.limits.backoff.forget_expired(now.tick);
+        self.limits.repairs.forget_expired(now.tick);
+        self.limits.override_repairs.forget_expired(now.tick);
+        self.sets.retain(|name, _| self.status.set(name).is_some());
+    }
+
+    pub(crate) fn next_timer(&self) -> Option<Duration> {
+        let WriteLimits { backoff, repairs, override_repairs } = &self.limits;
+        Wakeup::from_iter([
+            self.objects.next_read(),
+            backoff.next_retry(),
+            repairs.next_end(),
+            override_repairs.next_end(),
+        ])
+        .tick()
+    }
+}

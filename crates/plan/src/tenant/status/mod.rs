@@ -1,0 +1,144 @@
+//! A tenant's status, from a settled pass or from a failure to connect.
+
+mod verdict;
+
+use hookherd_api::{Reason, SetStatus, State, TenantClusterStatus, Verdict};
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+
+use self::verdict::{SetVerdict, proof_words, suspended};
+use super::delivery::Delivery;
+use super::inputs::Inputs;
+use super::set_plan::SetPlan;
+use super::state::TenantState;
+use super::trust;
+use crate::model::{Now, TenantView};
+
+/// Records the verdicts of a pass that has nothing left to read or write.
+pub(super) fn report(plans: &[SetPlan<'_>], state: &mut TenantState, inputs: &Inputs<'_>, delivery: &dyn Delivery) {
+    let view = inputs.view;
+    let mut entries = Vec::new();
+    let mut probed = 0;
+    for plan in plans {
+        let Some(SetVerdict { verdict, is_probed }) = verdict::of_set(plan, state, inputs) else { continue };
+        let entry = settled_entry(plan, verdict, state, inputs);
+        entries.push(delivery.cap_to_applied(entry, state.status.set(plan.set)));
+        probed += usize::from(is_probed);
+        let set = state.sets.entry(plan.set.to_owned()).or_default();
+        set.was_refused = false;
+        set.was_probed = Some(is_probed);
+    }
+
+    let unready = entries.iter().filter(|set| set.reason.state() != State::Ready && set.reason != Reason::Skipped);
+    let unready: Vec<_> =
+        unready.map(|set| Verdict::new(set.reason, format!("WebhookSet {}: {}", set.name, set.message))).collect();
+    let overall = if view.cluster.spec.suspend && !view.terminating() {
+        suspended("TenantCluster")
+    } else {
+        Verdict::worst(&unready)
+            .or_else(|| delivery.tenant_verdict(state, view))
+            .unwrap_or_else(|| Verdict::new(Reason::Synced, summary(&entries, probed, state.connection.is_up())))
+    };
+    replace(state, entries, &overall, view, inputs.now);
+}
+
+/// Records that nothing can be said about the tenant's objects. Generations and revisions stay as they were.
+pub(super) fn report_disconnected(
+    state: &mut TenantState,
+    delivery: &dyn Delivery,
+    view: &TenantView,
+    why: &Verdict,
+    now: Now,
+) {
+    let entry = |name: String| {
+        let set = view.sets.views.get(&name);
+        let old = state.status.set(&name);
+        match (old.filter(|old| old.reason == Reason::Removed), set) {
+            (Some(removed), Some(set)) if set.terminating => return Some(removed.clone()),
+            (Some(_), None) => return None,
+            _ => {}
+        }
+        let matters = set.is_some_and(|set| view.selected_by(set) || set.terminating)
+            || view.sets.tombstone(&name).is_some()
+            || state.inventory.has_any(&name);
+        matters.then(|| SetStatus {
+            set_generation: old.and_then(|old| old.set_generation),
+            overrides: old.map(|old| old.overrides.clone()).unwrap_or_default(),
+            override_hashes: old.map(|old| old.override_hashes.clone()).unwrap_or_default(),
+            ..entry(&name, why.clone(), state, now)
+        })
+    };
+    let entries = state.set_names(view, delivery.sets()).into_iter().filter_map(entry).collect();
+    replace(state, entries, why, view, now);
+}
+
+fn settled_entry(plan: &SetPlan<'_>, verdict: Verdict, state: &TenantState, inputs: &Inputs<'_>) -> SetStatus {
+    let entry = entry(plan.set, verdict, state, inputs.now);
+    let assignment = plan.target.selection().map(|selection| &selection.assignment);
+    let assigned = assignment.and_then(|it| it.revision.as_ref()).map(|revision| &revision.id);
+    // The rollout's token is reported once a probe that was sent for it has passed.
+    let proof = assignment.and_then(|it| it.proof.clone()).filter(|proof| {
+        let was_given = state.status.set(plan.set).is_some_and(|old| old.proof.as_ref() == Some(proof));
+        entry.reason == Reason::Synced && (plan.pending.is_none() || was_given)
+    });
+    SetStatus {
+        set_generation: inputs.view.sets.views.get(plan.set).and_then(|set| set.generation),
+        ca_hash: trust::confirmed_hash(plan.set, state, inputs),
+        overrides: plan.override_names(),
+        override_hashes: plan.overrides.iter().map(|it| it.hash.clone()).collect(),
+        unapplied_overrides: plan.unapplied_overrides.clone(),
+        wanted_revision: assigned.filter(|id| entry.revision.as_ref() != Some(id)).cloned(),
+        proof,
+        ..entry
+    }
+}
+
+/// The fields of an entry that do not depend on a pass.
+fn entry(set: &str, verdict: Verdict, state: &TenantState, now: Now) -> SetStatus {
+    let revision = state.revision(set).cloned();
+    let since = state.status.set(set).filter(|old| old.revision == revision).and_then(|old| old.ready_since.clone());
+    let second = Timestamp::from_second(now.wall.as_second()).ok().map(Time);
+    SetStatus {
+        name: set.to_owned(),
+        set_generation: None,
+        revision,
+        ca_hash: None,
+        wanted_revision: None,
+        proof: None,
+        overrides: Vec::new(),
+        override_hashes: Vec::new(),
+        unapplied_overrides: Vec::new(),
+        ready_since: since.or(second).filter(|_| verdict.reason == Reason::Synced),
+        reason: verdict.reason,
+        message: verdict.message,
+        cause_hash: verdict.cause,
+        objects: state.inventory.to_status(set),
+    }
+}
+
+fn replace(state: &mut TenantState, sets: Vec<SetStatus>, overall: &Verdict, view: &TenantView, now: Now) {
+    let generation = view.cluster.metadata.generation;
+    let Verdict { reason, message, .. } = overall;
+    state.status = TenantClusterStatus {
+        conditions: state.status.conditions.next(reason.state(), *reason, message, generation, now.wall),
+        observed_generation: generation,
+        kubernetes_version: state.kubernetes_version.clone(),
+        sets,
+    };
+}
+
+fn summary(sets: &[SetStatus], probed: usize, is_connected: bool) -> String {
+    let count = sets.iter().filter(|set| set.reason == Reason::Synced).count();
+    let proof = match probed {
+        0 => proof_words(false).to_owned(),
+        _ if probed == count => proof_words(true).to_owned(),
+        _ => format!("applied, {probed} probed"),
+    };
+    match count {
+        0 if sets.iter().any(|set| set.reason == Reason::Skipped) => "no ManagedResource to update".to_owned(),
+        0 if is_connected => "connected; no WebhookSet selects this tenant".to_owned(),
+        0 => "no WebhookSet selects this tenant".to_owned(),
+        1 => format!("1 set {proof}"),
+        count => format!("{count} sets {proof}"),
+    }
+}

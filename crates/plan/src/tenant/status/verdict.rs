@@ -1,0 +1,111 @@
+//! The verdict on one set in this tenant.
+
+use hookherd_api::{Lifetime, Reason, SetStatus, State, Verdict};
+
+use crate::tenant::inputs::Inputs;
+use crate::tenant::set_plan::SetPlan;
+use crate::tenant::state::TenantState;
+use crate::tenant::target::{Selection, SetTarget};
+use crate::tenant::trust;
+
+pub(super) struct SetVerdict {
+    pub(super) verdict: Verdict,
+    /// The set is Synced, and a probe has shown that it works.
+    pub(super) is_probed: bool,
+}
+
+impl From<Verdict> for SetVerdict {
+    fn from(verdict: Verdict) -> Self {
+        Self { verdict, is_probed: false }
+    }
+}
+
+/// This is None if the set has nothing more to do with the tenant.
+pub(super) fn of_set(plan: &SetPlan<'_>, state: &TenantState, inputs: &Inputs<'_>) -> Option<SetVerdict> {
+    let view = inputs.view;
+    let set = view.sets.views.get(plan.set);
+    let has_objects = state.inventory.has_any(plan.set);
+    let otherwise = match plan.target {
+        SetTarget::Deliver(selection) => return Some(delivered(selection, plan, state, inputs)),
+        SetTarget::Remove(_) => set.filter(|set| set.terminating).map(|_| Verdict::new(Reason::Removed, "cleaned up")),
+        SetTarget::Suspended => (has_objects || set.is_some_and(|set| view.selected_by(set)))
+            .then(|| suspended(if view.cluster.spec.suspend { "TenantCluster" } else { "WebhookSet" })),
+        SetTarget::Missing => has_objects.then(|| {
+            let objects: Vec<_> = state.inventory.of_set(plan.set).map(ToString::to_string).collect();
+            let message = format!(
+                "the hub does not have this set, so {} is left alone: restore the set, or delete that in the tenant",
+                objects.join(", ")
+            );
+            Verdict::new(Reason::SetMissing, message)
+        }),
+    };
+    Verdict::worst(&plan.problems).or(otherwise).map(SetVerdict::from)
+}
+
+fn delivered(selection: &Selection, plan: &SetPlan<'_>, state: &TenantState, inputs: &Inputs<'_>) -> SetVerdict {
+    let problem = (selection.blocked_by.clone())
+        .or_else(|| Verdict::worst(&plan.problems))
+        .or_else(|| trust::local_problem(plan.set, state, inputs));
+    let awaits_result = match &problem {
+        Some(problem) => selection.awaits_check && problem.reason == Reason::Progressing,
+        None => plan.pending.is_some(),
+    };
+    let previous = state.status.set(plan.set).filter(|old| still_applies(old, selection, plan));
+    if let Some(previous) = previous.filter(|_| awaits_result) {
+        // After a restart, a Synced verdict on this very revision must have rested on its probe.
+        let can_probe =
+            || selection.rendering.as_ref().is_some_and(|it| it.probe.is_some()) && state.connection.is_up();
+        let was_probed = state.sets.get(plan.set).and_then(|set| set.was_probed).unwrap_or_else(can_probe);
+        return SetVerdict { verdict: previous.verdict(), is_probed: was_probed && previous.reason == Reason::Synced };
+    }
+
+    let assignment = &selection.assignment;
+    let pending = plan.pending.as_ref().filter(|_| assignment.verdict.is_none());
+    let Some(mut problem) = problem.or_else(|| pending.map(|what| Verdict::new(Reason::Progressing, what))) else {
+        return assignment.verdict.clone().map_or_else(|| synced(selection, plan, state), SetVerdict::from);
+    };
+    let in_force = state.revision(plan.set);
+    if let Some(revision) = in_force.filter(|id| assignment.revision.as_ref().is_some_and(|it| it.id != **id)) {
+        problem = problem.followed_by(&format!(". The tenant stays at revision {revision}"));
+    }
+    previous.map(SetStatus::verdict).filter(|old| old.has_cause_of(&problem)).unwrap_or(problem).into()
+}
+
+fn synced(selection: &Selection, plan: &SetPlan<'_>, state: &TenantState) -> SetVerdict {
+    let mut sentences = vec![proof_words(plan.is_probed).to_owned()];
+    if !plan.overrides.is_empty() {
+        sentences.push(format!("Overridden by {}", plan.override_names().join(", ")));
+    }
+    if state.revision(plan.set).is_some_and(|id| *id != selection.set.target.id) {
+        sentences.push("The set's rollout has not brought its newest revision here".to_owned());
+    }
+    sentences.extend(plan.notes.iter().cloned());
+    SetVerdict { verdict: Verdict::new(Reason::Synced, sentences.join(". ")), is_probed: plan.is_probed }
+}
+
+/// Whether the last verdict rested on a check, and what it was about has not changed. It then stands while the check
+/// runs again, so that neither a restart nor a repair makes the status flicker.
+fn still_applies(old: &SetStatus, selection: &Selection, plan: &SetPlan<'_>) -> bool {
+    let is_same_generation = old.set_generation == selection.set.generation;
+    let is_unchanged = match old.reason.class().lifetime {
+        Lifetime::Objects => {
+            (old.overrides.is_empty() || plan.overrides.iter().map(|it| &it.hash).eq(&old.override_hashes))
+                && old.wanted_revision.is_none()
+                && selection.objects().all(|object| old.objects.iter().any(|it| it.hashes.desired == object.hash))
+        }
+        Lifetime::Generation => is_same_generation,
+        Lifetime::Pass => {
+            let is_failure = old.reason.state() == State::Failed && !old.reason.is_of_connection();
+            selection.awaits_check && is_failure && is_same_generation
+        }
+    };
+    is_unchanged && old.subject() == selection.assignment.revision.as_ref().map(|revision| &revision.id)
+}
+
+pub(super) fn proof_words(is_probed: bool) -> &'static str {
+    if is_probed { "applied and probed" } else { "applied, not probed" }
+}
+
+pub(super) fn suspended(kind: &str) -> Verdict {
+    Verdict::new(Reason::Suspended, format!("nothing is delivered or repaired until suspend is false on the {kind}"))
+}

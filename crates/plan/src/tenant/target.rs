@@ -1,0 +1,63 @@
+//! What selection has decided for each set. Only `select` makes these, and the later stages read them.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use hookherd_api::{DeletionPolicy, Reason, Verdict};
+use hookherd_manifest::ObjectKey;
+use hookherd_manifest::render::{Desired, Rendering};
+
+use super::assignment::Assignment;
+use crate::model::SetView;
+
+/// The targets, by the name of their set.
+pub(crate) type Targets = BTreeMap<String, SetTarget>;
+
+pub(crate) enum SetTarget {
+    Deliver(Box<Selection>),
+    Remove(DeletionPolicy),
+    Suspended,
+    /// The hub has neither the set nor its tombstone. It may be half restored, so nothing is touched.
+    Missing,
+}
+
+impl SetTarget {
+    pub(crate) fn selection(&self) -> Option<&Selection> {
+        if let Self::Deliver(selection) = self { Some(selection) } else { None }
+    }
+}
+
+pub(crate) struct Selection {
+    pub(crate) set: Arc<SetView>,
+    pub(crate) assignment: Assignment,
+    /// What to enforce. Without a rendering, the objects stay as they are, except for their CA.
+    pub(crate) rendering: Option<Arc<Rendering>>,
+    /// Why that is not the assigned revision.
+    pub(crate) blocked_by: Option<Verdict>,
+    /// The objects of the rendering that must wait, where there was no other rendering to fall back on.
+    pub(crate) waiting: BTreeMap<ObjectKey, Verdict>,
+    /// A gate has started a check, and has no result yet.
+    pub(crate) awaits_check: bool,
+    /// The objects that the set wants now, or will once its revision is stored.
+    pub(crate) claims: BTreeSet<ObjectKey>,
+    pub(crate) policy: DeletionPolicy,
+    /// The bundle of the CA that is in force, for when there is no rendering.
+    pub(crate) bundle: Option<String>,
+}
+
+impl Selection {
+    pub(crate) fn objects(&self) -> impl Iterator<Item = &Arc<Desired>> {
+        self.rendering.iter().flat_map(|rendering| &rendering.objects)
+    }
+
+    /// The policy for objects that the set drops. Orphaning what a failed revision brought would leave its fault in force.
+    pub(crate) fn prune_policy(&self) -> DeletionPolicy {
+        let is_rollback = self.assignment.verdict.as_ref().is_some_and(|it| it.reason == Reason::RolledBack);
+        if is_rollback { DeletionPolicy::Delete } else { self.policy }
+    }
+
+    /// Whether the assigned revision is only a hub write away.
+    pub(crate) fn awaits_revision(&self) -> bool {
+        !self.awaits_check && self.blocked_by.as_ref().is_some_and(|verdict| verdict.reason == Reason::Progressing)
+    }
+}

@@ -1,0 +1,44 @@
+//! What the planner must see of the tenant before it can decide.
+
+use std::collections::BTreeSet;
+
+use hookherd_api::Kind;
+use hookherd_manifest::ObjectKey;
+
+use super::serving_secret::WantedSecret;
+use super::state::TenantState;
+use super::step::{Flow, Step, Watches, stop_for};
+use super::target::{SetTarget, Targets};
+use crate::model::{Now, TenantView};
+
+/// Ends the pass if other watches are needed than the connection has.
+pub(super) fn update(
+    current: &mut Watches,
+    sets: &BTreeSet<String>,
+    secrets: &[WantedSecret<'_>],
+    state: &TenantState,
+    view: &TenantView,
+) -> Flow {
+    let secrets = secrets.iter().map(|secret| secret.place.clone()).collect();
+    let wanted = Watches { kinds: custom_kinds(sets, state, view), secrets };
+    stop_for((state.connection.is_up() && wanted != *current).then(|| {
+        current.clone_from(&wanted);
+        Step::Watch(wanted)
+    }))
+}
+
+fn custom_kinds(sets: &BTreeSet<String>, state: &TenantState, view: &TenantView) -> BTreeSet<Kind> {
+    let targets = sets.iter().filter_map(|set| view.sets.views.get(set)).map(|set| &set.target);
+    let stored = sets.iter().filter_map(|set| view.record(set)).flat_map(|record| &record.revisions);
+    let manifests = targets.chain(stored).flat_map(|revision| &revision.spec.configurations);
+    let wanted = manifests.filter_map(Kind::of);
+    wanted.chain(state.inventory.keys().map(|key| key.kind)).filter(|kind| !kind.is_built_in()).collect()
+}
+
+/// The objects that matter and that the watch does not show. The cache forgets the names that no longer matter.
+pub(super) fn unread_objects(targets: &Targets, state: &mut TenantState, now: Now) -> Vec<ObjectKey> {
+    let claimed = targets.values().filter_map(SetTarget::selection).flat_map(|selection| &selection.claims);
+    let relevant: BTreeSet<_> = state.inventory.keys().chain(claimed).collect();
+    state.objects.retain(|key| relevant.contains(key));
+    relevant.into_iter().filter(|key| state.objects.needs_read(key, now.tick)).cloned().collect()
+}

@@ -1,0 +1,4 @@
+//! Which process leads, and which shards have none that does.
+
+pub mod lease;
+pub(crate) mod shards;

@@ -1,0 +1,89 @@
+//! Bounds how many tenants are worked on at once, without letting hung ones use up the bound.
+
+use std::time::Duration;
+
+use hookherd_client::clock;
+use parking_lot::Mutex;
+use tokio::sync::Semaphore;
+
+/// Work that takes longer than this is waiting on its tenant and costs us nothing, so it gives up its slot. With less,
+/// work that merely queues for a busy processor would do so too, and nothing would be bounded.
+const RELEASE_STEP_AFTER: Duration = Duration::from_millis(500);
+const RELEASE_CONNECTION_AFTER: Duration = Duration::from_secs(1);
+
+/// A handshake and the first lists cost as much as this many writes.
+const STEPS_PER_CONNECTION: usize = 4;
+
+/// A change has reached all the tenants that it can once none has been written for this long.
+const QUIET: Duration = Duration::from_millis(60);
+
+pub(crate) struct Limits {
+    pub(crate) steps: Pool,
+    /// Apart, so that tenants that keep dialling hold up no write.
+    pub(crate) connections: Pool,
+    /// For tenants that were unreachable last time, so that no sound one queues behind them.
+    pub(crate) redials: Pool,
+    /// When a tenant last took a change.
+    last_change: Mutex<Duration>,
+}
+
+impl Limits {
+    pub(crate) fn new(count: usize) -> Self {
+        Self {
+            steps: Pool::new(count, RELEASE_STEP_AFTER),
+            connections: Pool::new(count / STEPS_PER_CONNECTION, RELEASE_CONNECTION_AFTER),
+            redials: Pool::new(count / STEPS_PER_CONNECTION, RELEASE_CONNECTION_AFTER),
+            last_change: Mutex::default(),
+        }
+    }
+
+    pub(crate) fn note_change(&self) {
+        *self.last_change.lock() = clock::tick();
+    }
+
+    /// When the change that is being delivered will be over, unless another tenant takes it first.
+    pub(crate) fn quiet_at(&self) -> Duration {
+        *self.last_change.lock() + QUIET
+    }
+}
+
+pub(crate) struct Pool {
+    permits: Semaphore,
+    release_after: Duration,
+}
+
+impl Pool {
+    fn new(count: usize, release_after: Duration) -> Self {
+        Self { permits: Semaphore::new(count.clamp(1, Semaphore::MAX_PERMITS)), release_after }
+    }
+
+    /// The work is made only once it has a slot, so that the queue takes no memory.
+    pub(crate) async fn run<F: Future>(&self, start: impl FnOnce() -> F) -> F::Output {
+        let slot = self.permits.acquire().await.ok();
+        let mut work = Box::pin(start());
+        if let Ok(output) = tokio::time::timeout(self.release_after, &mut work).await {
+            return output;
+        }
+        drop(slot);
+        work.await
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::pin::pin;
+
+    use futures::FutureExt;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn hung_work_holds_a_slot_and_then_gives_it_up() {
+        let Limits { steps, connections, .. } = Limits::new(1);
+        let mut hung = pin!(connections.run(std::future::pending::<u8>));
+        assert_eq!((&mut hung).now_or_never(), None);
+        assert_eq!(connections.run(async || 1).now_or_never(), None);
+        assert_eq!(steps.run(async || 1).now_or_never(), Some(1));
+        assert_eq!(tokio::select! { n = hung => n, n = connections.run(async || 2) => n }, 2);
+    }
+}
