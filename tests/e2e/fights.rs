@@ -32,10 +32,9 @@ async fn after_ten_repairs_the_other_writer_is_named_and_its_setting_ends_the_fi
 }
 
 #[tokio::test]
+#[ignore = "needs Kubernetes 1.34 or later"]
 async fn what_the_tenant_alters_while_storing_is_reported_and_not_written_again() {
-    if !servers::can_alter() {
-        return skipped("a tenant that alters what it stores: that takes Kubernetes 1.34");
-    }
+    assert!(servers::can_alter(), "this test needs Kubernetes 1.34 or later, and KUBEBUILDER_ASSETS has an older one");
     let mut world = World::new().await;
     let (a, configuration) = (world.tenant("a", 1).await, world.validating());
     let mut sample = configuration.clone();

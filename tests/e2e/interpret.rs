@@ -95,8 +95,9 @@ async fn every_operation_sends_its_input_and_prints_its_reply() {
 }
 
 #[tokio::test]
+#[ignore = "needs HOOKHERD_SHARED: see docs/contributing.md"]
 async fn the_recorded_exchanges_of_karmada_s_example_are_repeated_and_understood() {
-    let Some(shared) = shared("Karmada's exchanges") else { return };
+    let shared = shared();
     let (desk, mut count) = (Desk::new().await, 0);
     for line in std::fs::read_to_string(shared.join("karmada-exchanges.jsonl")).unwrap().lines() {
         let exchange: Value = serde_json::from_str(line).unwrap();

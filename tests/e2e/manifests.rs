@@ -33,8 +33,9 @@ const HELD: [(&str, &[&str]); 4] = [
 ];
 
 #[tokio::test]
+#[ignore = "needs HOOKHERD_SHARED: see docs/contributing.md"]
 async fn public_manifests_become_ready_and_rest_or_name_their_fault() {
-    let Some(shared) = shared("the public manifests") else { return };
+    let shared = shared();
     if !is_rerun() {
         // Nothing can be installed from inside.
         Tool::ApiServer.path().unwrap();

@@ -12,7 +12,7 @@ use crate::world::{assert_says, eventually};
 /// Runs one test of this binary as a process of its own.
 pub fn rerun(test: &str) -> Command {
     let mut command = Command::new(std::env::current_exe().unwrap());
-    command.args([test, "--exact", "--nocapture"]).env("HOOKHERD_RERUN", "1").stdin(Stdio::null());
+    command.args([test, "--exact", "--include-ignored", "--nocapture"]).env("HOOKHERD_RERUN", "1").stdin(Stdio::null());
     command
 }
 

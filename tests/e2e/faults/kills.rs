@@ -3,7 +3,6 @@
 use std::cell::Cell;
 
 use super::fleet::Fleet;
-use super::is_long;
 use super::life::{Clean, STAGES};
 
 #[tokio::test]
@@ -20,10 +19,8 @@ async fn a_kill_after_every_write() {
 
 /// Unlike above, the controller that dies has a past, and the next one runs undisturbed.
 #[tokio::test]
+#[ignore = "belongs to the long set: see docs/faults.md"]
 async fn one_kill_after_the_nth_write_of_each_stage_for_every_n() {
-    if !is_long() {
-        return eprintln!("skipped: set HOOKHERD_FAULTS=long");
-    }
     let (clean, next) = (Clean::run().await, Cell::new(1));
     let lane = async || loop {
         let (n, mut fleet) = (next.replace(next.get() + 1), Fleet::new().await);

@@ -1,6 +1,7 @@
 //! After any fault, the fleet reaches the state of a clean run, stays there without writes, and its status is true.
 //!
-//! `HOOKHERD_FAULTS=long` runs the long set, and `HOOKHERD_SEED` chooses other dice.
+//! The long set is the ignored tests, and the further seeds and steps that `HOOKHERD_FAULTS=long` gives the others.
+//! `HOOKHERD_SEED` chooses other dice.
 
 mod chaos;
 mod fleet;

@@ -7,7 +7,7 @@ use hookherd_testbed::faults::{Call, Fault};
 
 use super::fleet::{Fleet, HUB};
 use super::life::{Clean, STAGES, Stage};
-use super::{is_long, seeds};
+use super::seeds;
 
 const FAULTS: [Fault; 6] = [
     Fault::LoseReply,
@@ -62,10 +62,8 @@ async fn the_first_attempt_at_each_write_fails_somehow() {
 }
 
 #[tokio::test]
+#[ignore = "belongs to the long set: see docs/faults.md"]
 async fn the_first_attempt_at_each_write_fails_in_one_way() {
-    if !is_long() {
-        return eprintln!("skipped: set HOOKHERD_FAULTS=long");
-    }
     let lane = async |faults: &[Fault]| {
         for &fault in faults {
             first_attempts_fail(move |_| fault).await;
@@ -76,10 +74,8 @@ async fn the_first_attempt_at_each_write_fails_in_one_way() {
 }
 
 #[tokio::test]
+#[ignore = "belongs to the long set: see docs/faults.md"]
 async fn any_request_may_fail_at_any_stage() {
-    if !is_long() {
-        return eprintln!("skipped: set HOOKHERD_FAULTS=long");
-    }
     for seed in seeds(2) {
         eprintln!("seed {seed}");
         let (clean, mut fleet, mut rng) = (Clean::run().await, Fleet::new().await, Rng::with_seed(seed));

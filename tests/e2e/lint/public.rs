@@ -1,7 +1,5 @@
 //! The findings on manifests as public projects publish them.
 
-use std::path::PathBuf;
-
 use serde_json::Value;
 
 use super::{brief, findings};
@@ -42,9 +40,10 @@ volcano-excerpt: no-ca*7
 ";
 
 #[test]
+#[ignore = "needs HOOKHERD_SHARED: see docs/contributing.md"]
 fn public_manifests_keep_their_findings() {
-    let Some(shared) = shared("linting the public manifests") else { return };
-    let read = |file: &str| std::fs::read_to_string(PathBuf::from(&shared).join("manifests").join(file)).unwrap();
+    let shared = shared();
+    let read = |file: &str| std::fs::read_to_string(shared.join("manifests").join(file)).unwrap();
     let mut lines = String::new();
     for row in read("INDEX.tsv").lines().skip(1).map(|line| line.split('\t').collect::<Vec<_>>()) {
         let (file, server, flagged, mut found) = (row[0], row[1], row[4], findings(&read(row[0])));

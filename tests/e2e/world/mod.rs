@@ -6,7 +6,6 @@ pub mod servers;
 pub mod shoot;
 mod tenant;
 
-use std::io::Write;
 use std::os::unix::fs::PermissionsExt;
 use std::process::Command;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -29,18 +28,9 @@ pub const OVERRIDES: &str = "/apis/hookherd.dev/v1alpha1/webhookoverrides";
 /// Several times the longest delay with which the controller writes a verdict.
 pub const A_WHILE: Duration = Duration::from_millis(1500);
 
-/// Past the harness's capture, so that it is seen.
-pub fn skipped(what: &str) {
-    _ = writeln!(std::io::stderr(), "skipped {what}");
-}
-
-/// The folder of material that is not in the repository. Without it, `what` is skipped.
-pub fn shared(what: &str) -> Option<std::path::PathBuf> {
-    let folder = std::env::var_os("HOOKHERD_SHARED");
-    if folder.is_none() {
-        skipped(&format!("{what}: HOOKHERD_SHARED is not set"));
-    }
-    folder.map(Into::into)
+/// The folder of material that is not in the repository. A test that calls this must be marked `#[ignore]`.
+pub fn shared() -> std::path::PathBuf {
+    std::env::var_os("HOOKHERD_SHARED").expect("this test needs HOOKHERD_SHARED: see docs/contributing.md").into()
 }
 
 pub async fn eventually<T>(what: &str, check: impl AsyncFnMut() -> Result<T>) -> T {
