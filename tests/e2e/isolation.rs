@@ -7,6 +7,20 @@ use serde_json::json;
 
 use crate::world::*;
 
+/// Asserts that the controller has not yet given up a connection to any of the `hung` tenants. It then waits until the
+/// controller does, which proves that a call was hanging, and that the relays show when one runs out of time.
+async fn assert_still_waiting(hung: &[&Tenant]) {
+    let abandoned = async || {
+        let mut count = 0;
+        for tenant in hung {
+            count += tenant.relay.abandoned().await.unwrap();
+        }
+        count
+    };
+    assert_eq!(abandoned().await, 0, "a hung call ran out of time first");
+    eventually("a hung call to run out of time", async || check!(abandoned().await > 0)).await;
+}
+
 #[tokio::test]
 async fn a_hung_and_a_refusing_tenant_hold_up_nobody_and_catch_up() {
     // With one slot, a hung tenant that kept it would stop all others.
@@ -24,7 +38,7 @@ async fn a_hung_and_a_refusing_tenant_hold_up_nobody_and_catch_up() {
         sound.has(&configuration, "/webhooks/0/timeoutSeconds", json!(timeout)).await;
     }
     // The order of events, not a stopwatch: all three changes arrived before the first hung call ran out of time.
-    assert!(!world.log().contains("no answer in time"), "{}", world.log());
+    assert_still_waiting(&[&hung]).await;
 
     for tenant in [&hung, &refusing] {
         assert_says(&world.verdict(&tenant.path(), "Unknown", "Unreachable").await, &[&tenant.relay.url()]);
@@ -65,7 +79,7 @@ async fn after_a_restart_no_sound_tenant_queues_behind_those_that_were_unreachab
     sound.edit(&configuration, |object| object["webhooks"][0]["failurePolicy"] = json!("Ignore")).await;
     world.start(&["--concurrency=1"]).await;
     sound.has(&configuration, "/webhooks/0/failurePolicy", json!("Fail")).await;
-    assert!(!world.log().contains("no answer in time"), "{}", world.log());
+    assert_still_waiting(&hung.iter().collect::<Vec<_>>()).await;
 }
 
 #[tokio::test]
@@ -97,8 +111,14 @@ async fn a_cut_connection_is_made_again_without_a_write() {
 #[tokio::test]
 async fn a_cut_into_a_hang_is_reported_before_a_whole_deadline_has_passed() {
     let (world, a, ..) = World::delivered().await;
+    // The first call to another tenant hangs from before the cut, and so measures a whole deadline.
+    let hung = world.account("b", 0).await;
+    hung.relay.set(Mode::Hang);
+    world.onboard(&hung, json!({"kubeconfig": hung.kubeconfig().to_string()}), json!({})).await;
+    eventually("the first call", async || check!(hung.relay.connections() > 0)).await;
+
     a.relay.set(Mode::Hang);
     a.relay.cut();
     world.verdict(&a.path(), "Unknown", "Unreachable").await;
-    assert!(!world.log().contains("no answer in time"), "{}", world.log());
+    assert_still_waiting(&[&hung]).await;
 }

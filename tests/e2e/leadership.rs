@@ -59,6 +59,10 @@ impl Pair {
         let mut pair = Self { configuration: world.validating(), world, tenant, leader, standby };
         pair.change(9).await;
         tokio::time::sleep(A_WHILE).await;
+        // The tests rely on counts that stay as they are, so a write has to show in them.
+        let (to_hub, to_tenants) = pair.leader.writes(&pair.world);
+        assert!(to_hub > 0, "the hub's audit log does not show the leader's writes");
+        assert_eq!(to_tenants, pair.tenant.writes().len(), "the leader's log and the tenant's audit log disagree");
         pair
     }
 
@@ -106,10 +110,12 @@ async fn a_standby_is_ready_and_idle_and_takes_over_within_3_seconds_of_sigterm(
     pair.world.hub.delete(&lease).await.unwrap();
     wait::stays(A_WHILE * 3, "the standby", async || pair.standby.has_role(false).await).await.unwrap();
 
+    let to_tenant = pair.tenant.writes();
     pair.leader.controller.process.signal(Signal::TERM).unwrap();
     pair.standby.leads_within(3).await;
     tokio::time::sleep(A_WHILE).await;
     assert_eq!(pair.standby.writes(&pair.world), (0, 0), "a takeover is no reason to write");
+    assert_eq!(pair.tenant.writes(), to_tenant);
     pair.change(2).await;
 }
 

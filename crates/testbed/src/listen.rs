@@ -13,8 +13,16 @@ pub(crate) async fn listen<F>(serve: impl Fn(TcpStream) -> F + Send + 'static) -
 where
     F: Future<Output = Result<()>> + Send + 'static,
 {
-    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
-    let port = listener.local_addr()?.port();
+    listen_on(0, serve).await
+}
+
+/// Like [`listen`], on `port` unless that is 0.
+pub(crate) async fn listen_on<F>(port: u16, serve: impl Fn(TcpStream) -> F + Send + 'static) -> Result<(u16, Listener)>
+where
+    F: Future<Output = Result<()>> + Send + 'static,
+{
+    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port)).await?;
+    let port: u16 = listener.local_addr()?.port();
     let accept = async move {
         let mut connections = JoinSet::new();
         while let Ok((stream, _)) = listener.accept().await {
