@@ -71,11 +71,9 @@ async fn rotation_starts_by_itself_and_a_suspended_tenant_holds_it_only_until_th
 async fn each_tenant_has_a_ca_of_its_own_and_rotates_it_behind_its_own_gate() {
     let mut world = World::new().await;
     let (a, b, configuration) = (world.tenant("a", 0).await, world.tenant("b", 1).await, world.validating());
-    let secrets = json!([{"apiGroups": [""], "resources": ["secrets"], "verbs": ["list", "watch", "create", "update", "delete"]}]);
     for tenant in [&a, &b] {
         tenant.api.create(&fixtures::namespace(&world.id, json!({}))).await.unwrap();
-        let user = format!("system:serviceaccount:default:{}", tenant.namespace);
-        tenant.api.grant(&format!("{}-secrets", tenant.namespace), &user, &secrets).await.unwrap();
+        tenant.allow_secrets().await;
     }
     let theirs = b.api.create(&fixtures::secret(&world.id, "tls", json!({"a": "b"}))).await.unwrap();
     let set =

@@ -26,10 +26,6 @@ pub async fn returns_to(tenant: &Tenant, configuration: &Value, original: &Value
     .await;
 }
 
-async fn name_of(world: &World, arguments: &str) -> String {
-    run(world.cli(&format!("override {arguments} --reason test"))).await.ok().stdout.trim().to_owned()
-}
-
 #[tokio::test]
 async fn one_command_has_every_tenant_admitting_again_until_it_expires() {
     let mut world = World::new().await;
@@ -93,7 +89,7 @@ async fn it_works_on_a_set_that_is_suspended_stalled_or_contested_and_names_who_
     world.ready(&set, 2).await;
     let original = a.object(&configuration).await.unwrap();
     let disables = async |world: &World| {
-        let name = name_of(world, &format!("disable policy --tenant {}/a --for 1h", a.namespace)).await;
+        let name = world.overrides(&format!("disable policy --tenant {}/a --for 1h", a.namespace)).await;
         a.admits(&world.id).await;
         b.denies(&world.id).await;
         run(world.cli(&format!("override end {name}"))).await.ok();
@@ -134,7 +130,7 @@ async fn it_works_on_a_set_that_is_suspended_stalled_or_contested_and_names_who_
     assert!(ran.code == Some(1) && ran.stderr.contains("In force in 0 of 2"), "{ran:?}");
 
     // What was reported of an override says nothing of another under its name.
-    name_of(&world, "disable policy --all --for 1h --name again").await;
+    world.overrides("disable policy --all --for 1h --name again").await;
     world.stop().await;
     world.hub.delete(&format!("{OVERRIDES}/again")).await.unwrap();
     let ran = run(world.cli("override fail-open policy --all --for 1h --reason test --name again --timeout 1s")).await;
@@ -147,11 +143,9 @@ async fn an_exemption_spares_its_namespaces_alone_and_outlasts_a_change_and_a_de
     a.api.create(&fixtures::namespace(&world.id, json!({}))).await.unwrap();
     let mut spared = fixtures::subject(&world.id, "deny");
     spared["metadata"]["namespace"] = json!(world.id);
-    let name = name_of(
-        &world,
-        &format!("exempt policy --exempt-namespace {} --namespace-selector test={0} --for 1h", world.id),
-    )
-    .await;
+    let name = world
+        .overrides(&format!("exempt policy --exempt-namespace {} --namespace-selector test={0} --for 1h", world.id))
+        .await;
     a.api.try_create(&spared).await.unwrap();
     a.denies(&world.id).await;
 
@@ -181,7 +175,7 @@ async fn it_reaches_a_shoot_through_its_managed_resource_even_under_suspend() {
     world.ready(&set, 1).await;
     for suspend in [false, true] {
         world.patch_spec(&set, json!({"suspend": suspend})).await;
-        let name = name_of(&world, "fail-open policy --all --for 1h").await;
+        let name = world.overrides("fail-open policy --all --for 1h").await;
         assert_eq!(shoot.object(&configuration).await.unwrap().pointer(POLICY).unwrap(), "Ignore");
         run(world.cli(&format!("override end {name}"))).await.ok();
         assert_eq!(shoot.object(&configuration).await.unwrap().pointer(POLICY).unwrap(), "Fail");

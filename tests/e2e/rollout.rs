@@ -1,83 +1,13 @@
 //! Waves, soaking and rollback.
 
-use hookherd_testbed::fixtures::{self, MUTATING, VALIDATING};
-use hookherd_testbed::{Authority, Mode, Relay, check, free_port, webhook_routes};
+use hookherd_testbed::fixtures::{self, MUTATING};
+use hookherd_testbed::{Authority, Mode, Relay, check, webhook_routes};
 use serde_json::{Value, json};
 
+use crate::world::fleet::Fleet;
 use crate::world::*;
 
 const TIMEOUT: &str = "/webhooks/0/timeoutSeconds";
-
-/// Tenants share servers, so each has a scope of its own, and only its own webhook judges its requests.
-struct Fleet {
-    world: World,
-    tenants: Vec<Tenant>,
-    good: Value,
-    spec: Value,
-    set: String,
-}
-
-impl Fleet {
-    /// The first tenant is the canary. The good revision is stable, and had no rollout.
-    async fn new(names: &[&str], rollout: Value) -> Self {
-        let mut fleet = Self::empty(names, rollout).await;
-        fleet.set = fleet.world.set("policy", &[&fleet.good], json!({"probe": fleet.spec["probe"]})).await;
-        fleet.world.ready(&fleet.set, names.len()).await;
-        fleet
-    }
-
-    async fn empty(names: &[&str], mut rollout: Value) -> Self {
-        let world = World::new().await;
-        let mut tenants = Vec::new();
-        for (index, name) in names.iter().enumerate() {
-            tenants.push(world.tenant(name, index % 2).await);
-        }
-        world.label(&tenants[0].path(), "tier", Some("canary")).await;
-        let scope = format!("{}-${{tenant.name}}", world.id);
-        let good = fixtures::configuration(VALIDATING, &scope, &world.backend, &scope);
-        if rollout["waves"].is_null() {
-            rollout["waves"] = json!([{"clusterSelector": {"matchLabels": {"tier": "canary"}}}]);
-        }
-        let spec =
-            json!({"probe": {"object": fixtures::subject(&scope, "deny"), "expect": "Denied"}, "rollout": rollout});
-        Self { world, tenants, good, spec, set: format!("{SETS}/policy") }
-    }
-
-    fn with(&self, pointer: &str, value: Value) -> Value {
-        let mut changed = self.good.clone();
-        changed["webhooks"][0]["timeoutSeconds"] = json!(10);
-        *changed.pointer_mut(pointer).unwrap() = value;
-        changed
-    }
-
-    fn dead(&self) -> Value {
-        self.with("/webhooks/0/clientConfig/url", json!(format!("https://127.0.0.1:{}/deny", free_port().unwrap())))
-    }
-
-    async fn put(&self, configurations: &[&Value]) {
-        self.world.set("policy", configurations, self.spec.clone()).await;
-    }
-
-    fn scope(&self, index: usize) -> String {
-        format!("{}-{}", self.world.id, self.tenants[index].name)
-    }
-
-    fn all(&self) -> Vec<&Tenant> {
-        self.tenants.iter().collect()
-    }
-
-    fn writes(&self) -> Vec<usize> {
-        self.tenants.iter().map(|tenant| tenant.writes().len()).collect()
-    }
-
-    async fn stage(&self, wave: u8, stage: &str) {
-        eventually(stage, async || {
-            let rollout = self.world.hub.get(&self.set).await?["status"]["rollout"].take();
-            check!(rollout["wave"] == wave && rollout["stage"] == stage, "{rollout}")
-        })
-        .await;
-    }
-}
 
 #[tokio::test]
 async fn a_broken_revision_reaches_only_the_canary_and_is_rolled_back() {

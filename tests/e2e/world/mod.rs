@@ -1,6 +1,7 @@
 //! One test's hub, controller, backend and tenants, and the checks that all tests use.
 
 pub mod ca;
+pub mod fleet;
 mod programs;
 pub mod servers;
 pub mod shoot;
@@ -35,6 +36,22 @@ pub fn shared() -> std::path::PathBuf {
 
 pub async fn eventually<T>(what: &str, check: impl AsyncFnMut() -> Result<T>) -> T {
     wait::until(what, check).await.unwrap_or_else(|error| panic!("{error:#}"))
+}
+
+/// Runs `story`, and fails as soon as `check` does before, during or right after it.
+pub async fn throughout(what: &str, mut check: impl AsyncFnMut() -> Result<()>, story: impl Future<Output = ()>) {
+    let outcome = async {
+        check().await?;
+        tokio::select! {
+            result = wait::stays(wait::PATIENCE * 10, what, &mut check) => {
+                result?;
+                anyhow::bail!("the test did not end");
+            }
+            () = story => {}
+        }
+        check().await
+    };
+    outcome.await.unwrap_or_else(|error| panic!("{error:#}"));
 }
 
 /// Waits until an object has `value` at `pointer`, and returns the object.
@@ -242,6 +259,11 @@ impl World {
         let mut command = Command::new(binary());
         command.args(arguments.split(' ')).env("KUBECONFIG", self.hub_cluster().admin_kubeconfig().unwrap());
         command
+    }
+
+    /// Runs `hookherd override` with `arguments`, and returns the name of the override once it is in force.
+    pub async fn overrides(&self, arguments: &str) -> String {
+        run(self.cli(&format!("override {arguments} --reason test"))).await.ok().stdout.trim().to_owned()
     }
 
     /// Creates or replaces a set for the test's namespaces, with `spec` added, and returns its path.

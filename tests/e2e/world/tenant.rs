@@ -36,6 +36,14 @@ impl Tenant {
         self.cluster.kubeconfig(&self.relay.url(), &self.token)
     }
 
+    /// Lets the account keep a serving Secret.
+    pub async fn allow_secrets(&self) {
+        let verbs = ["list", "watch", "create", "update", "delete"];
+        let rules = json!([{"apiGroups": [""], "resources": ["secrets"], "verbs": verbs}]);
+        let user = format!("system:serviceaccount:default:{}", self.namespace);
+        self.api.grant(&format!("{}-secrets", self.namespace), &user, &rules).await.unwrap();
+    }
+
     pub fn requests(&self) -> Vec<Request> {
         self.cluster.requests("default", &self.namespace).unwrap()
     }
