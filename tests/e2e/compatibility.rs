@@ -12,15 +12,53 @@ use strum::IntoEnumIterator;
 use crate::reference::{Field, commands, fields, kinds};
 use crate::world::*;
 
-/// Fails for a line that has gone, even under `HOOKHERD_BLESS`, which only records new ones. Returns the old lines.
+/// Fails for a line that has gone and that the changelog does not list, even under `HOOKHERD_BLESS`.
 #[track_caller]
-fn holds(file: &str, now: &BTreeSet<String>) -> BTreeSet<String> {
+fn holds(file: &str, now: &BTreeSet<String>) {
     let file = format!("tests/released/{file}");
-    let old: BTreeSet<String> =
-        fs::read_to_string(repository().join(&file)).unwrap().lines().map(str::to_owned).collect();
-    assert_eq!(old.difference(now).collect::<Vec<_>>(), [""; 0], "this breaks what {file} has promised");
+    let read = |file: &str| fs::read_to_string(repository().join(file)).unwrap();
+    assert_eq!(
+        unlisted_breaks(&read(&file), now, &read("CHANGELOG.md")),
+        [""; 0],
+        "this breaks what {file} has promised. If that is meant, quote each line in backticks in CHANGELOG.md, under \
+         \"{BREAKING}\" in \"{UNRELEASED}\", and give the upgrade step"
+    );
     assert_generated(&file, &now.iter().map(|line| format!("{line}\n")).collect::<String>());
-    old
+}
+
+const UNRELEASED: &str = "## Unreleased";
+const BREAKING: &str = "### Breaking changes";
+
+/// The `promised` lines that are not there `now`, and that the unreleased breaking changes do not quote in full.
+fn unlisted_breaks<'a>(promised: &'a str, now: &BTreeSet<String>, changelog: &str) -> Vec<&'a str> {
+    let unreleased = changelog.lines().skip_while(|line| *line != UNRELEASED).skip(1);
+    let unreleased = unreleased.take_while(|line| !line.starts_with("## "));
+    let breaking = unreleased.skip_while(|line| *line != BREAKING).skip(1).take_while(|line| !line.starts_with("### "));
+    let listed: BTreeSet<_> = breaking.flat_map(|line| line.split('`').skip(1).step_by(2)).collect();
+    promised.lines().filter(|line| !now.contains(*line) && !listed.contains(line)).collect()
+}
+
+#[test]
+fn a_line_may_go_only_if_the_unreleased_breaking_changes_quote_it() {
+    let promised = "hookherd run --old\nreason Kept\nreason Old\n";
+    let now = BTreeSet::from(["reason Kept".to_owned(), "reason New".to_owned()]);
+    let breaks = |changelog: &str| unlisted_breaks(promised, &now, changelog);
+    let both = "- `hookherd run --old` and `reason Old` are gone.";
+
+    assert_eq!(breaks(&format!("## Unreleased\n\n### Upgrade steps\n\n### Breaking changes\n\n{both}\n")), [""; 0]);
+    assert_eq!(breaks("## Unreleased\n### Breaking changes\n- `reason Old` is gone."), ["hookherd run --old"]);
+    for changelog in [
+        String::new(),
+        format!("## Unreleased\n{both}\n### Breaking changes"),
+        format!("## Unreleased\n### Breaking changes\n### Fixed\n{both}"),
+        format!("## Unreleased\n### Breaking changes\n## 0.2.0\n{both}"),
+        format!("## Unreleased\n### Fixed\n## 0.2.0\n### Breaking changes\n{both}"),
+        format!("## 0.2.0\n### Breaking changes\n{both}"),
+        format!("## Unreleased\n### Breaking changes\n{}", both.replace('`', "")),
+        "## Unreleased\n### Breaking changes\n- `--old`, `hookherd run` and `reason Older` are gone.".to_owned(),
+    ] {
+        assert_eq!(breaks(&changelog), ["hookherd run --old", "reason Old"], "{changelog}");
+    }
 }
 
 /// A limit is a line too, so that tightening one shows. To loosen one, edit its line.
