@@ -122,30 +122,22 @@ const HOME: &str = "released";
 
 /// Everything that the controller has stored, and its sets, tenants and overrides.
 async fn stored(world: &World, tenant: &Tenant) -> Value {
-    let collect = async |api: &Api, collections: Vec<String>| {
-        let mut objects = Vec::new();
-        for collection in collections {
-            let list = api.get(&collection).await.unwrap();
-            for mut object in list["items"].as_array().unwrap().clone() {
-                (object["apiVersion"], object["kind"]) =
-                    (list["apiVersion"].clone(), json!(list["kind"].as_str().unwrap().strip_suffix("List")));
-                let metadata = object["metadata"].as_object_mut().unwrap();
-                metadata.retain(|key, _| {
-                    ["name", "namespace", "labels", "annotations", "finalizers"].contains(&key.as_str())
-                });
-                objects.push(object);
-            }
-        }
+    let collect = async |api: &Api, collections: &[String]| {
+        let mut objects = stored::collect(api, collections, &[]).await;
         objects.retain(|object| path(object).contains(HOME) && !path(object).ends_with("/secrets/direct"));
         objects
     };
     let core = |plural: &str| format!("/api/v1/namespaces/{HOME}/{plural}");
-    let configurations =
-        [VALIDATING, MUTATING].map(|kind| format!("/apis/admissionregistration.k8s.io/v1/{}s", kind.to_lowercase()));
-    json!({
-        "hub": collect(&world.hub, vec![core("secrets"), core("configmaps"), gardener::managed_resources(HOME), TENANTS.into(), SETS.into(), OVERRIDES.into()]).await,
-        "tenant": collect(&tenant.api, [core("secrets")].into_iter().chain(configurations).collect()).await,
-    })
+    let on_hub = [
+        core("secrets"),
+        core("configmaps"),
+        gardener::managed_resources(HOME),
+        TENANTS.into(),
+        SETS.into(),
+        OVERRIDES.into(),
+    ];
+    let in_tenant = [&[core("secrets")][..], &stored::configurations()].concat();
+    json!({"hub": collect(&world.hub, &on_hub).await, "tenant": collect(&tenant.api, &in_tenant).await})
 }
 
 /// Brings about every stored format at once. The keys in it are of CAs that nothing trusts.
@@ -184,13 +176,14 @@ async fn make(world: &mut World, tenant: &Tenant) -> Value {
         .await
         .ok();
     world.rest(&[tenant]).await;
+    world.stop().await;
     stored(world, tenant).await
 }
 
 /// A release adds its own file, by running this with `HOOKHERD_BLESS`, and never changes an earlier one.
 #[tokio::test]
 async fn what_each_release_stored_is_taken_up_as_it_is_and_its_metrics_stay() {
-    let (mut world, folder) = (World::idle().await, repository().join("tests/released"));
+    let mut world = World::idle().await;
     let tenant = world.account("a", 0).await;
     gardener::install_crds(&world.hub).await.unwrap();
     let secrets = json!([{"apiGroups": [""], "resources": ["secrets"], "verbs": ["*"]}]);
@@ -203,27 +196,13 @@ async fn what_each_release_stored_is_taken_up_as_it_is_and_its_metrics_stay() {
         .create(&fixtures::secret(HOME, "direct", json!({"kubeconfig": tenant.kubeconfig().to_string()})))
         .await
         .unwrap();
-    let own = folder.join(concat!("stored-", env!("CARGO_PKG_VERSION"), ".json"));
-    if !own.exists() && std::env::var_os("HOOKHERD_BLESS").is_some() {
-        fs::write(&own, format!("{:#}\n", make(&mut world, &tenant).await)).unwrap();
-        world.stop().await;
-    }
-    assert!(own.exists(), "this version has no file yet: run this with HOOKHERD_BLESS=1");
 
-    let files = folder.read_dir().unwrap().map(|file| file.unwrap().path());
-    for file in files.filter(|file| file.extension().is_some_and(|it| it == "json")) {
-        let (left, release): (Value, Value) =
-            (stored(&world, &tenant).await, serde_json::from_slice(&fs::read(&file).unwrap()).unwrap());
+    for (file, release) in stored::of_each_release("stored", async || make(&mut world, &tenant).await).await {
+        let left = stored(&world, &tenant).await;
         for (site, api) in [("hub", &world.hub), ("tenant", &tenant.api)] {
-            for object in left[site].as_array().unwrap() {
-                api.merge(&path(object), &json!({"metadata": {"finalizers": null}})).await.unwrap();
-                api.delete(&path(object)).await.unwrap();
-            }
+            stored::clear(api, &left[site]).await;
             for object in release[site].as_array().unwrap() {
-                api.create(object).await.unwrap();
-                if let Some(status) = object.get("status") {
-                    api.merge(&format!("{}/status", path(object)), &json!({"status": status})).await.unwrap();
-                }
+                stored::restore(api, object).await;
             }
         }
         let before = world.writes(&[&tenant]);

@@ -46,4 +46,5 @@ mod shards;
 mod shoots;
 mod status;
 mod testbed;
+mod upgrade;
 mod world;

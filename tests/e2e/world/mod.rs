@@ -5,6 +5,7 @@ pub mod fleet;
 mod programs;
 pub mod servers;
 pub mod shoot;
+pub mod stored;
 mod tenant;
 
 use std::os::unix::fs::PermissionsExt;
@@ -118,7 +119,12 @@ impl World {
     /// With the CRDs and nothing else.
     pub async fn idle() -> Self {
         static COUNT: AtomicUsize = AtomicUsize::new(0);
-        let id = format!("t{}", COUNT.fetch_add(1, Ordering::Relaxed));
+        Self::named(&format!("t{}", COUNT.fetch_add(1, Ordering::Relaxed))).await
+    }
+
+    /// Like [`Self::idle`], with an id that no other test may use.
+    pub async fn named(id: &str) -> Self {
+        let id = id.to_owned();
         let lease = servers::hub(&id).await;
         let (hub, hub_relay) = (lease.cluster.admin().unwrap(), Relay::start(lease.cluster.port).await.unwrap());
         install_crds(&binary(), &hub).await.unwrap();
