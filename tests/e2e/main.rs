@@ -36,6 +36,7 @@ mod probe;
 mod proxy;
 mod purge;
 mod quickstart;
+mod recovery;
 mod reference;
 mod removals;
 mod revisions;
