@@ -166,6 +166,10 @@ spec:
                       description: Identifies the current CA, while every webhook of the set is seen to have it.
                       nullable: true
                       type: string
+                    causeHash:
+                      description: Identifies the cause of a failed check, so that the message stays while only its wording would change.
+                      nullable: true
+                      type: string
                     message:
                       type: string
                     name:
@@ -232,6 +236,22 @@ spec:
                       format: int64
                       nullable: true
                       type: integer
+                    unappliedOverrides:
+                      description: The WebhookOverrides that select this tenant and are not in force.
+                      items:
+                        properties:
+                          message:
+                            type: string
+                          name:
+                            type: string
+                          reason:
+                            type: string
+                        required:
+                        - message
+                        - name
+                        - reason
+                        type: object
+                      type: array
                     wantedRevision:
                       description: The revision that the tenant is to have, while that is another.
                       nullable: true
@@ -495,9 +515,9 @@ spec:
                   x-kubernetes-preserve-unknown-fields: true
                   x-kubernetes-validations:
                   - message: apiVersion must be admissionregistration.k8s.io/v1; `hookherd import` converts v1beta1
-                    rule: self.kind.startsWith('Resource') || self.apiVersion == 'admissionregistration.k8s.io/v1'
+                    rule: "!(self.kind in ['MutatingWebhookConfiguration', 'ValidatingWebhookConfiguration']) || self.apiVersion == 'admissionregistration.k8s.io/v1'"
                   - message: apiVersion must be config.karmada.io/v1alpha1
-                    rule: "!self.kind.startsWith('Resource') || self.apiVersion == 'config.karmada.io/v1alpha1'"
+                    rule: "!(self.kind in ['ResourceInterpreterWebhookConfiguration']) || self.apiVersion == 'config.karmada.io/v1alpha1'"
                 maxItems: 256
                 minItems: 1
                 type: array

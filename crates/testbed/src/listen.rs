@@ -22,7 +22,7 @@ where
     F: Future<Output = Result<()>> + Send + 'static,
 {
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port)).await?;
-    let port: u16 = listener.local_addr()?.port();
+    let port = listener.local_addr()?.port();
     let accept = async move {
         let mut connections = JoinSet::new();
         while let Ok((stream, _)) = listener.accept().await {
