@@ -39,6 +39,18 @@ pub enum Family {
     InterpreterWebhook,
 }
 
+impl Family {
+    pub fn kinds(self) -> impl Iterator<Item = Kind> + Clone {
+        Kind::all().filter(move |kind| kind.info().family == self)
+    }
+
+    /// Names the family's kinds for a message, as in "Mutating- or ValidatingWebhookConfiguration".
+    pub fn kind_names(self) -> String {
+        let names: Vec<_> = self.kinds().map(<&str>::from).collect();
+        names.join(" or ").replace("WebhookConfiguration or ", "- or ")
+    }
+}
+
 pub struct KindInfo {
     pub group: &'static str,
     pub version: &'static str,
@@ -102,6 +114,10 @@ impl Kind {
 
     pub fn is_admission_webhook(self) -> bool {
         self.info().family == Family::AdmissionWebhook
+    }
+
+    pub fn is_interpreter_webhook(self) -> bool {
+        self.info().family == Family::InterpreterWebhook
     }
 
     pub fn api_version(self) -> String {

@@ -8,6 +8,7 @@ mod ca;
 mod condition;
 mod endpoint;
 mod gardener;
+pub mod json;
 mod kinds;
 pub mod marks;
 pub mod names;
@@ -17,6 +18,7 @@ mod rollout;
 mod schema;
 pub mod selector;
 mod tenant_cluster;
+mod url;
 mod verdict;
 mod webhook;
 mod webhook_override;
@@ -41,8 +43,9 @@ pub use tenant_cluster::{
     Delivery, Hashes, ObjectStatus, SecretRef, SetStatus, TenantCluster, TenantClusterSpec, TenantClusterStatus,
     UnappliedOverride,
 };
+pub use url::Url;
 pub use verdict::{Verdict, first_few};
-pub use webhook::Webhook;
+pub use webhook::{ClientConfig, ServiceReference, Webhook};
 pub use webhook_override::{
     Exempt, OverrideAction, OverrideTenants, Redirect, WebhookOverride, WebhookOverrideSpec, WebhookOverrideStatus,
 };

@@ -4,32 +4,105 @@
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::ObjectRef;
+use crate::json::{list, text};
+use crate::{ObjectRef, Url};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Webhook<'a>(pub &'a Value);
 
 impl<'a> Webhook<'a> {
-    /// The webhooks of a whole configuration.
+    /// Lists the webhooks of a whole configuration.
     pub fn all_in(configuration: &'a Value) -> impl Iterator<Item = Self> {
-        configuration["webhooks"].as_array().into_iter().flatten().map(Self)
+        list(&configuration["webhooks"]).iter().map(Self)
     }
 
     pub fn name(self) -> &'a str {
-        self.0["name"].as_str().unwrap_or_default()
+        text(&self.0["name"])
+    }
+
+    pub fn client_config(self) -> ClientConfig<'a> {
+        ClientConfig(&self.0["clientConfig"])
     }
 
     pub fn ca_bundle(self) -> Option<&'a str> {
-        self.0["clientConfig"]["caBundle"].as_str()
+        self.client_config().0["caBundle"].as_str()
     }
 
-    /// Whether requests are refused while this admission webhook cannot be called.
+    pub fn rules(self) -> &'a [Value] {
+        list(&self.0["rules"])
+    }
+
+    pub fn match_conditions(self) -> &'a [Value] {
+        list(&self.0["matchConditions"])
+    }
+
+    /// Returns `timeoutSeconds`, or its default in v1.
+    pub fn timeout_seconds(self) -> i64 {
+        self.0["timeoutSeconds"].as_i64().unwrap_or(10)
+    }
+
+    /// Says whether requests are refused while this admission webhook cannot be called.
     pub fn fails_closed(self) -> bool {
         self.0["failurePolicy"] != "Ignore"
     }
 
-    /// The Service without which requests are refused.
+    /// Returns the Service without which requests are refused.
     pub fn required_service(self) -> Option<ObjectRef> {
-        self.fails_closed().then(|| ObjectRef::deserialize(&self.0["clientConfig"]["service"]).ok())?
+        self.fails_closed().then(|| ObjectRef::deserialize(self.client_config().service().0).ok())?
+    }
+}
+
+/// A view of a webhook's `clientConfig`. Its strings may still hold variables.
+#[derive(Clone, Copy, Debug)]
+pub struct ClientConfig<'a>(pub &'a Value);
+
+impl<'a> ClientConfig<'a> {
+    pub fn url(self) -> Option<&'a str> {
+        self.0["url"].as_str()
+    }
+
+    pub fn service(self) -> ServiceReference<'a> {
+        ServiceReference(&self.0["service"])
+    }
+
+    /// Returns the path that is called, from the URL or the Service reference. It is empty if neither has one.
+    pub fn path(self) -> &'a str {
+        self.url().map_or_else(|| self.service().path(), |url| Url::split(url).path)
+    }
+}
+
+/// A view of a webhook's `clientConfig.service`, which may be absent.
+#[derive(Clone, Copy, Debug)]
+pub struct ServiceReference<'a>(pub &'a Value);
+
+impl<'a> ServiceReference<'a> {
+    pub fn is_present(self) -> bool {
+        self.0.is_object()
+    }
+
+    pub fn namespace(self) -> Option<&'a str> {
+        self.0["namespace"].as_str()
+    }
+
+    pub fn name(self) -> Option<&'a str> {
+        self.0["name"].as_str()
+    }
+
+    /// Says whether it has both a namespace and a name, and neither is empty.
+    pub fn is_complete(self) -> bool {
+        [self.namespace(), self.name()].iter().all(|part| part.is_some_and(|part| !part.is_empty()))
+    }
+
+    /// Returns the port, or its default.
+    pub fn port(self) -> i64 {
+        self.0["port"].as_i64().unwrap_or(443)
+    }
+
+    pub fn has_valid_port(self) -> bool {
+        (1..=65535).contains(&self.port())
+    }
+
+    pub fn path(self) -> &'a str {
+        text(&self.0["path"])
     }
 }

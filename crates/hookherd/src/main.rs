@@ -19,7 +19,7 @@ use std::process::ExitCode;
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> ExitCode {
-    match cli::Cli::from_environment().run() {
+    match commands::Cli::from_environment().run() {
         Ok(code) => code,
         Err(error) => {
             output::say(format_args!("error: {error:#}"));

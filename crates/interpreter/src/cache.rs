@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use hookherd_api::json::name_of;
 use serde_json::Value;
 
 use crate::{Hook, Operation};
@@ -42,7 +43,7 @@ impl Cache {
 }
 
 fn read(configuration: &Value) -> (String, Vec<Arc<Hook>>) {
-    let name = configuration["metadata"]["name"].as_str().unwrap_or_default();
+    let name = name_of(configuration);
     let webhooks: &[Value] = match &configuration["webhooks"] {
         Value::Array(webhooks) => webhooks,
         Value::Null => &[],

@@ -2,6 +2,7 @@
 
 use std::ops::RangeInclusive;
 
+use hookherd_api::Webhook;
 use hookherd_api::names::is_object_name;
 use http::Uri;
 use serde::{Deserialize, Serialize};
@@ -45,7 +46,7 @@ pub(crate) struct Service {
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase", expecting = "a webhook")]
-struct Written {
+struct WebhookSpec {
     name: String,
     client_config: ClientConfig,
     timeout_seconds: Option<u64>,
@@ -69,7 +70,7 @@ impl Hook {
             other => vec![rule(other)],
         };
         let endpoint = Endpoint::read(webhook).and_then(|it| check(&rules).map(|()| it));
-        let name = webhook["name"].as_str().unwrap_or_default();
+        let name = Webhook(webhook).name();
         Self { id: format!("{configuration}/{name}"), rules, endpoint: endpoint.map_err(clip) }
     }
 
@@ -107,16 +108,16 @@ fn check(rules: &[Rule]) -> Result<(), String> {
 
 impl Endpoint {
     fn read(webhook: &Value) -> Result<Self, String> {
-        let written: Written = serde_path_to_error::deserialize(webhook).map_err(|error| error.to_string())?;
-        let ClientConfig { url, service, ca_bundle } = written.client_config;
-        let timeout_seconds = written.timeout_seconds.unwrap_or(DEFAULT_TIMEOUT_SECONDS);
-        if written.name.is_empty() {
+        let spec: WebhookSpec = serde_path_to_error::deserialize(webhook).map_err(|error| error.to_string())?;
+        let ClientConfig { url, service, ca_bundle } = spec.client_config;
+        let timeout_seconds = spec.timeout_seconds.unwrap_or(DEFAULT_TIMEOUT_SECONDS);
+        if spec.name.is_empty() {
             return Err("name is empty".to_owned());
         }
         if !TIMEOUT_SECONDS.contains(&timeout_seconds) {
             return Err("timeoutSeconds must be from 1 to 30".to_owned());
         }
-        if !written.interpreter_context_versions.iter().any(|version| version == VERSION) {
+        if !spec.interpreter_context_versions.iter().any(|version| version == VERSION) {
             return Err(format!("interpreterContextVersions must include {VERSION}"));
         }
         let url = match (url, &service) {

@@ -1,5 +1,6 @@
 //! The eight questions, and their form on the wire.
 
+use hookherd_api::json::name_of;
 use serde_json::{Value, json};
 use strum::{Display, EnumDiscriminants, EnumString, IntoStaticStr, VariantNames};
 
@@ -53,7 +54,7 @@ impl Request {
         let mut request = json!({
             "uid": uid,
             "kind": {"group": group, "version": version, "kind": text("kind")?},
-            "name": object["metadata"]["name"].as_str().unwrap_or_default(),
+            "name": name_of(object),
             "operation": self.operation().to_string(),
             "object": object,
             // Karmada sends this with every operation.

@@ -2,9 +2,7 @@
 
 use std::sync::Arc;
 
-use base64::Engine;
-use base64::prelude::BASE64_STANDARD;
-use hookherd_pki::Certificate;
+use hookherd_pki::{Certificate, decode_bundle};
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::client::{WebPkiServerVerifier, verify_server_name};
 use rustls::crypto::CryptoProvider;
@@ -21,7 +19,7 @@ pub(crate) fn config(ca_bundle: &str) -> Result<ClientConfig, Error> {
         let if_none = Error::Tls("the system has no root certificates: set clientConfig.caBundle".to_owned());
         (rustls_native_certs::load_native_certs().certs, if_none)
     } else {
-        let pem = BASE64_STANDARD.decode(ca_bundle.replace(['\r', '\n'], "")).unwrap_or_default();
+        let pem = decode_bundle(ca_bundle).unwrap_or_default();
         let if_none = Error::Malformed("clientConfig.caBundle must be PEM certificates in base64".to_owned());
         (CertificateDer::pem_slice_iter(&pem).filter_map(Result::ok).collect(), if_none)
     };

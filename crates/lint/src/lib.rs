@@ -4,4 +4,3 @@
 pub mod check;
 pub mod import;
 pub mod read;
-mod stand_ins;

@@ -4,15 +4,15 @@ use std::sync::{Arc, LazyLock};
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use hookherd_pki::Certificate;
+use hookherd_pki::{Certificate, decode_bundle};
 use quick_cache::sync::Cache;
 
 /// Most tenants have the same few bundles, and each of their plans looks at them.
 type Memo<T> = LazyLock<Cache<String, T>>;
 
-const REMEMBERED: usize = 64;
+const CACHE_SIZE: usize = 64;
 
-fn recall<T: Clone>(memo: &Memo<T>, text: &str, read: fn(&str) -> T) -> T {
+fn cached<T: Clone>(memo: &Memo<T>, text: &str, read: fn(&str) -> T) -> T {
     memo.get(text).unwrap_or_else(|| {
         let reading = read(text);
         memo.insert(text.to_owned(), reading.clone());
@@ -22,9 +22,9 @@ fn recall<T: Clone>(memo: &Memo<T>, text: &str, read: fn(&str) -> T) -> T {
 
 /// Of a bundle as an API server stores it. Empty for anything but whole certificates.
 pub fn certificates(bundle: &str) -> Arc<[Certificate]> {
-    static MEMO: Memo<Arc<[Certificate]>> = LazyLock::new(|| Cache::new(REMEMBERED));
-    recall(&MEMO, bundle, |text| {
-        Certificate::all_in(&BASE64_STANDARD.decode(text).unwrap_or_default()).unwrap_or_default().into()
+    static MEMO: Memo<Arc<[Certificate]>> = LazyLock::new(|| Cache::new(CACHE_SIZE));
+    cached(&MEMO, bundle, |text| {
+        Certificate::all_in(&decode_bundle(text).unwrap_or_default()).unwrap_or_default().into()
     })
 }
 
@@ -48,13 +48,13 @@ pub enum BundleError {
 
 /// Reads the text of a `caBundle` field. PEM whose base64 layer was forgotten is accepted.
 pub fn classify(text: &str) -> Result<Bundle, BundleError> {
-    static MEMO: Memo<Result<Bundle, BundleError>> = LazyLock::new(|| Cache::new(REMEMBERED));
-    recall(&MEMO, text, read)
+    static MEMO: Memo<Result<Bundle, BundleError>> = LazyLock::new(|| Cache::new(CACHE_SIZE));
+    cached(&MEMO, text, read)
 }
 
 fn read(text: &str) -> Result<Bundle, BundleError> {
     let packed: String = text.split_ascii_whitespace().collect();
-    let pem = BASE64_STANDARD.decode(&packed).unwrap_or_else(|_| text.as_bytes().to_vec());
+    let pem = decode_bundle(&packed).unwrap_or_else(|| text.as_bytes().to_vec());
     let contains = |needle: &[u8]| -> bool { pem.windows(needle.len()).any(|window| window == needle) };
     if contains(b"PRIVATE KEY-----") {
         return Err(BundleError::PrivateKey);

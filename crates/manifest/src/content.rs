@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use hookherd_api::json::list;
 use hookherd_api::{Kind, Webhook};
 use serde::Serialize;
 use serde_json::Value;
@@ -31,7 +32,7 @@ pub struct Content {
 
 impl Content {
     pub fn webhooks(&self) -> &[Value] {
-        self.body.get("webhooks").and_then(Value::as_array).map_or(&[], Vec::as_slice)
+        self.body.get("webhooks").map_or(&[], list)
     }
 
     pub fn webhook(&self, name: &str) -> Option<&Value> {

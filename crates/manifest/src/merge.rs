@@ -1,14 +1,16 @@
 //! Combines what a set wants with what belongs to the tenant. Everything else in the live object is drift.
 
-use hookherd_api::{OwnedField, Webhook, marks};
+use hookherd_api::json::list;
+use hookherd_api::{OwnedField, Url, Webhook, marks};
 use hookherd_rules::INJECT_ANNOTATIONS;
+use jsonptr::PointerBuf;
 use serde_json::Value;
 
 use crate::render::Desired;
 use crate::{Content, Labels, Owner, normalise};
 
-/// What the tenant should store. `departed` are webhooks that were last seen on the object and are now gone.
-pub fn merge(desired: &Desired, owner: &Owner, live: Option<&Content>, departed: &[Value]) -> Content {
+/// What the tenant should store. `removed_webhooks` are webhooks that were last seen on the object and are now gone.
+pub fn merge(desired: &Desired, owner: &Owner, live: Option<&Content>, removed_webhooks: &[Value]) -> Content {
     let blank = Content::default();
     let live = live.unwrap_or(&blank);
     let mut labels = overlay(&live.labels, live.annotations.get(marks::MANAGED_LABELS), &desired.content.labels);
@@ -30,7 +32,7 @@ pub fn merge(desired: &Desired, owner: &Owner, live: Option<&Content>, departed:
     if body == live.body {
         return Content { labels, annotations, body };
     }
-    let known = || live.webhooks().iter().chain(departed);
+    let known = || live.webhooks().iter().chain(removed_webhooks);
     for webhook in normalise::items(body.get_mut("webhooks")) {
         let name = Webhook(webhook).name().to_owned();
         let seen = known().find(|other| Webhook(other).name() == name);
@@ -44,7 +46,9 @@ pub fn merge(desired: &Desired, owner: &Owner, live: Option<&Content>, departed:
         for selector in SELECTORS {
             keep_tolerated(webhook.get_mut(selector), &seen[selector], &desired.tolerated_selector_keys);
         }
-        desired.tenant_owned.get(&name).into_iter().flatten().for_each(|field| take_field(webhook, seen, *field));
+        for field in desired.tenant_owned.get(&name).into_iter().flatten() {
+            take_field(webhook, seen, *field);
+        }
     }
     Content { labels, annotations, body }
 }
@@ -65,26 +69,26 @@ pub fn key_list(map: &Labels) -> String {
 /// The live entries, less those that an earlier manifest brought, plus the present manifest's.
 pub fn overlay(live: &Labels, managed: Option<&String>, wanted: &Labels) -> Labels {
     let mut map = live.clone();
-    managed.into_iter().flat_map(|keys| keys.split(',')).for_each(|key| _ = map.remove(key));
+    for key in managed.into_iter().flat_map(|keys| keys.split(',')) {
+        map.remove(key);
+    }
     map.extend(wanted.clone());
     map
 }
 
 /// What identifies the server behind a webhook, whatever the path.
-fn backend(webhook: &Value) -> (Option<&str>, &Value, &Value) {
-    let client = &webhook["clientConfig"];
-    let authority = client["url"].as_str().and_then(|url| url.split('/').nth(2));
-    (authority, &client["service"]["namespace"], &client["service"]["name"])
+fn backend(webhook: &Value) -> [Option<&str>; 3] {
+    let client = Webhook(webhook).client_config();
+    [client.url().map(|url| Url::split(url).authority), client.service().namespace(), client.service().name()]
 }
 
 /// Gives `webhook` the value, or the absence, that `field` has in `source`.
 fn take_field(webhook: &mut Value, source: &Value, field: OwnedField) {
-    let path: &str = field.into();
-    let (parent, key) = path
-        .rsplit_once('.')
-        .map_or((String::new(), path), |(parent, key)| (format!("/{}", parent.replace('.', "/")), key));
-    let Some(target) = webhook.pointer_mut(&parent).and_then(Value::as_object_mut) else { return };
-    let Some(source) = source.pointer(&parent) else { return };
+    let mut steps = <&str>::from(field).split('.');
+    let Some(key) = steps.next_back() else { return };
+    let parent = PointerBuf::from_tokens(steps);
+    let Some(target) = webhook.pointer_mut(parent.as_str()).and_then(Value::as_object_mut) else { return };
+    let Some(source) = source.pointer(parent.as_str()) else { return };
     // A webhook has exactly one of `url` and `service`. Swapping them takes ownership of all of `clientConfig`.
     let is_address = matches!(field, OwnedField::Url | OwnedField::Service);
     if is_address && !(target.contains_key(key) && source.get(key).is_some()) {
@@ -99,7 +103,7 @@ fn take_field(webhook: &mut Value, source: &Value, field: OwnedField) {
 pub const SELECTORS: [&str; 2] = ["namespaceSelector", "objectSelector"];
 
 pub fn terms(selector: &Value) -> &[Value] {
-    selector["matchExpressions"].as_array().map_or(&[], Vec::as_slice)
+    list(&selector["matchExpressions"])
 }
 
 /// The key of a term that only excludes labelled things, which is the sort that providers add.

@@ -9,7 +9,9 @@ pub(crate) fn body(kind: Kind, body: &mut Map<String, Value>) {
     let defaults = (kind.info().defaults)();
     for webhook in items(body.get_mut("webhooks")) {
         fill(webhook, &defaults.webhook);
-        items(webhook.get_mut("rules")).for_each(|rule| fill(rule, &defaults.rule));
+        for rule in items(webhook.get_mut("rules")) {
+            fill(rule, &defaults.rule);
+        }
         if let Some(service) = webhook.pointer_mut("/clientConfig/service") {
             fill(service, &defaults.service);
         }
@@ -35,12 +37,16 @@ fn drop_empty(map: &mut Map<String, Value>) {
     map.retain(|key, value| match value {
         Value::Null => false,
         Value::Array(items) => {
-            items.iter_mut().filter_map(Value::as_object_mut).for_each(drop_empty);
+            for item in items.iter_mut().filter_map(Value::as_object_mut) {
+                drop_empty(item);
+            }
             !items.is_empty()
         }
         Value::Object(labels) if key == "matchLabels" => {
             // Dropping a null here would widen the selector; the API server reads it as the empty value.
-            labels.values_mut().filter(|value| value.is_null()).for_each(|value| *value = Value::from(""));
+            for value in labels.values_mut().filter(|value| value.is_null()) {
+                *value = Value::from("");
+            }
             !labels.is_empty()
         }
         Value::Object(inner) => {

@@ -3,9 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use hookherd_api::{OverrideAction, Redirect, Webhook, marks};
+use hookherd_api::{OverrideAction, Redirect, Url, Webhook, marks};
 use hookherd_rules::INJECT_ANNOTATIONS;
-use hookherd_rules::client_config::path_of;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
@@ -83,15 +82,17 @@ pub fn apply(key: &ObjectKey, mut content: Content, overrides: &[Arc<Override>])
 
 /// The webhook as it is redirected, or its two halves: first the one that everyone else keeps.
 fn redirected(original: &Value, to: &Redirect) -> Vec<Value> {
-    let has_path = path_of(&json!({"url": to.url})).len() > 1;
+    let has_path = Url::split(&to.url).path.len() > 1;
     let url = if has_path {
         to.url.clone()
     } else {
-        format!("{}{}", to.url.trim_end_matches('/'), path_of(&original["clientConfig"]))
+        format!("{}{}", to.url.trim_end_matches('/'), Webhook(original).client_config().path())
     };
     let mut twin = original.clone();
     twin["clientConfig"] = json!({"url": url});
-    to.ca_bundle.iter().filter(|it| !it.is_empty()).for_each(|bundle| twin["clientConfig"]["caBundle"] = json!(bundle));
+    if let Some(bundle) = to.ca_bundle.as_ref().filter(|it| !it.is_empty()) {
+        twin["clientConfig"]["caBundle"] = json!(bundle);
+    }
     twin["failurePolicy"] = json!(if to.fail_closed { "Fail" } else { "Ignore" });
     let users = (!to.users.is_empty())
         .then(|| format!("has(request.userInfo.username) && request.userInfo.username in {}", json!(to.users)));
@@ -115,7 +116,7 @@ fn in_namespaces(names: &impl Serialize) -> String {
 }
 
 fn add_condition(webhook: &mut Value, name: &str, expression: &str) {
-    let mut conditions = webhook["matchConditions"].as_array().cloned().unwrap_or_default();
+    let mut conditions = Webhook(webhook).match_conditions().to_vec();
     conditions.push(json!({"name": name, "expression": expression}));
     webhook["matchConditions"] = conditions.into();
 }
@@ -123,7 +124,7 @@ fn add_condition(webhook: &mut Value, name: &str, expression: &str) {
 /// The object without its overrides. None if it has none.
 pub fn lift(stored: &Content) -> Option<Content> {
     let is_ours = |condition: &Value| [DISABLED, EXEMPT, REDIRECTED].iter().any(|name| condition["name"] == *name);
-    let mut conditions = stored.webhooks().iter().filter_map(|webhook| webhook["matchConditions"].as_array()).flatten();
+    let mut conditions = stored.webhooks().iter().flat_map(|webhook| Webhook(webhook).match_conditions());
     if !stored.annotations.contains_key(marks::DISPLACED) && !conditions.any(is_ours) {
         return None;
     }

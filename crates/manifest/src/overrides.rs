@@ -1,5 +1,6 @@
 //! An expiring change to a set's webhooks, and what it applies to.
 
+use hookherd_api::json::name_of;
 use hookherd_api::{Exempt, Kind, OverrideAction, Probe, TenantCluster, Webhook, WebhookOverride, WebhookOverrideSpec};
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
@@ -68,7 +69,7 @@ impl Override {
     /// Whether no webhook of a revision is called while this is in force.
     pub fn disables_all(&self, revision: &RevisionSpec) -> bool {
         let is_covered = |manifest: &Value| {
-            let name = manifest["metadata"]["name"].as_str().unwrap_or_default();
+            let name = name_of(manifest);
             let kind = Kind::of(manifest).filter(|kind| kind.is_admission_webhook());
             kind.is_some_and(|kind| Webhook::all_in(manifest).all(|webhook| self.covers(kind, name, webhook.name())))
         };

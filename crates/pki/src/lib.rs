@@ -1,7 +1,9 @@
 //! Certificates: reading them, and issuing a CA and what it signs. Time is always an argument.
 
+mod bundle;
 mod certificate;
 mod issue;
 
+pub use bundle::decode_bundle;
 pub use certificate::{Certificate, Damaged};
 pub use issue::{Error, Pair};

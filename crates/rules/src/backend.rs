@@ -2,14 +2,13 @@
 
 use std::net::IpAddr;
 
-use base64::Engine;
-use base64::prelude::BASE64_STANDARD;
+use hookherd_api::json::text;
 use hookherd_pki::Certificate;
 use serde_json::Value;
 
-use crate::critical::PATIENCE;
-use crate::hook::{Hook, Spot};
-use crate::{Level, Rule, text};
+use crate::checked_webhook::{CheckedWebhook, MAX_SAFE_TIMEOUT};
+use crate::raw_finding::RawFinding;
+use crate::{Level, Rule};
 
 const URL: &str = "/clientConfig/url";
 
@@ -20,10 +19,14 @@ pub(crate) static RULES: &[Rule] = &[
         reason: "The URL has a Service's `.svc` name as its host. Most API servers do not use the cluster's DNS, so \
                  they cannot resolve it.",
         fix: "refer to the Service: `clientConfig: {service: {namespace: NAMESPACE, name: NAME, path: /PATH}}`",
-        find: |hook| {
+        find: |webhook| {
             // Karmada calls its interpreters from ordinary pods.
-            let host = hook.url_host().filter(|_| hook.is_admission() && hook.backend_namespace().is_some());
-            Vec::from_iter(host.map(|host| Spot::new(URL, format!("calls {host}, which only the cluster's DNS knows"))))
+            let host = webhook
+                .url_host()
+                .filter(|_| webhook.kind.is_admission_webhook() && webhook.backend_namespace().is_some());
+            Vec::from_iter(
+                host.map(|host| RawFinding::new(URL, format!("calls {host}, which only the cluster's DNS knows"))),
+            )
         },
     },
     Rule {
@@ -32,9 +35,11 @@ pub(crate) static RULES: &[Rule] = &[
         reason: "The URL's host is loopback, which is the caller's own machine. That works only if the backend runs \
                  beside every API server.",
         fix: "name a host that the cluster can reach, or let the set do so: `endpoint: {mode: URL, url: https://HOST}`",
-        find: |hook| {
-            let host = hook.url_host().filter(|host| is_loopback(host));
-            Vec::from_iter(host.map(|host| Spot::new(URL, format!("calls {host}, which is the caller's own machine"))))
+        find: |webhook| {
+            let host = webhook.url_host().filter(|host| is_loopback(host));
+            Vec::from_iter(
+                host.map(|host| RawFinding::new(URL, format!("calls {host}, which is the caller's own machine"))),
+            )
         },
     },
     Rule {
@@ -43,9 +48,10 @@ pub(crate) static RULES: &[Rule] = &[
         reason: "The timeout is over 15 s. A backend that hangs holds each request that long, even under `Ignore`, and \
                  two such webhooks in a row outlast the request itself.",
         fix: "shorten it: `timeoutSeconds: 10`",
-        find: |hook| {
-            let spot = || Spot::new("/timeoutSeconds", format!("waits up to {} s for each call", hook.timeout()));
-            Vec::from_iter((hook.timeout() > PATIENCE).then(spot))
+        find: |webhook| {
+            let timeout = webhook.view.timeout_seconds();
+            let finding = || RawFinding::new("/timeoutSeconds", format!("waits up to {timeout} s for each call"));
+            Vec::from_iter((timeout > MAX_SAFE_TIMEOUT).then(finding))
         },
     },
 ];
@@ -58,7 +64,7 @@ pub static NO_CA: Rule = Rule {
              certificate.",
     fix: "give the set a CA: `ca: {secretRef: {namespace: NAMESPACE, name: SECRET}}`, or say that the tenant writes \
           it: `tenantOwned: [{webhook: NAME, fields: [clientConfig.caBundle]}]`",
-    find: |hook| Vec::from_iter(no_ca(hook)),
+    find: |webhook| Vec::from_iter(no_ca(webhook)),
 };
 
 /// With any of these, cert-manager or OpenShift writes a configuration's bundles.
@@ -80,21 +86,10 @@ pub fn asks_for_ca(annotations: &Value) -> bool {
     annotations.as_object().into_iter().flatten().any(asks)
 }
 
-/// The bytes of a webhook's caBundle. None if it is not base64 as Go reads it.
-pub(crate) fn bundle(webhook: &Value) -> Option<Vec<u8>> {
-    use base64::engine::{GeneralPurpose, GeneralPurposeConfig};
-    const AS_GO: GeneralPurpose = GeneralPurpose::new(
-        &base64::alphabet::STANDARD,
-        GeneralPurposeConfig::new().with_decode_allow_trailing_bits(true),
-    );
-    let encoded = text(&webhook["clientConfig"]["caBundle"]);
-    BASE64_STANDARD.decode(encoded).or_else(|_| AS_GO.decode(encoded.replace(['\r', '\n'], ""))).ok()
-}
-
-fn no_ca(hook: &Hook<'_>) -> Option<Spot> {
-    let pem = bundle(hook.json).filter(|_| hook.json["clientConfig"].is_object())?;
+fn no_ca(webhook: &CheckedWebhook<'_>) -> Option<RawFinding> {
+    let pem = webhook.ca_pem().filter(|_| webhook.view.client_config().0.is_object())?;
     let words = if pem.is_empty() { "has no CA" } else { "has a caBundle without a whole certificate in it" };
-    Certificate::all_in(&pem).unwrap_or_default().is_empty().then(|| Spot::new("/clientConfig/caBundle", words))
+    Certificate::all_in(&pem).unwrap_or_default().is_empty().then(|| RawFinding::new("/clientConfig/caBundle", words))
 }
 
 fn is_loopback(host: &str) -> bool {

@@ -8,7 +8,7 @@ use cel::common::ast::{CallExpr, Expr, LiteralValue, operators};
 use cel::parser::PrattParser;
 use serde_json::{Value, json};
 
-use crate::matcher::Request;
+use crate::request::Request;
 
 /// The parser limits brackets, but not a chain such as `a + b + c`, each link of which takes stack.
 const MAX_OPERATORS: usize = 500;
@@ -41,7 +41,7 @@ struct Case<'a> {
 
 /// None is unknown, or an error. A null is an optional without a value.
 fn value(expression: &IdedExpr, case: Case<'_>) -> Option<Value> {
-    if let Some(known) = path(expression).and_then(|path| fact(&path, case)) {
+    if let Some(known) = path(expression).and_then(|path| known_field(&path, case)) {
         // To read what is absent, other than as an optional, is an error.
         return Some(known).filter(|known| !known.is_null() || matches!(expression.expr, Expr::Call(_)));
     }
@@ -54,7 +54,7 @@ fn value(expression: &IdedExpr, case: Case<'_>) -> Option<Value> {
             whole.push(&select.field);
 
             let in_map = || Some(value(&select.operand, case)?.as_object()?.contains_key(&select.field));
-            fact(&whole, case).map(|known| !known.is_null()).or_else(in_map).map(Value::Bool)
+            known_field(&whole, case).map(|known| !known.is_null()).or_else(in_map).map(Value::Bool)
         }
         Expr::Select(select) => value(&select.operand, case)?.get(&select.field).cloned(),
         Expr::Call(call) => result(call, case),
@@ -111,7 +111,7 @@ fn path(expression: &IdedExpr) -> Option<Vec<&str>> {
 }
 
 /// A null is a field that is absent.
-fn fact(path: &[&str], Case { request, is_annotated }: Case<'_>) -> Option<Value> {
+fn known_field(path: &[&str], Case { request, is_annotated }: Case<'_>) -> Option<Value> {
     // The API server leaves an empty one out.
     let present = |text: &str| -> Option<Value> { Some(json!((!text.is_empty()).then_some(text))) };
     let has_object = matches!(request.operation, "CREATE" | "UPDATE");

@@ -1,11 +1,9 @@
 //! Warnings for the other requests that a cluster needs to heal itself: Gardener's list, and what it misses.
 
-use crate::hook::{Hook, Interception, NODE_LEASES, SYSTEM, Spot};
+use crate::checked_webhook::{CheckedWebhook, Interception, MAX_SAFE_TIMEOUT, NODE_LEASES, SYSTEM};
 use crate::lock_out::{self, EXCLUDE_SYSTEM, WRITES};
-use crate::{Level, Rule, fails_closed};
-
-/// A webhook that waits longer uses up so much of a request's time that failing open does not save it.
-pub(crate) const PATIENCE: i64 = 15;
+use crate::raw_finding::RawFinding;
+use crate::{Level, Rule};
 
 const RBAC: &str = "rbac.authorization.k8s.io";
 const COORDINATION: &str = "coordination.k8s.io";
@@ -24,7 +22,7 @@ pub(crate) static RULES: &[Rule] = &[
                  pods unless they or their namespace carry a label, or about their ReplicaSets, scheduling or status.",
         fix: "exclude the backend's namespace by name: `namespaceSelector: {matchExpressions: [{key: \
               kubernetes.io/metadata.name, operator: NotIn, values: [BACKEND-NAMESPACE]}]}`",
-        find: |hook| Vec::from_iter(own_backend(hook)),
+        find: |webhook| Vec::from_iter(own_backend(webhook)),
     },
     Rule {
         id: "intercepts-workloads",
@@ -33,13 +31,16 @@ pub(crate) static RULES: &[Rule] = &[
                  about scheduling, reporting on or deleting their pods. An outage keeps system components from being \
                  replaced.",
         fix: EXCLUDE_SYSTEM,
-        find: |hook| {
+        find: |webhook| {
             // Under Fail, writing pods is an error of its own.
-            let operations = if fails_closed(hook.json) { &["DELETE"] } else { operations("pods") };
+            let operations = if webhook.view.fails_closed() { &["DELETE"] } else { operations("pods") };
             let apps = "deployments deployments/scale deployments/status daemonsets daemonsets/status \
                               replicasets replicasets/scale replicasets/status controllerrevisions";
-            let rest = hits(hook, &[("", "pods/binding pods/status pods/eviction", SYSTEM), ("apps", apps, SYSTEM)]);
-            report(hook, hook.intercepts(operations, "", "pods", SYSTEM).into_iter().chain(rest).collect())
+            let rest = interceptions(
+                webhook,
+                &[("", "pods/binding pods/status pods/eviction", SYSTEM), ("apps", apps, SYSTEM)],
+            );
+            report(webhook, webhook.intercepts(operations, "", "pods", SYSTEM).into_iter().chain(rest).collect())
         },
     },
     Rule {
@@ -48,7 +49,7 @@ pub(crate) static RULES: &[Rule] = &[
         reason: "A webhook that fails closed, or waits more than 15 s, is asked about the ConfigMaps or Secrets of \
                  kube-system. An outage keeps certificates, bootstrap tokens and settings from being renewed.",
         fix: EXCLUDE_SYSTEM,
-        find: |hook| report(hook, hits(hook, &[("", "configmaps secrets", SYSTEM)])),
+        find: |webhook| report(webhook, interceptions(webhook, &[("", "configmaps secrets", SYSTEM)])),
     },
     Rule {
         id: "intercepts-access",
@@ -57,7 +58,7 @@ pub(crate) static RULES: &[Rule] = &[
                  roles of kube-system, or about cluster roles, certificate requests or access reviews. During an \
                  outage pods get no tokens, nodes no certificates, and a rescuer no rights.",
         fix: NARROW,
-        find: |hook| {
+        find: |webhook| {
             let requests = "certificatesigningrequests certificatesigningrequests/approval \
                                   certificatesigningrequests/status";
             let targets = &[
@@ -68,7 +69,7 @@ pub(crate) static RULES: &[Rule] = &[
                 ("authentication.k8s.io", "tokenreviews", CLUSTER),
                 ("authorization.k8s.io", "subjectaccessreviews", CLUSTER),
             ];
-            report(hook, hits(hook, targets))
+            report(webhook, interceptions(webhook, targets))
         },
     },
     Rule {
@@ -79,15 +80,15 @@ pub(crate) static RULES: &[Rule] = &[
                  DNS and of the API server go stale.",
         fix: "exclude both namespaces: `namespaceSelector: {matchExpressions: [{key: kubernetes.io/metadata.name, \
               operator: NotIn, values: [kube-system, default]}]}`",
-        find: |hook| {
-            let within = |namespace: &'static str| -> [Target; 2] {
+        find: |webhook| {
+            let within = |namespace: &'static str| -> [Resources; 2] {
                 [
                     ("", "services services/status endpoints", namespace),
                     ("discovery.k8s.io", "endpointslices", namespace),
                 ]
             };
             let policies = ("networking.k8s.io", "networkpolicies", SYSTEM);
-            report(hook, hits(hook, &[&within(SYSTEM)[..], &within("default"), &[policies]].concat()))
+            report(webhook, interceptions(webhook, &[&within(SYSTEM)[..], &within("default"), &[policies]].concat()))
         },
     },
     Rule {
@@ -96,10 +97,10 @@ pub(crate) static RULES: &[Rule] = &[
         reason: "A webhook that fails closed, or waits more than 15 s, is asked about the Namespace kube-system \
                  itself. During an outage it cannot be labelled, not even to exempt it.",
         fix: EXCLUDE_SYSTEM,
-        find: |hook| {
+        find: |webhook| {
             // The API server never deletes this namespace, so a webhook that guards deletions does no harm.
-            let status = hits(hook, &[("", "namespaces/status", SYSTEM)]);
-            report(hook, hook.intercepts(WRITES, "", "namespaces", SYSTEM).into_iter().chain(status).collect())
+            let status = interceptions(webhook, &[("", "namespaces/status", SYSTEM)]);
+            report(webhook, webhook.intercepts(WRITES, "", "namespaces", SYSTEM).into_iter().chain(status).collect())
         },
     },
     Rule {
@@ -108,7 +109,7 @@ pub(crate) static RULES: &[Rule] = &[
         reason: "A webhook that fails closed, or waits more than 15 s, is asked about Nodes. During an outage no node \
                  can join or report, so the backend may have nowhere to run. A namespaceSelector does not apply to them.",
         fix: NARROW,
-        find: |hook| report(hook, hits(hook, &[("", "nodes nodes/status", CLUSTER)])),
+        find: |webhook| report(webhook, interceptions(webhook, &[("", "nodes nodes/status", CLUSTER)])),
     },
     Rule {
         id: "intercepts-cluster-resources",
@@ -117,13 +118,13 @@ pub(crate) static RULES: &[Rule] = &[
                  APIServices or PriorityClasses. An outage stops the installation and upgrade of system components. A \
                  namespaceSelector does not apply to them.",
         fix: NARROW,
-        find: |hook| {
+        find: |webhook| {
             let targets = &[
                 ("apiextensions.k8s.io", "customresourcedefinitions customresourcedefinitions/status", CLUSTER),
                 ("apiregistration.k8s.io", "apiservices apiservices/status", CLUSTER),
                 ("scheduling.k8s.io", "priorityclasses", CLUSTER),
             ];
-            report(hook, hits(hook, targets))
+            report(webhook, interceptions(webhook, targets))
         },
     },
     Rule {
@@ -133,15 +134,19 @@ pub(crate) static RULES: &[Rule] = &[
                  kube-node-lease, or about deleting them. During an outage operators lose their leaders.",
         fix: "exclude Leases: `matchConditions: [{name: no-leases, expression: \"request.resource.group != \
               'coordination.k8s.io'\"}]`",
-        find: |hook| {
+        find: |webhook| {
             let targets = [ELSEWHERE, SYSTEM, NODE_LEASES].map(|place| (COORDINATION, "leases", place));
-            if lock_out::leases(hook).is_some() { Vec::new() } else { report(hook, hits(hook, &targets)) }
+            if lock_out::leases(webhook).is_some() {
+                Vec::new()
+            } else {
+                report(webhook, interceptions(webhook, &targets))
+            }
         },
     },
 ];
 
 /// A group, resources with spaces between them, and a namespace.
-type Target<'a> = (&'a str, &'a str, &'a str);
+type Resources<'a> = (&'a str, &'a str, &'a str);
 
 /// Those that the API has for a resource.
 fn operations(resource: &str) -> &'static [&'static str] {
@@ -153,38 +158,38 @@ fn operations(resource: &str) -> &'static [&'static str] {
     }
 }
 
-fn hits(hook: &Hook<'_>, targets: &[Target<'_>]) -> Vec<Interception> {
-    let of_target = |&(group, resources, namespace): &Target<'_>| -> Vec<Interception> {
-        resources.split(' ').filter_map(|it| hook.intercepts(operations(it), group, it, namespace)).collect()
+fn interceptions(webhook: &CheckedWebhook<'_>, targets: &[Resources<'_>]) -> Vec<Interception> {
+    let of_target = |&(group, resources, namespace): &Resources<'_>| -> Vec<Interception> {
+        resources.split(' ').filter_map(|it| webhook.intercepts(operations(it), group, it, namespace)).collect()
     };
     targets.iter().flat_map(of_target).collect()
 }
 
 /// One finding for all of `found`, if the webhook can block them.
-fn report(hook: &Hook<'_>, found: Vec<Interception>) -> Vec<Spot> {
-    let (Some(how), Some(first)) = (hook.blocks(PATIENCE), found.first()) else { return Vec::new() };
+fn report(webhook: &CheckedWebhook<'_>, found: Vec<Interception>) -> Vec<RawFinding> {
+    let (Some(how), Some(first)) = (webhook.blocks(MAX_SAFE_TIMEOUT), found.first()) else { return Vec::new() };
     let rest = match found.as_slice() {
         [_] => String::new(),
         [_, second] => format!(" and {}", second.what),
         _ => format!(" and {} more such requests", found.len() - 1),
     };
-    vec![first.spot(format!("{how} and intercepts {}{rest}", first.what))]
+    vec![first.finding(format!("{how} and intercepts {}{rest}", first.what))]
 }
 
-fn own_backend(hook: &Hook<'_>) -> Option<Spot> {
-    let namespace = hook.backend_namespace().filter(|_| fails_closed(hook.json))?;
-    let labels = lock_out::opt_outs(hook);
-    let found = match lock_out::own_pods(hook) {
+fn own_backend(webhook: &CheckedWebhook<'_>) -> Option<RawFinding> {
+    let namespace = webhook.backend_namespace().filter(|_| webhook.view.fails_closed())?;
+    let labels = lock_out::opt_outs(webhook);
+    let found = match lock_out::own_pods(webhook) {
         // That is `self-deadlock`.
         Some(_) if labels.is_empty() => return None,
         Some(found) => found,
-        None => (hits(hook, &[("", "pods/binding pods/status", &namespace)]).into_iter().next())
-            .or_else(|| hook.intercepts(WRITES, "apps", "replicasets", &namespace))?,
+        None => (interceptions(webhook, &[("", "pods/binding pods/status", &namespace)]).into_iter().next())
+            .or_else(|| webhook.intercepts(WRITES, "apps", "replicasets", &namespace))?,
     };
     let unless = if labels.is_empty() {
         String::new()
     } else {
         format!(", unless that is labelled with {}", labels.join(" or "))
     };
-    Some(found.spot(format!("fails closed and intercepts {}, where its own backend runs{unless}", found.what)))
+    Some(found.finding(format!("fails closed and intercepts {}, where its own backend runs{unless}", found.what)))
 }

@@ -1,10 +1,11 @@
 //! Karmada calls only one interpreter for a request: the first by `<configuration>/<webhook>`, compared as bytes.
 
-use hookherd_api::Kind;
+use hookherd_api::Webhook;
+use hookherd_api::json::{list, text};
 use serde_json::Value;
 
-use crate::hook::Spot;
-use crate::{Finding, Level, Rule, Subject, list, text};
+use crate::raw_finding::RawFinding;
+use crate::{Finding, Level, Rule, Subject};
 
 pub(crate) static SHADOWED: Rule = Rule::new(
     "shadowed-interpreter",
@@ -17,25 +18,38 @@ pub(crate) static SHADOWED: Rule = Rule::new(
 
 /// `subjects` end up in the same cluster. Each finding comes with the index of its subject.
 pub fn shadowed(subjects: &[Subject<'_>]) -> Vec<(usize, Finding)> {
-    let mut hooks = Vec::new();
-    for (owner, subject) in subjects.iter().enumerate() {
-        let webhooks =
-            subject.webhooks.iter().filter(|_| subject.kind == Kind::ResourceInterpreterWebhookConfiguration);
-        let key = |webhook: &Value| -> String { format!("{}/{}", subject.name, text(&webhook["name"])) };
-        hooks.extend(webhooks.enumerate().map(|(index, webhook)| (key(webhook), owner, index, webhook)));
+    let mut entries = Vec::new();
+    for (owner, subject) in subjects.iter().enumerate().filter(|(_, subject)| subject.kind.is_interpreter_webhook()) {
+        for (index, webhook) in subject.webhooks.iter().map(Webhook).enumerate() {
+            entries.push(Entry { id: format!("{}/{}", subject.name, webhook.name()), owner, index, webhook });
+        }
     }
-    hooks.sort_by(|left, right| left.0.cmp(&right.0));
-    let finding = |(key, owner, index, webhook): &(String, usize, usize, &Value)| -> Option<(usize, Finding)> {
-        let spot = hooks.iter().take_while(|other| other.0 < *key).find_map(|(first, .., other)| {
-            list(&webhook["rules"]).iter().enumerate().find_map(|(place, rule)| {
-                let [operation, _, _, kind] = list(&other["rules"]).iter().find_map(|ahead| taken(rule, ahead))?;
-                let words = format!("is never called for operation {operation} on kind {kind}: {first} comes first");
-                Some(Spot::new(format!("/rules/{place}"), words))
-            })
-        })?;
-        Some((*owner, spot.finding(&SHADOWED, *index, webhook)))
+    entries.sort_by(|left, right| left.id.cmp(&right.id));
+    let finding = |entry: &Entry<'_>| {
+        let mut earlier = entries.iter().take_while(|other| other.id < entry.id);
+        let raw = earlier.find_map(|other| entry.shadowed_by(other))?;
+        Some((entry.owner, Finding::from_raw(raw, &SHADOWED, entry.index, entry.webhook)))
     };
-    hooks.iter().filter_map(finding).collect()
+    entries.iter().filter_map(finding).collect()
+}
+
+struct Entry<'a> {
+    id: String,
+    /// This is the index of the webhook's subject.
+    owner: usize,
+    /// This is the webhook's index in that subject.
+    index: usize,
+    webhook: Webhook<'a>,
+}
+
+impl Entry<'_> {
+    fn shadowed_by(&self, first: &Self) -> Option<RawFinding> {
+        self.webhook.rules().iter().enumerate().find_map(|(index, rule)| {
+            let [operation, _, _, kind] = first.webhook.rules().iter().find_map(|ahead| taken(rule, ahead))?;
+            let words = format!("is never called for operation {operation} on kind {kind}: {} comes first", first.id);
+            Some(RawFinding::new(format!("/rules/{index}"), words))
+        })
+    }
 }
 
 /// An operation, group, version and kind of `rule`, all of whose requests `ahead` takes.

@@ -1,6 +1,9 @@
 //! Karmada's rules for its interpreter webhooks. Its CRD has none: they are in a webhook that a tenant may not run.
 
+use hookherd_api::json::list;
 use hookherd_api::names::is_object_name;
+use hookherd_api::{ClientConfig, Webhook};
+use jsonptr::PointerBuf;
 use serde_json::{Map, Value};
 
 use crate::client_config;
@@ -19,8 +22,10 @@ const OPERATIONS: [&str; 9] = [
 
 #[derive(Debug, PartialEq)]
 pub struct Violation {
-    /// As in `webhooks[0].rules[1].kinds`.
+    /// This names the field for people, as in `webhooks[0].rules[1].kinds`.
     pub path: String,
+    /// This is the same field as a JSON pointer.
+    pub pointer: PointerBuf,
     pub message: String,
 }
 
@@ -28,35 +33,38 @@ pub struct Violation {
 pub fn validate(body: &Map<String, Value>) -> Vec<Violation> {
     let webhooks: &[Value] = body.get("webhooks").map_or(&[], list);
     if webhooks.is_empty() {
-        return vec![Violation { path: "webhooks".to_owned(), message: "needs at least one webhook".to_owned() }];
+        let message = "needs at least one webhook".to_owned();
+        return vec![Violation {
+            path: "webhooks".to_owned(),
+            pointer: PointerBuf::from_tokens(["webhooks"]),
+            message,
+        }];
     }
     let mut violations = Vec::new();
-    for (index, webhook) in webhooks.iter().enumerate() {
-        let mut refuse = |field: &str, message: &str| {
-            violations.push(Violation { path: format!("webhooks[{index}].{field}"), message: message.to_owned() });
+    for (index, webhook) in webhooks.iter().map(Webhook).enumerate() {
+        let mut refuse = |rule: Option<usize>, field, message: &str| {
+            violations.push(Violation::new(index, rule, field, message));
         };
-        let name = webhook["name"].as_str().unwrap_or_default();
+        let name = webhook.name();
         if !is_object_name(name) || !name.contains('.') {
-            refuse("name", "needs a lower-case domain name of at least two parts, like workloads.example.com");
-        } else if webhooks[..index].iter().any(|other| other["name"] == name) {
-            refuse("name", "appears twice: rename one");
+            refuse(None, "name", "needs a lower-case domain name of at least two parts, like workloads.example.com");
+        } else if webhooks[..index].iter().any(|other| Webhook(other).name() == name) {
+            refuse(None, "name", "appears twice: rename one");
         }
-        if webhook
-            .get("timeoutSeconds")
-            .is_some_and(|it| !it.is_null() && !it.as_i64().is_some_and(|seconds| (1..=30).contains(&seconds)))
-        {
-            refuse("timeoutSeconds", "must be from 1 to 30");
+        let timeout = &webhook.0["timeoutSeconds"];
+        if !timeout.is_null() && !timeout.as_i64().is_some_and(|seconds| (1..=30).contains(&seconds)) {
+            refuse(None, "timeoutSeconds", "must be from 1 to 30");
         }
-        if !list(&webhook["interpreterContextVersions"]).iter().any(|version| version == "v1alpha1") {
-            refuse("interpreterContextVersions", "must include v1alpha1");
+        if !list(&webhook.0["interpreterContextVersions"]).iter().any(|version| version == "v1alpha1") {
+            refuse(None, "interpreterContextVersions", "must include v1alpha1");
         }
-        if let Err(message) = client(&webhook["clientConfig"]) {
-            refuse("clientConfig", &message);
+        if let Err(message) = client(webhook.client_config()) {
+            refuse(None, "clientConfig", &message);
         }
-        for (index, rule) in list(&webhook["rules"]).iter().enumerate() {
+        for (index, rule) in webhook.rules().iter().enumerate() {
             for field in ["operations", "apiGroups", "apiVersions", "kinds"] {
                 if let Err(message) = choices(field, list(&rule[field])) {
-                    refuse(&format!("rules[{index}].{field}"), &message);
+                    refuse(Some(index), field, &message);
                 }
             }
         }
@@ -64,17 +72,28 @@ pub fn validate(body: &Map<String, Value>) -> Vec<Violation> {
     violations
 }
 
-fn list(value: &Value) -> &[Value] {
-    value.as_array().map_or(&[], Vec::as_slice)
+impl Violation {
+    /// `field` belongs to the webhook at that index, or to one of its rules.
+    fn new(webhook: usize, rule: Option<usize>, field: &str, message: &str) -> Self {
+        let mut path = String::new();
+        let mut pointer = PointerBuf::new();
+        for (list, index) in [("webhooks", webhook)].into_iter().chain(rule.map(|rule| ("rules", rule))) {
+            path += &format!("{list}[{index}].");
+            pointer.push_back(list);
+            pointer.push_back(index);
+        }
+        pointer.push_back(field);
+        Self { path: path + field, pointer, message: message.to_owned() }
+    }
 }
 
-fn client(client: &Value) -> Result<(), String> {
-    let is_named = |part: &str| -> bool { client["service"][part].as_str().is_some_and(|name| !name.is_empty()) };
-    if client["url"].is_string() == client["service"].is_object() {
+fn client(client: ClientConfig<'_>) -> Result<(), String> {
+    let service = client.service();
+    if client.url().is_some() == service.is_present() {
         Err("needs exactly one of url and service".to_owned())
-    } else if client["service"].is_object() && !(is_named("namespace") && is_named("name")) {
+    } else if service.is_present() && !service.is_complete() {
         Err("needs service.namespace and service.name".to_owned())
-    } else if client["service"]["port"].as_i64().is_some_and(|port| !(1..=65535).contains(&port)) {
+    } else if !service.has_valid_port() {
         Err("needs a service.port from 1 to 65535".to_owned())
     } else {
         client_config::verify(client)

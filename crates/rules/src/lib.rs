@@ -7,46 +7,35 @@
 //!
 //! A rule is one entry, with its id, reason, fix and test, in the `RULES` of the module that fits its subject.
 
+mod acknowledge;
 mod backend;
+mod checked_webhook;
 pub mod client_config;
 mod conditions;
 mod critical;
-mod hook;
 mod interpreter;
 pub mod karmada;
 mod lock_out;
 pub mod matcher;
 mod placeholders;
+mod pointer;
+mod raw_finding;
 pub mod refusals;
+mod request;
 mod resources;
 mod rule;
-mod url;
+mod subject;
 
-use hookherd_api::{Family, Kind};
+use hookherd_api::{Family, Kind, Webhook};
 use jiff::Timestamp;
 use serde_json::{Map, Value};
 
 pub use self::backend::{INJECT_ANNOTATIONS, NO_CA, asks_for_ca};
-pub use self::hook::fails_closed;
-use self::hook::{Hook, Spot};
+use self::checked_webhook::CheckedWebhook;
 pub use self::interpreter::shadowed;
+pub use self::pointer::step;
 pub use self::rule::{Finding, Level, Rule};
-
-/// One configuration.
-#[derive(Clone, Copy, Debug)]
-pub struct Subject<'a> {
-    pub kind: Kind,
-    pub name: &'a str,
-    /// With or without the defaults of v1 filled in.
-    pub webhooks: &'a [Value],
-}
-
-impl<'a> Subject<'a> {
-    /// `object` is a whole configuration.
-    pub fn of(kind: Kind, object: &'a Value) -> Self {
-        Self { kind, name: text(&object["metadata"]["name"]), webhooks: list(&object["webhooks"]) }
-    }
-}
+pub use self::subject::Subject;
 
 fn of_one_webhook() -> impl Iterator<Item = &'static Rule> {
     (lock_out::RULES.iter().chain(critical::RULES).chain(resources::RULES))
@@ -85,25 +74,16 @@ fn run<I: Iterator<Item = &'static Rule>>(
     now: Option<Timestamp>,
 ) -> Vec<Finding> {
     let mut findings = Vec::new();
-    for (index, json) in subject.webhooks.iter().enumerate() {
-        let hook = Hook { kind: subject.kind, json, now };
+    for (index, view) in subject.webhooks.iter().map(Webhook).enumerate() {
+        let webhook = CheckedWebhook { kind: subject.kind, view, now };
         for rule in rules() {
-            findings.extend((rule.find)(&hook).into_iter().map(|spot: Spot| spot.finding(rule, index, json)));
+            findings.extend((rule.find)(&webhook).into_iter().map(|raw| Finding::from_raw(raw, rule, index, view)));
         }
     }
     findings
 }
 
-/// The API server reads a null as the empty text.
-fn text(value: &Value) -> &str {
-    value.as_str().unwrap_or_default()
-}
-
-fn list(value: &Value) -> &[Value] {
-    value.as_array().map_or(&[], Vec::as_slice)
-}
-
-/// A key as one step of a JSON pointer.
-pub fn step(key: &str) -> String {
-    format!("/{}", key.replace('~', "~0").replace('/', "~1"))
+/// This is [`Webhook::fails_closed`] for a bare JSON value.
+pub fn fails_closed(webhook: &Value) -> bool {
+    Webhook(webhook).fails_closed()
 }

@@ -2,12 +2,12 @@
 
 use hookherd_pki::Certificate;
 
-use crate::backend::bundle;
-use crate::hook::{Hook, Interception, NODE_LEASES, SYSTEM, Spot};
-use crate::{Level, Rule, fails_closed, list};
+use crate::checked_webhook::{CheckedWebhook, Interception, NODE_LEASES, SYSTEM};
+use crate::raw_finding::RawFinding;
+use crate::{Level, Rule};
 
 /// How long a Lease's holder waits for one renewal.
-const LEASE_PATIENCE: i64 = 3;
+const LEASE_RENEWAL_TIMEOUT: i64 = 3;
 pub(crate) const WRITES: &[&str] = &["CREATE", "UPDATE"];
 
 pub(crate) static RULES: &[Rule] = &[
@@ -18,9 +18,9 @@ pub(crate) static RULES: &[Rule] = &[
                  the last backend pod is gone, no new one can be admitted.",
         fix: "exclude the backend's namespace: `namespaceSelector: {matchExpressions: [{key: \
               kubernetes.io/metadata.name, operator: NotIn, values: [BACKEND-NAMESPACE]}]}`",
-        find: |hook| {
-            let found = own_pods(hook).filter(|_| opt_outs(hook).is_empty());
-            report(hook, found, "fails closed", ", where its own backend runs")
+        find: |webhook| {
+            let found = own_pods(webhook).filter(|_| opt_outs(webhook).is_empty());
+            report(webhook, found, "fails closed", ", where its own backend runs")
         },
     },
     Rule {
@@ -31,7 +31,7 @@ pub(crate) static RULES: &[Rule] = &[
                  heartbeats.",
         fix: "exclude Leases: `matchConditions: [{name: no-leases, expression: \"request.resource.group != \
               'coordination.k8s.io'\"}]`, or fail open quickly: `failurePolicy: Ignore` with `timeoutSeconds: 3`",
-        find: |hook| leases(hook).map_or_else(Vec::new, |(found, how)| report(hook, Some(found), &how, "")),
+        find: |webhook| leases(webhook).map_or_else(Vec::new, |(found, how)| report(webhook, Some(found), &how, "")),
     },
     Rule {
         id: "intercepts-kube-system",
@@ -39,9 +39,9 @@ pub(crate) static RULES: &[Rule] = &[
         reason: "A webhook that fails closed is asked about the creation or update of pods in kube-system. While its \
                  backend is down, DNS and the network cannot be started, and the backend may need both.",
         fix: EXCLUDE_SYSTEM,
-        find: |hook| {
-            let found = fails_closed(hook.json).then(|| hook.intercepts(WRITES, "", "pods", SYSTEM)).flatten();
-            report(hook, found, "fails closed", "")
+        find: |webhook| {
+            let found = webhook.view.fails_closed().then(|| webhook.intercepts(WRITES, "", "pods", SYSTEM)).flatten();
+            report(webhook, found, "fails closed", "")
         },
     },
     Rule {
@@ -50,51 +50,54 @@ pub(crate) static RULES: &[Rule] = &[
         reason: "Every certificate in the caBundle has expired, so every call fails.",
         fix: "remove the caBundle, and give the set a CA: `ca: {secretRef: {namespace: NAMESPACE, name: SECRET}}`; or \
               paste the current one",
-        find: |hook| Vec::from_iter(expired(hook)),
+        find: |webhook| Vec::from_iter(expired(webhook)),
     },
 ];
 
 pub(crate) const EXCLUDE_SYSTEM: &str = "exclude kube-system: `namespaceSelector: {matchExpressions: [{key: \
                                          kubernetes.io/metadata.name, operator: NotIn, values: [kube-system]}]}`";
 
-pub(crate) fn own_pods(hook: &Hook<'_>) -> Option<Interception> {
-    hook.intercepts(&["CREATE"], "", "pods", &fails_closed(hook.json).then(|| hook.backend_namespace())??)
+pub(crate) fn own_pods(webhook: &CheckedWebhook<'_>) -> Option<Interception> {
+    if !webhook.view.fails_closed() {
+        return None;
+    }
+    webhook.intercepts(&["CREATE"], "", "pods", &webhook.backend_namespace()?)
 }
 
 /// A vendor labels its own namespace or pods with one of these, which a configuration cannot show.
-pub(crate) fn opt_outs<'a>(hook: &'a Hook<'_>) -> Vec<&'a str> {
-    [hook.opt_outs("namespaceSelector"), hook.opt_outs("objectSelector")].concat()
+pub(crate) fn opt_outs<'a>(webhook: &'a CheckedWebhook<'_>) -> Vec<&'a str> {
+    [webhook.opt_outs("namespaceSelector"), webhook.opt_outs("objectSelector")].concat()
 }
 
 /// With how the webhook blocks them.
-pub(crate) fn leases(hook: &Hook<'_>) -> Option<(Interception, String)> {
-    let how = hook.blocks(LEASE_PATIENCE)?;
+pub(crate) fn leases(webhook: &CheckedWebhook<'_>) -> Option<(Interception, String)> {
+    let how = webhook.blocks(LEASE_RENEWAL_TIMEOUT)?;
     let mut hits = [SYSTEM, NODE_LEASES]
         .into_iter()
-        .filter_map(|namespace| hook.intercepts(&["UPDATE", "CREATE"], "coordination.k8s.io", "leases", namespace));
+        .filter_map(|namespace| webhook.intercepts(&["UPDATE", "CREATE"], "coordination.k8s.io", "leases", namespace));
     let mut first = hits.next()?;
     first.what.extend(hits.map(|_| format!(" and {NODE_LEASES}")));
     Some((first, how))
 }
 
-fn report(hook: &Hook<'_>, found: Option<Interception>, how: &str, remark: &str) -> Vec<Spot> {
+fn report(webhook: &CheckedWebhook<'_>, found: Option<Interception>, how: &str, remark: &str) -> Vec<RawFinding> {
     let Some(found) = found else { return Vec::new() };
     let mut words = format!("{how} and intercepts {}{remark}", found.what);
-    let labels = hook.opt_outs("namespaceSelector");
+    let labels = webhook.opt_outs("namespaceSelector");
     if !labels.is_empty() {
         words += &format!(", unless somebody labels the namespace with {}", labels.join(" or "));
     }
-    if !list(&hook.json["matchConditions"]).is_empty() {
+    if !webhook.view.match_conditions().is_empty() {
         words += " (its matchConditions are not known to prevent that)";
     }
-    vec![found.spot(words)]
+    vec![found.finding(words)]
 }
 
-fn expired(hook: &Hook<'_>) -> Option<Spot> {
-    let now = hook.now?;
-    let certificates = Certificate::all_in(&bundle(hook.json)?).ok()?;
+fn expired(webhook: &CheckedWebhook<'_>) -> Option<RawFinding> {
+    let now = webhook.now?;
+    let certificates = Certificate::all_in(&webhook.ca_pem()?).ok()?;
     let end = certificates.iter().map(|certificate| certificate.not_after).max()?;
-    (end < now).then(|| Spot::new("/clientConfig/caBundle", format!("has a CA that expired at {end}")))
+    (end < now).then(|| RawFinding::new("/clientConfig/caBundle", format!("has a CA that expired at {end}")))
 }
 
 #[cfg(test)]

@@ -1,28 +1,11 @@
 //! Whether an API server calls an admission webhook for a request. A test compares this with the real one.
 
+use hookherd_api::Webhook;
+use hookherd_api::json::{list, text};
 use serde_json::Value;
 
-use crate::{conditions, list, text};
-
-pub type Labels<'a> = &'a [(&'a str, &'a str)];
-
-#[derive(Clone, Copy, Debug)]
-pub struct Request<'a> {
-    pub operation: &'a str,
-    pub group: &'a str,
-    pub version: &'a str,
-    pub resource: &'a str,
-    /// Empty for the resource itself.
-    pub subresource: &'a str,
-    /// Empty for a cluster-scoped object. For a Namespace, its own name.
-    pub namespace: &'a str,
-    /// For a Namespace that is created or updated, those that it will have.
-    pub namespace_labels: Labels<'a>,
-    /// The labels of the new object and then the old one, for each that exists and has metadata.
-    pub objects: &'a [Labels<'a>],
-    /// The groups of whoever asks, if known.
-    pub user_groups: Option<&'a [&'a str]>,
-}
+use crate::conditions;
+pub use crate::request::{Labels, Request};
 
 /// The built-in resources that are served by default under more than one group and version.
 const EQUIVALENTS: [(&str, [(&str, &str); 2]); 2] = [
@@ -32,28 +15,28 @@ const EQUIVALENTS: [(&str, [(&str, &str); 2]); 2] = [
 
 /// A match condition that depends on more than `request` tells counts as true.
 pub fn matches(webhook: &Value, request: &Request<'_>) -> bool {
-    matching_rule(webhook, request).is_some()
+    matching_rule(Webhook(webhook), request).is_some()
 }
 
 /// The index of the first rule by which it [`matches`].
-pub(crate) fn matching_rule(webhook: &Value, request: &Request<'_>) -> Option<usize> {
+pub(crate) fn matching_rule(webhook: Webhook<'_>, request: &Request<'_>) -> Option<usize> {
     // Exempt, so that a locked-out cluster can be rescued.
     if request.group == "admissionregistration.k8s.io" {
         return None;
     }
-    let find = |request: Request<'_>| list(&webhook["rules"]).iter().position(|rule| fits(rule, &request));
+    let find = |request: Request<'_>| webhook.rules().iter().position(|rule| fits(rule, &request));
     let own = (request.group, request.version);
     let converted = || -> Option<usize> {
         let (_, forms) = EQUIVALENTS.iter().find(|(name, forms)| *name == request.resource && forms.contains(&own))?;
         forms.iter().find_map(|&(group, version)| find(Request { group, version, ..*request }))
     };
-    let index = find(*request).or_else(|| converted().filter(|_| webhook["matchPolicy"] != "Exact"))?;
-    let objects = &webhook["objectSelector"];
+    let index = find(*request).or_else(|| converted().filter(|_| webhook.0["matchPolicy"] != "Exact"))?;
+    let objects = &webhook.0["objectSelector"];
     let is_selected = (request.namespace.is_empty()
-        || selects(&webhook["namespaceSelector"], request.namespace_labels))
+        || selects(&webhook.0["namespaceSelector"], request.namespace_labels))
         && (is_everything(objects) || request.objects.iter().any(|labels| selects(objects, labels)));
     let is_excluded = |condition: &Value| -> bool { conditions::is_false(text(&condition["expression"]), request) };
-    (is_selected && !list(&webhook["matchConditions"]).iter().any(is_excluded)).then_some(index)
+    (is_selected && !webhook.match_conditions().iter().any(is_excluded)).then_some(index)
 }
 
 fn fits(rule: &Value, request: &Request<'_>) -> bool {

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::hook::Spot;
+use crate::raw_finding::RawFinding;
 use crate::{Level, Rule, step};
 
 pub(crate) static RULES: &[Rule] = &[Rule {
@@ -12,22 +12,28 @@ pub(crate) static RULES: &[Rule] = &[Rule {
              `__X__`, `REPLACE_ME` or the like.",
     fix: "lint the output of `helm template`, `kustomize build` or `envsubst`, or in a set use a variable: \
           `${values.KEY}`",
-    find: |hook| {
-        let mut spots = Vec::new();
-        search(hook.json, "", &mut spots);
-        spots
+    find: |webhook| {
+        let mut findings = Vec::new();
+        search(webhook.view.0, "", &mut findings);
+        findings
     },
 }];
 
-fn search(value: &Value, path: &str, spots: &mut Vec<Spot>) {
+fn search(value: &Value, path: &str, findings: &mut Vec<RawFinding>) {
     match value {
-        Value::Object(map) => map.iter().for_each(|(key, child)| search(child, &[path, &step(key)].concat(), spots)),
+        Value::Object(map) => {
+            for (key, child) in map {
+                search(child, &[path, &step(key)].concat(), findings);
+            }
+        }
         Value::Array(items) => {
-            items.iter().enumerate().for_each(|(index, item)| search(item, &format!("{path}/{index}"), spots));
+            for (index, item) in items.iter().enumerate() {
+                search(item, &format!("{path}/{index}"), findings);
+            }
         }
         Value::String(text) => {
             let found = placeholder(text, path);
-            spots.extend(found.map(|found| Spot::new(path, format!("has the placeholder {found}"))));
+            findings.extend(found.map(|found| RawFinding::new(path, format!("has the placeholder {found}"))));
         }
         _ => {}
     }
@@ -43,12 +49,12 @@ fn placeholder<'a>(text: &'a str, path: &str) -> Option<&'a str> {
     if path.ends_with("/expression") {
         return BRACKETS[..2].iter().find_map(between);
     }
-    let is_shouted = |word: &&str| -> bool {
+    let is_placeholder = |word: &&str| -> bool {
         let is_capitals = word.chars().all(|c| c.is_ascii_uppercase() || c == '_');
-        let is_order = ["REPLACE", "CHANGEME", "PLACEHOLDER", "TODO"].iter().any(|it| word.starts_with(it));
-        is_capitals && (is_order || (word.trim_matches('_').contains('_') && path.starts_with("/clientConfig")))
+        let is_instruction = ["REPLACE", "CHANGEME", "PLACEHOLDER", "TODO"].iter().any(|it| word.starts_with(it));
+        is_capitals && (is_instruction || (word.trim_matches('_').contains('_') && path.starts_with("/clientConfig")))
     };
     // Base64 has every word in it sooner or later.
     let mut words = text.split(|c: char| !path.ends_with("/caBundle") && !c.is_ascii_alphanumeric() && c != '_');
-    BRACKETS.iter().find_map(between).or_else(|| words.find(is_shouted))
+    BRACKETS.iter().find_map(between).or_else(|| words.find(is_placeholder))
 }

@@ -1,9 +1,11 @@
 //! Resource names that match nothing. The API server takes any, so a slip turns a policy off in silence.
 
+use hookherd_api::json::{list, text};
 use serde_json::Value;
 
-use crate::hook::{Hook, Spot};
-use crate::{Level, Rule, list, text};
+use crate::checked_webhook::CheckedWebhook;
+use crate::raw_finding::RawFinding;
+use crate::{Level, Rule};
 
 pub(crate) static RULES: &[Rule] = &[Rule {
     id: "unknown-resource",
@@ -58,19 +60,19 @@ const BUILT_IN: [(&str, &str); 22] = [
 const SUBRESOURCES: &str = "* approval attach binding ephemeralcontainers eviction exec finalize log portforward proxy \
                             resize scale status token";
 
-fn unknown(hook: &Hook<'_>) -> Vec<Spot> {
-    let mut spots = Vec::new();
-    for (index, rule) in list(&hook.json["rules"]).iter().enumerate().filter(|_| hook.is_admission()) {
+fn unknown(webhook: &CheckedWebhook<'_>) -> Vec<RawFinding> {
+    let mut findings = Vec::new();
+    for (index, rule) in webhook.view.rules().iter().enumerate().filter(|_| webhook.kind.is_admission_webhook()) {
         let groups: Vec<&str> = list(&rule["apiGroups"]).iter().map(text).collect();
         for (place, entry) in list(&rule["resources"]).iter().enumerate().filter(|_| !groups.is_empty()) {
-            let spot = |advice: String| {
+            let finding = |advice: String| {
                 let words = format!("names the resource {entry}, which matches nothing built in{advice}");
-                Spot::new(format!("/rules/{index}/resources/{place}"), words)
+                RawFinding::new(format!("/rules/{index}/resources/{place}"), words)
             };
-            spots.extend(advice(&groups, entry).map(spot));
+            findings.extend(advice(&groups, entry).map(finding));
         }
     }
-    spots
+    findings
 }
 
 /// None if the entry may match something.

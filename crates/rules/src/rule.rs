@@ -1,11 +1,12 @@
 //! Rules, and what they find.
 
-use hookherd_api::Acknowledge;
+use hookherd_api::Webhook;
 use serde::Serialize;
+use serde_json::Value;
 use strum::Display;
 
-use crate::hook::{Hook, Spot};
-use crate::{Subject, lock_out};
+use crate::checked_webhook::CheckedWebhook;
+use crate::raw_finding::RawFinding;
 
 #[derive(Clone, Copy, Debug, Display, Eq, Ord, PartialEq, PartialOrd, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -25,7 +26,7 @@ pub struct Rule {
     pub reason: &'static str,
     /// One line that can follow a colon. What there is to paste stands in backticks.
     pub fix: &'static str,
-    pub(crate) find: fn(&Hook<'_>) -> Vec<Spot>,
+    pub(crate) find: fn(&CheckedWebhook<'_>) -> Vec<RawFinding>,
 }
 
 impl PartialEq for Rule {
@@ -38,16 +39,6 @@ impl Rule {
     /// A rule about more than one webhook alone, whose findings other code makes.
     pub const fn new(id: &'static str, level: Level, reason: &'static str, fix: &'static str) -> Self {
         Self { id, level, reason, fix, find: |_| Vec::new() }
-    }
-
-    /// Whether its findings hold a delivery back.
-    pub fn is_lock_out(&self) -> bool {
-        lock_out::RULES.contains(self)
-    }
-
-    /// A risk can be accepted. What cannot be stored at all cannot.
-    pub fn can_be_acknowledged(&self) -> bool {
-        self.level != Level::Error || self.is_lock_out()
     }
 }
 
@@ -63,10 +54,21 @@ pub struct Finding {
 }
 
 impl Finding {
-    pub fn is_acknowledged(&self, subject: &Subject<'_>, entries: &[Acknowledge]) -> bool {
-        let fits = |entry: &Acknowledge| -> bool {
-            entry.rule == self.rule.id && entry.target().fits(subject.kind, subject.name, &self.webhook)
-        };
-        entries.iter().any(fits) && self.rule.can_be_acknowledged()
+    /// `index` is the webhook's place in its configuration.
+    pub(crate) fn from_raw(raw: RawFinding, rule: &'static Rule, index: usize, webhook: Webhook<'_>) -> Self {
+        let name = webhook.name();
+        Self {
+            rule,
+            webhook: name.to_owned(),
+            path: format!("/webhooks/{index}{}", raw.path),
+            message: format!("webhook {} {}", if name.is_empty() { "here" } else { name }, raw.words),
+        }
+    }
+
+    /// Sets `webhook` to the name of the one in `configuration` that `path` leads into, if it leads into one.
+    pub fn name_webhook_from(&mut self, configuration: &Value) {
+        let index = self.path.strip_prefix("/webhooks/").and_then(|rest| rest.split('/').next()?.parse().ok());
+        let webhook = index.and_then(|index| Webhook::all_in(configuration).nth(index));
+        self.webhook = webhook.map_or("", Webhook::name).to_owned();
     }
 }

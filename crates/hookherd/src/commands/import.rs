@@ -1,7 +1,7 @@
 use std::path::PathBuf;
 
 use anyhow::bail;
-use hookherd_api::{WebhookSet, WebhookSetSpec, selector};
+use hookherd_api::{Family, WebhookSet, WebhookSetSpec, selector};
 use hookherd_lint::import::{self, Imported};
 use hookherd_lint::read::Contents;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
@@ -46,11 +46,14 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
     let others: Vec<String> = contents.others.iter().map(|(kind, count)| format!("{count} {kind}")).collect();
     if contents.manifests.is_empty() {
         let found = if others.is_empty() { "no documents".to_owned() } else { others.join(", ") };
-        bail!("{}: no Mutating- or ValidatingWebhookConfiguration to import; found {found}", names.join(", "));
+        let kinds = Family::AdmissionWebhook.kind_names();
+        bail!("{}: no {kinds} to import; found {found}", names.join(", "));
     }
 
     let Imported { spec: content, notes } = import::import(&contents.manifests, args.keep_ca, jiff::Timestamp::now())?;
-    notes.iter().for_each(output::say);
+    for note in notes {
+        output::say(note);
+    }
     if !others.is_empty() {
         output::say(format_args!("skipped other documents: {}", others.join(", ")));
     }
@@ -59,7 +62,8 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
     }
     let mut spec = WebhookSetSpec::default();
     spec.tenants.namespace_selector = args.namespace_selector.clone();
-    (spec.configurations, spec.tenant_owned) = (content.configurations, content.tenant_owned);
+    spec.configurations = content.configurations;
+    spec.tenant_owned = content.tenant_owned;
     let mut set = serde_json::to_value(WebhookSet::new(&args.name, spec))?;
     // Settings are left unsaid, so that importing a new release does not undo a person's choice.
     if let Some(spec) = set["spec"].as_object_mut() {

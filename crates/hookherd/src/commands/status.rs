@@ -3,6 +3,7 @@ use std::collections::BTreeMap;
 use std::io::IsTerminal;
 use std::time::Duration;
 
+use anstyle::{AnsiColor, Style};
 use hookherd_api::{Reason, State, WebhookSet, WebhookSetStatus, first_few};
 use hookherd_plan::model::{SetView, TenantSummary};
 use kube::ResourceExt;
@@ -16,6 +17,8 @@ use crate::output::{self, Listing, say};
 
 /// Tenants that fare alike share a row, which names this many.
 const NAMED: usize = 3;
+
+const CLEAR_SCREEN: &str = "\x1b[H\x1b[2J";
 
 /// Show the sets and their tenants, problems first
 #[derive(clap::Args)]
@@ -58,26 +61,28 @@ struct TenantRow {
 
 pub async fn run(args: Args) -> anyhow::Result<()> {
     let hub = Hub::connect(&args.hub).await?;
-    let mut shown = report(&hub, &args).await?;
-    output::data(&shown)?;
+    let first = report(&hub, &args).await?;
+    output::data(&first)?;
     if !args.watch {
         return Ok(());
     }
+    let separator = if std::io::stdout().is_terminal() { CLEAR_SCREEN } else { "\n" };
+    let mut shown = Ok(first);
     loop {
         tokio::time::sleep(Duration::from_secs(1)).await;
-        let next = report(&hub, &args).await.unwrap_or_else(|error| format!("error: {error:#}\n"));
+        let next = report(&hub, &args).await.map_err(|error| format!("{error:#}"));
         if next == shown {
             continue;
         }
-        shown = next;
-        if shown.starts_with("error: ") {
-            say(shown.trim_end());
-        } else if !output::is_read(&format!(
-            "{}{shown}",
-            if std::io::stdout().is_terminal() { "\x1b[H\x1b[2J" } else { "\n" }
-        ))? {
-            return Ok(());
+        match &next {
+            Err(error) => say(format_args!("error: {}", error.trim_end())),
+            Ok(text) => {
+                if !output::is_read(&format!("{separator}{text}"))? {
+                    return Ok(());
+                }
+            }
         }
+        shown = next;
     }
 }
 
@@ -187,10 +192,13 @@ fn tenant_table(rows: &[TenantRow], each: bool) -> String {
 
 fn coloured(table: &str, states: impl Iterator<Item = State>) -> String {
     let is_wanted = std::io::stdout().is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|it| it.is_empty());
-    let paint = |(line, state): (&str, State)| match state {
-        State::Failed if is_wanted => format!("\x1b[31m{line}\x1b[0m\n"),
-        State::Unknown if is_wanted => format!("\x1b[33m{line}\x1b[0m\n"),
-        _ => format!("{line}\n"),
+    let paint = |(line, state): (&str, State)| {
+        let style = match state {
+            State::Failed if is_wanted => AnsiColor::Red.on_default(),
+            State::Unknown if is_wanted => AnsiColor::Yellow.on_default(),
+            _ => Style::new(),
+        };
+        format!("{style}{line}{style:#}\n")
     };
     table.lines().zip([State::Ready].into_iter().chain(states)).map(paint).collect()
 }

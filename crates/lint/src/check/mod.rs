@@ -7,12 +7,12 @@ mod tenant;
 use std::io::Read;
 
 use hookherd_api::{Acknowledge, Kind, TenantSelectors};
+use hookherd_manifest::render::StandIns;
 use hookherd_rules::{Finding, Level, Rule, Subject, shadowed};
 use jiff::Timestamp;
 use serde_json::Value;
 
 use crate::read::{self, Contents, Error, Node, Position};
-use crate::stand_ins::StandIns;
 
 static SYNTAX: Rule = Rule::new(
     "syntax",
@@ -53,7 +53,7 @@ struct File {
 }
 
 /// A manifest or a set, with what was found in it.
-struct Unit {
+struct Document {
     /// A set's. Units with equal ones end up in the same clusters.
     tenants: Option<TenantSelectors>,
     configurations: Vec<Configuration>,
@@ -78,9 +78,9 @@ impl Configuration {
     }
 }
 
-impl Unit {
+impl Document {
     fn of(configurations: Vec<Configuration>, findings: Vec<Finding>) -> Self {
-        Self { tenants: None, configurations, findings, acknowledge: Vec::new(), stand_ins: StandIns(Vec::new()) }
+        Self { tenants: None, configurations, findings, acknowledge: Vec::new(), stand_ins: StandIns::default() }
     }
 }
 
@@ -117,22 +117,25 @@ impl Files {
 
     /// In the order of the files, and of their lines.
     pub fn check(&self, now: Timestamp) -> Vec<Report> {
-        let mut reports: Vec<Vec<Report>> = self.0.iter().map(|file| file.error.iter().map(slip).collect()).collect();
-        let mut units = Vec::new();
+        let mut reports: Vec<Vec<Report>> =
+            self.0.iter().map(|file| file.error.iter().map(syntax_report).collect()).collect();
+        let mut documents = Vec::new();
         for (index, file) in self.0.iter().enumerate() {
             let manifests = file.contents.manifests.iter().map(|manifest| (&manifest.node, Some(manifest)));
             for (node, manifest) in manifests.chain(file.contents.sets.iter().map(|node| (node, None))) {
                 match (node.to_json(), manifest) {
-                    (Ok(object), Some(manifest)) => units.push((index, node, manifest::check(manifest, object, now))),
-                    (Ok(object), None) => units.push((index, node, set::check(&object, now))),
-                    (Err(fault), _) => reports[index].push(slip(&fault.in_file(&file.name))),
+                    (Ok(object), Some(manifest)) => {
+                        documents.push((index, node, manifest::check(manifest, object, now)))
+                    }
+                    (Ok(object), None) => documents.push((index, node, set::check(&object, now))),
+                    (Err(fault), _) => reports[index].push(syntax_report(&fault.in_file(&file.name))),
                 }
             }
         }
-        add_shadowed(units.iter_mut().map(|(.., unit)| unit).collect());
-        for (index, node, mut unit) in units {
-            set::add_idle_entries(&mut unit);
-            reports[index].extend(locate(&unit, node, &self.0[index].name));
+        add_shadowed(documents.iter_mut().map(|(.., document)| document).collect());
+        for (index, node, mut document) in documents {
+            set::add_unused_acknowledgements(&mut document);
+            reports[index].extend(locate(&document, node, &self.0[index].name));
         }
         for (file, reports) in self.0.iter().zip(&mut reports) {
             let lines: Vec<&str> = file.text.lines().collect();
@@ -156,33 +159,37 @@ fn report(rule: &'static Rule, at: Position, message: String) -> Report {
     Report { rule, level: rule.level, file, line, source, configuration: None, webhook: None, message }
 }
 
-fn slip(error: &Error) -> Report {
+fn syntax_report(error: &Error) -> Report {
     report(&SYNTAX, error.at.clone(), error.cause.clone())
 }
 
-fn add_shadowed(mut units: Vec<&mut Unit>) {
-    while let Some(tenants) = units.first().map(|unit| unit.tenants.clone()) {
-        let together = units.extract_if(.., |unit| unit.tenants == tenants);
-        let mut together: Vec<&mut Configuration> = together.flat_map(|unit| &mut unit.configurations).collect();
+fn add_shadowed(mut documents: Vec<&mut Document>) {
+    while let Some(tenants) = documents.first().map(|document| document.tenants.clone()) {
+        let together = documents.extract_if(.., |document| document.tenants == tenants);
+        let mut together: Vec<&mut Configuration> =
+            together.flat_map(|document| &mut document.configurations).collect();
         for (index, finding) in shadowed(&together.iter().map(|it| it.subject()).collect::<Vec<Subject<'_>>>()) {
             together[index].findings.push(finding);
         }
     }
 }
 
-fn locate(unit: &Unit, node: &Node, file: &str) -> Vec<Report> {
-    let named = |name: &str| -> Option<String> { (!name.is_empty()).then(|| unit.stand_ins.show(name)) };
+fn locate(document: &Document, node: &Node, file: &str) -> Vec<Report> {
+    let named = |name: &str| -> Option<String> { (!name.is_empty()).then(|| document.stand_ins.show(name)) };
     let located = |root: &str, finding: &Finding| -> Report {
         let at = node.position(file, &format!("{root}{}", finding.path));
-        Report { webhook: named(&finding.webhook), ..report(finding.rule, at, unit.stand_ins.show(&finding.message)) }
+        Report {
+            webhook: named(&finding.webhook),
+            ..report(finding.rule, at, document.stand_ins.show(&finding.message))
+        }
     };
-    let mut reports: Vec<Report> = unit.findings.iter().map(|finding| located("", finding)).collect();
-    for configuration in &unit.configurations {
+    let mut reports: Vec<Report> = document.findings.iter().map(|finding| located("", finding)).collect();
+    for configuration in &document.configurations {
         let subject = configuration.subject();
         for finding in &configuration.findings {
             let mut report = Report { configuration: named(subject.name), ..located(&configuration.root, finding) };
             let accepts = |entry: &&Acknowledge| finding.is_acknowledged(&subject, std::slice::from_ref(*entry));
-            if let Some(entry) = unit.acknowledge.iter().find(accepts) {
+            if let Some(entry) = document.acknowledge.iter().find(accepts) {
                 report.level = Level::Info;
                 report.message += &format!(" (acknowledged: {})", entry.reason);
             }

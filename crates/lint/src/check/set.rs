@@ -1,19 +1,21 @@
 //! A WebhookSet, as the controller would render it.
 
+use std::sync::Arc;
+
+use hookherd_api::json::name_of;
 use hookherd_api::names::is_object_name;
-use hookherd_api::{Acknowledge, Kind, MAX_CONFIGURATIONS, TenantOwned, WebhookSetSpec};
+use hookherd_api::{Acknowledge, Kind, MAX_CONFIGURATIONS, TenantOwned, Webhook, WebhookSetSpec};
 use hookherd_manifest::Revision;
-use hookherd_manifest::render::{self, Fault, RenderError};
+use hookherd_manifest::render::{self, Fault, FaultLocation, RenderError, StandIns};
 use hookherd_rules::refusals::{self, INVALID};
-use hookherd_rules::{Finding, Level, NO_CA, Rule, fails_closed};
+use hookherd_rules::{Finding, Level, NO_CA, Rule};
 use jiff::Timestamp;
 use serde_json::Value;
 
-use super::manifest::{in_webhook, judge, pointer};
-use super::{Configuration, Unit, finding, tenant};
-use crate::stand_ins::StandIns;
+use super::manifest::{check_configuration, in_webhook};
+use super::{Configuration, Document, finding, tenant};
 
-pub(super) static RULES: [&Rule; 3] = [&RENDER_FAILED, &NO_PROBE, &IDLE_ENTRY];
+pub(super) static RULES: [&Rule; 3] = [&RENDER_FAILED, &NO_PROBE, &UNUSED_ACKNOWLEDGE];
 
 static RENDER_FAILED: Rule = Rule::new(
     "render-failed",
@@ -31,7 +33,7 @@ static NO_PROBE: Rule = Rule::new(
      metadata: {namespace: NAMESPACE, name: probe}}}`",
 );
 
-static IDLE_ENTRY: Rule = Rule::new(
+static UNUSED_ACKNOWLEDGE: Rule = Rule::new(
     "unused-acknowledge",
     Level::Warning,
     "An `acknowledge` entry has no effect: its rule does not exist or cannot be acknowledged, or no finding fits it. \
@@ -39,25 +41,27 @@ static IDLE_ENTRY: Rule = Rule::new(
     "correct the entry's `webhook` and `rule`, or remove it",
 );
 
-pub(super) fn check(set: &Value, now: Timestamp) -> Unit {
+pub(super) fn check(set: &Value, now: Timestamp) -> Document {
     let (spec, mut findings) = refusals::decode(&set["spec"]);
-    findings.iter_mut().for_each(|finding| finding.path.insert_str(0, "/spec"));
-    let Some(spec) = spec else { return Unit::of(Vec::new(), findings) };
+    for finding in &mut findings {
+        finding.path.insert_str(0, "/spec");
+    }
+    let Some(spec) = spec else { return Document::of(Vec::new(), findings) };
     findings.extend(refused_by_hub(set, &spec));
 
     let stand_ins = StandIns::of(&set["spec"]);
     let revision = Revision::of(&spec);
-    let facts = tenant::facts(&stand_ins);
+    let variables = Arc::new(stand_ins.variables());
     let mut configurations = Vec::new();
     for (index, source) in spec.configurations.iter().enumerate() {
         let root = format!("/spec/configurations/{index}");
-        let Some(kind) = source["kind"].as_str().and_then(|kind| kind.parse::<Kind>().ok()) else {
+        let Some(kind) = Kind::of(source) else {
             let message = format!("a set cannot deliver kind {}: write a webhook configuration's", source["kind"]);
             findings.push(finding(&INVALID, root + "/kind", message));
             continue;
         };
-        let mut configuration = match tenant::render(&revision, index, &facts) {
-            Ok(object) => judge(kind, source["apiVersion"].as_str(), object, now),
+        let mut configuration = match tenant::render(&revision, index, &variables) {
+            Ok(object) => check_configuration(kind, source["apiVersion"].as_str(), object, now),
             Err(error) => Configuration {
                 kind,
                 object: source.clone(),
@@ -74,8 +78,11 @@ pub(super) fn check(set: &Value, now: Timestamp) -> Unit {
     }
     let is_rendered = configurations.len() == spec.configurations.len()
         && configurations.iter().flat_map(|it| &it.findings).all(|finding| *finding.rule != RENDER_FAILED);
-    if let Some(error) = is_rendered.then(|| render::check(&revision.spec).err()).flatten() {
-        let path = if error.place.contains('/') { "/configurations".to_owned() } else { pointer(&error.place) };
+    if is_rendered && let Err(error) = render::check(&revision.spec) {
+        let path = match &error.location {
+            FaultLocation::Configuration(_) => "/configurations",
+            FaultLocation::Spec(pointer) => pointer.as_str(),
+        };
         findings.push(finding(&RENDER_FAILED, format!("/spec{path}"), error.to_string()));
     }
     if set["spec"]["probe"].is_null() {
@@ -87,7 +94,7 @@ pub(super) fn check(set: &Value, now: Timestamp) -> Unit {
         ..entry.clone()
     };
     let acknowledge: Vec<Acknowledge> = spec.acknowledge.iter().map(hidden).collect();
-    Unit { tenants: Some(spec.tenants), configurations, findings, acknowledge, stand_ins }
+    Document { tenants: Some(spec.tenants), configurations, findings, acknowledge, stand_ins }
 }
 
 /// The likeliest slips among those that the CRD's schema refuses and its Rust types take.
@@ -114,14 +121,16 @@ fn refused_by_hub(set: &Value, spec: &WebhookSetSpec) -> Vec<Finding> {
 }
 
 fn failure(error: &RenderError, source: &Value) -> Finding {
-    let webhooks = source["webhooks"].as_array().into_iter().flatten();
-    let at = |name: &str, field: &str| -> Option<String> {
-        webhooks.clone().position(|webhook| webhook["name"] == name).map(|index| format!("/webhooks/{index}{field}"))
+    let at = |name: &str, field: &str| {
+        Webhook::all_in(source)
+            .position(|webhook| webhook.name() == name)
+            .map(|index| format!("/webhooks/{index}{field}"))
     };
-    let path = match &error.fault {
-        Fault::Endpoint(name, _) => at(name, "/clientConfig"),
-        Fault::Bundle(name, _) => at(name, "/clientConfig/caBundle"),
-        _ => error.place.split_once(' ').map(|(_, field)| pointer(field)),
+    let path = match (&error.fault, &error.location) {
+        (Fault::Endpoint(name, _), _) => at(name, "/clientConfig"),
+        (Fault::Bundle(name, _), _) => at(name, "/clientConfig/caBundle"),
+        (_, FaultLocation::Configuration(pointer)) => Some(pointer.to_string()),
+        (_, FaultLocation::Spec(_)) => None,
     };
     in_webhook(finding(&RENDER_FAILED, path.unwrap_or_default(), error.to_string()), source)
 }
@@ -129,19 +138,17 @@ fn failure(error: &RenderError, source: &Value) -> Finding {
 /// Whether the set, a variable or the tenant provides the CA of the webhook that `finding` is about.
 fn gets_ca(spec: &WebhookSetSpec, kind: Kind, source: &Value, finding: &Finding) -> bool {
     let webhook = source.pointer(finding.path.trim_end_matches("/clientConfig/caBundle")).unwrap_or_default();
-    let [configuration, name] =
-        [&source["metadata"]["name"], &webhook["name"]].map(|name| name.as_str().unwrap_or_default());
-    let owns =
-        |entry: &TenantOwned| -> bool { entry.covers_bundle() && entry.target().fits(kind, configuration, name) };
+    let name = Webhook(webhook).name();
+    let owns = |entry: &TenantOwned| entry.covers_bundle() && entry.target().fits(kind, name_of(source), name);
     spec.ca.is_some() || tenant::has_variable_ca(webhook) || spec.tenant_owned.iter().any(owns)
 }
 
 /// Returns whether the configuration has a webhook that fails closed.
 fn add_no_probe(configuration: &mut Configuration) -> bool {
     let subject = configuration.subject();
-    let index = subject.webhooks.iter().position(fails_closed);
+    let index = subject.webhooks.iter().position(|webhook| Webhook(webhook).fails_closed());
     let Some(index) = index.filter(|_| subject.kind.is_admission_webhook()) else { return false };
-    let name = subject.webhooks[index]["name"].as_str().unwrap_or_default();
+    let name = Webhook(&subject.webhooks[index]).name();
     let message = format!("webhook {name} fails closed, and its set has no probe");
     let found = finding(&NO_PROBE, format!("/webhooks/{index}/failurePolicy"), message);
     configuration.findings.push(in_webhook(found, &configuration.object));
@@ -149,11 +156,12 @@ fn add_no_probe(configuration: &mut Configuration) -> bool {
 }
 
 /// Must come after every other rule.
-pub(super) fn add_idle_entries(unit: &mut Unit) {
-    let findings = || unit.configurations.iter().flat_map(|it| it.findings.iter().map(move |finding| (it, finding)));
+pub(super) fn add_unused_acknowledgements(document: &mut Document) {
+    let findings =
+        || document.configurations.iter().flat_map(|it| it.findings.iter().map(move |finding| (it, finding)));
     let is_whole = findings().all(|(_, finding)| *finding.rule != RENDER_FAILED);
     let rules = super::rules();
-    for (index, entry) in unit.acknowledge.iter().enumerate() {
+    for (index, entry) in document.acknowledge.iter().enumerate() {
         let is_used = findings().any(|(it, found)| found.is_acknowledged(&it.subject(), std::slice::from_ref(entry)));
         let Acknowledge { webhook, rule: id, .. } = entry;
         let message = match rules.iter().find(|rule| rule.id == id) {
@@ -163,6 +171,6 @@ pub(super) fn add_idle_entries(unit: &mut Unit) {
             Some(_) => continue,
         };
         let path = format!("/spec/acknowledge/{index}");
-        unit.findings.push(Finding { rule: &IDLE_ENTRY, webhook: webhook.clone(), path, message });
+        document.findings.push(Finding { rule: &UNUSED_ACKNOWLEDGE, webhook: webhook.clone(), path, message });
     }
 }

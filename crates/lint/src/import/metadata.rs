@@ -1,5 +1,6 @@
 //! Drops the metadata that ties a manifest to one cluster, or to the tool that put it there.
 
+use hookherd_api::json::text;
 use hookherd_api::marks;
 use serde_json::Value;
 
@@ -9,7 +10,7 @@ use crate::read::Step;
 const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 
 /// Only an API server sets these.
-const SIGNS_OF_LIFE: [&str; 6] =
+const SERVER_SET_FIELDS: [&str; 6] =
     ["uid", "resourceVersion", "generation", "creationTimestamp", "managedFields", "selfLink"];
 
 /// Returns whether the manifest is an export from a live cluster.
@@ -22,7 +23,7 @@ pub(super) fn clean(draft: &mut Draft<'_>) -> bool {
         return false;
     };
     metadata.retain(|_, value| !value.is_null());
-    let is_live = SIGNS_OF_LIFE.iter().any(|key| metadata.contains_key(*key))
+    let is_live = SERVER_SET_FIELDS.iter().any(|key| metadata.contains_key(*key))
         || metadata.get("annotations").is_some_and(|annotations| annotations.get(LAST_APPLIED).is_some());
     metadata.retain(|field, value| {
         let Some(map) = value.as_object_mut().filter(|_| field == "labels" || field == "annotations") else {
@@ -30,8 +31,7 @@ pub(super) fn clean(draft: &mut Draft<'_>) -> bool {
             return field == "name";
         };
         map.retain(|key, value| {
-            let is_mark =
-                key == LAST_APPLIED || marks::shows_ownership(key, value.as_str().unwrap_or_default(), is_live);
+            let is_mark = key == LAST_APPLIED || marks::shows_ownership(key, text(value), is_live);
             dropped.extend(is_mark.then(|| key.clone()));
             if value.is_null() {
                 *value = Value::from("");

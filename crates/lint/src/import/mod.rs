@@ -6,7 +6,8 @@ mod validate;
 
 use std::fmt;
 
-use hookherd_api::{MAX_CONFIGURATIONS, OwnedField, TenantOwned};
+use hookherd_api::json::{list, name_of};
+use hookherd_api::{MAX_CONFIGURATIONS, OwnedField, TenantOwned, Webhook};
 use hookherd_manifest::RevisionSpec;
 use hookherd_manifest::bundle::{self, Bundle, BundleError};
 use hookherd_manifest::render::{self, Variable};
@@ -73,7 +74,7 @@ pub fn import(manifests: &[Manifest], keep_ca: bool, now: Timestamp) -> Result<I
     for draft in drafts.iter().filter(|draft| draft.manifest.kind.is_admission_webhook()) {
         for (index, webhook) in draft.webhooks().iter().enumerate().filter(|(_, webhook)| is_rule_less(webhook)) {
             let namesakes = drafts.iter().flat_map(Draft::webhooks).filter(|other| other["name"] == webhook["name"]);
-            let entry = draft.left_to_tenant(webhook, namesakes.count() > 1);
+            let entry = draft.left_to_tenant(Webhook(webhook), namesakes.count() > 1);
             let fields: Vec<&str> = entry.fields.iter().map(Into::into).collect();
             let text =
                 format!("webhook {} has no rules, so {} are left to the tenant", entry.webhook, fields.join(", "));
@@ -87,15 +88,11 @@ pub fn import(manifests: &[Manifest], keep_ca: bool, now: Timestamp) -> Result<I
 
 /// Such a webhook matches nothing until its own controller fills it in, as Knative's and Tekton's do.
 fn is_rule_less(webhook: &Value) -> bool {
-    webhook["rules"].as_array().is_none_or(Vec::is_empty)
+    Webhook(webhook).rules().is_empty()
 }
 
 fn at_webhook<'a>(index: usize, keys: &[&'a str]) -> Vec<Step<'a>> {
     [Step::Key("webhooks"), Step::Index(index)].into_iter().chain(keys.iter().copied().map(Step::Key)).collect()
-}
-
-fn text(value: &Value) -> &str {
-    value.as_str().unwrap_or_default()
 }
 
 impl<'a> Draft<'a> {
@@ -113,7 +110,7 @@ impl<'a> Draft<'a> {
         draft.object["kind"] = manifest.kind.to_string().into();
         validate::shape(&mut draft)?;
         let is_live = metadata::clean(&mut draft);
-        draft.settle_bundles(is_live && !keep_ca)?;
+        draft.clean_bundles(is_live && !keep_ca)?;
         if is_old {
             v1beta1::convert(&mut draft);
         }
@@ -128,11 +125,11 @@ impl<'a> Draft<'a> {
     }
 
     fn title(&self) -> String {
-        format!("{}/{}", self.manifest.kind, text(&self.object["metadata"]["name"]))
+        format!("{}/{}", self.manifest.kind, name_of(&self.object))
     }
 
     fn webhooks(&self) -> &[Value] {
-        self.object["webhooks"].as_array().map_or(&[], Vec::as_slice)
+        list(&self.object["webhooks"])
     }
 
     fn position(&self, path: &[Step<'_>]) -> Position {
@@ -151,7 +148,7 @@ impl<'a> Draft<'a> {
         self.notes.push(Note { at: self.position(path), is_warning: true, text: text.into() });
     }
 
-    fn settle_bundles(&mut self, drop_real: bool) -> Result<(), Fault> {
+    fn clean_bundles(&mut self, drop_real: bool) -> Result<(), Fault> {
         for index in 0..self.webhooks().len() {
             let path = at_webhook(index, &["clientConfig", "caBundle"]);
             let pointer = format!("/webhooks/{index}/clientConfig");
@@ -210,13 +207,13 @@ impl<'a> Draft<'a> {
         }
     }
 
-    fn left_to_tenant(&self, webhook: &Value, is_ambiguous: bool) -> TenantOwned {
-        let path = webhook["clientConfig"]["service"].is_object().then_some(OwnedField::ServicePath);
+    fn left_to_tenant(&self, webhook: Webhook<'_>, is_ambiguous: bool) -> TenantOwned {
+        let path = webhook.client_config().service().is_present().then_some(OwnedField::ServicePath);
         let kind = is_ambiguous.then_some(self.manifest.kind);
         TenantOwned {
-            webhook: text(&webhook["name"]).to_owned(),
+            webhook: webhook.name().to_owned(),
             kind,
-            configuration: is_ambiguous.then(|| text(&self.object["metadata"]["name"]).to_owned()),
+            configuration: is_ambiguous.then(|| name_of(&self.object).to_owned()),
             fields: [Some(OwnedField::Rules), path, Some(OwnedField::NamespaceSelector)]
                 .into_iter()
                 .flatten()

@@ -2,9 +2,10 @@
 
 use std::collections::BTreeSet;
 
+use hookherd_api::json::text;
 use serde_json::{Map, Value, json};
 
-use super::{Draft, at_webhook, text};
+use super::{Draft, at_webhook};
 use crate::read::Step;
 
 pub(crate) const API_VERSION: &str = "admissionregistration.k8s.io/v1beta1";
@@ -50,6 +51,8 @@ pub(super) fn convert(draft: &mut Draft<'_>) {
             warnings.push(format!("v1 wants each name once, so this {name} is now {unique}"));
             webhook.insert("name".to_owned(), unique.into());
         }
-        warnings.into_iter().for_each(|warning| draft.warn(&at_webhook(index, &[]), warning));
+        for warning in warnings {
+            draft.warn(&at_webhook(index, &[]), warning);
+        }
     }
 }

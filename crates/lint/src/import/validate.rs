@@ -1,5 +1,6 @@
 //! Refuses, with its line, what no API server would take, and warns of what the controller would hold back.
 
+use hookherd_manifest::render::StandIns;
 use hookherd_rules::refusals::{self, INVALID};
 use hookherd_rules::{Finding, Subject, lock_outs};
 use jiff::Timestamp;
@@ -7,7 +8,6 @@ use serde_json::Value;
 
 use super::{Draft, Note};
 use crate::read::Fault;
-use crate::stand_ins::StandIns;
 
 /// Every value has the type that its field takes. A field that this version does not know gets a warning.
 pub(super) fn shape(draft: &mut Draft<'_>) -> Result<(), Fault> {

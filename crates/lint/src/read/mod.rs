@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::io::Read;
 
-use hookherd_api::Kind;
+use hookherd_api::{Family, Kind};
 use serde_json::Value;
 
 use self::node::Shape;
@@ -113,13 +113,13 @@ impl Contents {
             return Ok(());
         }
         // Skipping this in silence would lose a policy.
-        let is_foreign = api_version.as_ref().is_some_and(|version| !version.starts_with("admissionregistration."));
+        let is_foreign = api_version.as_ref().is_some_and(|version| !resembles_admission_group(version));
         let refuse = |what: &str, fix: &str| -> Result<(), Fault> {
             let found = kind.as_ref().map_or("no kind".to_owned(), |kind| format!("kind {kind}"));
             Err(Fault::at(node.line, format!("this has {what} and {found}: write {fix}")))
         };
         if node.get("webhooks").is_some() && !(is_foreign && kind.is_some()) {
-            return refuse("webhooks", "Mutating- or ValidatingWebhookConfiguration");
+            return refuse("webhooks", &Family::AdmissionWebhook.kind_names());
         }
         let is_ours = api_version.is_some_and(|version| version.starts_with("hookherd.dev/"));
         if is_ours && !kind.as_deref().is_some_and(|kind| OUR_KINDS.contains(&kind)) {
@@ -138,6 +138,12 @@ impl Contents {
             }
         }
     }
+}
+
+/// Only the first label of the group is compared, so that a typo in the rest does not pass for another project's group.
+fn resembles_admission_group(api_version: &str) -> bool {
+    let mut groups = Family::AdmissionWebhook.kinds().map(|kind| kind.info().group);
+    groups.any(|group| group.split_inclusive('.').next().is_some_and(|label| api_version.starts_with(label)))
 }
 
 #[cfg(test)]

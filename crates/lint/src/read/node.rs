@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use jsonptr::Pointer;
 use serde::de::{Error, MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use serde_json::{Map, Value};
@@ -67,7 +68,9 @@ impl Node {
                 // Those of a typed list do not repeat its kind and version.
                 for item in items.iter_mut().filter(|_| !kind.is_empty()) {
                     item.default("kind", &kind);
-                    api_version.iter().for_each(|version| item.default("apiVersion", version));
+                    if let Some(version) = &api_version {
+                        item.default("apiVersion", version);
+                    }
                 }
                 items
             }
@@ -101,8 +104,8 @@ impl Node {
 
     /// The same for a JSON pointer.
     pub(crate) fn line_at(&self, pointer: &str) -> u64 {
-        let keys: Vec<String> =
-            pointer.split('/').skip(1).map(|key| key.replace("~1", "/").replace("~0", "~")).collect();
+        let tokens = Pointer::parse(pointer).into_iter().flat_map(Pointer::tokens);
+        let keys: Vec<_> = tokens.map(|token| token.decoded().into_owned()).collect();
         self.line_of(&keys.iter().map(|key| key.parse().map_or(Step::Key(key), Step::Index)).collect::<Vec<Step<'_>>>())
     }
 

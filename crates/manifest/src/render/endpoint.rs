@@ -3,58 +3,62 @@
 use std::net::IpAddr;
 
 use hookherd_api::names::is_object_name;
-use hookherd_api::{Endpoint, EndpointMode, EndpointService};
-use hookherd_rules::client_config::{path_of, split_url};
+use hookherd_api::{ClientConfig, Endpoint, EndpointMode, EndpointService, Url};
 use serde_json::{Value, json};
 
+const NO_URL: &str = "has no URL for endpoint mode URL to use: set endpoint.url, or use mode ServiceURL";
+const NO_SERVICE: &str =
+    "has no Service for this endpoint mode to use: set endpoint.service.namespace and endpoint.service.name";
+
 /// `mode` is the tenant's own, if it has one. The error is the fix.
-pub(super) fn repoint(client: &Value, endpoint: &Endpoint, mode: Option<EndpointMode>) -> Result<Value, &'static str> {
-    let url = client["url"].as_str();
-    let old = &client["service"];
-    let path = path_of(client);
+pub(super) fn repoint(
+    client: ClientConfig<'_>,
+    endpoint: &Endpoint,
+    mode: Option<EndpointMode>,
+) -> Result<Value, &'static str> {
+    let path = client.path();
     let slashed = if path.is_empty() || path.starts_with('/') { path.to_owned() } else { format!("/{path}") };
-    let service = || -> Result<(String, String, i64), &'static str> {
-        let EndpointService { namespace, name, port } = endpoint.service.clone().unwrap_or_default();
-        let part = |given: Option<String>, key: &str| given.or_else(|| old[key].as_str().map(str::to_owned));
-        let (namespace, name) = part(namespace, "namespace").zip(part(name, "name")).ok_or(
-            "has no Service for this endpoint mode to use: set endpoint.service.namespace and endpoint.service.name",
-        )?;
-        Ok((namespace, name, port.map(i64::from).or(old["port"].as_i64()).unwrap_or(443)))
-    };
     let mut new = match mode.unwrap_or(endpoint.mode) {
-        EndpointMode::Url => match (&endpoint.url, url) {
+        EndpointMode::Url => match (&endpoint.url, client.url()) {
             (Some(base), _) if path.is_empty() => json!({"url": base}),
             (Some(base), _) => json!({"url": format!("{}{slashed}", base.trim_end_matches('/'))}),
             (None, Some(own)) => json!({"url": own}),
-            (None, None) => return Err("has no URL for endpoint mode URL to use: set endpoint.url, or use mode ServiceURL"),
+            (None, None) => return Err(NO_URL),
         },
         EndpointMode::ServiceUrl => {
-            service().map(|(namespace, name, port)| json!({"url": format!("https://{name}.{namespace}:{port}{slashed}")}))?
+            let (namespace, name, port) = service(client, endpoint).ok_or(NO_SERVICE)?;
+            json!({"url": format!("https://{name}.{namespace}:{port}{slashed}")})
         }
-        EndpointMode::Service => service().map(|(namespace, name, port)| {
-            json!({"service": {"namespace": namespace, "name": name, "port": port, "path": Some(path).filter(|path| !path.is_empty())}})
-        })?,
+        EndpointMode::Service => {
+            let (namespace, name, port) = service(client, endpoint).ok_or(NO_SERVICE)?;
+            let path = Some(path).filter(|path| !path.is_empty());
+            json!({"service": {"namespace": namespace, "name": name, "port": port, "path": path}})
+        }
     };
-    new["caBundle"] = client["caBundle"].clone();
+    new["caBundle"] = client.0["caBundle"].clone();
     Ok(new)
 }
 
-/// `https://` and the name that an API server verifies when it calls.
-pub(super) fn origin(client: &Value) -> Option<String> {
-    let service = || {
-        Some(format!(
-            "https://{}.{}.svc",
-            client["service"]["name"].as_str()?,
-            client["service"]["namespace"].as_str()?
-        ))
-    };
-    client["url"].as_str().map(|url| split_url(url).0.to_owned()).or_else(service)
+/// Returns the namespace, name and port of the endpoint's Service. The manifest supplies the parts that it leaves out.
+fn service(client: ClientConfig<'_>, endpoint: &Endpoint) -> Option<(String, String, i64)> {
+    let EndpointService { namespace, name, port } = endpoint.service.clone().unwrap_or_default();
+    let own = client.service();
+    let namespace = namespace.or_else(|| own.namespace().map(str::to_owned))?;
+    let name = name.or_else(|| own.name().map(str::to_owned))?;
+    Some((namespace, name, port.map_or(own.port(), i64::from)))
 }
 
-/// The host of a rendered [`origin`], as a certificate holds it, if one can.
+/// Returns the scheme and authority that an API server calls. Its host is the name that the certificate must have.
+pub(super) fn origin(client: ClientConfig<'_>) -> Option<String> {
+    match client.url() {
+        Some(url) => Some(Url::split(url).origin.to_owned()),
+        None => Some(format!("https://{}.{}.svc", client.service().name()?, client.service().namespace()?)),
+    }
+}
+
+/// Returns the host of a rendered [`origin`] as a certificate holds it, or None if no certificate can.
 pub(super) fn host(origin: &str) -> Option<String> {
-    let host =
-        origin.parse::<http::Uri>().ok()?.host()?.trim_matches(['[', ']']).trim_end_matches('.').to_ascii_lowercase();
+    let host = Url::split(origin).host()?;
     host.parse::<IpAddr>().map(|address| address.to_string()).ok().or_else(|| is_object_name(&host).then_some(host))
 }
 
@@ -65,9 +69,9 @@ mod tests {
     use super::*;
 
     fn pointed(client: Value, endpoint: Value) -> Result<Value, String> {
-        let mut client = repoint(&client, &serde_json::from_value(endpoint).unwrap(), None)?;
+        let mut client = repoint(ClientConfig(&client), &serde_json::from_value(endpoint).unwrap(), None)?;
         client.as_object_mut().unwrap().remove("caBundle");
-        verify(&client).map(|()| client)
+        verify(ClientConfig(&client)).map(|()| client)
     }
 
     #[test]
@@ -115,7 +119,7 @@ mod tests {
 
     #[test]
     fn the_host_is_the_name_that_is_verified() {
-        let of = |client: Value| host(&origin(&client)?);
+        let of = |client: Value| host(&origin(ClientConfig(&client))?);
         assert_eq!(of(json!({"service": {"namespace": "n", "name": "s"}})).unwrap(), "s.n.svc");
         assert_eq!(of(json!({"url": "https://Hooks.Example:8443/a"})).unwrap(), "hooks.example");
         assert_eq!(of(json!({"url": "https://[0::1]:1"})).unwrap(), "::1");

@@ -2,22 +2,18 @@
 
 use std::collections::BTreeSet;
 
-use hookherd_api::{EndpointMode, Location, Webhook};
-use serde_json::Value;
+use hookherd_api::{ClientConfig, EndpointMode, Location, Webhook};
 
 use super::escape::Syntax;
 use super::{Fault, TenantVariables, Variable, endpoint, expand, variables};
 use crate::{CaSource, RevisionSpec};
 
 fn origins(spec: &RevisionSpec, mode: Option<EndpointMode>) -> BTreeSet<String> {
-    let webhooks = spec.configurations.iter().filter_map(|manifest| manifest["webhooks"].as_array()).flatten();
-    let origin = |webhook: &Value| -> Option<String> {
-        match &spec.endpoint {
-            Some(to) => endpoint::origin(&endpoint::repoint(&webhook["clientConfig"], to, mode).ok()?),
-            None => endpoint::origin(&webhook["clientConfig"]),
-        }
+    let origin = |webhook: Webhook<'_>| match &spec.endpoint {
+        Some(to) => endpoint::origin(ClientConfig(&endpoint::repoint(webhook.client_config(), to, mode).ok()?)),
+        None => endpoint::origin(webhook.client_config()),
     };
-    webhooks.filter_map(origin).collect()
+    spec.configurations.iter().flat_map(Webhook::all_in).filter_map(origin).collect()
 }
 
 /// For one tenant, or without `variables` those that are the same for all. What cannot be rendered is left out.
@@ -29,7 +25,7 @@ pub fn hosts(spec: &RevisionSpec, variables: Option<&TenantVariables>) -> BTreeS
 
 /// The host that a rendered webhook calls.
 pub fn host_of(webhook: Webhook<'_>) -> Option<String> {
-    endpoint::host(&endpoint::origin(&webhook.0["clientConfig"])?)
+    endpoint::host(&endpoint::origin(webhook.client_config())?)
 }
 
 /// Every tenant trusts a CA on the hub, so no tenant's labels or values may choose a name that it signs for.
@@ -38,7 +34,7 @@ pub(super) fn check(spec: &RevisionSpec) -> Result<(), Fault> {
         return Ok(());
     }
     let modes = [EndpointMode::Url, EndpointMode::Service];
-    modes.into_iter().flat_map(|mode| origins(spec, Some(mode))).try_for_each(|origin| {
+    for origin in modes.into_iter().flat_map(|mode| origins(spec, Some(mode))) {
         let only_identity = |variable: Variable<'_>, _: &str| match variable {
             Variable::TenantName | Variable::TenantNamespace => Ok(String::new()),
             _ => Err(Fault::Misplaced {
@@ -47,6 +43,7 @@ pub(super) fn check(spec: &RevisionSpec) -> Result<(), Fault> {
                       location: Tenant",
             }),
         };
-        variables::expand(&origin, only_identity).map(drop)
-    })
+        variables::expand(&origin, only_identity)?;
+    }
+    Ok(())
 }

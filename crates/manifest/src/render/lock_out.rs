@@ -1,5 +1,6 @@
 //! Holds back what could lock a cluster out.
 
+use hookherd_api::json::name_of;
 use hookherd_api::{Acknowledge, Reason, Verdict, Webhook};
 use hookherd_rules::{Finding, Subject};
 use jiff::Timestamp;
@@ -16,7 +17,7 @@ pub fn lock_outs(desired: &Desired, content: &Content, now: Option<Timestamp>) -
     findings
 }
 
-pub(super) fn problem(object: &str, Finding { rule, webhook, message, .. }: &Finding) -> Verdict {
+pub(super) fn to_verdict(object: &str, Finding { rule, webhook, message, .. }: &Finding) -> Verdict {
     let message = format!(
         "{object} is held by the rule {0}: {message}. Either {1}; or accept the risk with acknowledge: [{{webhook: {webhook}, rule: {0}, reason: ...}}]",
         rule.id, rule.fix
@@ -28,7 +29,7 @@ pub(super) fn verdict<'a>(objects: impl Iterator<Item = &'a Desired>, now: Optio
     let of = |desired: &Desired| -> Vec<Verdict> {
         lock_outs(desired, &desired.content, now)
             .iter()
-            .map(|finding| problem(&desired.key.to_string(), finding))
+            .map(|finding| to_verdict(&desired.key.to_string(), finding))
             .collect()
     };
     Verdict::worst(&objects.flat_map(of).collect::<Vec<Verdict>>())
@@ -36,8 +37,7 @@ pub(super) fn verdict<'a>(objects: impl Iterator<Item = &'a Desired>, now: Optio
 
 /// When the first certificate in the objects ends. Until then, the time changes no finding.
 pub(super) fn first_expiry<'a>(objects: impl Iterator<Item = &'a Desired>) -> Option<Timestamp> {
-    let bundles =
-        objects.flat_map(|desired| desired.content.webhooks()).filter_map(|it| it["clientConfig"]["caBundle"].as_str());
+    let bundles = objects.flat_map(|desired| desired.content.webhooks()).filter_map(|it| Webhook(it).ca_bundle());
     bundles.filter_map(|text| bundle::certificates(text).iter().map(|certificate| certificate.not_after).min()).min()
 }
 
@@ -51,14 +51,14 @@ pub(super) fn acknowledged(spec: &RevisionSpec, lookup: Lookup<'_>) -> Result<Ve
 }
 
 /// The lock-outs that no tenant's values could cure. `objects` are rendered with stand-ins.
-pub(super) fn certain(spec: &RevisionSpec, objects: &[Desired]) -> Option<Verdict> {
+pub(super) fn in_every_tenant(spec: &RevisionSpec, objects: &[Desired]) -> Option<Verdict> {
     let varies = |value: &Value| -> bool { value.to_string().contains("${") };
-    let mut problems = Vec::new();
+    let mut verdicts = Vec::new();
     for (manifest, desired) in spec.configurations.iter().zip(objects) {
-        let name = &manifest["metadata"]["name"];
+        let name = name_of(manifest);
         for finding in lock_outs(desired, &desired.content, None) {
-            let mut webhooks = manifest["webhooks"].as_array().into_iter().flatten();
-            let Some(mut source) = webhooks.find(|it| Webhook(it).name() == finding.webhook).cloned() else { continue };
+            let Some(source) = Webhook::all_in(manifest).find(|it| it.name() == finding.webhook) else { continue };
+            let mut source = source.0.clone();
             let backend = json!([source["clientConfig"].take(), spec.endpoint]);
             let may_be_acknowledged = |entry: &Acknowledge| {
                 entry.rule == finding.rule.id && varies(&json!([name, entry.webhook, entry.configuration]))
@@ -67,10 +67,9 @@ pub(super) fn certain(spec: &RevisionSpec, objects: &[Desired]) -> Option<Verdic
                 || (finding.rule.id == "self-deadlock" && varies(&backend))
                 || spec.acknowledge.iter().any(may_be_acknowledged))
             {
-                problems
-                    .push(problem(&format!("{}/{}", desired.key.kind, name.as_str().unwrap_or_default()), &finding));
+                verdicts.push(to_verdict(&format!("{}/{}", desired.key.kind, name), &finding));
             }
         }
     }
-    Verdict::worst(&problems)
+    Verdict::worst(&verdicts)
 }

@@ -60,12 +60,12 @@ pub(super) fn object(manifest: Value) -> Result<Desired, Fault> {
     let mut names = BTreeSet::new();
     for webhook in normalise::items(body.get_mut("webhooks")) {
         let name = Webhook(webhook).name().to_owned();
-        settle_bundle(webhook).map_err(|error| Fault::Bundle(name.clone(), error))?;
+        normalise_bundle(webhook).map_err(|error| Fault::Bundle(name.clone(), error))?;
         if let Some(name) = names.replace(name) {
             return Err(Fault::Duplicate(format!("webhook {name}")));
         }
     }
-    if let Some(Violation { path, message }) = hookherd_rules::validate(kind, &body).into_iter().next() {
+    if let Some(Violation { path, message, .. }) = hookherd_rules::validate(kind, &body).into_iter().next() {
         return Err(Fault::Malformed(format!("{path} {message}")));
     }
     let unmarked = |map: Option<Labels>| -> Labels {
@@ -87,7 +87,7 @@ pub(super) fn object(manifest: Value) -> Result<Desired, Fault> {
 }
 
 /// Keeps a real certificate, and removes a placeholder.
-fn settle_bundle(webhook: &mut Value) -> Result<(), BundleError> {
+fn normalise_bundle(webhook: &mut Value) -> Result<(), BundleError> {
     let Some(client) = webhook.get_mut("clientConfig").and_then(Value::as_object_mut) else { return Ok(()) };
     if let Some(Value::String(text)) = client.remove("caBundle")
         && let Bundle::Certificates(bundle) = bundle::classify(&text)?
@@ -123,7 +123,7 @@ pub fn recheck(mut returned: Value, desired: &Desired, sent: &Content) -> Result
         .iter()
         .find(|new| known.iter().all(|old| (old.rule, &old.webhook) != (new.rule, &new.webhook)))
     {
-        return Err(Fault::Malformed(lock_out::problem("it", new).message));
+        return Err(Fault::Malformed(lock_out::to_verdict("it", new).message));
     }
     let marks = |map: &Labels| map.clone().into_iter().filter(|(key, _)| key.starts_with(marks::PREFIX));
     content.labels.extend(marks(&sent.labels));

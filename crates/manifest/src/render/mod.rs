@@ -1,29 +1,33 @@
 //! Turns a revision into the objects that one tenant should have: endpoint, variables, CA, tenant-owned fields.
 
 mod endpoint;
+mod error;
 mod escape;
 mod hosts;
 mod lock_out;
 mod manifest;
 mod probe;
+mod stand_ins;
 mod variables;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use hookherd_api::json::{name_of, text};
 use hookherd_api::{Acknowledge, EndpointMode, OwnedField, Reason, TenantOwned, Verdict, Webhook, WebhookRef};
 use jiff::Timestamp;
+use jsonptr::{PointerBuf, Token};
 use serde::Serialize;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use self::escape::Syntax;
-use crate::bundle::BundleError;
 use crate::{CaSource, Content, ObjectKey, Revision, RevisionSpec, hash, normalise};
 
-pub use self::hosts::host_of;
-pub use self::hosts::hosts;
+pub use self::error::{Fault, FaultLocation, RenderError};
+pub use self::hosts::{host_of, hosts};
 pub use self::manifest::recheck;
 pub use self::probe::{ProbeFailure, RenderedProbe};
+pub use self::stand_ins::StandIns;
 pub use self::variables::{TenantVariables, Variable};
 
 /// One object as a set wants it in one tenant, before the tenant's own parts are merged in.
@@ -81,43 +85,6 @@ impl Rendering {
     }
 }
 
-#[derive(Debug, PartialEq, thiserror::Error)]
-#[error("{place}: {fault}")]
-pub struct RenderError {
-    pub place: String,
-    pub fault: Fault,
-}
-
-#[derive(Debug, PartialEq, thiserror::Error)]
-#[non_exhaustive]
-pub enum Fault {
-    #[error(
-        "${{{0}}} is not a variable: use tenant.name, tenant.namespace, tenant.labels.KEY, namespace.labels.KEY or \
-         values.KEY, or write $${{ for a literal ${{"
-    )]
-    UnknownVariable(String),
-    #[error("a ${{ is never closed: add the }}, or write $${{ for a literal ${{")]
-    Unterminated,
-    #[error("{variable} has no value in this tenant: {remedy}")]
-    NoValue { variable: String, remedy: String },
-    #[error("{variable} {why}")]
-    Misplaced { variable: String, why: &'static str },
-    #[error("{0}")]
-    Malformed(String),
-    #[error("the name {0:?} is not valid: use at most 253 lower-case letters, digits, '-' and '.'")]
-    InvalidName(String),
-    #[error("{0} appears twice: rename or remove one")]
-    Duplicate(String),
-    #[error("the caBundle of webhook {0} {1}")]
-    Bundle(String, BundleError),
-    #[error("no webhook of this set fits {0}: correct the entry, or remove it")]
-    NoSuchWebhook(String),
-    #[error("webhook {0} {1}")]
-    Endpoint(String, String),
-    #[error("the caBundle cannot be both the tenant's and spec.ca's: list narrower fields, or remove spec.ca")]
-    TwoBundleOwners,
-}
-
 type Lookup<'a> = &'a dyn Fn(Variable<'_>, Syntax) -> Option<String>;
 
 /// `bundle` is that of the revision's CA, if it has one.
@@ -131,21 +98,18 @@ pub fn render(
         desired.set = set.to_owned();
         desired.tolerated_selector_keys = variables.tolerated_selector_keys.clone();
         desired.owns_bundle = revision.spec.ca.is_some();
-        bundle.iter().for_each(|bundle| desired.content.set_bundle(bundle));
+        if let Some(bundle) = &bundle {
+            desired.content.set_bundle(bundle);
+        }
         desired.content.body.share();
         desired.hash = hash(&desired, 16);
         Arc::new(desired)
     };
     let lookup: Lookup<'_> = &|variable, _| variables.get(variable);
     let objects = objects(&revision.spec, variables.endpoint_mode, lookup)?;
+    let probe = revision.spec.probe.as_ref().map(|probe| RenderedProbe::new(probe, &objects, lookup)).transpose()?;
     Ok(Rendering {
-        probe: revision
-            .spec
-            .probe
-            .as_ref()
-            .map(|probe| RenderedProbe::new(probe, &objects, lookup))
-            .transpose()?
-            .map(Arc::new),
+        probe: probe.map(Arc::new),
         lock_out: lock_out::verdict(objects.iter(), None),
         // A set's own CA is not in them yet, and its source has checks of its own.
         first_expiry: lock_out::first_expiry(objects.iter()),
@@ -167,39 +131,35 @@ pub fn check(spec: &RevisionSpec) -> Result<(), RenderError> {
 /// Why no tenant may have this: one of those faults, or a lock-out.
 pub fn objection(spec: &RevisionSpec) -> Option<Verdict> {
     match with_stand_ins(spec) {
-        Ok(objects) => lock_out::certain(spec, &objects),
+        Ok(objects) => lock_out::in_every_tenant(spec, &objects),
         Err(error) => Some(Verdict::new(Reason::RenderFailed, error.to_string())),
     }
 }
 
 fn with_stand_ins(spec: &RevisionSpec) -> Result<Vec<Desired>, RenderError> {
-    // Digits fit every place but a bundle, and each variable gets its own.
-    let seen: std::cell::RefCell<Vec<String>> = Default::default();
-    let stand_in = |variable: Variable<'_>, syntax: Syntax| -> Option<String> {
-        if syntax == Syntax::Bundle {
-            return Some(String::new());
-        }
-        let mut seen = seen.borrow_mut();
-        let name = variable.to_string();
-        if !seen.contains(&name) {
-            seen.push(name.clone());
-        }
-        seen.iter().position(|known| *known == name).map(|index| (index + 1000).to_string())
+    let stand_ins = StandIns::of(&json!(spec));
+    let variables = stand_ins.variables();
+    let lookup: Lookup<'_> = &|variable, syntax| match syntax {
+        // A number cannot stand in for a certificate.
+        Syntax::Bundle => Some(String::new()),
+        _ => variables.get(variable),
     };
-    hosts::check(spec).map_err(|fault| RenderError { place: "ca.managed".to_owned(), fault })?;
-    spec.probe.iter().try_for_each(|probe| RenderedProbe::new(probe, &[], &stand_in).map(drop))?;
-    match objects(spec, None, &stand_in) {
+    hosts::check(spec)
+        .map_err(|fault| RenderError::in_spec("ca.managed", PointerBuf::from_tokens(["ca", "managed"]), fault))?;
+    if let Some(probe) = &spec.probe {
+        RenderedProbe::new(probe, &[], lookup)?;
+    }
+    match objects(spec, None, lookup) {
         // Whether an entry fits a name with a variable in it depends on the tenant.
         Err(RenderError { fault: Fault::NoSuchWebhook(_), .. }) if names_vary(spec) => Ok(Vec::new()),
-        result => result,
+        result => result.map_err(|error| error.map_quoted(|text| stand_ins.show(text))),
     }
 }
 
 fn names_vary(spec: &RevisionSpec) -> bool {
-    let of_objects = spec.configurations.iter().flat_map(|manifest| {
-        let webhooks = manifest["webhooks"].as_array().into_iter().flatten();
-        webhooks.map(|it| Webhook(it).name()).chain(manifest["metadata"]["name"].as_str())
-    });
+    let manifests = spec.configurations.iter();
+    let of_objects =
+        manifests.flat_map(|manifest| Webhook::all_in(manifest).map(Webhook::name).chain([name_of(manifest)]));
     let of_entries = spec.tenant_owned.iter().flat_map(|entry| entry.configuration.iter().chain([&entry.webhook]));
     of_objects.chain(of_entries.map(String::as_str)).any(|name| name.contains("${"))
 }
@@ -210,11 +170,10 @@ fn is_managed(spec: &RevisionSpec) -> bool {
 
 /// Applies the endpoint, and takes away the manifest's own bundle where the set has a CA.
 fn repoint(webhook: &mut Value, spec: &RevisionSpec, mode: Option<EndpointMode>) -> Result<(), Fault> {
-    let name = Webhook(webhook).name().to_owned();
-    let Some(webhook) = webhook.as_object_mut() else { return Ok(()) };
-    if let Some(to) = &spec.endpoint {
-        let client = endpoint::repoint(webhook.get("clientConfig").unwrap_or(&Value::Null), to, mode);
-        webhook.insert("clientConfig".to_owned(), client.map_err(|fix| Fault::Endpoint(name, fix.to_owned()))?);
+    if let Some(to) = spec.endpoint.as_ref().filter(|_| webhook.is_object()) {
+        let view = Webhook(webhook);
+        let client = endpoint::repoint(view.client_config(), to, mode);
+        webhook["clientConfig"] = client.map_err(|fix| Fault::Endpoint(view.name().to_owned(), fix.to_owned()))?;
     }
     if let Some(Value::Object(client)) = webhook.get_mut("clientConfig").filter(|_| spec.ca.is_some()) {
         client.remove("caBundle");
@@ -222,9 +181,9 @@ fn repoint(webhook: &mut Value, spec: &RevisionSpec, mode: Option<EndpointMode>)
     Ok(())
 }
 
-fn verify(webhook: &Value, spec: &RevisionSpec) -> Result<(), Fault> {
-    let client = &webhook["clientConfig"];
-    let refuse = |fix: String| Fault::Endpoint(Webhook(webhook).name().to_owned(), fix);
+fn verify(webhook: Webhook<'_>, spec: &RevisionSpec) -> Result<(), Fault> {
+    let client = webhook.client_config();
+    let refuse = |fix: String| Fault::Endpoint(webhook.name().to_owned(), fix);
     if spec.endpoint.is_some() {
         hookherd_rules::client_config::verify(client).map_err(refuse)?;
     }
@@ -238,63 +197,69 @@ fn verify(webhook: &Value, spec: &RevisionSpec) -> Result<(), Fault> {
 
 fn objects(spec: &RevisionSpec, mode: Option<EndpointMode>, lookup: Lookup<'_>) -> Result<Vec<Desired>, RenderError> {
     let mut objects: Vec<Desired> = Vec::new();
-    let acknowledge =
-        lock_out::acknowledged(spec, lookup).map_err(|fault| RenderError { place: "acknowledge".to_owned(), fault })?;
+    let acknowledge = lock_out::acknowledged(spec, lookup)
+        .map_err(|fault| RenderError::in_spec("acknowledge", PointerBuf::from_tokens(["acknowledge"]), fault))?;
     for manifest in &spec.configurations {
-        let text = |value: &Value| -> String { value.as_str().unwrap_or_default().to_owned() };
-        let at = |field: &str, fault: Fault| -> RenderError {
-            let object = format!("{}/{}", text(&manifest["kind"]), text(&manifest["metadata"]["name"]));
-            RenderError { place: format!("{object} {}", field.trim_start_matches('.')).trim_end().to_owned(), fault }
+        let at = |field: &str, pointer, fault| {
+            let place = format!("{}/{} {}", text(&manifest["kind"]), name_of(manifest), field.trim_start_matches('.'));
+            RenderError { place: place.trim_end().to_owned(), location: FaultLocation::Configuration(pointer), fault }
         };
+        let of_object = |fault| at("", PointerBuf::new(), fault);
         let mut rendered = manifest.clone();
-        normalise::items(rendered.get_mut("webhooks"))
-            .try_for_each(|webhook| repoint(webhook, spec, mode))
-            .map_err(|fault| at("", fault))?;
+        for webhook in normalise::items(rendered.get_mut("webhooks")) {
+            repoint(webhook, spec, mode).map_err(of_object)?;
+        }
         let mut field = String::new();
-        substitute(&mut rendered, &mut field, lookup).map_err(|fault| at(&field, fault))?;
-        let desired: Desired = manifest::object(rendered).map_err(|fault| at("", fault))?;
-        desired
-            .content
-            .webhooks()
-            .iter()
-            .try_for_each(|webhook| verify(webhook, spec))
-            .map_err(|fault| at("", fault))?;
+        substitute(&mut rendered, &mut field, lookup).map_err(|(pointer, fault)| at(&field, pointer, fault))?;
+        let desired = manifest::object(rendered).map_err(of_object)?;
+        for webhook in desired.content.webhooks() {
+            verify(Webhook(webhook), spec).map_err(of_object)?;
+        }
         if objects.iter().any(|other| other.key == desired.key) {
-            return Err(at("", Fault::Duplicate("this configuration".to_owned())));
+            return Err(of_object(Fault::Duplicate("this configuration".to_owned())));
         }
         objects.push(Desired { acknowledge: acknowledge.clone(), ..desired });
     }
     for (index, entry) in spec.tenant_owned.iter().enumerate() {
-        (if entry.covers_bundle() && spec.ca.is_some() {
-            Err(Fault::TwoBundleOwners)
-        } else {
-            hand_over(&mut objects, entry, lookup)
-        })
-        .map_err(|fault| RenderError { place: format!("tenantOwned[{index}]"), fault })?;
+        let of_entry = |fault| {
+            let pointer = PointerBuf::from_tokens([Token::from("tenantOwned"), index.into()]);
+            RenderError::in_spec(format!("tenantOwned[{index}]"), pointer, fault)
+        };
+        if entry.covers_bundle() && spec.ca.is_some() {
+            return Err(of_entry(Fault::TwoBundleOwners));
+        }
+        mark_tenant_owned(&mut objects, entry, lookup).map_err(of_entry)?;
     }
     Ok(objects)
 }
 
-/// Expands every string under `value`. On failure, `field` is left at the offending one.
-fn substitute(value: &mut Value, field: &mut String, lookup: Lookup<'_>) -> Result<(), Fault> {
-    let mut descend = |step: &[&str], child: &mut Value| -> Result<(), Fault> {
+/// Expands every string under `value`, whose dotted path is `field`. On failure, `field` is left at the offending
+/// string, and the error has the pointer from `value` to it.
+fn substitute(value: &mut Value, field: &mut String, lookup: Lookup<'_>) -> Result<(), (PointerBuf, Fault)> {
+    let mut descend = |before: &str, key: &str, after: &str, child: &mut Value| {
         let length = field.len();
-        field.extend(step.iter().copied());
-        substitute(child, field, lookup)?;
+        field.extend([before, key, after]);
+        substitute(child, field, lookup).map_err(|(pointer, fault)| (pointer.with_leading_token(key), fault))?;
         field.truncate(length);
         Ok(())
     };
     match value {
-        Value::Object(map) => map.iter_mut().try_for_each(|(key, child)| descend(&[".", key], child)),
+        Value::Object(map) => {
+            for (key, child) in map {
+                descend(".", key, "", child)?;
+            }
+        }
         Value::Array(items) => {
-            items.iter_mut().enumerate().try_for_each(|(index, child)| descend(&["[", &index.to_string(), "]"], child))
+            for (index, child) in items.iter_mut().enumerate() {
+                descend("[", &index.to_string(), "]", child)?;
+            }
         }
         Value::String(text) if text.contains("${") => {
-            *text = expand(text, Syntax::of(field), lookup)?;
-            Ok(())
+            *text = expand(text, Syntax::of(field), lookup).map_err(|fault| (PointerBuf::new(), fault))?;
         }
-        _ => Ok(()),
+        _ => {}
     }
+    Ok(())
 }
 
 fn expand(template: &str, syntax: Syntax, lookup: Lookup<'_>) -> Result<String, Fault> {
@@ -305,7 +270,7 @@ fn expand(template: &str, syntax: Syntax, lookup: Lookup<'_>) -> Result<String, 
     })
 }
 
-fn hand_over(objects: &mut [Desired], entry: &TenantOwned, lookup: Lookup<'_>) -> Result<(), Fault> {
+fn mark_tenant_owned(objects: &mut [Desired], entry: &TenantOwned, lookup: Lookup<'_>) -> Result<(), Fault> {
     let webhook = expand(&entry.webhook, Syntax::Plain, lookup)?;
     let configuration = entry.configuration.as_deref().map(|name| expand(name, Syntax::Plain, lookup)).transpose()?;
     let target = WebhookRef { webhook, configuration, kind: entry.kind };

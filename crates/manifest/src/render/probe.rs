@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use hookherd_api::names::is_object_name;
 use hookherd_api::{Probe, Webhook};
+use jsonptr::PointerBuf;
 use serde::Serialize;
 use serde_json::{Value, json};
 
@@ -21,19 +22,28 @@ impl RenderedProbe {
     pub(super) fn new(probe: &Probe, objects: &[Desired], lookup: Lookup<'_>) -> Result<Self, RenderError> {
         let mut parts = json!({"object": probe.object, "result": probe.result});
         let mut place = "probe".to_owned();
-        substitute(&mut parts, &mut place, lookup).map_err(|fault| RenderError { place, fault })?;
-        let refuse = |place: &str, why: &str| {
-            Err(RenderError { place: format!("probe.{place}"), fault: Fault::Malformed(why.to_owned()) })
+        substitute(&mut parts, &mut place, lookup)
+            .map_err(|(pointer, fault)| RenderError::in_spec(place, pointer.with_leading_token("probe"), fault))?;
+        let refuse = |fields: &[&str], why: &str| {
+            let fields = [&["probe"], fields].concat();
+            Err(RenderError::in_spec(
+                fields.join("."),
+                PointerBuf::from_tokens(fields),
+                Fault::Malformed(why.to_owned()),
+            ))
         };
         let mut object = parts["object"].take();
         let result = Some(parts["result"].take()).filter(|it| !it.is_null());
         let metadata = &object["metadata"];
         if !object.is_object() || !(metadata.is_object() || metadata.is_null()) {
-            return refuse("object.metadata", "must be a map");
+            return refuse(&["object", "metadata"], "must be a map");
         } else if !metadata["namespace"].is_null() && !metadata["namespace"].as_str().is_some_and(is_object_name) {
-            return refuse("object.metadata.namespace", "is not the name of a namespace");
+            return refuse(&["object", "metadata", "namespace"], "is not the name of a namespace");
         } else if result.as_ref().is_some_and(|result| contains(&object, result)) {
-            return refuse("result", "is in the object already, so it would prove nothing: name what the webhook adds");
+            return refuse(
+                &["result"],
+                "is in the object already, so it would prove nothing: name what the webhook adds",
+            );
         } else if metadata["name"].is_null() && metadata["generateName"].is_null() {
             object["metadata"]["name"] = json!("hookherd-probe");
         }
@@ -94,7 +104,7 @@ mod tests {
     fn only_our_own_denial_or_the_named_mutation_passes() {
         let denial =
             RenderedProbe { object: Value::Null, result: None, webhooks: BTreeSet::from(["a.example.com".to_owned()]) };
-        let passes = |trial: &RenderedProbe, reply| trial.judge(reply).is_ok();
+        let passes = |probe: &RenderedProbe, reply| probe.judge(reply).is_ok();
         let ours = r#"admission webhook "a.example.com" denied the request: no"#;
         assert!(passes(&denial, Err(ours)));
         for other in

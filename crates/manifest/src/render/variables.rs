@@ -78,6 +78,16 @@ impl TenantVariables {
         }
     }
 
+    pub(super) fn set(&mut self, variable: Variable<'_>, value: String) {
+        match variable {
+            Variable::TenantName => self.name = value,
+            Variable::TenantNamespace => self.namespace = value,
+            Variable::TenantLabel(key) => _ = self.labels.insert(key.to_owned(), value),
+            Variable::NamespaceLabel(key) => _ = self.namespace_labels.insert(key.to_owned(), value),
+            Variable::Value(key) => _ = self.values.insert(key.to_owned(), value),
+        }
+    }
+
     pub(super) fn get(&self, variable: Variable<'_>) -> Option<String> {
         match variable {
             Variable::TenantName => Some(&self.name),

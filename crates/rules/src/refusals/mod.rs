@@ -6,14 +6,14 @@ mod rules;
 mod shape;
 mod webhook;
 
-use hookherd_api::Kind;
-use hookherd_api::names::is_label_key;
-use hookherd_api::names::is_object_name;
+use hookherd_api::json::{list, text};
+use hookherd_api::names::{is_label_key, is_object_name};
+use hookherd_api::{Kind, Webhook};
 use serde_json::Value;
 
 pub use self::shape::{decode, shape};
-use crate::hook::Spot;
-use crate::{Finding, Level, Rule, list, text};
+use crate::raw_finding::RawFinding;
+use crate::{Finding, Level, Rule};
 
 pub static INVALID: Rule = Rule::new(
     "invalid",
@@ -39,41 +39,47 @@ pub fn all(kind: Kind, object: &Value) -> Vec<Finding> {
     if findings.iter().any(|finding| *finding.rule == INVALID) {
         return findings;
     }
-    let of_object = |Spot { path, words }| Finding { rule: &INVALID, webhook: String::new(), path, message: words };
+    let of_object =
+        |RawFinding { path, words }| Finding { rule: &INVALID, webhook: String::new(), path, message: words };
     findings.extend(metadata(kind, &object["metadata"]).into_iter().map(of_object));
-    let webhooks = list(&object["webhooks"]);
-    for (index, json) in webhooks.iter().enumerate().filter(|_| kind != Kind::ResourceInterpreterWebhookConfiguration) {
-        let spots = webhook::faults(json, &webhooks[..index]);
-        findings.extend(spots.into_iter().map(|spot| spot.finding(&INVALID, index, json)));
+    if kind.is_admission_webhook() {
+        let webhooks = list(&object["webhooks"]);
+        for (index, view) in webhooks.iter().map(Webhook).enumerate() {
+            let faults = webhook::faults(view, &webhooks[..index]);
+            findings.extend(faults.into_iter().map(|raw| Finding::from_raw(raw, &INVALID, index, view)));
+        }
     }
     findings
 }
 
-fn metadata(kind: Kind, metadata: &Value) -> Vec<Spot> {
-    let mut spots = labels::of_map(&metadata["labels"], "/metadata/labels");
-    spots.iter_mut().for_each(|spot| spot.words.insert_str(0, &format!("this {kind} ")));
+fn metadata(kind: Kind, metadata: &Value) -> Vec<RawFinding> {
+    let mut findings = labels::of_map(&metadata["labels"], "/metadata/labels");
+    for finding in &mut findings {
+        finding.words.insert_str(0, &format!("this {kind} "));
+    }
     let name = text(&metadata["name"]);
     let prefix = text(&metadata["generateName"]);
     if name.is_empty() && prefix.is_empty() {
-        spots.push(Spot::new("/metadata", format!("this {kind} has no metadata.name: add one")));
+        findings.push(RawFinding::new("/metadata", format!("this {kind} has no metadata.name: add one")));
     } else if !is_object_name(if name.is_empty() { prefix.trim_end_matches('-') } else { name }) {
         let advice = "use at most 253 lower-case letters, digits, '-' and '.'";
         let shown = if name.is_empty() { prefix } else { name };
-        spots.push(Spot::new("/metadata/name", format!("the name {shown:?} is not valid: {advice}")));
+        findings.push(RawFinding::new("/metadata/name", format!("the name {shown:?} is not valid: {advice}")));
     }
     let annotations = || metadata["annotations"].as_object().into_iter().flatten();
     for (key, _) in annotations().filter(|(key, _)| !is_label_key(&key.to_ascii_lowercase())) {
         let words = format!("the annotation key {key:?} is not valid: {}", labels::KEY_FORM);
-        spots.push(Spot::new(format!("/metadata/annotations{}", crate::step(key)), words));
+        findings.push(RawFinding::new(format!("/metadata/annotations{}", crate::step(key)), words));
     }
     if annotations().map(|(key, value)| key.len() + text(value).len()).sum::<usize>() > MAX_ANNOTATIONS {
-        spots.push(Spot::new("/metadata/annotations", "the annotations are larger than 256 KiB: shorten them"));
+        findings
+            .push(RawFinding::new("/metadata/annotations", "the annotations are larger than 256 KiB: shorten them"));
     }
-    spots
+    findings
 }
 
 /// `value`, at `path`, is given and is none of `choices`.
-fn outside(choices: &[&str], field: &str, value: &Value, path: String) -> Option<Spot> {
+fn outside(choices: &[&str], field: &str, value: &Value, path: String) -> Option<RawFinding> {
     let words = || format!("has {field} {:?}: write one of {}", text(value), choices.join(", "));
-    (!value.is_null() && !choices.contains(&text(value))).then(|| Spot::new(path, words()))
+    (!value.is_null() && !choices.contains(&text(value))).then(|| RawFinding::new(path, words()))
 }

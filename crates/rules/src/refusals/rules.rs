@@ -1,15 +1,15 @@
 //! One entry of a webhook's `rules`.
 
+use hookherd_api::json::{list, text};
 use serde_json::Value;
 
 use super::outside;
-use crate::hook::Spot;
-use crate::{list, text};
+use crate::raw_finding::RawFinding;
 
 const OPERATIONS: [&str; 5] = ["CREATE", "UPDATE", "DELETE", "CONNECT", "*"];
 
-pub(super) fn faults(rule: &Value, path: &str) -> Vec<Spot> {
-    let mut spots = Vec::new();
+pub(super) fn faults(rule: &Value, path: &str) -> Vec<RawFinding> {
+    let mut findings = Vec::new();
     for field in ["operations", "apiGroups", "apiVersions", "resources"] {
         let entries: Vec<&str> = list(&rule[field]).iter().map(text).collect();
         let words = if entries.is_empty() {
@@ -22,13 +22,13 @@ pub(super) fn faults(rule: &Value, path: &str) -> Vec<Spot> {
             (entries.len() > 1 && entries.contains(&"*"))
                 .then(|| format!("has * among other {field}: let it stand alone"))
         };
-        spots.extend(words.map(|words| Spot::new(format!("{path}/{field}"), words)));
+        findings.extend(words.map(|words| RawFinding::new(format!("{path}/{field}"), words)));
     }
     for (index, operation) in list(&rule["operations"]).iter().enumerate().filter(|(_, it)| !text(it).is_empty()) {
-        spots.extend(outside(&OPERATIONS, "operations", operation, format!("{path}/operations/{index}")));
+        findings.extend(outside(&OPERATIONS, "operations", operation, format!("{path}/operations/{index}")));
     }
-    spots.extend(outside(&["Cluster", "Namespaced", "*"], "scope", &rule["scope"], format!("{path}/scope")));
-    spots
+    findings.extend(outside(&["Cluster", "Namespaced", "*"], "scope", &rule["scope"], format!("{path}/scope")));
+    findings
 }
 
 /// A wildcard, and an entry that it makes redundant. The API server notices only some orders, and so does this.

@@ -1,6 +1,7 @@
 //! Every field exists, and every value has the type that its field takes.
 
 use hookherd_api::Kind;
+use jsonptr::{PointerBuf, Token};
 use k8s_openapi::api::admissionregistration::v1::{MutatingWebhookConfiguration, ValidatingWebhookConfiguration};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde::Deserialize;
@@ -10,7 +11,7 @@ use serde_json::{Map, Value, json};
 use serde_path_to_error::Segment;
 
 use super::{INVALID, UNKNOWN_FIELD};
-use crate::{Finding, Rule, step, text};
+use crate::{Finding, Rule};
 
 /// As much of a custom resource as the other checks rely on.
 #[derive(Deserialize)]
@@ -24,7 +25,9 @@ struct Skeleton {
 /// The unknown fields of a configuration, and its first value of a wrong type. Any text passes as a caBundle.
 pub fn shape(kind: Kind, object: &Value) -> Vec<Finding> {
     let mut checked = object.clone();
-    checked.as_object_mut().into_iter().for_each(|map| map.retain(|key, _| key != "apiVersion" && key != "kind"));
+    if let Some(fields) = checked.as_object_mut() {
+        fields.retain(|key, _| key != "apiVersion" && key != "kind");
+    }
     as_go_reads("", &mut checked);
     let mut findings = match kind {
         Kind::MutatingWebhookConfiguration => decode::<MutatingWebhookConfiguration>(&checked).1,
@@ -32,9 +35,7 @@ pub fn shape(kind: Kind, object: &Value) -> Vec<Finding> {
         Kind::ResourceInterpreterWebhookConfiguration => decode::<Skeleton>(&checked).1,
     };
     for finding in &mut findings {
-        let webhook = finding.path.split('/').take(3).collect::<Vec<&str>>().join("/");
-        let webhook = object.pointer(&webhook).filter(|_| webhook.starts_with("/webhooks/"));
-        finding.webhook = webhook.map_or("", |webhook| text(&webhook["name"])).to_owned();
+        finding.name_webhook_from(object);
     }
     findings
 }
@@ -45,30 +46,35 @@ pub fn decode<T: DeserializeOwned>(object: &Value) -> (Option<T>, Vec<Finding>) 
     let mut findings = Vec::new();
     let mut note = |path: Path<'_>| {
         if let Path::Map { key, .. } = &path {
-            findings.push(finding(&UNKNOWN_FIELD, pointer(&path), format!("`{key}` is not a known field here")));
+            findings.push(finding(
+                &UNKNOWN_FIELD,
+                pointer(&path).to_string(),
+                format!("`{key}` is not a known field here"),
+            ));
         }
     };
     let error = match serde_path_to_error::deserialize(serde_ignored::Deserializer::new(object, &mut note)) {
         Ok(typed) => return (Some(typed), findings),
         Err(error) => error,
     };
-    let part = |segment: &Segment| match segment {
-        Segment::Seq { index } => Some(format!("/{index}")),
-        Segment::Map { key } => Some(step(key)),
+    let token = |segment: &Segment| match segment {
+        Segment::Seq { index } => Some(Token::from(*index)),
+        Segment::Map { key } => Some(Token::from(key.clone())),
         _ => None,
     };
+    let path = PointerBuf::from_tokens(error.path().iter().map_while(token));
     let words = error.to_string();
     let is_unquoted = words.ends_with("expected a string") && !words.contains("sequence") && !words.contains("map");
     let message = if is_unquoted { words + ": put it in quotes" } else { words };
-    findings.push(finding(&INVALID, error.path().iter().map_while(part).collect(), message));
+    findings.push(finding(&INVALID, path.to_string(), message));
     (None, findings)
 }
 
-fn pointer(path: &Path<'_>) -> String {
+fn pointer(path: &Path<'_>) -> PointerBuf {
     match path {
-        Path::Root => String::new(),
-        Path::Seq { parent, index } => format!("{}/{index}", pointer(parent)),
-        Path::Map { parent, key } => pointer(parent) + &step(key),
+        Path::Root => PointerBuf::new(),
+        Path::Seq { parent, index } => pointer(parent).with_trailing_token(*index),
+        Path::Map { parent, key } => pointer(parent).with_trailing_token(key),
         Path::Some { parent } | Path::NewtypeStruct { parent } | Path::NewtypeVariant { parent } => pointer(parent),
     }
 }
@@ -78,13 +84,23 @@ fn as_go_reads(field: &str, value: &mut Value) {
     let holds_text = !matches!(field, "webhooks" | "rules" | "matchExpressions" | "matchConditions");
     match value {
         Value::Object(map) if matches!(field, "labels" | "annotations" | "matchLabels") => {
-            map.values_mut().filter(|value| value.is_null()).for_each(|value| *value = json!(""));
+            for value in map.values_mut().filter(|value| value.is_null()) {
+                *value = json!("");
+            }
         }
-        Value::Object(map) => map.iter_mut().for_each(|(key, child)| as_go_reads(key, child)),
-        Value::Array(items) => items.iter_mut().for_each(|item| match item {
-            Value::Null if holds_text => *item = json!(""),
-            _ => as_go_reads("", item),
-        }),
+        Value::Object(map) => {
+            for (key, child) in map {
+                as_go_reads(key, child);
+            }
+        }
+        Value::Array(items) => {
+            for item in items {
+                match item {
+                    Value::Null if holds_text => *item = json!(""),
+                    _ => as_go_reads("", item),
+                }
+            }
+        }
         Value::String(bundle) if field == "caBundle" => bundle.clear(),
         _ => {}
     }

@@ -1,15 +1,14 @@
 //! One admission webhook, whose values have the right types.
 
-use hookherd_api::names::is_label_key;
-use hookherd_api::names::is_object_name;
+use hookherd_api::json::{list, text};
+use hookherd_api::names::{is_dns_label, is_label_key, is_object_name, is_service_path};
+use hookherd_api::{ClientConfig, Url, Webhook};
+use hookherd_pki::decode_bundle;
 use serde_json::Value;
 
 use super::{labels, outside, rules};
-use crate::backend::bundle;
-use crate::hook::Spot;
-use crate::url::Url;
-use crate::{conditions, list, text};
-use hookherd_api::names::{is_dns_label, is_service_path};
+use crate::conditions;
+use crate::raw_finding::RawFinding;
 
 const CHOICES: [(&str, &[&str]); 4] = [
     ("failurePolicy", &["Fail", "Ignore"]),
@@ -21,41 +20,49 @@ const CHOICES: [(&str, &[&str]); 4] = [
 const MAX_CONDITIONS: usize = 64;
 
 /// `earlier` are the webhooks before it.
-pub(super) fn faults(webhook: &Value, earlier: &[Value]) -> Vec<Spot> {
-    if webhook["clientConfig"].is_null() {
-        return vec![Spot::new(
+pub(super) fn faults(webhook: Webhook<'_>, earlier: &[Value]) -> Vec<RawFinding> {
+    if webhook.client_config().0.is_null() {
+        return vec![RawFinding::new(
             "",
             "has no clientConfig: if this file is a patch, use the output of `kustomize build`",
         )];
     }
-    let mut spots = Vec::new();
-    let is_missing = |key: &&str| webhook[*key].is_null() || webhook[*key].as_array().is_some_and(Vec::is_empty);
+    let mut findings = Vec::new();
+    let is_missing = |key: &&str| webhook.0[*key].is_null() || webhook.0[*key].as_array().is_some_and(Vec::is_empty);
     let missing: Vec<&str> =
         ["name", "sideEffects", "admissionReviewVersions"].into_iter().filter(is_missing).collect();
     if !missing.is_empty() {
-        spots.push(Spot::new("", format!("lacks {}, which v1 requires: add what is missing", missing.join(" and "))));
+        findings.push(RawFinding::new(
+            "",
+            format!("lacks {}, which v1 requires: add what is missing", missing.join(" and ")),
+        ));
     }
-    spots.extend(webhook["name"].as_str().and_then(|it| name(it, earlier)).map(|words| Spot::new("/name", words)));
-    spots.extend(client(&webhook["clientConfig"]));
-    if bundle(webhook).is_none() {
-        spots.push(Spot::new("/clientConfig/caBundle", "has a caBundle that is not base64: encode the CA's PEM once"));
+    findings.extend(
+        webhook.0["name"].as_str().and_then(|it| name(it, earlier)).map(|words| RawFinding::new("/name", words)),
+    );
+    findings.extend(client(webhook.client_config()));
+    if decode_bundle(webhook.ca_bundle().unwrap_or_default()).is_none() {
+        findings.push(RawFinding::new(
+            "/clientConfig/caBundle",
+            "has a caBundle that is not base64: encode the CA's PEM once",
+        ));
     }
-    if webhook["timeoutSeconds"].as_i64().is_some_and(|seconds| !(1..=30).contains(&seconds)) {
-        spots.push(Spot::new("/timeoutSeconds", "needs timeoutSeconds from 1 to 30"));
+    if !(1..=30).contains(&webhook.timeout_seconds()) {
+        findings.push(RawFinding::new("/timeoutSeconds", "needs timeoutSeconds from 1 to 30"));
     }
     for (field, choices) in CHOICES {
-        spots.extend(outside(choices, field, &webhook[field], format!("/{field}")));
+        findings.extend(outside(choices, field, &webhook.0[field], format!("/{field}")));
     }
-    let versions: Vec<&str> = list(&webhook["admissionReviewVersions"]).iter().map(text).collect();
-    spots.extend(review_versions(&versions).map(|words| Spot::new("/admissionReviewVersions", words)));
-    for (index, rule) in list(&webhook["rules"]).iter().enumerate() {
-        spots.extend(rules::faults(rule, &format!("/rules/{index}")));
+    let versions: Vec<&str> = list(&webhook.0["admissionReviewVersions"]).iter().map(text).collect();
+    findings.extend(review_versions(&versions).map(|words| RawFinding::new("/admissionReviewVersions", words)));
+    for (index, rule) in webhook.rules().iter().enumerate() {
+        findings.extend(rules::faults(rule, &format!("/rules/{index}")));
     }
     for field in ["namespaceSelector", "objectSelector"] {
-        spots.extend(labels::of_selector(&webhook[field], &format!("/{field}")));
+        findings.extend(labels::of_selector(&webhook.0[field], &format!("/{field}")));
     }
-    spots.extend(match_conditions(list(&webhook["matchConditions"])));
-    spots
+    findings.extend(match_conditions(webhook.match_conditions()));
+    findings
 }
 
 fn name(name: &str, earlier: &[Value]) -> Option<&'static str> {
@@ -64,35 +71,31 @@ fn name(name: &str, earlier: &[Value]) -> Option<&'static str> {
     } else if !is_object_name(name) || name.split('.').count() < 3 {
         Some("needs a lower-case domain name of at least three parts, like check.example.com")
     } else {
-        earlier.iter().any(|other| other["name"] == name).then_some("appears twice: rename one")
+        earlier.iter().any(|other| Webhook(other).name() == name).then_some("appears twice: rename one")
     }
 }
 
-fn client(client: &Value) -> Option<Spot> {
-    let service = &client["service"];
-    let (field, words) = match client["url"].as_str() {
-        url if url.is_none() == service.is_null() => {
+fn client(client: ClientConfig<'_>) -> Option<RawFinding> {
+    let service = client.service();
+    let (field, words) = match client.url() {
+        url if url.is_none() == service.0.is_null() => {
             ("", "needs exactly one of clientConfig.url and clientConfig.service")
         }
         Some(url) => ("/url", url_fault(url)?),
-        None if text(&service["namespace"]).is_empty() || text(&service["name"]).is_empty() => {
-            ("/service", "needs both service.namespace and service.name")
-        }
-        None if service["port"].as_i64().is_some_and(|port| !(1..=65535).contains(&port)) => {
-            ("/service/port", "needs a service.port from 1 to 65535")
-        }
-        None if is_service_path(text(&service["path"])) => return None,
+        None if !service.is_complete() => ("/service", "needs both service.namespace and service.name"),
+        None if !service.has_valid_port() => ("/service/port", "needs a service.port from 1 to 65535"),
+        None if is_service_path(service.path()) => return None,
         None => {
             ("/service/path", "needs a service.path with only lower-case letters, digits, '-' and '.' after each '/'")
         }
     };
-    Some(Spot::new(format!("/clientConfig{field}"), words))
+    Some(RawFinding::new(format!("/clientConfig{field}"), words))
 }
 
 fn url_fault(text: &str) -> Option<&'static str> {
     match Url::parse(text) {
-        Some(url) if url.has_extras => Some("has user info, a query or a fragment in its URL: use the path instead"),
-        Some(url) if url.scheme.eq_ignore_ascii_case("https") && !url.is_hostless => None,
+        Some(url) if url.has_extras() => Some("has user info, a query or a fragment in its URL: use the path instead"),
+        Some(url) if url.scheme.is_some_and(|it| it.eq_ignore_ascii_case("https")) && !url.address().is_empty() => None,
         _ if text.starts_with("https://") => Some("has a malformed URL: write https://HOST:PORT/PATH"),
         _ => Some("needs a URL that starts with https://"),
     }
@@ -108,17 +111,18 @@ fn review_versions(versions: &[&str]) -> Option<String> {
         .then(|| "needs v1 or v1beta1 among its admissionReviewVersions".to_owned())
 }
 
-fn match_conditions(all: &[Value]) -> Vec<Spot> {
+fn match_conditions(all: &[Value]) -> Vec<RawFinding> {
     if all.len() > MAX_CONDITIONS {
-        return vec![Spot::new(
+        return vec![RawFinding::new(
             "/matchConditions",
             format!("has more than {MAX_CONDITIONS} matchConditions: join some"),
         )];
     }
-    let mut spots = Vec::new();
+    let mut findings = Vec::new();
     for (index, condition) in all.iter().enumerate() {
-        let mut refuse =
-            |field: &str, words: String| spots.push(Spot::new(format!("/matchConditions/{index}/{field}"), words));
+        let mut refuse = |field: &str, words: String| {
+            findings.push(RawFinding::new(format!("/matchConditions/{index}/{field}"), words))
+        };
         let name = text(&condition["name"]);
         let expression = text(&condition["expression"]).trim();
         if !is_label_key(name) {
@@ -132,5 +136,5 @@ fn match_conditions(all: &[Value]) -> Vec<Spot> {
             refuse("expression", format!("has a match condition that is not CEL: {complaint}"));
         }
     }
-    spots
+    findings
 }

@@ -3,6 +3,7 @@
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use bytes::Bytes;
+use hookherd_api::json::{list, text};
 use hookherd_client::http::CallError;
 use http::Response;
 use serde_json::Value;
@@ -10,14 +11,6 @@ use serde_json::Value;
 use crate::output::plain;
 
 const REDACTED: &str = "[redacted]";
-
-fn text(value: &Value) -> &str {
-    value.as_str().unwrap_or_default()
-}
-
-fn items(array: &Value) -> impl Iterator<Item = &Value> {
-    array.as_array().into_iter().flatten()
-}
 
 pub(super) fn exchange(request: &[u8], reply: Result<&Response<Bytes>, &CallError>, verbose: bool) -> String {
     let review: Value = serde_json::from_slice(request).unwrap_or_default();
@@ -44,7 +37,7 @@ pub(super) fn exchange(request: &[u8], reply: Result<&Response<Bytes>, &CallErro
     };
 
     let mut lines = vec![format!("{operation} {kind} {place} by {user}{dry_run}: {verdict}")];
-    lines.extend(items(&response["warnings"]).map(|warning| format!("  warning: {}", quoted(text(warning)))));
+    lines.extend(list(&response["warnings"]).iter().map(|warning| format!("  warning: {}", quoted(text(warning)))));
     if let Some(encoded) = response["patch"].as_str() {
         match BASE64_STANDARD.decode(encoded).ok().and_then(|patch| serde_json::from_slice::<Vec<Value>>(&patch).ok()) {
             Some(steps) => lines.extend(steps.iter().map(|step| {
@@ -65,12 +58,9 @@ pub(super) fn exchange(request: &[u8], reply: Result<&Response<Bytes>, &CallErro
 fn redact(secret: &Value) -> Value {
     let mut secret = secret.clone();
     for pointer in ["/data", "/stringData", "/metadata/annotations"] {
-        secret
-            .pointer_mut(pointer)
-            .and_then(Value::as_object_mut)
-            .into_iter()
-            .flatten()
-            .for_each(|(_, value)| *value = REDACTED.into());
+        for (_, value) in secret.pointer_mut(pointer).and_then(Value::as_object_mut).into_iter().flatten() {
+            *value = REDACTED.into();
+        }
     }
     secret
 }

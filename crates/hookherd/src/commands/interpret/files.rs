@@ -4,12 +4,11 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail, ensure};
-use hookherd_api::Kind;
+use hookherd_api::{Family, Kind};
 use hookherd_lint::read::documents;
-use hookherd_rules::karmada::{self, Violation};
+use hookherd_rules::karmada::Violation;
 use serde_json::Value;
 
-use super::KIND;
 use crate::input;
 use crate::output::say;
 
@@ -20,7 +19,7 @@ fn read(path: &Path) -> anyhow::Result<(String, Vec<Value>)> {
     Ok((name, found))
 }
 
-fn text(value: &Value) -> Option<&str> {
+fn non_empty(value: &Value) -> Option<&str> {
     value.as_str().filter(|text| !text.is_empty())
 }
 
@@ -31,7 +30,7 @@ pub fn object(path: &Path) -> anyhow::Result<Value> {
         Err(found) => bail!("{file}: needs exactly one object, and holds {}", found.len()),
     };
     for field in ["apiVersion", "kind"] {
-        text(&object[field]).with_context(|| format!("{file}: the object has no {field}"))?;
+        non_empty(&object[field]).with_context(|| format!("{file}: the object has no {field}"))?;
     }
     for field in ["name", "namespace"] {
         let value = &object["metadata"][field];
@@ -42,29 +41,31 @@ pub fn object(path: &Path) -> anyhow::Result<Value> {
 
 pub fn statuses(path: &Path) -> anyhow::Result<Vec<Value>> {
     let (file, found) = read(path)?;
-    if let Some(index) = found.iter().position(|item| text(&item["clusterName"]).is_none()) {
+    if let Some(index) = found.iter().position(|item| non_empty(&item["clusterName"]).is_none()) {
         bail!("{file}: item {} has no clusterName: write {{clusterName: NAME, status: {{...}}}}", index + 1);
     }
     Ok(found)
 }
 
 pub fn configurations(paths: &[PathBuf]) -> anyhow::Result<Vec<Value>> {
+    let kinds = Family::InterpreterWebhook.kind_names();
     let mut by_name = BTreeMap::new();
     let mut files = Vec::new();
     for path in paths {
         let (file, found) = read(path)?;
         for document in found {
-            match text(&document["kind"]).and_then(|kind| kind.parse::<Kind>().ok()) {
-                Some(KIND) => {}
+            let kind = match Kind::of(&document) {
+                Some(kind) if kind.is_interpreter_webhook() => kind,
                 // Skipping it might let another webhook win.
                 None if document.get("webhooks").is_some() => {
-                    bail!("{file}: a document with webhooks needs kind: {KIND}")
+                    bail!("{file}: a document with webhooks needs kind: {kinds}")
                 }
                 _ => continue,
-            }
-            let name = text(&document["metadata"]["name"])
-                .with_context(|| format!("{file}: a {KIND} has no metadata.name"))?;
-            for Violation { path, message } in document.as_object().map(karmada::validate).unwrap_or_default() {
+            };
+            let name = non_empty(&document["metadata"]["name"])
+                .with_context(|| format!("{file}: a {kind} has no metadata.name"))?;
+            let violations = document.as_object().map(|body| hookherd_rules::validate(kind, body));
+            for Violation { path, message, .. } in violations.unwrap_or_default() {
                 say(format_args!("warning: {file}: Karmada would refuse {name}: {path} {message}"));
             }
             let earlier = by_name.insert(name.to_owned(), document.clone());
@@ -75,6 +76,6 @@ pub fn configurations(paths: &[PathBuf]) -> anyhow::Result<Vec<Value>> {
         }
         files.push(file);
     }
-    ensure!(!by_name.is_empty(), "{}: no {KIND} found", files.join(", "));
+    ensure!(!by_name.is_empty(), "{}: no {kinds} found", files.join(", "));
     Ok(by_name.into_values().collect())
 }

@@ -3,7 +3,8 @@ mod files;
 use std::path::PathBuf;
 
 use anyhow::{Context, bail, ensure};
-use hookherd_api::Kind;
+use futures::future::try_join_all;
+use hookherd_api::{Family, Kind};
 use hookherd_client::http::{Fence, build, call};
 use hookherd_interpreter::{Cache, Client, Operation, Request, Selection};
 use kube::Api;
@@ -13,8 +14,6 @@ use serde_json::{Value, json};
 use crate::cluster::ClusterArgs;
 use crate::logging::{self, LogFormat};
 use crate::output::{self, Format, say};
-
-const KIND: Kind = Kind::ResourceInterpreterWebhookConfiguration;
 
 /// Call a Karmada interpreter webhook
 ///
@@ -59,7 +58,9 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     let connect = async || -> anyhow::Result<kube::Client> { Ok(build(&args.cluster.load().await?, Fence::open())?) };
     let mut cluster = if args.config.is_empty() { Some(connect().await?) } else { None };
     let configurations = match &cluster {
-        Some(cluster) => list(cluster.clone()).await?,
+        Some(cluster) => {
+            try_join_all(Family::InterpreterWebhook.kinds().map(|kind| list(cluster.clone(), kind))).await?.concat()
+        }
         None => files::configurations(&args.config)?,
     };
 
@@ -74,7 +75,8 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     let client = Client::new(cluster, |_, _, _| ());
     let reply = client.call(&winner, &request).await.with_context(|| format!("webhook {}", winner.id()))?;
     let mut printed = serde_json::to_value(reply)?;
-    (printed["webhook"], printed["shadowed"]) = (json!(winner.id()), json!(shadowed));
+    printed["webhook"] = json!(winner.id());
+    printed["shadowed"] = json!(shadowed);
     output::objects(&[printed], args.output)
 }
 
@@ -110,14 +112,14 @@ fn request(args: &Args) -> anyhow::Result<Request> {
     })
 }
 
-async fn list(cluster: kube::Client) -> anyhow::Result<Vec<Value>> {
-    let api: Api<DynamicObject> = Api::all_with(cluster, &KIND.api_resource());
+async fn list(cluster: kube::Client, kind: Kind) -> anyhow::Result<Vec<Value>> {
+    let api: Api<DynamicObject> = Api::all_with(cluster, &kind.api_resource());
     match call(api.list(&ListParams::default())).await {
         Ok(list) => Ok(list.items.into_iter().map(serde_json::to_value).collect::<Result<_, _>>()?),
         Err(error) if error.code() == Some(404) => {
-            bail!("the cluster does not serve {KIND}: use the kubeconfig of Karmada's API server, or pass --config")
+            bail!("the cluster does not serve {kind}: use the kubeconfig of Karmada's API server, or pass --config")
         }
-        Err(error) => Err(error).with_context(|| format!("cannot list the cluster's {KIND}s")),
+        Err(error) => Err(error).with_context(|| format!("cannot list the cluster's {kind}s")),
     }
 }
 

@@ -11,16 +11,16 @@ use kube::config::AuthInfo;
 use kube::{Api, Config};
 use tokio::time::{Instant, sleep};
 
-use super::objects::{self, RIGHTS};
-use super::site::Site;
+use super::applier::ClusterApplier;
+use super::objects::{self, Right};
 
 /// For a controller to fill in the token, and again for RBAC to take effect.
-const PATIENCE: Duration = Duration::from_secs(20);
+const TIMEOUT: Duration = Duration::from_secs(20);
 const POLL: Duration = Duration::from_millis(200);
 
 /// None only in a dry run, which does not wait for it.
-pub async fn token(tenant: &Site, dry_run: bool) -> anyhow::Result<Option<String>> {
-    let deadline = Instant::now() + PATIENCE;
+pub async fn token(tenant: &ClusterApplier, dry_run: bool) -> anyhow::Result<Option<String>> {
+    let deadline = Instant::now() + TIMEOUT;
     loop {
         let secret = tenant.find(&objects::token_secret()).await?.unwrap_or_default();
         let bytes: Option<ByteString> = serde_json::from_value(secret["data"]["token"].clone()).ok();
@@ -30,7 +30,7 @@ pub async fn token(tenant: &Site, dry_run: bool) -> anyhow::Result<Option<String
             None if !dry_run => bail!(
                 "tenant: the account's Secret got no token in {} s: check that kube-controller-manager runs its token \
                  controller, and run this again",
-                PATIENCE.as_secs()
+                TIMEOUT.as_secs()
             ),
             token => return Ok(token),
         }
@@ -42,8 +42,8 @@ pub async fn check_rights(admin: &Config, token: &str) -> anyhow::Result<()> {
     let mut config = admin.clone();
     config.auth_info = AuthInfo { token: Some(token.into()), ..AuthInfo::default() };
     let reviews = Api::all(build(&config, Fence::open())?);
-    let deadline = Instant::now() + PATIENCE;
-    for (group, resources, verbs) in RIGHTS {
+    let deadline = Instant::now() + TIMEOUT;
+    for Right { group, resources, verbs } in objects::rights() {
         for (resource, verb) in resources.iter().flat_map(|resource| verbs.iter().map(move |verb| (*resource, *verb))) {
             let mut review = SelfSubjectAccessReview::default();
             review.spec.resource_attributes = Some(ResourceAttributes {

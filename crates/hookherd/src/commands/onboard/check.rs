@@ -5,19 +5,19 @@ use hookherd_manifest::Labels;
 use k8s_openapi::ByteString;
 use serde_json::{Value, json};
 
+use super::applier::ClusterApplier;
 use super::kubeconfig::Address;
-use super::objects::Target;
-use super::site::Site;
+use super::objects::NamespacedName;
 
 /// Returns whether the namespace has other tenants.
 pub async fn hub(
-    hub: &Site,
-    target: &Target,
+    hub: &ClusterApplier,
+    target: &NamespacedName,
     address: &Address,
     labels: &Labels,
     replace: bool,
 ) -> anyhow::Result<bool> {
-    let Target { namespace, name } = target;
+    let NamespacedName { namespace, name } = target;
     let clusters = hub.list(&target.tenant_cluster(&Labels::new())).await?;
     let secret = hub.find_ours(&target.secret("")).await?.unwrap_or_default();
     let existing = clusters.iter().find(|cluster| cluster["metadata"]["name"] == *name);
@@ -48,7 +48,12 @@ pub async fn hub(
 }
 
 /// How an existing TenantCluster leads somewhere else than `address`.
-fn difference(cluster: &Value, secret: &Value, target: &Target, address: &Address) -> anyhow::Result<Option<String>> {
+fn difference(
+    cluster: &Value,
+    secret: &Value,
+    target: &NamespacedName,
+    address: &Address,
+) -> anyhow::Result<Option<String>> {
     let spec = &cluster["spec"];
     if spec["secretRef"] != json!({"name": target.secret_name()}) {
         return Ok(Some(format!(

@@ -1,10 +1,10 @@
 //! Gives hookherd an account of its own in a tenant, and the hub a TenantCluster that uses it.
 
 mod account;
+mod applier;
 mod check;
 mod kubeconfig;
 mod objects;
-mod site;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -16,9 +16,9 @@ use hookherd_manifest::Labels;
 use k8s_openapi::ByteString;
 use serde_json::Value;
 
+use self::applier::ClusterApplier;
 use self::kubeconfig::Address;
-use self::objects::Target;
-use self::site::Site;
+use self::objects::NamespacedName;
 use crate::cli::{namespace_name, object_name, tenant_parts};
 use crate::cluster::{self, ClusterArgs};
 use crate::output::{self, Format, say};
@@ -33,7 +33,7 @@ use crate::output::{self, Format, say};
 pub struct Args {
     /// The TenantCluster to make on the hub
     #[arg(value_name = "NAMESPACE/NAME", value_parser = target)]
-    target: Target,
+    target: NamespacedName,
     /// An administrator's kubeconfig for the tenant; - is standard input
     #[arg(long, value_name = "FILE")]
     tenant_kubeconfig: PathBuf,
@@ -48,7 +48,7 @@ pub struct Args {
     label: Vec<Labels>,
     /// Make this Secret in the tenant for a managed CA, and let the account write it. Repeatable
     #[arg(long, value_name = "NAMESPACE/NAME", value_parser = target)]
-    serving_secret: Vec<Target>,
+    serving_secret: Vec<NamespacedName>,
     /// Make this namespace in the tenant for probes, and let the account create their objects there
     #[arg(long, value_name = "NAME", value_parser = namespace_name)]
     probe_namespace: Option<String>,
@@ -65,8 +65,8 @@ pub struct Args {
     hub: ClusterArgs,
 }
 
-fn target(text: &str) -> Result<Target, &'static str> {
-    let target = tenant_parts(text).map(|(namespace, name)| Target { namespace, name })?;
+fn target(text: &str) -> Result<NamespacedName, &'static str> {
+    let target = tenant_parts(text).map(|(namespace, name)| NamespacedName { namespace, name })?;
     object_name(&target.secret_name()).map_err(|_| "the name is too long for its Secret's")?;
     Ok(target)
 }
@@ -94,8 +94,8 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     .map_err(|_| {
         anyhow::anyhow!("the tenant's server is not an https URL without user info: give one with --server")
     })?;
-    let hub = Site::new("hub", &args.hub.load().await?, args.dry_run)?;
-    let tenant = Site::new("tenant", &admin, args.dry_run)?;
+    let hub = ClusterApplier::new("hub", &args.hub.load().await?, args.dry_run)?;
+    let tenant = ClusterApplier::new("tenant", &admin, args.dry_run)?;
 
     let labels: Labels = args.label.iter().flatten().map(|(key, value)| (key.clone(), value.clone())).collect();
     let is_shared = check::hub(&hub, &args.target, &address, &labels, args.replace).await?;

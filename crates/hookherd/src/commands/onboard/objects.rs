@@ -1,8 +1,10 @@
 //! The objects that onboarding makes.
 
+use std::collections::BTreeMap;
+
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use hookherd_api::marks;
+use hookherd_api::{Kind, marks};
 use hookherd_manifest::Labels;
 use serde_json::{Value, json};
 
@@ -13,26 +15,34 @@ pub const MANAGED_BY: (&str, &str) = ("app.kubernetes.io/managed-by", "hookherd-
 /// that a hub can be its own tenant.
 pub const NAME: &str = "hookherd-tenant";
 
-/// API group, resources and verbs.
-pub const RIGHTS: [(&str, &[&str], &[&str]); 4] = [
-    (
-        "admissionregistration.k8s.io",
-        &["mutatingwebhookconfigurations", "validatingwebhookconfigurations"],
-        &["get", "list", "watch", "create", "update", "delete"],
-    ),
-    (
-        "config.karmada.io",
-        &["resourceinterpreterwebhookconfigurations"],
-        &["get", "list", "watch", "create", "update", "delete"],
-    ),
-    ("", &["services"], &["get", "list", "watch"]),
-    ("discovery.k8s.io", &["endpointslices"], &["get", "list", "watch"]),
-];
+/// One rule of the account's ClusterRole.
+pub struct Right {
+    pub group: &'static str,
+    pub resources: Vec<&'static str>,
+    pub verbs: &'static [&'static str],
+}
+
+/// The account may manage every kind that a set can deliver, and read what shows whether a backend is ready.
+pub fn rights() -> Vec<Right> {
+    const READ: &[&str] = &["get", "list", "watch"];
+    const MANAGE: &[&str] = &["get", "list", "watch", "create", "update", "delete"];
+    let mut by_group = BTreeMap::<_, Vec<_>>::new();
+    for kind in Kind::all().map(Kind::info) {
+        by_group.entry(kind.group).or_default().push(kind.plural);
+    }
+    let delivered = by_group.into_iter().map(|(group, resources)| Right { group, resources, verbs: MANAGE });
+    let backends = [
+        Right { group: "", resources: vec!["services"], verbs: READ },
+        Right { group: "discovery.k8s.io", resources: vec!["endpointslices"], verbs: READ },
+    ];
+    delivered.chain(backends).collect()
+}
 
 const RBAC: &str = "rbac.authorization.k8s.io";
 
 fn object(api_version: &str, kind: &str, namespace: Option<&str>, name: &str, mut fields: Value) -> Value {
-    (fields["apiVersion"], fields["kind"]) = (json!(api_version), json!(kind));
+    fields["apiVersion"] = json!(api_version);
+    fields["kind"] = json!(kind);
     fields["metadata"]["name"] = json!(name);
     if let Some(namespace) = namespace {
         fields["metadata"]["namespace"] = json!(namespace);
@@ -53,10 +63,10 @@ fn binding(kind: &str, role: &str) -> Value {
 }
 
 /// An empty Secret for a managed CA, and the rights to it alone. The right to create Secrets cannot be limited to a name.
-pub fn serving_secret(Target { namespace, name }: &Target) -> [Value; 4] {
+pub fn serving_secret(NamespacedName { namespace, name }: &NamespacedName) -> [Value; 4] {
     let rbac = format!("{RBAC}/v1");
     let role = format!("{NAME}:{name}");
-    let at: Option<&str> = Some(namespace);
+    let at = Some(namespace.as_str());
     let mut secret =
         ours("v1", "Secret", at, name, json!({"type": "kubernetes.io/tls", "data": {"tls.crt": "", "tls.key": ""}}));
     secret["metadata"]["labels"][marks::SERVING_SECRET] = json!("true");
@@ -87,9 +97,9 @@ pub fn probe_namespace(namespace: &str, resources: &[String]) -> [Value; 3] {
 
 /// Everything in the tenant, in the order in which it is made.
 pub fn account() -> Vec<Value> {
-    let rules: Vec<Value> = RIGHTS
+    let rules: Vec<Value> = rights()
         .iter()
-        .map(|(group, resources, verbs)| json!({"apiGroups": [group], "resources": resources, "verbs": verbs}))
+        .map(|Right { group, resources, verbs }| json!({"apiGroups": [group], "resources": resources, "verbs": verbs}))
         .collect();
     let rbac = format!("{RBAC}/v1");
     vec![
@@ -112,12 +122,12 @@ pub fn token_secret() -> Value {
 
 /// A TenantCluster's place on the hub, or a serving Secret's in a tenant.
 #[derive(Clone)]
-pub struct Target {
+pub struct NamespacedName {
     pub namespace: String,
     pub name: String,
 }
 
-impl Target {
+impl NamespacedName {
     /// Not `-kubeconfig`, which is Cluster API's.
     pub fn secret_name(&self) -> String {
         format!("{}-hookherd", self.name)

@@ -1,6 +1,7 @@
 //! Makes objects in one cluster. It only ever adds to what is there, so a later run cannot take a label away.
 
 use anyhow::{Context, anyhow, ensure};
+use hookherd_api::json::{name_of, text};
 use hookherd_client::http::{CallError, Fence, build, call};
 use kube::api::{ApiResource, DynamicObject, ListParams, Patch, PatchParams, PostParams, TypeMeta};
 use kube::{Api, Client, Config};
@@ -9,7 +10,7 @@ use serde_json::Value;
 use super::objects::MANAGED_BY;
 use crate::output::say;
 
-pub struct Site {
+pub struct ClusterApplier {
     /// What messages call it.
     name: &'static str,
     server: String,
@@ -17,13 +18,9 @@ pub struct Site {
     dry_run: bool,
 }
 
-fn name(object: &Value) -> &str {
-    object["metadata"]["name"].as_str().unwrap_or_default()
-}
-
 fn title(object: &Value) -> String {
     let namespace = object["metadata"]["namespace"].as_str().map(|name| format!("{name}/")).unwrap_or_default();
-    format!("{} {namespace}{}", object["kind"].as_str().unwrap_or_default(), name(object))
+    format!("{} {namespace}{}", text(&object["kind"]), name_of(object))
 }
 
 /// Whether merging `patch` into `object` would change nothing.
@@ -34,7 +31,7 @@ fn holds(object: &Value, patch: &Value) -> bool {
     }
 }
 
-impl Site {
+impl ClusterApplier {
     pub fn new(name: &'static str, config: &Config, dry_run: bool) -> anyhow::Result<Self> {
         // The words of a credential plugin's failure can hold a credential.
         let client = build(config, Fence::open()).map_err(|_| {
@@ -61,7 +58,8 @@ impl Site {
     }
 
     pub async fn find(&self, object: &Value) -> anyhow::Result<Option<Value>> {
-        let found = call(self.api(object)?.get_opt(name(object))).await.with_context(|| self.cannot("read", object))?;
+        let found =
+            call(self.api(object)?.get_opt(name_of(object))).await.with_context(|| self.cannot("read", object))?;
         Ok(found.map(serde_json::to_value).transpose()?)
     }
 
@@ -104,7 +102,7 @@ impl Site {
             None if self.dry_run => "would be created",
             Some(_) => {
                 let params = PatchParams { field_manager: manager, ..PatchParams::default() };
-                call(api.patch(name(object), &params, &Patch::Merge(object)))
+                call(api.patch(name_of(object), &params, &Patch::Merge(object)))
                     .await
                     .with_context(|| self.cannot("update", object))?;
                 "updated"

@@ -1,0 +1,20 @@
+//! The configuration that the rules judge.
+
+use hookherd_api::Kind;
+use hookherd_api::json::{list, name_of};
+use serde_json::Value;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Subject<'a> {
+    pub kind: Kind,
+    pub name: &'a str,
+    /// With or without the defaults of v1 filled in.
+    pub webhooks: &'a [Value],
+}
+
+impl<'a> Subject<'a> {
+    /// `object` is a whole configuration.
+    pub fn of(kind: Kind, object: &'a Value) -> Self {
+        Self { kind, name: name_of(object), webhooks: list(&object["webhooks"]) }
+    }
+}
