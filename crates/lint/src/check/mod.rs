@@ -92,7 +92,7 @@ fn finding(rule: &'static Rule, path: impl Into<String>, message: impl Into<Stri
 pub struct Files(Vec<File>);
 
 impl Files {
-    /// Fails only if `input` is no text at all. A slip on some line becomes a report.
+    /// Fails only if `input` cannot be read, or is too large. A mistake on some line becomes a report.
     pub fn read(&mut self, name: &str, input: impl Read) -> Result<(), Error> {
         let text = read::text(name, input);
         let mut contents = Contents::default();
