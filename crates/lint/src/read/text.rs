@@ -28,3 +28,19 @@ pub(super) fn read(input: impl Read) -> Result<String, Fault> {
     // Files that were joined with `cat` have a BOM at the start of each.
     Ok(text.replace("\n\u{FEFF}", "\n"))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn text_in_another_encoding_is_refused_and_a_real_replacement_character_is_not() {
+        let utf32 = |text: &str| text.chars().flat_map(|c| u32::from(c).to_le_bytes()).collect();
+        let utf16_be = "a: b\n".encode_utf16().flat_map(u16::to_be_bytes).collect();
+        for bytes in [utf32("\u{FEFF}a: b\n"), utf32("a: b\n"), utf16_be, b"a: caf\xE9\n".to_vec()] {
+            let fault = read(bytes.as_slice()).unwrap_err();
+            assert!(fault.line == Some(1) && fault.cause.contains("save the file as UTF-8"), "{fault:?}");
+        }
+        assert_eq!(read("a: \u{FFFD}".as_bytes()).unwrap(), "a: \u{FFFD}");
+    }
+}
