@@ -1,4 +1,4 @@
-//! A person's word that one lock-out finding is understood.
+//! An entry by which a person accepts the risk of one finding.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};

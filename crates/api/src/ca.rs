@@ -101,7 +101,7 @@ impl Span {
         Self("10m".to_owned())
     }
 
-    /// The schema admits only what parses.
+    /// The CRD's schema admits only text that parses, so the fallback is never used.
     pub fn duration(&self) -> SignedDuration {
         self.0.parse().unwrap_or(SignedDuration::from_hours(24))
     }

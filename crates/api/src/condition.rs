@@ -56,8 +56,8 @@ impl Conditions {
         self.get(ConditionType::Ready)
     }
 
-    /// The conditions that follow these for a verdict. A transition time moves only with its condition's status, so
-    /// an unchanged verdict gives equal conditions.
+    /// Returns the conditions that replace these for a new verdict. A transition time moves only when its condition's
+    /// status does, so an unchanged verdict gives equal conditions.
     #[must_use]
     pub fn next(&self, state: State, reason: Reason, message: &str, generation: Option<i64>, now: Timestamp) -> Self {
         let condition = |type_, status| self.successor(type_, status, (reason, message), generation, now);

@@ -55,7 +55,7 @@ pub use webhook_set::{
     WebhookSetStatus,
 };
 
-/// In one WebhookSet.
+/// One WebhookSet holds at most this many configurations.
 pub const MAX_CONFIGURATIONS: usize = 256;
 
 /// What happens to delivered objects that are no longer wanted. `Orphan` on either the set or the tenant wins.
@@ -70,7 +70,7 @@ fn yes() -> bool {
     true
 }
 
-/// The definition of every custom resource.
+/// Returns the definition of every custom resource.
 pub fn crds() -> Vec<CustomResourceDefinition> {
     vec![TenantCluster::crd(), WebhookSet::crd(), WebhookOverride::crd()]
 }

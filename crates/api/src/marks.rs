@@ -12,7 +12,7 @@ pub const SET: &str = "hookherd.dev/set";
 /// Annotation on a delivered object: the label keys that came from the manifest, so that they can leave with it.
 pub const MANAGED_LABELS: &str = "hookherd.dev/managed-labels";
 
-/// As [`MANAGED_LABELS`], for annotations.
+/// Annotation on a delivered object: the annotation keys that came from the manifest.
 pub const MANAGED_ANNOTATIONS: &str = "hookherd.dev/managed-annotations";
 
 /// Annotation on a delivered object: what overrides have displaced, as JSON.
@@ -36,7 +36,7 @@ pub const MANAGER: &str = "hookherd";
 /// Annotation on a TenantCluster that discovery made, as `<tool>/<namespace>/<name>`.
 pub const DISCOVERED: &str = "hookherd.dev/discovered";
 
-/// Label on a Secret. With the value `false`, discovery passes it over.
+/// Label on a Secret. Discovery skips a Secret on which it is `false`.
 pub const DISCOVER: &str = "hookherd.dev/discover";
 
 /// Annotation on a WebhookSet. Each new value starts one rotation of its managed CA.
@@ -74,8 +74,7 @@ pub fn shows_ownership(key: &str, value: &str, is_live: bool) -> bool {
     ];
     const TOOLS: [&str; 6] = ["helm", "tiller", "argocd", "argo-cd", "flux", "fluxcd"];
     let domain = key.split_once('/').map_or("", |(domain, _)| domain);
-    let is_under =
-        |tool: &&str| -> bool { domain.strip_suffix(tool).is_some_and(|rest| rest.is_empty() || rest.ends_with('.')) };
+    let is_under = |tool: &&str| domain.strip_suffix(tool).is_some_and(|rest| rest.is_empty() || rest.ends_with('.'));
     match key {
         "app.kubernetes.io/managed-by" | "heritage" => TOOLS.contains(&value.to_ascii_lowercase().as_str()),
         "app.kubernetes.io/instance" => is_live,

@@ -2,7 +2,7 @@
 
 /// Whether `name` is a DNS subdomain, as the names of most Kubernetes objects must be.
 pub fn is_object_name(name: &str) -> bool {
-    let is_part = |part: &str| -> bool {
+    let is_part = |part: &str| {
         !part.is_empty()
             && !part.starts_with('-')
             && !part.ends_with('-')
@@ -24,7 +24,7 @@ pub fn is_label_value(value: &str) -> bool {
         && value.chars().all(|c| c.is_ascii_alphanumeric() || INNER.contains(&c))
 }
 
-/// As the name of a namespace must be.
+/// Whether `name` is a DNS label, as the name of a namespace must be.
 pub fn is_dns_label(name: &str) -> bool {
     is_object_name(name) && name.len() <= 63 && !name.contains('.')
 }

@@ -71,7 +71,7 @@ pub(crate) fn configurations(_: &mut SchemaGenerator) -> Schema {
             "required": ["apiVersion", "kind", "metadata"],
             "properties": {
                 "apiVersion": {"type": "string", "maxLength": 253},
-                "kind": {"type": "string", "enum": Kind::all().collect::<Vec<Kind>>()},
+                "kind": {"type": "string", "enum": Kind::all().collect::<Vec<_>>()},
                 "metadata": {
                     "type": "object",
                     "x-kubernetes-preserve-unknown-fields": true,
@@ -97,7 +97,7 @@ pub(crate) fn configurations(_: &mut SchemaGenerator) -> Schema {
     })
 }
 
-/// One rule for each apiVersion, which ties its kinds to it.
+/// Returns one CEL rule for each apiVersion, which requires it of its kinds.
 fn api_version_rules() -> Vec<Value> {
     let mut by_api_version = BTreeMap::<_, Vec<_>>::new();
     for kind in Kind::all() {

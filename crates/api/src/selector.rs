@@ -15,7 +15,7 @@ pub fn parse(text: &str) -> Result<LabelSelector, InvalidTerm> {
         return Ok(selector);
     }
     let mut in_list = false;
-    let ends_term = |c: char| -> bool {
+    let ends_term = |c: char| {
         in_list = c == '(' || (in_list && c != ')');
         c == ',' && !in_list
     };

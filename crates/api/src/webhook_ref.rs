@@ -23,7 +23,7 @@ impl WebhookRef {
         self.fits_by(kind, configuration, webhook, |found, named| found == named)
     }
 
-    /// `is_same` is given a name that was found, and the entry's own.
+    /// This is [`Self::fits`] with another comparison. `is_same` gets the name that was found, and then the entry's.
     pub fn fits_by(&self, kind: Kind, configuration: &str, webhook: &str, is_same: fn(&str, &str) -> bool) -> bool {
         is_same(webhook, &self.webhook)
             && self.kind.is_none_or(|named| named == kind)

@@ -1,4 +1,4 @@
-//! A `caBundle` for people.
+//! Describes the certificates of a `caBundle` for people.
 
 pub use hookherd_manifest::bundle::certificates;
 use hookherd_pki::Certificate;

@@ -6,7 +6,7 @@ pub fn object_name(text: &str) -> Result<String, &'static str> {
     is_object_name(text).then(|| text.to_owned()).ok_or("use at most 253 lower-case letters, digits, '-' and '.'")
 }
 
-/// A TenantCluster, as its namespace and its name.
+/// Parses a TenantCluster's `NAMESPACE/NAME`.
 pub fn tenant_parts(text: &str) -> Result<(String, String), &'static str> {
     let (namespace, name) = text.split_once('/').ok_or("write NAMESPACE/NAME, such as tenant-acme/acme")?;
     Ok((namespace_name(namespace)?, object_name(name)?))

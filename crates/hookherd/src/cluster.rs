@@ -31,10 +31,10 @@ impl ClusterArgs {
         }
     }
 
-    /// The named contexts of the kubeconfig, or without names all of them.
+    /// Loads the named contexts of the kubeconfig, or all of them if `names` is empty.
     pub async fn contexts(&self, names: &[String]) -> anyhow::Result<Vec<(String, anyhow::Result<Config>)>> {
         let file = read(self.kubeconfig.as_ref()).map_err(without_source_text).context("cannot use the kubeconfig")?;
-        let all: Vec<String> = file.contexts.iter().map(|context| context.name.clone()).collect();
+        let all: Vec<_> = file.contexts.iter().map(|context| context.name.clone()).collect();
         if let Some(unknown) = names.iter().find(|name| !all.contains(name)) {
             bail!("the kubeconfig has no context {unknown}");
         }

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use anyhow::Context;
 
-/// A file's name in messages, and its content. `-` is standard input.
+/// Opens a file, and returns its name for messages with its content. `-` is standard input.
 pub fn open(path: &Path) -> anyhow::Result<(String, Box<dyn Read>)> {
     if path.as_os_str() == "-" {
         return Ok(("<stdin>".to_owned(), Box::new(std::io::stdin().lock())));

@@ -14,7 +14,7 @@ mod server;
 
 use std::process::ExitCode;
 
-/// The system's takes a quarter of the controller's time in a large fleet.
+/// The system allocator takes a quarter of the controller's time in a large fleet.
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 

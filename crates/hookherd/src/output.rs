@@ -22,12 +22,15 @@ pub enum Listing {
     Json,
 }
 
-/// Aligned columns without borders. Control characters, which a cluster may have put into a cell, become spaces.
+/// Formats aligned columns without borders. Control characters, which a cluster may have put into a cell, become
+/// spaces.
 pub fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> String {
     let mut table = Table::new();
     table.load_preset(comfy_table::presets::NOTHING).set_header(header);
     table.add_rows(rows.into_iter().map(|row| row.map(|cell| plain(&cell))));
-    table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 3)));
+    for column in table.column_iter_mut() {
+        column.set_padding((0, 3));
+    }
     table.trim_fmt() + "\n"
 }
 
@@ -71,12 +74,12 @@ pub fn say(line: impl Display) {
     _ = writeln!(std::io::stderr(), "{line}");
 }
 
-/// A count with its noun.
+/// Formats a count with its noun.
 pub fn several(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
-/// A cluster's words must not steer the terminal.
+/// Replaces control characters, so that text from a cluster cannot send commands to the terminal.
 pub fn plain(text: &str) -> String {
     text.replace(char::is_control, " ")
 }

@@ -1,4 +1,4 @@
-//! What the long-running commands share: their ports, `/metrics`, `/healthz`, `/readyz`, and their end.
+//! What the long-running commands share: their ports, `/metrics`, `/healthz`, `/readyz`, and shutdown on a signal.
 
 use std::sync::Arc;
 
@@ -12,7 +12,7 @@ use axum::routing::get;
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 
-/// A failed probe says why.
+/// A process that can be scraped and probed. A failed probe returns its reason.
 pub trait Observable: Send + Sync + 'static {
     fn scrape(&self) -> Result<String, hookherd_metrics::Error>;
     fn live(&self) -> Result<(), String>;

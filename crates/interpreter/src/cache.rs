@@ -1,4 +1,5 @@
-//! The known configurations, and which hook of them answers. It does no I/O: whoever lists or watches feeds it.
+//! Keeps the known configurations, and selects the hook that answers a request. It does no I/O: the caller feeds it
+//! from a list or a watch.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -14,9 +15,9 @@ pub struct Cache(Option<BTreeMap<String, Vec<Arc<Hook>>>>);
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Selection {
-    /// The only one to call, even if it fails.
+    /// Only this hook is called, even if it fails.
     pub winner: Arc<Hook>,
-    /// The others that match, next in line first.
+    /// These hooks also match, in order of precedence.
     pub shadowed: Vec<Arc<Hook>>,
 }
 

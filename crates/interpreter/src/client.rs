@@ -27,7 +27,7 @@ pub struct Client {
     pools: Arc<Mutex<Pools>>,
 }
 
-/// By hook id, with the time of the last use.
+/// The pools are keyed by hook id, and each has the time of its last use.
 type Pools = HashMap<String, (Arc<Pool>, Instant)>;
 
 impl Client {
@@ -77,7 +77,7 @@ impl Client {
     }
 }
 
-/// Reports itself when it is dropped.
+/// A call in flight. It reports its outcome to the observer when it is dropped.
 struct Call<'a> {
     client: &'a Client,
     hook: &'a Hook,

@@ -1,7 +1,5 @@
 //! Opens a TCP connection to a hook: to its URL's host, or to where its Service leads. Never through a proxy.
 
-use std::net::SocketAddr;
-
 use http::Uri;
 use k8s_openapi::api::core::v1::{self as core};
 use kube::Api;
@@ -25,7 +23,7 @@ pub(crate) async fn dial(
     };
     let port = url.port_u16().unwrap_or(443);
     let found = lookup_host((host.as_str(), port)).await.map_err(|_| Error::Dns(clip(&host)))?;
-    let addresses: Vec<SocketAddr> = found.collect();
+    let addresses: Vec<_> = found.collect();
     let stream = TcpStream::connect(addresses.as_slice())
         .await
         .map_err(|error| Error::Connect { address: format!("{} port {port}", clip(&host)), cause: error.kind() })?;

@@ -47,7 +47,7 @@ pub enum Error {
 }
 
 impl Error {
-    /// Its label in metrics.
+    /// Returns the error's label in metrics.
     pub(crate) fn outcome(&self) -> &'static str {
         match self {
             Self::Malformed(_) | Self::Object(_) => "invalid",
@@ -62,7 +62,7 @@ impl Error {
     }
 }
 
-/// Somebody else's text, as one short line.
+/// Cuts text from outside hookherd to one short line.
 pub(crate) fn clip(text: impl Display) -> String {
     const MAX_BYTES: usize = 256;
     let mut line = text.to_string().replace(char::is_control, " ");

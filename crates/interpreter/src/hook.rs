@@ -16,7 +16,7 @@ const DEFAULT_TIMEOUT_SECONDS: u64 = 10;
 const TIMEOUT_SECONDS: RangeInclusive<u64> = 1..=30;
 const RULE_FIELDS: [&str; 4] = ["operations", "apiGroups", "apiVersions", "kinds"];
 
-/// A malformed one is kept, so that calling it says what is wrong, and no other hook answers in its place.
+/// A malformed hook is kept, so that calling it says what is wrong, and no other hook answers in its place.
 #[derive(Debug, PartialEq, Serialize)]
 pub struct Hook {
     id: String,
@@ -24,7 +24,7 @@ pub struct Hook {
     endpoint: Result<Endpoint, String>,
 }
 
-/// The choices for each of [`RULE_FIELDS`]. None could not be read, and so rules nothing out.
+/// A rule holds the choices for each of [`RULE_FIELDS`]. A field that could not be read is None, and matches anything.
 type Rule = [Option<Vec<String>>; 4];
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -63,7 +63,7 @@ struct ClientConfig {
 
 impl Hook {
     pub(crate) fn read(configuration: &str, webhook: &Value) -> Self {
-        let rule = |rule: &Value| -> Rule { RULE_FIELDS.map(|field| Vec::deserialize(&rule[field]).ok()) };
+        let rule = |rule: &Value| RULE_FIELDS.map(|field| Vec::deserialize(&rule[field]).ok());
         let rules = match &webhook["rules"] {
             Value::Array(rules) => rules.iter().map(rule).collect(),
             Value::Null if webhook.is_object() => Vec::new(),
@@ -74,7 +74,7 @@ impl Hook {
         Self { id: format!("{configuration}/{name}"), rules, endpoint: endpoint.map_err(clip) }
     }
 
-    /// `<configuration>/<hook>`
+    /// Returns `<configuration>/<hook>`.
     pub fn id(&self) -> &str {
         &self.id
     }
@@ -90,7 +90,7 @@ impl Hook {
 
     pub(crate) fn matches(&self, operation: Operation, api_version: &str, kind: &str) -> bool {
         let (group, version) = group_and_version(api_version);
-        let admits = |(choices, wanted): (&Option<Vec<String>>, &str)| -> bool {
+        let admits = |(choices, wanted): (&Option<Vec<String>>, &str)| {
             choices.as_ref().is_none_or(|choices| choices.iter().any(|choice| choice == "*" || choice == wanted))
         };
         self.rules.iter().any(|rule| rule.iter().zip([operation.into(), group, version, kind]).all(admits))

@@ -62,7 +62,8 @@ fn reply(patch: &Value) -> Value {
     }})
 }
 
-/// For how many operations it is accepted. Then it is a success with our uid, and leaves the object what it was.
+/// Counts the operations that accept the reply. It asserts that an accepted reply is a success with our uid, and keeps
+/// the object's identity.
 #[tokio::main(flavor = "current_thread")]
 async fn judge(body: &[u8]) -> usize {
     let mut accepted = 0;

@@ -8,7 +8,7 @@ use serde_json::Value;
 use crate::error::clip;
 use crate::{Error, MAX_REPLY_BYTES};
 
-/// As deep as serde_json reads. Writing or dropping a much deeper value would overflow the stack.
+/// This is as deep as serde_json reads. Writing or dropping a much deeper value would overflow the stack.
 const MAX_DEPTH: usize = 128;
 
 pub(crate) async fn apply(original: &Value, encoded: &str) -> Result<Value, Error> {
@@ -30,7 +30,7 @@ pub(crate) async fn apply(original: &Value, encoded: &str) -> Result<Value, Erro
         json_patch::patch_unsafe(&mut object, std::slice::from_ref(step)).map_err(|error| {
             Error::Patch(format!("does not apply: operation {index} at {}: {}", clip(error.path), error.kind))
         })?;
-        // So that the deadline can end a long patch.
+        // Yielding here lets the deadline end a long patch.
         tokio::task::coop::consume_budget().await;
     }
     changed_identity(original, &object).map_or(Ok(object), |field| Err(Error::Identity(field)))

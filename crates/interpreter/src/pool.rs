@@ -25,10 +25,11 @@ use crate::{Error, MAX_REPLY_BYTES, dial, trust};
 const MAX_CALLS: usize = 64;
 
 /// A server that closes an idle connection just as a request is sent fails that request, and some do so after 2 s.
-const IDLE: Duration = Duration::from_millis(1500);
+const IDLE_TIMEOUT: Duration = Duration::from_millis(1500);
 
-/// Longer than any deadline. It ends a handshake that goes on because its call found another connection.
-const ABANDONED: Duration = Duration::from_secs(35);
+/// This is longer than any call's deadline. It ends a handshake that is left running because its call found another
+/// connection.
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(35);
 
 type Dialer = BoxCloneSyncService<Uri, TokioIo<TcpStream>, Error>;
 type Connector = BoxCloneSyncService<Uri, MaybeHttpsStream<TokioIo<TcpStream>>, BoxError>;
@@ -49,7 +50,7 @@ impl Pool {
     /// The webhook is told of `deadline`. Enforcing it is up to the caller.
     pub(crate) async fn post(&self, body: String, deadline: Instant) -> Result<Vec<u8>, Error> {
         let http = self.http.get_or_try_init(|| self.build()).await?;
-        let _turn = self.calls.acquire().await;
+        let _permit = self.calls.acquire().await;
         let left = deadline.duration_since(Instant::now()).as_millis().div_ceil(1000).max(1);
         let request = Request::post(format!("{}?timeout={left}s", self.endpoint.url))
             // Karmada's webhooks refuse a charset here.
@@ -85,14 +86,14 @@ impl Pool {
             HttpsConnectorBuilder::new().with_tls_config(tls).https_only().enable_http1().wrap_connector(dialer);
         Ok(legacy::Client::builder(TokioExecutor::new())
             .pool_timer(TokioTimer::new())
-            .pool_idle_timeout(IDLE)
+            .pool_idle_timeout(IDLE_TIMEOUT)
             .pool_max_idle_per_host(MAX_CALLS)
-            .build(Connector::new(Timeout::new(https, ABANDONED))))
+            .build(Connector::new(Timeout::new(https, HANDSHAKE_TIMEOUT))))
     }
 
     fn explain(&self, error: &(dyn std::error::Error + 'static), host: &str) -> Error {
         let mut causes = std::iter::successors(Some(error), |error| match error.downcast_ref::<std::io::Error>() {
-            // Its `source` would skip what it wraps.
+            // The `source` of an `io::Error` would skip the error that it wraps.
             Some(io) => io.get_ref().map(|inner| inner as _),
             None => error.source(),
         });

@@ -12,7 +12,7 @@ use crate::{Error, Operation, Request, patch};
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Reply {
-    /// The request's object, patched. For ReviseReplica, Retain and AggregateStatus.
+    /// This is the request's object after the patch of a ReviseReplica, Retain or AggregateStatus reply.
     Object(Value),
     #[serde(rename = "healthy")]
     Health(bool),
@@ -67,7 +67,7 @@ pub(crate) async fn verify(request: &Request, uid: &str, body: &[u8]) -> Result<
 }
 
 fn replicas(of: &Field<'_>) -> Result<(i32, Option<Value>), Error> {
-    let count = |value: &Value| -> Option<i32> { i32::try_from(value.as_u64()?).ok() };
+    let count = |value: &Value| i32::try_from(value.as_u64()?).ok();
     let replicas = of.get("replicas").required("a whole number from 0 to 2147483647", count)?;
     let requirements = of.get("replicaRequirements").optional("an object", Value::as_object)?;
     Ok((replicas, requirements.cloned().map(Value::Object)))
@@ -82,7 +82,7 @@ fn dependency(item: &Field<'_>) -> Result<(), Error> {
     item.get("apiVersion").word()?;
     item.get("kind").word()?;
     item.get("namespace").text()?;
-    let selector = |value: &Value| -> Option<LabelSelector> { LabelSelector::deserialize(value).ok().filter(is_valid) };
+    let selector = |value: &Value| LabelSelector::deserialize(value).ok().filter(is_valid);
     match (item.get("name").text()?, item.get("labelSelector").optional("a valid label selector", selector)?) {
         (None, None) => Err(Error::Missing(format!("{}.name or labelSelector", item.path))),
         _ => Ok(()),
@@ -90,14 +90,13 @@ fn dependency(item: &Field<'_>) -> Result<(), Error> {
 }
 
 fn is_valid(selector: &LabelSelector) -> bool {
-    let is_label = |key: &str, value: &str| -> bool { is_label_key(key) && is_label_value(value) };
-    let is_term = |term: &LabelSelectorRequirement| -> bool {
-        match (term.operator.as_str(), term.values.as_deref().unwrap_or_default()) {
+    let is_label = |key: &str, value: &str| is_label_key(key) && is_label_value(value);
+    let is_term =
+        |term: &LabelSelectorRequirement| match (term.operator.as_str(), term.values.as_deref().unwrap_or_default()) {
             ("Exists" | "DoesNotExist", []) => is_label_key(&term.key),
             ("In" | "NotIn", values @ [_, ..]) => values.iter().all(|value| is_label(&term.key, value)),
             _ => false,
-        }
-    };
+        };
     selector.match_labels.iter().flatten().all(|(key, value)| is_label(key, value))
         && selector.match_expressions.iter().flatten().all(is_term)
 }

@@ -1,4 +1,4 @@
-//! The eight questions, and their form on the wire.
+//! The eight operations, and their requests on the wire.
 
 use hookherd_api::json::name_of;
 use serde_json::{Value, json};
@@ -46,10 +46,10 @@ impl Request {
         object
     }
 
-    /// The ResourceInterpreterContext to send.
+    /// Builds the ResourceInterpreterContext to send.
     pub(crate) fn context(&self, uid: &str) -> Result<Value, Error> {
         let object = self.object();
-        let text = |field: &'static str| -> Result<&str, Error> { object[field].as_str().ok_or(Error::Object(field)) };
+        let text = |field: &'static str| object[field].as_str().ok_or(Error::Object(field));
         let (group, version) = group_and_version(text("apiVersion")?);
         let mut request = json!({
             "uid": uid,

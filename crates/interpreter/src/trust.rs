@@ -13,7 +13,7 @@ use rustls::{CertificateError, ClientConfig, DigitallySignedStruct, RootCertStor
 
 use crate::Error;
 
-/// It reads files if `ca_bundle` is empty.
+/// Builds the TLS configuration. If `ca_bundle` is empty, this blocks to read the system's roots from disk.
 pub(crate) fn config(ca_bundle: &str) -> Result<ClientConfig, Error> {
     let (trusted, if_none) = if ca_bundle.is_empty() {
         let if_none = Error::Tls("the system has no root certificates: set clientConfig.caBundle".to_owned());
@@ -34,8 +34,8 @@ pub(crate) fn config(ca_bundle: &str) -> Result<ClientConfig, Error> {
     Ok(builder.with_custom_certificate_verifier(Arc::new(Verifier { chains, trusted })).with_no_client_auth())
 }
 
-/// Like Go, and so like Karmada, it also takes a server's certificate that is itself in the bundle. `openssl req -x509`
-/// marks such a one as a CA, which webpki refuses in a server.
+/// Like Go, and so like Karmada, this verifier also accepts a server certificate that is itself in the bundle. `openssl
+/// req -x509` marks such a certificate as a CA, which webpki refuses in a server.
 #[derive(Debug)]
 struct Verifier {
     chains: Arc<WebPkiServerVerifier>,
@@ -86,7 +86,7 @@ impl ServerCertVerifier for Verifier {
     }
 }
 
-/// In words that hold no time, unlike rustls's own.
+/// Words a TLS error without the current time, which rustls includes, so that the message stays the same.
 pub(crate) fn explain(error: &rustls::Error, host: &str, has_bundle: bool) -> Error {
     use CertificateError as C;
     let fault = match error {

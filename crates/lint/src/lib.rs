@@ -1,5 +1,5 @@
-//! Webhook manifests as people have them: [`read`] finds them, with their lines, [`check`] says what is wrong with
-//! them, and [`import`] makes a set of them.
+//! Works on the manifest files that people have. [`read`] finds the objects and their lines, [`check`] says what is
+//! wrong with them, and [`import`] makes a set of them.
 
 pub mod check;
 pub mod import;

@@ -1,4 +1,4 @@
-//! The bulk of an object. Most tenants have the same, and have it twice: as it is wanted, and as it is stored.
+//! The bulk of an object, shared in memory. Most tenants have equal bodies, and each has two: the desired and the live.
 
 use std::ops::{Deref, DerefMut};
 use std::sync::{Arc, LazyLock, Weak};
@@ -15,7 +15,7 @@ type Fields = Map<String, Value>;
 pub struct Body(Arc<Fields>);
 
 impl Body {
-    /// For a body that is kept: from now on it shares its memory with all equal ones.
+    /// Interns a long-lived body, so that it shares its memory with all equal ones.
     pub(crate) fn share(&mut self) {
         static KNOWN: LazyLock<Mutex<WeakHashSet<Weak<Fields>>>> = LazyLock::new(Mutex::default);
         let mut known = KNOWN.lock();

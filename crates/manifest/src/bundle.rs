@@ -7,7 +7,7 @@ use base64::prelude::BASE64_STANDARD;
 use hookherd_pki::{Certificate, decode_bundle};
 use quick_cache::sync::Cache;
 
-/// Most tenants have the same few bundles, and each of their plans looks at them.
+/// Results are cached, because most tenants have the same few bundles and every plan reads them.
 type Memo<T> = LazyLock<Cache<String, T>>;
 
 const CACHE_SIZE: usize = 64;
@@ -20,7 +20,7 @@ fn cached<T: Clone>(memo: &Memo<T>, text: &str, read: fn(&str) -> T) -> T {
     })
 }
 
-/// Of a bundle as an API server stores it. Empty for anything but whole certificates.
+/// Parses a bundle as an API server stores it. The result is empty unless the bundle holds whole certificates.
 pub fn certificates(bundle: &str) -> Arc<[Certificate]> {
     static MEMO: Memo<Arc<[Certificate]>> = LazyLock::new(|| Cache::new(CACHE_SIZE));
     cached(&MEMO, bundle, |text| {
@@ -30,9 +30,9 @@ pub fn certificates(bundle: &str) -> Arc<[Certificate]> {
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Bundle {
-    /// Empty, or anything without PEM in it.
+    /// The text is empty, or has no PEM in it.
     Placeholder,
-    /// The bundle in the base64 that the API server returns for it.
+    /// This holds the bundle in the base64 form that an API server returns.
     Certificates(String),
 }
 
@@ -55,14 +55,14 @@ pub fn classify(text: &str) -> Result<Bundle, BundleError> {
 fn read(text: &str) -> Result<Bundle, BundleError> {
     let packed: String = text.split_ascii_whitespace().collect();
     let pem = decode_bundle(&packed).unwrap_or_else(|| text.as_bytes().to_vec());
-    let contains = |needle: &[u8]| -> bool { pem.windows(needle.len()).any(|window| window == needle) };
+    let contains = |needle: &[u8]| pem.windows(needle.len()).any(|window| window == needle);
     if contains(b"PRIVATE KEY-----") {
         return Err(BundleError::PrivateKey);
     }
     if Certificate::all_in(&pem).is_ok_and(|certificates| !certificates.is_empty()) {
         return Ok(Bundle::Certificates(BASE64_STANDARD.encode(&pem)));
     }
-    // The second is the first in base64, as it is left by a paste that was cut short or encoded twice.
+    // `LS0tLS1CRUdJT` is `-----BEGIN` in base64. It remains when a paste was cut short or encoded twice.
     if contains(b"-----BEGIN") || contains(b"LS0tLS1CRUdJT") || Certificate::from_der(pem.clone()).is_ok() {
         return Err(BundleError::Damaged);
     }

@@ -26,7 +26,7 @@ impl fmt::Display for ObjectKey {
 pub struct Content {
     pub labels: Labels,
     pub annotations: Labels,
-    /// Normalised.
+    /// The body is normalised, so that equal meaning is equal JSON.
     pub body: Body,
 }
 

@@ -35,7 +35,7 @@ impl fmt::Display for Place {
     }
 }
 
-/// `Null` stands for absent.
+/// One difference. A `Null` in `from` or `to` means that the value is absent.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Change {
     pub place: Place,
@@ -47,7 +47,7 @@ impl fmt::Display for Change {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let is_bundle = matches!(&self.place, Place::WebhookField(_, path) if path == "clientConfig.caBundle");
         // A bundle is kilobytes of base64 that nobody can read.
-        let show = |value: &Value| -> Value {
+        let show = |value: &Value| {
             let mut value = value.clone();
             if let Some(bundle) = value.pointer_mut(if is_bundle { "" } else { "/clientConfig/caBundle" }) {
                 *bundle = Value::from(format!("bundle {}", hash(bundle, 8)));
@@ -62,7 +62,7 @@ impl fmt::Display for Change {
     }
 }
 
-/// Empty exactly when the two are equal.
+/// Lists the differences. The list is empty exactly when the two are equal.
 pub fn diff(from: &Content, to: &Content) -> Vec<Change> {
     let mut changes = Changes(Vec::new());
     if from == to {
@@ -96,27 +96,27 @@ impl Changes {
     }
 
     fn strings(&mut self, place: fn(String) -> Place, from: &Labels, to: &Labels) {
-        for key in from.keys().chain(to.keys()).collect::<BTreeSet<&String>>() {
+        for key in from.keys().chain(to.keys()).collect::<BTreeSet<_>>() {
             let [old, new] = [from, to].map(|map| map.get(key).cloned().map(Value::String));
             self.note(place(key.clone()), old.as_ref(), new.as_ref());
         }
     }
 
     fn webhooks(&mut self, from: &Content, to: &Content) {
-        for name in from.webhooks().iter().chain(to.webhooks()).map(|it| Webhook(it).name()).collect::<BTreeSet<&str>>()
-        {
+        let names: BTreeSet<_> = from.webhooks().iter().chain(to.webhooks()).map(|it| Webhook(it).name()).collect();
+        for name in names {
             match (from.webhook(name), to.webhook(name)) {
                 (Some(Value::Object(old)), Some(Value::Object(new))) => self.fields(name, "", old, new),
                 (old, new) => self.note(Place::Webhook(name.to_owned()), old, new),
             }
         }
-        let order = |of: &Content, other: &Content| -> Value {
+        let order = |of: &Content, other: &Content| {
             of.webhooks().iter().map(|it| Webhook(it).name()).filter(|name| other.webhook(name).is_some()).collect()
         };
         self.note(Place::WebhookOrder, Some(&order(from, to)), Some(&order(to, from)));
     }
 
-    /// Goes as deep as `tenantOwned` can, so that each path is one that it takes.
+    /// Descends only as deep as `tenantOwned` can, so that each reported path is one that it accepts.
     fn fields(&mut self, webhook: &str, prefix: &str, from: &Map<String, Value>, to: &Map<String, Value>) {
         for key in keys(from, to) {
             let path = format!("{prefix}{key}");

@@ -1,3 +1,5 @@
+//! The hashes that hookherd stores in labels, statuses and records.
+
 use serde::Serialize;
 use sha2::{Digest, Sha256};
 

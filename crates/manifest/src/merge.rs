@@ -9,7 +9,7 @@ use serde_json::Value;
 use crate::render::Desired;
 use crate::{Content, Labels, Owner, normalise};
 
-/// What the tenant should store. `removed_webhooks` are webhooks that were last seen on the object and are now gone.
+/// Returns what the tenant should store. `removed_webhooks` were last seen on the live object and are now gone.
 pub fn merge(desired: &Desired, owner: &Owner, live: Option<&Content>, removed_webhooks: &[Value]) -> Content {
     let blank = Content::default();
     let live = live.unwrap_or(&blank);
@@ -53,7 +53,7 @@ pub fn merge(desired: &Desired, owner: &Owner, live: Option<&Content>, removed_w
     Content { labels, annotations, body }
 }
 
-/// The live object without hookherd's marks.
+/// Returns the live object without hookherd's marks.
 pub fn unmark(live: &Content) -> Content {
     let mut content = live.clone();
     content.labels.retain(|key, _| !key.starts_with(marks::PREFIX));
@@ -61,12 +61,12 @@ pub fn unmark(live: &Content) -> Content {
     content
 }
 
-/// The value of a mark that lists managed keys.
+/// Returns the value of a mark that lists managed keys.
 pub fn key_list(map: &Labels) -> String {
-    map.keys().map(String::as_str).collect::<Vec<&str>>().join(",")
+    map.keys().map(String::as_str).collect::<Vec<_>>().join(",")
 }
 
-/// The live entries, less those that an earlier manifest brought, plus the present manifest's.
+/// Returns the live entries, without those that an earlier manifest brought, and with the present manifest's.
 pub fn overlay(live: &Labels, managed: Option<&String>, wanted: &Labels) -> Labels {
     let mut map = live.clone();
     for key in managed.into_iter().flat_map(|keys| keys.split(',')) {
@@ -76,7 +76,7 @@ pub fn overlay(live: &Labels, managed: Option<&String>, wanted: &Labels) -> Labe
     map
 }
 
-/// What identifies the server behind a webhook, whatever the path.
+/// Returns what identifies the server behind a webhook, whatever the path.
 fn backend(webhook: &Value) -> [Option<&str>; 3] {
     let client = Webhook(webhook).client_config();
     [client.url().map(|url| Url::split(url).authority), client.service().namespace(), client.service().name()]
@@ -106,7 +106,7 @@ pub fn terms(selector: &Value) -> &[Value] {
     list(&selector["matchExpressions"])
 }
 
-/// The key of a term that only excludes labelled things, which is the sort that providers add.
+/// Returns the key of a term that only excludes labelled objects. Cluster providers add such terms.
 pub fn exclusion_key(term: &Value) -> Option<&str> {
     term["key"].as_str().filter(|_| term["operator"] == "NotIn" || term["operator"] == "DoesNotExist")
 }
@@ -120,7 +120,7 @@ fn keep_tolerated(selector: Option<&mut Value>, live: &Value, keys: &[String]) {
     if added.is_empty() {
         return;
     }
-    // Where nothing else differs, the provider's order stands too.
+    // If nothing else differs, the provider's order of terms is kept too.
     let merged =
         if rest.into_iter().eq(wanted) { terms(live).to_vec() } else { wanted.iter().chain(added).cloned().collect() };
     selector["matchExpressions"] = Value::Array(merged);

@@ -18,7 +18,7 @@ pub(crate) fn body(kind: Kind, body: &mut Map<String, Value>) {
     }
 }
 
-/// The elements of an array, and nothing for anything else.
+/// Yields the elements of an array, and nothing for any other value.
 pub(crate) fn items(array: Option<&mut Value>) -> impl Iterator<Item = &mut Value> {
     array.and_then(Value::as_array_mut).into_iter().flatten()
 }
@@ -32,7 +32,7 @@ fn fill(target: &mut Value, defaults: &Value) {
     }
 }
 
-/// Removes what Go's `omitempty` does.
+/// Removes the empty values that Go's `omitempty` leaves out.
 fn drop_empty(map: &mut Map<String, Value>) {
     map.retain(|key, value| match value {
         Value::Null => false,

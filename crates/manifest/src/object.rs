@@ -41,13 +41,13 @@ impl Owner {
 #[derive(Clone, Debug)]
 pub struct LiveObject {
     pub key: ObjectKey,
-    /// Without overrides.
+    /// This is the content with any overrides lifted off.
     pub content: Content,
-    /// With them, if it has any.
+    /// This is the stored content, if overrides make it differ.
     pub overridden: Option<Box<Content>>,
-    /// Without labels, annotations and managed fields.
+    /// Labels, annotations and managed fields have been moved out of this.
     pub metadata: ObjectMeta,
-    /// The managed fields of everyone but hookherd.
+    /// These are the managed fields of everyone but hookherd.
     pub writers: Vec<ManagedFieldsEntry>,
 }
 
@@ -73,8 +73,8 @@ impl LiveObject {
         }
     }
 
-    /// The object to send. Over a live one it keeps the rest of that one's metadata, whose resourceVersion makes the
-    /// write conditional.
+    /// Builds the object to send. An update keeps the rest of the live object's metadata, whose resourceVersion makes
+    /// the write conditional.
     pub fn request(key: &ObjectKey, content: Content, live: Option<&Self>) -> DynamicObject {
         DynamicObject {
             types: Some(TypeMeta { api_version: key.kind.api_version(), kind: key.kind.to_string() }),
@@ -88,17 +88,17 @@ impl LiveObject {
         }
     }
 
-    /// From a ManagedResource's payload.
+    /// Reads an object from a ManagedResource's payload.
     pub fn from_json(object: Value) -> Option<Self> {
         Some(Self::new(Kind::of(&object)?, serde_json::from_value(object).ok()?))
     }
 
-    /// For a deletion of this very object, as it is now.
+    /// Returns preconditions that limit a deletion to this object at this resourceVersion.
     pub fn preconditions(&self) -> Preconditions {
         Preconditions { uid: self.metadata.uid.clone(), resource_version: self.metadata.resource_version.clone() }
     }
 
-    /// As the tenant has it, overrides and all.
+    /// Returns the content as the tenant stores it, including overrides.
     pub fn stored(&self) -> &Content {
         self.overridden.as_deref().unwrap_or(&self.content)
     }

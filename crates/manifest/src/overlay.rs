@@ -1,4 +1,4 @@
-//! Lays overrides over an object, and lifts them off again. An object carries all that it takes to do the latter.
+//! Applies overrides to an object, and lifts them off again. The object itself records all that is needed to lift them.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -14,13 +14,13 @@ use crate::{Content, Labels, ObjectKey, Override, normalise};
 #[derive(Default, Deserialize, Serialize)]
 #[serde(default)]
 struct Displaced {
-    /// By webhook, the fields that were replaced.
+    /// These are the original values of the replaced fields, by webhook name.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     webhooks: BTreeMap<String, Map<String, Value>>,
-    /// The webhooks that were added.
+    /// These are the names of the webhooks that were added.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     added: BTreeSet<String>,
-    /// Those that were taken away.
+    /// These are the annotations that were removed.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     annotations: Labels,
 }
@@ -29,7 +29,7 @@ const DISABLED: &str = "hookherd.dev/disabled";
 const EXEMPT: &str = "hookherd.dev/exempt";
 const REDIRECTED: &str = "hookherd.dev/redirected";
 
-/// `content` with `overrides`, which are oldest first, and the names of the Redirects that lost to another.
+/// Applies `overrides`, which are oldest first. Also returns the names of the Redirects that lost to another override.
 pub fn apply(key: &ObjectKey, mut content: Content, overrides: &[Arc<Override>]) -> (Content, BTreeSet<String>) {
     let mut displaced = Displaced::default();
     let mut losers = BTreeSet::new();
@@ -80,7 +80,8 @@ pub fn apply(key: &ObjectKey, mut content: Content, overrides: &[Arc<Override>])
     (content, losers)
 }
 
-/// The webhook as it is redirected, or its two halves: first the one that everyone else keeps.
+/// Returns the redirected webhook. If only some requests are redirected, it returns two webhooks: the original for all
+/// other requests, and then the redirected copy.
 fn redirected(original: &Value, to: &Redirect) -> Vec<Value> {
     let has_path = Url::split(&to.url).path.len() > 1;
     let url = if has_path {
@@ -88,29 +89,29 @@ fn redirected(original: &Value, to: &Redirect) -> Vec<Value> {
     } else {
         format!("{}{}", to.url.trim_end_matches('/'), Webhook(original).client_config().path())
     };
-    let mut twin = original.clone();
-    twin["clientConfig"] = json!({"url": url});
+    let mut copy = original.clone();
+    copy["clientConfig"] = json!({"url": url});
     if let Some(bundle) = to.ca_bundle.as_ref().filter(|it| !it.is_empty()) {
-        twin["clientConfig"]["caBundle"] = json!(bundle);
+        copy["clientConfig"]["caBundle"] = json!(bundle);
     }
-    twin["failurePolicy"] = json!(if to.fail_closed { "Fail" } else { "Ignore" });
+    copy["failurePolicy"] = json!(if to.fail_closed { "Fail" } else { "Ignore" });
     let users = (!to.users.is_empty())
         .then(|| format!("has(request.userInfo.username) && request.userInfo.username in {}", json!(to.users)));
     let terms: Vec<String> =
         users.into_iter().chain((!to.namespaces.is_empty()).then(|| in_namespaces(&to.namespaces))).collect();
     if terms.is_empty() {
-        return vec![twin];
+        return vec![copy];
     }
     let mut rest = original.clone();
     let test = terms.join(" && ");
     add_condition(&mut rest, REDIRECTED, &format!("!({test})"));
-    add_condition(&mut twin, REDIRECTED, &test);
-    twin["name"] = json!(format!("hookherd-redirect.{}", Webhook(original).name()));
-    vec![rest, twin]
+    add_condition(&mut copy, REDIRECTED, &test);
+    copy["name"] = json!(format!("hookherd-redirect.{}", Webhook(original).name()));
+    vec![rest, copy]
 }
 
-/// A request about a cluster-scoped object has no such field, and asking for it would be an error. A list of JSON
-/// strings is one in CEL too.
+/// Builds a CEL test of the request's namespace. A cluster-scoped request has no such field, and reading it would be an
+/// error. A JSON list of strings is also valid CEL.
 fn in_namespaces(names: &impl Serialize) -> String {
     format!("has(request.namespace) && request.namespace in {}", json!(names))
 }
@@ -121,7 +122,7 @@ fn add_condition(webhook: &mut Value, name: &str, expression: &str) {
     webhook["matchConditions"] = conditions.into();
 }
 
-/// The object without its overrides. None if it has none.
+/// Returns the object without its overrides, or None if it has none.
 pub fn lift(stored: &Content) -> Option<Content> {
     let is_ours = |condition: &Value| [DISABLED, EXEMPT, REDIRECTED].iter().any(|name| condition["name"] == *name);
     let mut conditions = stored.webhooks().iter().flat_map(|webhook| Webhook(webhook).match_conditions());
@@ -176,8 +177,10 @@ mod tests {
             json!({"action": "Redirect", "redirect": {"url": "https://you/own", "caBundle": "mine"}}),
         ];
         let of = |(index, mut spec): (usize, Value)| {
-            (spec["set"], spec["tenants"], spec["reason"], spec["expiresAt"]) =
-                (json!("s"), json!({}), json!("r"), json!("2030-01-01T00:00:00Z"));
+            spec["set"] = json!("s");
+            spec["tenants"] = json!({});
+            spec["reason"] = json!("r");
+            spec["expiresAt"] = json!("2030-01-01T00:00:00Z");
             Arc::new(Override {
                 name: index.to_string(),
                 spec: serde_json::from_value(spec).unwrap(),
@@ -208,10 +211,10 @@ mod tests {
         let names = |webhook: &Value| {
             webhook["matchConditions"].as_array().unwrap().iter().map(|it| it["name"].clone()).collect::<Vec<_>>()
         };
-        let [rest, twin, disabled] = result.webhooks() else { panic!("{result:?}") };
-        assert_eq!([&rest["failurePolicy"], &twin["failurePolicy"]], ["Ignore"; 2]);
-        assert_eq!([&rest["clientConfig"]["caBundle"], &twin["clientConfig"]["url"]], ["theirs", "https://me/p"]);
-        assert_eq!([names(rest), names(twin)], [[REDIRECTED, EXEMPT]; 2]);
+        let [rest, copy, disabled] = result.webhooks() else { panic!("{result:?}") };
+        assert_eq!([&rest["failurePolicy"], &copy["failurePolicy"]], ["Ignore"; 2]);
+        assert_eq!([&rest["clientConfig"]["caBundle"], &copy["clientConfig"]["url"]], ["theirs", "https://me/p"]);
+        assert_eq!([names(rest), names(copy)], [[REDIRECTED, EXEMPT]; 2]);
         assert_eq!(names(disabled), ["own", DISABLED, EXEMPT]);
         assert!(rest["matchConditions"][1]["expression"].as_str().unwrap().contains(r#"["m","n"]"#));
         assert_eq!(Vec::from_iter(losers), ["4", "5"]);

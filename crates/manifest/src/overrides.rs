@@ -16,7 +16,7 @@ pub struct Override {
     pub name: String,
     pub spec: WebhookOverrideSpec,
     pub created: Option<Timestamp>,
-    /// Of its name and of what it does to a webhook.
+    /// This is a hash of the override's name and of what it does to a webhook.
     pub hash: String,
 }
 
@@ -41,7 +41,7 @@ impl Override {
 
     pub fn selects(&self, cluster: &TenantCluster, namespace_labels: &Labels) -> bool {
         let tenants = &self.spec.tenants;
-        let fits = |selector: &Option<LabelSelector>, labels: &Labels| -> bool {
+        let fits = |selector: &Option<LabelSelector>, labels: &Labels| {
             selector
                 .clone()
                 .is_none_or(|selector| Selector::try_from(selector).is_ok_and(|selector| selector.matches(labels)))

@@ -68,12 +68,12 @@ impl CaSource {
             .or_else(|| ca.managed.clone().map(|it| Self::Managed { secret: it.serving_secret, location: it.location }))
     }
 
-    /// History is kept under this, so that an old source cannot mask a wrong new one.
+    /// A CA's history is kept under this id, so that an old source cannot mask a wrong new one.
     pub fn id(&self) -> String {
         hash(self, 8)
     }
 
-    /// The serving Secret, if each tenant has its own.
+    /// Returns the serving Secret, if each tenant has its own.
     pub fn in_tenant(&self) -> Option<&ObjectRef> {
         if let Self::Managed { secret, location: Location::Tenant } = self { Some(secret) } else { None }
     }

@@ -9,11 +9,11 @@ use crate::register;
 
 #[derive(Debug, Default)]
 pub struct Fleet {
-    /// Another process exports the fleet, and this one only what its own tenants show of their CAs.
+    /// This is true if another process exports the fleet. This one then exports only the CA gauges of its own tenants.
     pub is_partial: bool,
     pub tenants: Vec<TenantSample>,
     pub sets: Vec<SetSample>,
-    /// Those that have not expired.
+    /// These are the overrides that have not expired.
     pub overrides: Vec<OverrideSample>,
 }
 
@@ -21,13 +21,13 @@ pub struct Fleet {
 pub struct OverrideSample {
     pub set: String,
     pub action: OverrideAction,
-    /// In seconds since 1970.
+    /// This is a Unix time in seconds.
     pub expiry: i64,
 }
 
 #[derive(Debug)]
 pub struct TenantSample {
-    /// As `namespace/name`.
+    /// This is `namespace/name`.
     pub name: String,
     pub reason: Reason,
 }
@@ -37,9 +37,9 @@ pub struct SetSample {
     pub name: String,
     pub tenants: TenantCounts,
     pub stalled: bool,
-    /// The tenants in which an object of the set is contested.
+    /// This counts the tenants in which an object of the set is contested.
     pub contested: i64,
-    /// In seconds since 1970, if any of its webhooks has a certificate.
+    /// This is a Unix time in seconds, if any of the set's webhooks has a certificate.
     pub ca_expiry: Option<i64>,
     pub awaits_ca_switch: bool,
 }
@@ -47,7 +47,7 @@ pub struct SetSample {
 impl Fleet {
     pub(crate) fn gather(&self) -> Result<Vec<MetricFamily>, Error> {
         let registry = Registry::new();
-        let gauge = |name: &str, help: &str, labels: &[&str]| -> Result<IntGaugeVec, Error> {
+        let gauge = |name: &str, help: &str, labels: &[&str]| {
             register(&registry, IntGaugeVec::new(Opts::new(name, help), labels))
         };
 
@@ -55,7 +55,9 @@ impl Fleet {
         let ready = gauge("hookherd_tenant_ready", "1 if the tenant is Ready, else 0.", &["tenant"])?;
         let reason =
             gauge("hookherd_tenant_reason", "Always 1, with the reason of the tenant's Ready.", &["tenant", "reason"])?;
-        State::iter().for_each(|state| by_state.with_label_values(&[<&str>::from(state)]).set(0));
+        for state in State::iter() {
+            by_state.with_label_values(&[<&str>::from(state)]).set(0);
+        }
         for tenant in &self.tenants {
             let state = tenant.reason.state();
             by_state.with_label_values(&[<&str>::from(state)]).inc();
@@ -78,7 +80,9 @@ impl Fleet {
             &["set"],
         )?;
         for set in &self.sets {
-            set.ca_expiry.into_iter().for_each(|time| expiry.with_label_values(&[&set.name]).set(time));
+            if let Some(time) = set.ca_expiry {
+                expiry.with_label_values(&[&set.name]).set(time);
+            }
             pending.with_label_values(&[&set.name]).set(set.awaits_ca_switch.into());
             let TenantCounts { ready, failed, unknown, .. } = set.tenants;
             for (state, count) in [(State::Ready, ready), (State::Failed, failed), (State::Unknown, unknown)] {

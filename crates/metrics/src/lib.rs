@@ -46,7 +46,7 @@ fn register<C: Collector + Clone + 'static>(registry: &Registry, collector: Resu
     Ok(collector)
 }
 
-/// With what every hookherd process exports.
+/// Makes a registry with the metrics that every hookherd process exports.
 fn process_registry(version: &str) -> Result<Registry, Error> {
     let registry = Registry::new();
     #[cfg(target_os = "linux")]
@@ -59,7 +59,7 @@ fn process_registry(version: &str) -> Result<Registry, Error> {
 impl Metrics {
     pub fn new(version: &str) -> Result<Self, Error> {
         let registry = process_registry(version)?;
-        let counter = |name: &str, help: &str, labels: &[&str]| -> Result<IntCounterVec, Error> {
+        let counter = |name: &str, help: &str, labels: &[&str]| {
             register(&registry, IntCounterVec::new(Opts::new(name, help), labels))
         };
         let duration =
@@ -124,7 +124,7 @@ impl Metrics {
         self.leader.set(leads.into());
     }
 
-    /// The text of a scrape. Only a process that runs the loops has a `fleet`.
+    /// Returns the text of a scrape. Only a process that runs the loops has a `fleet`.
     pub fn encode(&self, ready: bool, fleet: Option<&Fleet>) -> Result<String, Error> {
         self.ready.set(ready.into());
         let mut families = self.registry.gather();

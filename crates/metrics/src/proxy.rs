@@ -10,7 +10,7 @@ use crate::{BUCKETS, process_registry, register};
 #[derive(Clone, Copy, Debug, EnumIter, IntoStaticStr, PartialEq)]
 #[strum(serialize_all = "snake_case")]
 pub enum ProxyResult {
-    /// The upstream's own answer, whatever it was.
+    /// The upstream answered, with whatever status.
     Answered,
     UpstreamError,
     Timeout,
@@ -20,7 +20,7 @@ pub enum ProxyResult {
 
 pub struct ProxyMetrics {
     registry: Registry,
-    /// By [`ProxyResult`], to keep label lookups off the path of a request.
+    /// These are indexed by [`ProxyResult`], so that a request needs no label lookup.
     requests: Vec<IntCounter>,
     duration: Histogram,
     certificate_expiry: IntGauge,
@@ -47,7 +47,9 @@ impl ProxyMetrics {
     }
 
     pub fn answered(&self, result: ProxyResult, took: Duration) {
-        self.requests.get(result as usize).into_iter().for_each(IntCounter::inc);
+        if let Some(counter) = self.requests.get(result as usize) {
+            counter.inc();
+        }
         self.duration.observe(took.as_secs_f64());
     }
 

@@ -1,3 +1,5 @@
+//! Reads X.509 certificates.
+
 use std::collections::BTreeSet;
 use std::net::IpAddr;
 
@@ -27,14 +29,14 @@ impl Certificate {
     pub fn from_der(der: Vec<u8>) -> Result<Self, Damaged> {
         let (_, parsed) = x509_parser::parse_x509_certificate(&der).map_err(|_| Damaged)?;
         // The year 9999 stands for no end, and its last day is past what a Timestamp holds.
-        let time = |seconds: i64| -> Timestamp { Timestamp::from_second(seconds).unwrap_or(Timestamp::MAX) };
+        let time = |seconds: i64| Timestamp::from_second(seconds).unwrap_or(Timestamp::MAX);
         let validity = parsed.validity();
         let not_before = time(validity.not_before.timestamp());
         let not_after = time(validity.not_after.timestamp());
         Ok(Self { der, not_before, not_after })
     }
 
-    /// Every certificate in PEM text. Other blocks, such as keys, are left behind.
+    /// Parses every certificate in PEM text. Other blocks, such as keys, are ignored.
     pub fn all_in(text: &[u8]) -> Result<Vec<Self>, Damaged> {
         let blocks = pem::parse_many(text).map_err(|_| Damaged)?;
         blocks
@@ -56,22 +58,20 @@ impl Certificate {
         self.parsed().map(|parsed| parsed.subject().to_string()).unwrap_or_default()
     }
 
-    /// The SHA-256 of its DER, in hex.
+    /// Returns the SHA-256 of the DER, in hex.
     pub fn fingerprint(&self) -> String {
         hex::encode(Sha256::digest(&self.der))
     }
 
-    /// The host names and addresses that it serves.
+    /// Returns the host names and addresses that the certificate is valid for.
     pub fn names(&self) -> BTreeSet<String> {
-        let name = |name: &GeneralName<'_>| -> Option<String> {
-            match name {
-                GeneralName::DNSName(name) => Some((*name).to_owned()),
-                GeneralName::IPAddress(bytes) => (<[u8; 4]>::try_from(*bytes).map(IpAddr::from))
-                    .or_else(|_| <[u8; 16]>::try_from(*bytes).map(IpAddr::from))
-                    .ok()
-                    .map(|address| address.to_string()),
-                _ => None,
-            }
+        let name = |name: &GeneralName<'_>| match name {
+            GeneralName::DNSName(name) => Some((*name).to_owned()),
+            GeneralName::IPAddress(bytes) => (<[u8; 4]>::try_from(*bytes).map(IpAddr::from))
+                .or_else(|_| <[u8; 16]>::try_from(*bytes).map(IpAddr::from))
+                .ok()
+                .map(|address| address.to_string()),
+            _ => None,
         };
         let names = |parsed: X509Certificate<'_>| {
             Some(parsed.subject_alternative_name().ok()??.value.general_names.iter().filter_map(name).collect())

@@ -1,3 +1,5 @@
+//! Issues a CA, and the serving certificates that it signs.
+
 use std::collections::BTreeSet;
 use std::fmt;
 
@@ -41,14 +43,15 @@ impl fmt::Debug for Pair {
 fn params(name: &str, names: Vec<String>, now: Timestamp, end: Timestamp) -> Result<CertificateParams, Error> {
     let time = |seconds: i64| OffsetDateTime::from_unix_timestamp(seconds).map_err(|_| Error::Validity);
     let mut params = CertificateParams::new(names)?;
-    (params.not_before, params.not_after) = (time(now.as_second() - BACKDATE.as_secs())?, time(end.as_second())?);
+    params.not_before = time(now.as_second() - BACKDATE.as_secs())?;
+    params.not_after = time(end.as_second())?;
     params.distinguished_name = DistinguishedName::new();
     params.distinguished_name.push(DnType::CommonName, name);
     Ok(params)
 }
 
 impl Pair {
-    /// None unless both are PEM, and belong together.
+    /// Returns None unless both are PEM and the key is the certificate's.
     pub fn read(certificate: &[u8], key: &[u8]) -> Option<Self> {
         let pair = Self {
             certificate: Certificate::all_in(certificate).ok()?.into_iter().next()?,
@@ -65,10 +68,10 @@ impl Pair {
         &self.key
     }
 
-    /// A new CA, which can sign servers' certificates and no other CA.
+    /// Makes a new CA, which can sign server certificates but no other CA.
     pub fn authority(now: Timestamp, validity: SignedDuration) -> Result<Self, Error> {
         let key = KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?;
-        // Verifiers look an issuer up by name, and two of ours stand side by side in a bundle.
+        // The name is unique, because verifiers look an issuer up by name and a bundle may hold two of our CAs.
         let name = format!("hookherd CA {:.16}", hex::encode(key.public_key_raw()));
         let mut params = params(&name, Vec::new(), now, now.checked_add(validity).map_err(|_| Error::Validity)?)?;
         params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
@@ -79,7 +82,7 @@ impl Pair {
         })
     }
 
-    /// A certificate of this CA for a server. It ends when the CA does.
+    /// Issues a server certificate from this CA. It expires when the CA does.
     pub fn serve(&self, names: &BTreeSet<String>, now: Timestamp) -> Result<Self, Error> {
         let issuer = Issuer::from_ca_cert_pem(&self.certificate.pem(), KeyPair::from_pem(&self.key)?)?;
         let mut params = params("hookherd webhook", names.iter().cloned().collect(), now, self.certificate.not_after)?;
@@ -96,7 +99,7 @@ impl Pair {
 }
 
 impl Certificate {
-    /// The moment at which this share of the life of a certificate from [`Pair`] has passed.
+    /// Returns the time at which `share` of the certificate's life has passed. It assumes that [`Pair`] issued it.
     pub fn after(&self, share: f64) -> Timestamp {
         let issued = self.not_before.saturating_add(BACKDATE).unwrap_or(self.not_before);
         issued.saturating_add(self.not_after.duration_since(issued).mul_f64(share)).unwrap_or(self.not_after)

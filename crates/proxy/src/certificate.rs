@@ -27,7 +27,7 @@ pub struct Files {
     pub key: PathBuf,
 }
 
-/// None of these quotes a file.
+/// No variant quotes a file's content, which may be a key.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 #[non_exhaustive]
 pub enum CertificateError {
@@ -57,7 +57,7 @@ impl Files {
         Ok((read(&self.certificate)?, read(&self.key)?))
     }
 
-    /// With `strict`, a certificate that has expired counts as broken.
+    /// Parses the files' contents. With `strict`, an expired certificate is an error.
     fn load(
         &self,
         contents: Contents,
@@ -80,19 +80,19 @@ impl Files {
     }
 }
 
-pub(crate) struct Reloading {
+pub(crate) struct ReloadingCertificate {
     files: Files,
     first: Contents,
     served: RwLock<Arc<CertifiedKey>>,
 }
 
-impl std::fmt::Debug for Reloading {
+impl std::fmt::Debug for ReloadingCertificate {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         self.files.fmt(f)
     }
 }
 
-impl Reloading {
+impl ReloadingCertificate {
     pub(crate) fn open(files: Files, metrics: &ProxyMetrics) -> Result<Arc<Self>, CertificateError> {
         let first = files.read();
         Ok(Arc::new(Self { served: RwLock::new(files.load(first.clone(), false, metrics)?), files, first }))
@@ -105,7 +105,7 @@ impl Reloading {
         Ok(Arc::new(config).into())
     }
 
-    /// Never returns. Only new handshakes see a new certificate, so no connection is dropped.
+    /// Polls the files for ever. Only new handshakes see a new certificate, so no connection is dropped.
     pub(crate) async fn follow(&self, metrics: &ProxyMetrics) {
         let mut last = self.first.clone();
         loop {
@@ -126,7 +126,7 @@ impl Reloading {
     }
 }
 
-impl ResolvesServerCert for Reloading {
+impl ResolvesServerCert for ReloadingCertificate {
     fn resolve(&self, _: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
         Some(self.served.read().clone())
     }

@@ -1,4 +1,5 @@
-//! One request. Both bodies are read whole, so that an upstream that dies midway gives an error and not half an answer.
+//! Forwards one request. Both bodies are read whole, so that an upstream that dies midway gives an error and not half
+//! an answer.
 
 use std::error::Error;
 use std::time::{Duration, Instant};
@@ -16,9 +17,9 @@ use crate::upstream::BoxError;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Limits {
-    /// In bytes, for a request and for an answer.
+    /// A request or an answer may have at most this many bytes.
     pub body: usize,
-    /// For a whole exchange.
+    /// A whole exchange may take at most this long.
     pub deadline: Duration,
 }
 
@@ -26,11 +27,12 @@ type Failure = (ProxyResult, String);
 
 pub(crate) async fn answer(proxy: &Proxy, request: Request<Incoming>) -> Response<Full<Bytes>> {
     let started = Instant::now();
-    let outcome = (tokio::time::timeout(proxy.limits.deadline, exchange(proxy, request)).await)
-        .unwrap_or_else(|_| Err((ProxyResult::Timeout, format!("no answer within {:?}", proxy.limits.deadline))));
-    proxy
-        .metrics
-        .answered(outcome.as_ref().map_or_else(|(result, _)| *result, |_| ProxyResult::Answered), started.elapsed());
+    let deadline = proxy.limits.deadline;
+    let outcome = tokio::time::timeout(deadline, exchange(proxy, request))
+        .await
+        .unwrap_or_else(|_| Err((ProxyResult::Timeout, format!("no answer within {deadline:?}"))));
+    let result = outcome.as_ref().map_or_else(|(result, _)| *result, |_| ProxyResult::Answered);
+    proxy.metrics.answered(result, started.elapsed());
     outcome.unwrap_or_else(|(result, why)| {
         warn!("{why}");
         let mut response = Response::new(format!("hookherd proxy: {why}\n").into());
@@ -56,12 +58,12 @@ async fn exchange(proxy: &Proxy, request: Request<Incoming>) -> Result<Response<
     drop_hop_headers(&mut head.headers);
     let too_large =
         |result: ProxyResult, what: &str| (result, format!("{what} is larger than the limit of {limit} bytes"));
-    let body = (read(body, limit)
+    let body = read(body, limit)
         .await
-        .map_err(|error| (ProxyResult::BadRequest, format!("the request broke off: {error}")))?)
-    .ok_or_else(|| too_large(ProxyResult::TooLarge, "the request"))?;
+        .map_err(|error| (ProxyResult::BadRequest, format!("the request broke off: {error}")))?;
+    let body = body.ok_or_else(|| too_large(ProxyResult::TooLarge, "the request"))?;
 
-    let failed = |error: &dyn Error| -> Failure {
+    let failed = |error: &dyn Error| {
         let root = std::iter::successors(Some(error), |error| (*error).source().map(|it| it as &dyn Error))
             .last()
             .unwrap_or(error);
@@ -79,7 +81,7 @@ async fn exchange(proxy: &Proxy, request: Request<Incoming>) -> Result<Response<
     Ok(Response::from_parts(head, body.into()))
 }
 
-/// None if it is longer than `limit`.
+/// Reads a whole body, or returns None if it is longer than `limit`.
 pub(crate) async fn read(body: Incoming, limit: usize) -> Result<Option<Bytes>, BoxError> {
     if body.size_hint().lower() > limit as u64 {
         return Ok(None);
@@ -94,7 +96,9 @@ fn drop_hop_headers(headers: &mut HeaderMap) {
     const HOP: [HeaderName; 5] =
         [header::EXPECT, header::TE, header::TRANSFER_ENCODING, header::UPGRADE, HeaderName::from_static("keep-alive")];
     if let Some(named) = headers.remove(header::CONNECTION).filter(|named| named != "keep-alive") {
-        named.to_str().unwrap_or_default().split(',').for_each(|name| _ = headers.remove(name.trim()));
+        for name in named.to_str().unwrap_or_default().split(',') {
+            headers.remove(name.trim());
+        }
     }
     for name in HOP {
         headers.remove(name);

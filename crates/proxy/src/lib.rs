@@ -21,7 +21,7 @@ use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsAcceptor;
 use tracing::{info, warn};
 
-use crate::certificate::Reloading;
+use crate::certificate::ReloadingCertificate;
 pub use crate::certificate::{CertificateError, Files};
 pub use crate::forward::Limits;
 pub use crate::tap::tap;
@@ -30,11 +30,11 @@ pub use crate::upstream::Upstream;
 
 const HANDSHAKE: Duration = Duration::from_secs(10);
 
-/// Longer than the 90 s for which an API server keeps an idle connection, so that it is always the one to close.
+/// This is longer than the 90 s for which an API server keeps an idle connection, so that the API server closes first.
 const IDLE: Duration = Duration::from_secs(120);
 
 pub struct Proxy {
-    certificate: Arc<Reloading>,
+    certificate: Arc<ReloadingCertificate>,
     tls: TlsAcceptor,
     http: auto::Builder<TokioExecutor>,
     pool: Pool,
@@ -49,7 +49,7 @@ impl Proxy {
         limits: Limits,
         metrics: ProxyMetrics,
     ) -> Result<Arc<Self>, CertificateError> {
-        let certificate = Reloading::open(files, &metrics)?;
+        let certificate = ReloadingCertificate::open(files, &metrics)?;
         let mut http = auto::Builder::new(TokioExecutor::new());
         http.http1().timer(TokioTimer::new()).header_read_timeout(IDLE);
         http.http2().timer(TokioTimer::new()).keep_alive_interval(IDLE);
@@ -110,7 +110,7 @@ impl Proxy {
     }
 }
 
-/// Safe to cancel.
+/// Accepts the next connection, and retries after errors. It is safe to cancel.
 async fn accept(listener: &TcpListener) -> TcpStream {
     loop {
         match listener.accept().await {

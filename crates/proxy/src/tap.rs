@@ -24,7 +24,7 @@ use crate::{HANDSHAKE, IDLE, accept, forward};
 
 const MAX_BODY: usize = 8 << 20;
 
-/// Serves for ever, unless `pair` is of no use.
+/// Serves for ever. It fails only if TLS cannot be set up with `pair`.
 pub async fn tap<F>(
     listener: TcpListener,
     pair: &Pair,

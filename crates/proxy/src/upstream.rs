@@ -1,6 +1,7 @@
 //! The plain-HTTP webhook, and the pool of connections to it.
 //!
-//! With one host, the pool is a stack. hyper-util's keys each request by its authority, which shows in the throughput.
+//! There is only one host, so the pool is a stack. hyper-util's pool looks up each request's authority, which costs
+//! throughput.
 
 use std::error::Error;
 use std::str::FromStr;
@@ -19,7 +20,8 @@ use tokio::net::TcpStream;
 
 const CONNECT: Duration = Duration::from_secs(3);
 
-/// Shorter than the keep-alive of common servers. One that closes just as a request is sent would fail that request.
+/// This is shorter than the keep-alive of common servers. A server that closes just as a request is sent would fail
+/// that request.
 const IDLE: Duration = Duration::from_millis(1500);
 
 pub(crate) type BoxError = Box<dyn Error + Send + Sync>;
@@ -29,7 +31,7 @@ pub(crate) type Connection = SendRequest<Full<Bytes>>;
 pub struct Upstream {
     address: (String, u16),
     host: HeaderValue,
-    /// Put before each request's path. It has no slash at its end.
+    /// This is put before each request's path, and has no trailing slash.
     prefix: String,
 }
 
@@ -54,7 +56,8 @@ impl FromStr for Upstream {
 }
 
 impl Upstream {
-    /// What a request for `target` asks of the upstream. Only its path and query count, so none can pick another host.
+    /// Returns the URI to ask the upstream for. Only the path and query of `target` are used, so a request cannot pick
+    /// another host.
     pub(crate) fn target(&self, target: &Uri) -> Option<Uri> {
         let path = target.path_and_query().filter(|path| path.path().starts_with('/'))?;
         match (self.prefix.as_str(), path.path()) {
@@ -74,7 +77,7 @@ impl Upstream {
 
 pub(crate) struct Pool {
     pub(crate) upstream: Upstream,
-    /// The most recently used is last.
+    /// The most recently used connection is last.
     idle: Mutex<Vec<(Connection, Instant)>>,
 }
 
@@ -112,7 +115,7 @@ impl Pool {
         self.idle.lock().pop().filter(|(_, since)| since.elapsed() < IDLE).map(|(connection, _)| connection)
     }
 
-    /// Closes unused connections, for ever. A server with one thread can be held up by one.
+    /// Closes idle connections, for ever. An idle connection can block a single-threaded server.
     pub(crate) async fn reap(&self) {
         loop {
             tokio::time::sleep(IDLE / 2).await;

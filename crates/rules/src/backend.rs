@@ -67,7 +67,7 @@ pub static NO_CA: Rule = Rule {
     find: |webhook| Vec::from_iter(no_ca(webhook)),
 };
 
-/// With any of these, cert-manager or OpenShift writes a configuration's bundles.
+/// Each of these annotations asks cert-manager or OpenShift to write a configuration's bundles.
 pub const INJECT_ANNOTATIONS: [&str; 8] = [
     "cert-manager.io/inject-ca-from",
     "cert-manager.io/inject-ca-from-secret",
@@ -80,7 +80,7 @@ pub const INJECT_ANNOTATIONS: [&str; 8] = [
 ];
 
 pub fn asks_for_ca(annotations: &Value) -> bool {
-    let asks = |(key, value): (&String, &Value)| -> bool {
+    let asks = |(key, value): (&String, &Value)| {
         INJECT_ANNOTATIONS.contains(&key.as_str()) && !matches!(text(value), "" | "false")
     };
     annotations.as_object().into_iter().flatten().any(asks)
@@ -93,6 +93,6 @@ fn no_ca(webhook: &CheckedWebhook<'_>) -> Option<RawFinding> {
 }
 
 fn is_loopback(host: &str) -> bool {
-    let is_own = |address: IpAddr| -> bool { address.to_canonical().is_loopback() || address.is_unspecified() };
+    let is_own = |address: IpAddr| address.to_canonical().is_loopback() || address.is_unspecified();
     host == "localhost" || host.ends_with(".localhost") || host.parse().is_ok_and(is_own)
 }

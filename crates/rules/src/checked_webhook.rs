@@ -11,7 +11,7 @@ use crate::raw_finding::RawFinding;
 /// A webhook that waits more seconds than this uses up so much of a request's time that failing open does not save it.
 pub(crate) const MAX_SAFE_TIMEOUT: i64 = 15;
 
-/// The one label that every namespace has.
+/// Every namespace has this label.
 pub(crate) const NAME_LABEL: &str = "kubernetes.io/metadata.name";
 pub(crate) const SYSTEM: &str = "kube-system";
 pub(crate) const NODE_LEASES: &str = "kube-node-lease";
@@ -24,9 +24,9 @@ pub(crate) struct CheckedWebhook<'a> {
 
 /// A request that a webhook is called for.
 pub(crate) struct Interception {
-    /// The index of the first of its `rules` that matches.
+    /// This is the index of the first of the webhook's `rules` that matches.
     pub rule: usize,
-    /// As in "CREATE of pods in kube-system".
+    /// This describes the request, as in "CREATE of pods in kube-system".
     pub what: String,
 }
 
@@ -67,8 +67,8 @@ impl<'a> CheckedWebhook<'a> {
         decode_bundle(self.view.ca_bundle().unwrap_or_default())
     }
 
-    /// The first of `operations` that it is called for, where nobody has added a label to the object or its namespace.
-    /// `resource` may have a subresource, and an empty `namespace` is the cluster's scope.
+    /// Finds the first of `operations` that the webhook is called for, assuming that nobody has labelled the object or
+    /// its namespace. `resource` may have a subresource, and an empty `namespace` means cluster scope.
     pub fn intercepts(
         &self,
         operations: &[&str],
@@ -101,7 +101,7 @@ impl<'a> CheckedWebhook<'a> {
         })
     }
 
-    /// The labels by which a namespace or an object can take itself out of `selector`'s reach.
+    /// Returns the label keys by which a namespace or an object can opt out of `selector`.
     pub fn opt_outs(&self, selector: &str) -> Vec<&'a str> {
         let terms = list(&self.view.0[selector]["matchExpressions"]).iter();
         let negative = terms.filter(|term| term["operator"] == "NotIn" || term["operator"] == "DoesNotExist");

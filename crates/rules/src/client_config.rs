@@ -3,7 +3,7 @@
 use hookherd_api::names::is_service_path;
 use hookherd_api::{ClientConfig, Url};
 
-/// Refuses a rendered `clientConfig` that no API server would call. The error is the fix.
+/// Refuses a rendered `clientConfig` that no API server would call. The error says how to fix it.
 pub fn verify(client: ClientConfig<'_>) -> Result<(), String> {
     if let Some(url) = client.url() {
         if !url.starts_with("https://") {

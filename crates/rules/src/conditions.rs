@@ -13,14 +13,14 @@ use crate::request::Request;
 /// The parser limits brackets, but not a chain such as `a + b + c`, each link of which takes stack.
 const MAX_OPERATORS: usize = 500;
 
-/// The error is the parser's first complaint. An expression that is too long to parse safely is left unknown.
+/// Parses an expression, or returns the parser's first error. One that is too long to parse safely counts as unknown.
 pub(crate) fn parse(source: &str) -> Result<IdedExpr, String> {
-    // Those inside strings count too, which errs on the safe side.
+    // Operator signs inside strings count too, which errs on the safe side.
     let signs = source.matches(['.', '[', '?', '+', '-', '*', '/', '%', '<', '>', '=']).count();
     if signs + source.matches("in").count() > MAX_OPERATORS {
         return Ok(IdedExpr::default());
     }
-    // As the API server sets up its own.
+    // The API server's parser has the same settings.
     let parser = PrattParser::new().max_recursion_depth(250).enable_optional_syntax(true);
     parser.parse(source).map_err(|failure| failure.errors.first().map(|error| error.msg.clone()).unwrap_or_default())
 }
@@ -35,11 +35,11 @@ pub(crate) fn is_false(source: &str, request: &Request<'_>) -> bool {
 #[derive(Clone, Copy)]
 struct Case<'a> {
     request: &'a Request<'a>,
-    /// The object has annotations, if none that a webhook names.
+    /// The object has annotations, although none that a webhook names.
     is_annotated: bool,
 }
 
-/// None is unknown, or an error. A null is an optional without a value.
+/// Evaluates an expression. None means that its value is unknown or an error, and a null is an empty optional.
 fn value(expression: &IdedExpr, case: Case<'_>) -> Option<Value> {
     if let Some(known) = path(expression).and_then(|path| known_field(&path, case)) {
         // To read what is absent, other than as an optional, is an error.
@@ -64,8 +64,8 @@ fn value(expression: &IdedExpr, case: Case<'_>) -> Option<Value> {
 
 fn result(call: &CallExpr, case: Case<'_>) -> Option<Value> {
     let operands = call.target.as_deref().into_iter().chain(&call.args);
-    let operands: Vec<Option<Value>> = operands.map(|operand| value(operand, case)).collect();
-    let logic = |decisive: bool| -> Option<bool> {
+    let operands: Vec<_> = operands.map(|operand| value(operand, case)).collect();
+    let logic = |decisive: bool| {
         let is_decided = operands.contains(&Some(json!(decisive)));
         (is_decided || operands.iter().all(|it| *it == Some(json!(!decisive)))).then_some(is_decided == decisive)
     };
@@ -94,7 +94,7 @@ fn result(call: &CallExpr, case: Case<'_>) -> Option<Value> {
     Some(Value::Bool(truth))
 }
 
-/// `a.b.?c` as its names.
+/// Splits a field access such as `a.b.?c` into its names.
 fn path(expression: &IdedExpr) -> Option<Vec<&str>> {
     let (parent, field): (&IdedExpr, &str) = match &expression.expr {
         Expr::Ident(name) => return Some(vec![name]),
@@ -110,10 +110,10 @@ fn path(expression: &IdedExpr) -> Option<Vec<&str>> {
     Some(names)
 }
 
-/// A null is a field that is absent.
+/// Returns the value of a field that the request decides. A null means that the field is absent.
 fn known_field(path: &[&str], Case { request, is_annotated }: Case<'_>) -> Option<Value> {
-    // The API server leaves an empty one out.
-    let present = |text: &str| -> Option<Value> { Some(json!((!text.is_empty()).then_some(text))) };
+    // The API server leaves out a field whose value is the empty string.
+    let present = |text: &str| Some(json!((!text.is_empty()).then_some(text)));
     let has_object = matches!(request.operation, "CREATE" | "UPDATE");
     match path {
         ["request", "operation"] => present(request.operation),
@@ -131,7 +131,7 @@ fn known_field(path: &[&str], Case { request, is_annotated }: Case<'_>) -> Optio
         }
         ["object", "metadata", "labels"] if has_object => {
             let labels = request.objects.first()?;
-            // A controller's pods have labels, if none that matter here.
+            // A controller's pods always have labels, although none that matter here.
             Some(if labels.is_empty() && request.resource != "pods" {
                 Value::Null
             } else {

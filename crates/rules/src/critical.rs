@@ -1,4 +1,5 @@
-//! Warnings for the other requests that a cluster needs to heal itself: Gardener's list, and what it misses.
+//! Warnings about webhooks that intercept the other requests that a cluster needs to heal itself. The list is
+//! Gardener's, with some additions.
 
 use crate::checked_webhook::{CheckedWebhook, Interception, MAX_SAFE_TIMEOUT, NODE_LEASES, SYSTEM};
 use crate::lock_out::{self, EXCLUDE_SYSTEM, WRITES};
@@ -8,7 +9,7 @@ use crate::{Level, Rule};
 const RBAC: &str = "rbac.authorization.k8s.io";
 const COORDINATION: &str = "coordination.k8s.io";
 const CLUSTER: &str = "";
-/// Stands for a namespace that no selector names.
+/// This stands for a namespace that no selector names.
 const ELSEWHERE: &str = "other namespaces";
 
 const NARROW: &str = "limit it to objects that opt in: `objectSelector: {matchLabels: {example.com/checked: \"true\"}}`, \
@@ -32,10 +33,10 @@ pub(crate) static RULES: &[Rule] = &[
                  replaced.",
         fix: EXCLUDE_SYSTEM,
         find: |webhook| {
-            // Under Fail, writing pods is an error of its own.
+            // If the webhook fails closed, `intercepts-kube-system` already reports writes of pods.
             let operations = if webhook.view.fails_closed() { &["DELETE"] } else { operations("pods") };
             let apps = "deployments deployments/scale deployments/status daemonsets daemonsets/status \
-                              replicasets replicasets/scale replicasets/status controllerrevisions";
+                replicasets replicasets/scale replicasets/status controllerrevisions";
             let rest = interceptions(
                 webhook,
                 &[("", "pods/binding pods/status pods/eviction", SYSTEM), ("apps", apps, SYSTEM)],
@@ -60,7 +61,7 @@ pub(crate) static RULES: &[Rule] = &[
         fix: NARROW,
         find: |webhook| {
             let requests = "certificatesigningrequests certificatesigningrequests/approval \
-                                  certificatesigningrequests/status";
+                certificatesigningrequests/status";
             let targets = &[
                 ("", "serviceaccounts serviceaccounts/token", SYSTEM),
                 (RBAC, "roles rolebindings", SYSTEM),
@@ -81,7 +82,7 @@ pub(crate) static RULES: &[Rule] = &[
         fix: "exclude both namespaces: `namespaceSelector: {matchExpressions: [{key: kubernetes.io/metadata.name, \
               operator: NotIn, values: [kube-system, default]}]}`",
         find: |webhook| {
-            let within = |namespace: &'static str| -> [Resources; 2] {
+            let within = |namespace: &'static str| {
                 [
                     ("", "services services/status endpoints", namespace),
                     ("discovery.k8s.io", "endpointslices", namespace),
@@ -145,10 +146,10 @@ pub(crate) static RULES: &[Rule] = &[
     },
 ];
 
-/// A group, resources with spaces between them, and a namespace.
+/// This is an API group, a space-separated list of its resources, and a namespace.
 type Resources<'a> = (&'a str, &'a str, &'a str);
 
-/// Those that the API has for a resource.
+/// Returns the operations that the API offers on a resource.
 fn operations(resource: &str) -> &'static [&'static str] {
     match resource.split_once('/') {
         Some((_, "binding" | "eviction" | "token")) => &["CREATE"],
@@ -159,13 +160,14 @@ fn operations(resource: &str) -> &'static [&'static str] {
 }
 
 fn interceptions(webhook: &CheckedWebhook<'_>, targets: &[Resources<'_>]) -> Vec<Interception> {
-    let of_target = |&(group, resources, namespace): &Resources<'_>| -> Vec<Interception> {
-        resources.split(' ').filter_map(|it| webhook.intercepts(operations(it), group, it, namespace)).collect()
-    };
-    targets.iter().flat_map(of_target).collect()
+    let mut found = Vec::new();
+    for &(group, resources, namespace) in targets {
+        found.extend(resources.split(' ').filter_map(|it| webhook.intercepts(operations(it), group, it, namespace)));
+    }
+    found
 }
 
-/// One finding for all of `found`, if the webhook can block them.
+/// Makes one finding of all the interceptions, if the webhook can block them.
 fn report(webhook: &CheckedWebhook<'_>, found: Vec<Interception>) -> Vec<RawFinding> {
     let (Some(how), Some(first)) = (webhook.blocks(MAX_SAFE_TIMEOUT), found.first()) else { return Vec::new() };
     let rest = match found.as_slice() {
@@ -180,7 +182,7 @@ fn own_backend(webhook: &CheckedWebhook<'_>) -> Option<RawFinding> {
     let namespace = webhook.backend_namespace().filter(|_| webhook.view.fails_closed())?;
     let labels = lock_out::opt_outs(webhook);
     let found = match lock_out::own_pods(webhook) {
-        // That is `self-deadlock`.
+        // The rule `self-deadlock` reports this case.
         Some(_) if labels.is_empty() => return None,
         Some(found) => found,
         None => (interceptions(webhook, &[("", "pods/binding pods/status", &namespace)]).into_iter().next())

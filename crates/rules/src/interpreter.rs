@@ -16,7 +16,8 @@ pub(crate) static SHADOWED: Rule = Rule::new(
      00-NAME}`",
 );
 
-/// `subjects` end up in the same cluster. Each finding comes with the index of its subject.
+/// Finds the shadowed webhooks among `subjects`, which must all end up in the same cluster. Each finding comes with the
+/// index of its subject.
 pub fn shadowed(subjects: &[Subject<'_>]) -> Vec<(usize, Finding)> {
     let mut entries = Vec::new();
     for (owner, subject) in subjects.iter().enumerate().filter(|(_, subject)| subject.kind.is_interpreter_webhook()) {
@@ -52,9 +53,9 @@ impl Entry<'_> {
     }
 }
 
-/// An operation, group, version and kind of `rule`, all of whose requests `ahead` takes.
+/// Finds an operation, group, version and kind that `rule` lists and that `ahead` matches in full.
 fn taken<'a>(rule: &'a Value, ahead: &Value) -> Option<[&'a str; 4]> {
-    let covered = |field: &str| -> Option<&'a str> {
+    let covered = |field: &str| {
         let is_taken = |entry: &&Value| list(&ahead[field]).iter().any(|other| other == "*" || other == *entry);
         list(&rule[field]).iter().find(is_taken).map(text)
     };

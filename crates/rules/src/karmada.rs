@@ -1,4 +1,5 @@
-//! Karmada's rules for its interpreter webhooks. Its CRD has none: they are in a webhook that a tenant may not run.
+//! Karmada's rules for its interpreter webhooks. Karmada enforces them in an admission webhook and not in its CRD, so a
+//! tenant may store an object that breaks them.
 
 use hookherd_api::json::list;
 use hookherd_api::names::is_object_name;
@@ -101,7 +102,7 @@ fn client(client: ClientConfig<'_>) -> Result<(), String> {
 }
 
 fn choices(field: &str, values: &[Value]) -> Result<(), String> {
-    let is_operation = |value: &&Value| -> bool { OPERATIONS.iter().any(|operation| *value == operation) };
+    let is_operation = |value: &&Value| OPERATIONS.iter().any(|operation| *value == operation);
     if values.is_empty() {
         Err("needs at least one entry".to_owned())
     } else if values.len() > 1 && values.iter().any(|value| value == "*") {

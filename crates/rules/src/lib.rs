@@ -1,4 +1,4 @@
-//! What is wrong with a webhook configuration. No I/O and no clock, and any JSON may be passed in.
+//! Finds what is wrong with a webhook configuration. This crate does no I/O, reads no clock, and accepts any JSON.
 //!
 //! - [`lock_outs`] finds what holds a delivery back.
 //! - [`check`] finds those and every other hazard of one configuration, and [`shadowed`] those between several.
@@ -44,13 +44,13 @@ fn of_one_webhook() -> impl Iterator<Item = &'static Rule> {
         .chain(placeholders::RULES)
 }
 
-/// Every rule of this crate.
+/// Lists every rule of this crate.
 pub fn rules() -> impl Iterator<Item = &'static Rule> {
     [&refusals::INVALID, &refusals::UNKNOWN_FIELD].into_iter().chain(of_one_webhook()).chain([&interpreter::SHADOWED])
 }
 
-/// What breaks the rules that a tenant's API server cannot be relied on to enforce. `body` is a normalised object's
-/// fields other than `apiVersion`, `kind` and `metadata`.
+/// Checks the rules that a tenant's API server cannot be relied on to enforce. `body` is a normalised object's fields
+/// other than `apiVersion`, `kind` and `metadata`.
 pub fn validate(kind: Kind, body: &Map<String, Value>) -> Vec<karmada::Violation> {
     match kind.info().family {
         Family::AdmissionWebhook => Vec::new(),
@@ -58,12 +58,12 @@ pub fn validate(kind: Kind, body: &Map<String, Value>) -> Vec<karmada::Violation
     }
 }
 
-/// The errors that hold a delivery until they are acknowledged. Without `now`, no CA counts as expired.
+/// Finds the errors that hold a delivery until they are acknowledged. Without `now`, no CA counts as expired.
 pub fn lock_outs(subject: &Subject<'_>, now: Option<Timestamp>) -> Vec<Finding> {
     run(|| lock_out::RULES.iter(), subject, now)
 }
 
-/// The lock-outs and the warnings. Whoever knows of a CA from elsewhere drops the findings of [`NO_CA`].
+/// Finds the lock-outs and the warnings. A caller that knows of a CA from elsewhere drops the findings of [`NO_CA`].
 pub fn check(subject: &Subject<'_>, now: Option<Timestamp>) -> Vec<Finding> {
     run(of_one_webhook, subject, now)
 }

@@ -6,7 +6,7 @@ use crate::checked_webhook::{CheckedWebhook, Interception, NODE_LEASES, SYSTEM};
 use crate::raw_finding::RawFinding;
 use crate::{Level, Rule};
 
-/// How long a Lease's holder waits for one renewal.
+/// A Lease's holder waits this many seconds for one renewal.
 const LEASE_RENEWAL_TIMEOUT: i64 = 3;
 pub(crate) const WRITES: &[&str] = &["CREATE", "UPDATE"];
 
@@ -64,12 +64,13 @@ pub(crate) fn own_pods(webhook: &CheckedWebhook<'_>) -> Option<Interception> {
     webhook.intercepts(&["CREATE"], "", "pods", &webhook.backend_namespace()?)
 }
 
-/// A vendor labels its own namespace or pods with one of these, which a configuration cannot show.
+/// Returns the label keys that opt out of the webhook. A vendor may have put one on its own namespace or pods, which
+/// the configuration cannot show.
 pub(crate) fn opt_outs<'a>(webhook: &'a CheckedWebhook<'_>) -> Vec<&'a str> {
     [webhook.opt_outs("namespaceSelector"), webhook.opt_outs("objectSelector")].concat()
 }
 
-/// With how the webhook blocks them.
+/// Finds the Lease requests that the webhook blocks, and says how it blocks them.
 pub(crate) fn leases(webhook: &CheckedWebhook<'_>) -> Option<(Interception, String)> {
     let how = webhook.blocks(LEASE_RENEWAL_TIMEOUT)?;
     let mut hits = [SYSTEM, NODE_LEASES]

@@ -18,15 +18,15 @@ pub fn matches(webhook: &Value, request: &Request<'_>) -> bool {
     matching_rule(Webhook(webhook), request).is_some()
 }
 
-/// The index of the first rule by which it [`matches`].
+/// Returns the index of the first rule by which the webhook [`matches()`] the request.
 pub(crate) fn matching_rule(webhook: Webhook<'_>, request: &Request<'_>) -> Option<usize> {
-    // Exempt, so that a locked-out cluster can be rescued.
+    // An API server calls no webhook for this group, so that a locked-out cluster can be rescued.
     if request.group == "admissionregistration.k8s.io" {
         return None;
     }
     let find = |request: Request<'_>| webhook.rules().iter().position(|rule| fits(rule, &request));
     let own = (request.group, request.version);
-    let converted = || -> Option<usize> {
+    let converted = || {
         let (_, forms) = EQUIVALENTS.iter().find(|(name, forms)| *name == request.resource && forms.contains(&own))?;
         forms.iter().find_map(|&(group, version)| find(Request { group, version, ..*request }))
     };
@@ -35,14 +35,14 @@ pub(crate) fn matching_rule(webhook: Webhook<'_>, request: &Request<'_>) -> Opti
     let is_selected = (request.namespace.is_empty()
         || selects(&webhook.0["namespaceSelector"], request.namespace_labels))
         && (is_everything(objects) || request.objects.iter().any(|labels| selects(objects, labels)));
-    let is_excluded = |condition: &Value| -> bool { conditions::is_false(text(&condition["expression"]), request) };
+    let is_excluded = |condition: &Value| conditions::is_false(text(&condition["expression"]), request);
     (is_selected && !webhook.match_conditions().iter().any(is_excluded)).then_some(index)
 }
 
 fn fits(rule: &Value, request: &Request<'_>) -> bool {
-    let is = |pattern: &str, value: &str| -> bool { pattern == "*" || pattern == value };
-    let lists = |field: &str, value: &str| -> bool { list(&rule[field]).iter().any(|item| is(text(item), value)) };
-    let is_resource = |entry: &Value| -> bool {
+    let is = |pattern: &str, value: &str| pattern == "*" || pattern == value;
+    let lists = |field: &str, value: &str| list(&rule[field]).iter().any(|item| is(text(item), value));
+    let is_resource = |entry: &Value| {
         let (resource, subresource) = text(entry).split_once('/').unwrap_or((text(entry), ""));
         is(resource, request.resource) && is(subresource, request.subresource)
     };
@@ -60,8 +60,8 @@ fn is_everything(selector: &Value) -> bool {
 }
 
 fn selects(selector: &Value, labels: Labels<'_>) -> bool {
-    let get = |key: &str| -> Option<&str> { labels.iter().find(|(name, _)| *name == key).map(|(_, value)| *value) };
-    let holds = |term: &Value| -> bool {
+    let get = |key: &str| labels.iter().find(|(name, _)| *name == key).map(|(_, value)| *value);
+    let holds = |term: &Value| {
         let found = get(text(&term["key"]));
         let is_listed = list(&term["values"]).iter().any(|value| Some(text(value)) == found);
         match text(&term["operator"]) {

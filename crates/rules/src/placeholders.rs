@@ -1,4 +1,4 @@
-//! What a template or an install script was meant to fill in.
+//! Finds placeholders that a template or an install script was meant to fill in.
 
 use serde_json::Value;
 
@@ -41,20 +41,20 @@ fn search(value: &Value, path: &str, findings: &mut Vec<RawFinding>) {
 
 fn placeholder<'a>(text: &'a str, path: &str) -> Option<&'a str> {
     const BRACKETS: [(&str, &str); 5] = [("${", "}"), ("$(", ")"), ("{{", "}}"), ("<", ">"), ("__", "__")];
-    let between = |&(open, close): &(&str, &str)| -> Option<&'a str> {
+    let between = |&(open, close): &(&str, &str)| {
         let rest = &text[text.find(open)?..];
         Some(&rest[..open.len() + rest[open.len()..].find(close)? + close.len()])
     };
-    // In CEL the other brackets are code, and in a label capitals are nothing special.
+    // In CEL the other brackets are code, and words in capitals are ordinary text.
     if path.ends_with("/expression") {
         return BRACKETS[..2].iter().find_map(between);
     }
-    let is_placeholder = |word: &&str| -> bool {
+    let is_placeholder = |word: &&str| {
         let is_capitals = word.chars().all(|c| c.is_ascii_uppercase() || c == '_');
         let is_instruction = ["REPLACE", "CHANGEME", "PLACEHOLDER", "TODO"].iter().any(|it| word.starts_with(it));
         is_capitals && (is_instruction || (word.trim_matches('_').contains('_') && path.starts_with("/clientConfig")))
     };
-    // Base64 has every word in it sooner or later.
+    // A caBundle is not split into words, because long base64 contains any short word by chance.
     let mut words = text.split(|c: char| !path.ends_with("/caBundle") && !c.is_ascii_alphanumeric() && c != '_');
     BRACKETS.iter().find_map(between).or_else(|| words.find(is_placeholder))
 }

@@ -8,14 +8,14 @@ pub struct Request<'a> {
     pub group: &'a str,
     pub version: &'a str,
     pub resource: &'a str,
-    /// Empty for the resource itself.
+    /// This is empty for the resource itself.
     pub subresource: &'a str,
-    /// Empty for a cluster-scoped object. For a Namespace, its own name.
+    /// This is empty for a cluster-scoped object. For a Namespace, it is the Namespace's own name.
     pub namespace: &'a str,
-    /// For a Namespace that is created or updated, those that it will have.
+    /// For a Namespace that is created or updated, these are the labels that it will have.
     pub namespace_labels: Labels<'a>,
-    /// The labels of the new object and then the old one, for each that exists and has metadata.
+    /// These are the labels of the new object and then of the old one, for each that exists and has metadata.
     pub objects: &'a [Labels<'a>],
-    /// The groups of whoever asks, if known.
+    /// These are the requesting user's groups, if they are known.
     pub user_groups: Option<&'a [&'a str]>,
 }

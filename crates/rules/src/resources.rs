@@ -1,4 +1,4 @@
-//! Resource names that match nothing. The API server takes any, so a slip turns a policy off in silence.
+//! Finds resource names that match nothing. The API server accepts any name, so a typo silently turns a policy off.
 
 use hookherd_api::json::{list, text};
 use serde_json::Value;
@@ -17,7 +17,8 @@ pub(crate) static RULES: &[Rule] = &[Rule {
     find: unknown,
 }];
 
-/// As of Kubernetes 1.34, with alpha and beta resources. A test compares it with a real API server's discovery.
+/// These are the resources of Kubernetes 1.34, including alpha and beta ones. A test compares them with a real API
+/// server's discovery.
 const BUILT_IN: [(&str, &str); 22] = [
     (
         "",
@@ -63,7 +64,7 @@ const SUBRESOURCES: &str = "* approval attach binding ephemeralcontainers evicti
 fn unknown(webhook: &CheckedWebhook<'_>) -> Vec<RawFinding> {
     let mut findings = Vec::new();
     for (index, rule) in webhook.view.rules().iter().enumerate().filter(|_| webhook.kind.is_admission_webhook()) {
-        let groups: Vec<&str> = list(&rule["apiGroups"]).iter().map(text).collect();
+        let groups: Vec<_> = list(&rule["apiGroups"]).iter().map(text).collect();
         for (place, entry) in list(&rule["resources"]).iter().enumerate().filter(|_| !groups.is_empty()) {
             let finding = |advice: String| {
                 let words = format!("names the resource {entry}, which matches nothing built in{advice}");
@@ -75,11 +76,11 @@ fn unknown(webhook: &CheckedWebhook<'_>) -> Vec<RawFinding> {
     findings
 }
 
-/// None if the entry may match something.
+/// Returns advice, which may be empty, for an entry that matches nothing. Returns None if it may match something.
 fn advice(groups: &[&str], entry: &Value) -> Option<String> {
     let (resource, subresource) = text(entry).split_once('/').unwrap_or((text(entry), "*"));
     let all = || BUILT_IN.iter().flat_map(|(group, names)| names.split(' ').map(move |name| (*group, name)));
-    let is_listed = |group: &str| -> bool { groups.contains(&"*") || groups.contains(&group) };
+    let is_listed = |group: &str| groups.contains(&"*") || groups.contains(&group);
     // The group of a custom resource has a dot in it.
     let is_closed =
         groups.iter().all(|it| *it != "*" && (!it.contains('.') || BUILT_IN.iter().any(|(group, _)| group == it)));
@@ -90,7 +91,7 @@ fn advice(groups: &[&str], entry: &Value) -> Option<String> {
     let lower = resource.to_ascii_lowercase();
     let stem = lower.trim_end_matches('s').trim_end_matches('y');
     let spellings = [format!("{lower}s"), format!("{lower}es"), format!("{stem}ies"), lower.clone()];
-    let similar: Vec<(&str, &str)> = all().filter(|(_, name)| spellings.iter().any(|it| it == name)).collect();
+    let similar: Vec<_> = all().filter(|(_, name)| spellings.iter().any(|it| it == name)).collect();
     match (similar.iter().find(|(group, _)| is_listed(group)), similar.first()) {
         (Some((_, name)), _) => Some(format!(": write {name}")),
         _ if !is_closed => None,

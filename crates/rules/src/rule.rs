@@ -19,12 +19,12 @@ pub enum Level {
 
 #[derive(Debug)]
 pub struct Rule {
-    /// Never changes: sets name it in `acknowledge`.
+    /// The id never changes, because sets name it in `acknowledge`.
     pub id: &'static str,
     pub level: Level,
-    /// What is found and why it matters, in whole sentences.
+    /// This says what is found and why it matters, in whole sentences.
     pub reason: &'static str,
-    /// One line that can follow a colon. What there is to paste stands in backticks.
+    /// This is one line that can follow a colon. Text to paste is in backticks.
     pub fix: &'static str,
     pub(crate) find: fn(&CheckedWebhook<'_>) -> Vec<RawFinding>,
 }
@@ -36,7 +36,7 @@ impl PartialEq for Rule {
 }
 
 impl Rule {
-    /// A rule about more than one webhook alone, whose findings other code makes.
+    /// Makes a rule that has no check of a single webhook. Other code makes its findings.
     pub const fn new(id: &'static str, level: Level, reason: &'static str, fix: &'static str) -> Self {
         Self { id, level, reason, fix, find: |_| Vec::new() }
     }
@@ -45,11 +45,11 @@ impl Rule {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Finding {
     pub rule: &'static Rule,
-    /// Its name. Empty if the finding is about no single webhook.
+    /// This is the webhook's name. It is empty if the finding is about no single webhook.
     pub webhook: String,
-    /// A JSON pointer into the configuration, as in `/webhooks/0/rules/1`. Its end may not exist.
+    /// This is a JSON pointer into the configuration, as in `/webhooks/0/rules/1`. Its last steps may not exist.
     pub path: String,
-    /// It names the webhook, and is the same whenever the configuration is.
+    /// The message names the webhook, and changes only when the configuration does.
     pub message: String,
 }
 

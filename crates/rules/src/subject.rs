@@ -8,7 +8,7 @@ use serde_json::Value;
 pub struct Subject<'a> {
     pub kind: Kind,
     pub name: &'a str,
-    /// With or without the defaults of v1 filled in.
+    /// The defaults of v1 may be filled in or left out.
     pub webhooks: &'a [Value],
 }
 

@@ -43,7 +43,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     let HeldRemoval { id, count } =
         held(&set).with_context(|| format!("WebhookSet {name} has no removal that is held"))?;
     let view = SetView::new(&set)?;
-    let left: Vec<String> = hub
+    let left: Vec<_> = hub
         .members()
         .await?
         .iter()

@@ -1,5 +1,3 @@
-use serde_json::Value;
-
 use crate::output::{self, Format};
 
 /// Print the CustomResourceDefinitions
@@ -11,6 +9,6 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> anyhow::Result<()> {
-    let crds: Vec<Value> = hookherd_api::crds().iter().map(serde_json::to_value).collect::<Result<_, _>>()?;
+    let crds: Vec<_> = hookherd_api::crds().iter().map(serde_json::to_value).collect::<Result<_, _>>()?;
     output::objects(&crds, args.output)
 }

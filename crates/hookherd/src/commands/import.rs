@@ -43,7 +43,7 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
         contents.read(&name, content)?;
         names.push(name);
     }
-    let others: Vec<String> = contents.others.iter().map(|(kind, count)| format!("{count} {kind}")).collect();
+    let others: Vec<_> = contents.others.iter().map(|(kind, count)| format!("{count} {kind}")).collect();
     if contents.manifests.is_empty() {
         let found = if others.is_empty() { "no documents".to_owned() } else { others.join(", ") };
         let kinds = Family::AdmissionWebhook.kind_names();

@@ -15,8 +15,8 @@ use crate::cluster::ClusterArgs;
 use crate::hub::Hub;
 use crate::output::{self, Listing, say};
 
-/// Tenants that fare alike share a row, which names this many.
-const NAMED: usize = 3;
+/// Tenants in the same state share a row, which names this many of them.
+const NAMES_PER_ROW: usize = 3;
 
 const CLEAR_SCREEN: &str = "\x1b[H\x1b[2J";
 
@@ -96,7 +96,7 @@ async fn report(hub: &Hub, args: &Args) -> anyhow::Result<String> {
         hub.members().await?.iter().flat_map(|member| tenant_rows(member, &views)).collect();
     tenants.retain(|row| args.set.is_none() || row.set == args.set);
     tenants.sort_by_key(|row| Reverse((row.reason.state(), !row.overrides.is_empty())));
-    let mut sets: Vec<SetRow> = sets.into_iter().map(set_row).collect();
+    let mut sets: Vec<_> = sets.into_iter().map(set_row).collect();
     sets.sort_by_key(|row| Reverse(row.reason.state()));
     Ok(match args.output {
         Listing::Json => serde_json::to_string_pretty(&json!({"sets": sets, "tenants": tenants}))? + "\n",
@@ -106,8 +106,8 @@ async fn report(hub: &Hub, args: &Args) -> anyhow::Result<String> {
 
 fn set_row(set: WebhookSet) -> SetRow {
     let status = set.status.clone().unwrap_or_default();
-    let (reason, message): (Reason, &str) = match status.conditions.ready() {
-        Some(ready) if ready.observed_generation == set.metadata.generation => (ready.reason, &ready.message),
+    let (reason, message) = match status.conditions.ready() {
+        Some(ready) if ready.observed_generation == set.metadata.generation => (ready.reason, ready.message.as_str()),
         _ => (Reason::Progressing, "no controller has answered this spec yet"),
     };
     SetRow {
@@ -152,7 +152,7 @@ fn or_dash(text: Option<&String>) -> String {
 }
 
 fn set_table(sets: &[SetRow]) -> String {
-    let cells = |SetRow { name, reason, message, status, .. }: &SetRow| -> [String; 6] {
+    let cells = |SetRow { name, reason, message, status, .. }: &SetRow| {
         let rollout = status.rollout.as_ref().map(|it| format!("wave {}/{} {}", it.wave, it.waves, it.stage));
         let ready = format!("{}/{}", status.tenants.ready, status.tenants.matched);
         [
@@ -178,12 +178,12 @@ fn tenant_table(rows: &[TenantRow], each: bool) -> String {
         groups.resize_with(groups.len().max(place + 1), Vec::new);
         groups[place].push(row);
     }
-    let cells = |group: &Vec<&TenantRow>| -> [String; 6] {
+    let cells = |group: &Vec<&TenantRow>| {
         let first = group[0];
-        let names: Vec<&str> = group.iter().map(|row| row.tenant.as_str()).collect();
+        let names: Vec<_> = group.iter().map(|row| row.tenant.as_str()).collect();
         let [set, revision, overrides] =
             [first.set.as_ref(), first.revision.as_ref(), Some(&first.overrides.join(","))].map(or_dash);
-        [set, first_few(&names, NAMED), revision, overrides, first.reason.to_string(), first.message.clone()]
+        [set, first_few(&names, NAMES_PER_ROW), revision, overrides, first.reason.to_string(), first.message.clone()]
     };
     let table =
         output::table(["SET", "TENANTS", "REVISION", "OVERRIDES", "REASON", "MESSAGE"], groups.iter().map(cells));

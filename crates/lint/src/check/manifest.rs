@@ -1,4 +1,4 @@
-//! One configuration, as it would reach an API server.
+//! Checks one configuration as it would reach an API server.
 
 use hookherd_api::Kind;
 use hookherd_rules::karmada::Violation;
@@ -24,7 +24,7 @@ pub(super) fn check_configuration(
 ) -> Configuration {
     let current = kind.api_version();
     let is_old = api_version == Some(v1beta1::API_VERSION) && kind.is_admission_webhook();
-    // What else only v1 refuses is mended by the conversion.
+    // A v1beta1 object gets only the type checks, because the conversion fixes the rest of what v1 refuses.
     let mut findings = if is_old { refusals::shape(kind, &object) } else { refusals::all(kind, &object) };
     if is_old {
         let message = "v1beta1 has not been served since Kubernetes 1.22: `hookherd import` converts it";

@@ -22,9 +22,9 @@ static SYNTAX: Rule = Rule::new(
     "correct the line; a `---` starts in the first column, and a template is rendered first",
 );
 
-/// Every rule, the errors first.
+/// Lists every rule, with the errors first.
 pub fn rules() -> Vec<&'static Rule> {
-    let mut rules: Vec<&Rule> = [&SYNTAX].into_iter().chain(hookherd_rules::rules()).chain(set::RULES).collect();
+    let mut rules: Vec<_> = [&SYNTAX].into_iter().chain(hookherd_rules::rules()).chain(set::RULES).collect();
     rules.sort_by_key(|rule| rule.level);
     rules
 }
@@ -33,11 +33,11 @@ pub fn rules() -> Vec<&'static Rule> {
 #[derive(Debug)]
 pub struct Report {
     pub rule: &'static Rule,
-    /// The rule's own, or `Info` once acknowledged.
+    /// This is the rule's own level, or `Info` if the finding is acknowledged.
     pub level: Level,
     pub file: String,
     pub line: u64,
-    /// The text of that line.
+    /// This is the text of that line.
     pub source: String,
     pub configuration: Option<String>,
     pub webhook: Option<String>,
@@ -48,16 +48,16 @@ struct File {
     name: String,
     text: String,
     contents: Contents,
-    /// Why reading stopped early.
+    /// This says why reading stopped early.
     error: Option<Error>,
 }
 
 /// A manifest or a set, with what was found in it.
 struct Document {
-    /// A set's. Units with equal ones end up in the same clusters.
+    /// These are a set's selectors. Documents with equal selectors end up in the same clusters.
     tenants: Option<TenantSelectors>,
     configurations: Vec<Configuration>,
-    /// Those about no single configuration, with paths from the document's root.
+    /// These findings are about no single configuration, and their paths start at the document's root.
     findings: Vec<Finding>,
     acknowledge: Vec<Acknowledge>,
     stand_ins: StandIns,
@@ -67,7 +67,7 @@ struct Document {
 struct Configuration {
     kind: Kind,
     object: Value,
-    /// Where it is in its document, as a JSON pointer.
+    /// This is a JSON pointer to the configuration in its document.
     root: String,
     findings: Vec<Finding>,
 }
@@ -105,17 +105,17 @@ impl Files {
         Ok(())
     }
 
-    /// How many configurations and sets there are.
+    /// Counts the configurations and the sets.
     pub fn count(&self) -> usize {
         self.0.iter().map(|file| file.contents.manifests.len() + file.contents.sets.len()).sum()
     }
 
-    /// Whether there is nothing in them, of any kind.
+    /// Whether the files hold no document of any kind.
     pub fn is_empty(&self) -> bool {
         self.count() == 0 && self.0.iter().all(|file| file.contents.others.is_empty() && file.error.is_none())
     }
 
-    /// In the order of the files, and of their lines.
+    /// Runs every rule. The reports are ordered by file, and then by line.
     pub fn check(&self, now: Timestamp) -> Vec<Report> {
         let mut reports: Vec<Vec<Report>> =
             self.0.iter().map(|file| file.error.iter().map(syntax_report).collect()).collect();
@@ -138,7 +138,7 @@ impl Files {
             reports[index].extend(locate(&document, node, &self.0[index].name));
         }
         for (file, reports) in self.0.iter().zip(&mut reports) {
-            let lines: Vec<&str> = file.text.lines().collect();
+            let lines: Vec<_> = file.text.lines().collect();
             reports.sort_by_key(|report| (report.line, report.level));
             for report in reports {
                 let line = usize::try_from(report.line).ok().and_then(|it| lines.get(it.checked_sub(1)?));
@@ -149,7 +149,7 @@ impl Files {
     }
 }
 
-/// A line may be a whole JSON document.
+/// A quoted line is cut to this many bytes, because one line may be a whole JSON document.
 const MAX_SOURCE: usize = 120;
 
 fn report(rule: &'static Rule, at: Position, message: String) -> Report {
@@ -168,22 +168,22 @@ fn add_shadowed(mut documents: Vec<&mut Document>) {
         let together = documents.extract_if(.., |document| document.tenants == tenants);
         let mut together: Vec<&mut Configuration> =
             together.flat_map(|document| &mut document.configurations).collect();
-        for (index, finding) in shadowed(&together.iter().map(|it| it.subject()).collect::<Vec<Subject<'_>>>()) {
+        for (index, finding) in shadowed(&together.iter().map(|it| it.subject()).collect::<Vec<_>>()) {
             together[index].findings.push(finding);
         }
     }
 }
 
 fn locate(document: &Document, node: &Node, file: &str) -> Vec<Report> {
-    let named = |name: &str| -> Option<String> { (!name.is_empty()).then(|| document.stand_ins.show(name)) };
-    let located = |root: &str, finding: &Finding| -> Report {
+    let named = |name: &str| (!name.is_empty()).then(|| document.stand_ins.show(name));
+    let located = |root: &str, finding: &Finding| {
         let at = node.position(file, &format!("{root}{}", finding.path));
         Report {
             webhook: named(&finding.webhook),
             ..report(finding.rule, at, document.stand_ins.show(&finding.message))
         }
     };
-    let mut reports: Vec<Report> = document.findings.iter().map(|finding| located("", finding)).collect();
+    let mut reports: Vec<_> = document.findings.iter().map(|finding| located("", finding)).collect();
     for configuration in &document.configurations {
         let subject = configuration.subject();
         for finding in &configuration.findings {

@@ -1,4 +1,4 @@
-//! A WebhookSet, as the controller would render it.
+//! Checks a WebhookSet as the controller would render it.
 
 use std::sync::Arc;
 
@@ -86,18 +86,23 @@ pub(super) fn check(set: &Value, now: Timestamp) -> Document {
         findings.push(finding(&RENDER_FAILED, format!("/spec{path}"), error.to_string()));
     }
     if set["spec"]["probe"].is_null() {
-        configurations.iter_mut().any(add_no_probe);
+        for configuration in &mut configurations {
+            // One warning is enough for the whole set.
+            if add_no_probe(configuration) {
+                break;
+            }
+        }
     }
     let hidden = |entry: &Acknowledge| Acknowledge {
         webhook: stand_ins.hide(&entry.webhook),
         configuration: entry.configuration.as_deref().map(|name| stand_ins.hide(name)),
         ..entry.clone()
     };
-    let acknowledge: Vec<Acknowledge> = spec.acknowledge.iter().map(hidden).collect();
+    let acknowledge: Vec<_> = spec.acknowledge.iter().map(hidden).collect();
     Document { tenants: Some(spec.tenants), configurations, findings, acknowledge, stand_ins }
 }
 
-/// The likeliest slips among those that the CRD's schema refuses and its Rust types take.
+/// Finds the likeliest mistakes among those that the CRD's schema refuses and the Rust types accept.
 fn refused_by_hub(set: &Value, spec: &WebhookSetSpec) -> Vec<Finding> {
     let mut findings = Vec::new();
     let mut refuse = |path: &str, message: &str| findings.push(finding(&INVALID, path, message));
@@ -143,7 +148,7 @@ fn gets_ca(spec: &WebhookSetSpec, kind: Kind, source: &Value, finding: &Finding)
     spec.ca.is_some() || tenant::has_variable_ca(webhook) || spec.tenant_owned.iter().any(owns)
 }
 
-/// Returns whether the configuration has a webhook that fails closed.
+/// Adds a `no-probe` finding if the configuration has a webhook that fails closed, and returns whether it did.
 fn add_no_probe(configuration: &mut Configuration) -> bool {
     let subject = configuration.subject();
     let index = subject.webhooks.iter().position(|webhook| Webhook(webhook).fails_closed());
@@ -155,7 +160,7 @@ fn add_no_probe(configuration: &mut Configuration) -> bool {
     true
 }
 
-/// Must come after every other rule.
+/// Reports the `acknowledge` entries that have no effect. This must run after every other rule.
 pub(super) fn add_unused_acknowledgements(document: &mut Document) {
     let findings =
         || document.configurations.iter().flat_map(|it| it.findings.iter().map(move |finding| (it, finding)));

@@ -7,7 +7,7 @@ use hookherd_manifest::render::{self, RenderError, TenantVariables};
 use hookherd_manifest::{Content, Revision};
 use serde_json::{Value, json};
 
-/// One configuration of `revision` by itself, so that a fault in another does not hide its findings.
+/// Renders one configuration of `revision` by itself, so that a fault in another does not hide its findings.
 pub(super) fn render(
     revision: &Revision,
     index: usize,
@@ -23,7 +23,7 @@ pub(super) fn render(
         webhook.pointer_mut("/clientConfig/caBundle").map(Value::take);
     }
     let rendering = render::render("", &alone, variables, None)?;
-    let whole = |desired: &Arc<render::Desired>| -> Value {
+    let whole = |desired: &Arc<render::Desired>| {
         let mut object: Value = desired.content.body.clone().into();
         let Content { labels, annotations, .. } = &desired.content;
         object["metadata"] = json!({"name": desired.key.name, "labels": labels, "annotations": annotations});

@@ -13,7 +13,7 @@ const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 const SERVER_SET_FIELDS: [&str; 6] =
     ["uid", "resourceVersion", "generation", "creationTimestamp", "managedFields", "selfLink"];
 
-/// Returns whether the manifest is an export from a live cluster.
+/// Drops that metadata, and returns whether the manifest is an export from a live cluster.
 pub(super) fn clean(draft: &mut Draft<'_>) -> bool {
     let mut dropped = Vec::new();
     if draft.object.as_object_mut().and_then(|object| object.remove("status")).is_some() {

@@ -82,11 +82,11 @@ pub fn import(manifests: &[Manifest], keep_ca: bool, now: Timestamp) -> Result<I
             tenant_owned.push(entry);
         }
     }
-    let configurations: Vec<Value> = drafts.into_iter().map(|draft| draft.object).collect();
+    let configurations: Vec<_> = drafts.into_iter().map(|draft| draft.object).collect();
     Ok(Imported { spec: RevisionSpec { configurations, tenant_owned, ..RevisionSpec::default() }, notes })
 }
 
-/// Such a webhook matches nothing until its own controller fills it in, as Knative's and Tekton's do.
+/// A webhook without rules matches nothing until its own controller fills it in, as Knative's and Tekton's do.
 fn is_rule_less(webhook: &Value) -> bool {
     Webhook(webhook).rules().is_empty()
 }

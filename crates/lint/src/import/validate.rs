@@ -9,7 +9,7 @@ use serde_json::Value;
 use super::{Draft, Note};
 use crate::read::Fault;
 
-/// Every value has the type that its field takes. A field that this version does not know gets a warning.
+/// Checks that every value has the type that its field takes. A field that this version does not know gets a warning.
 pub(super) fn shape(draft: &mut Draft<'_>) -> Result<(), Fault> {
     // What is dropped later need not be well-formed.
     let mut checked = draft.object.clone();

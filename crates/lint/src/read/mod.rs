@@ -16,7 +16,7 @@ pub use self::node::{Node, Step};
 
 pub const MAX_BYTES: usize = 64 << 20;
 const MAX_DEPTH: usize = 128;
-/// How many values all aliases of a file may expand to.
+/// All aliases of a file together may expand to this many values.
 const MAX_ALIAS_EXPANSION: usize = 250_000;
 
 const OUR_KINDS: [&str; 3] = ["WebhookSet", "TenantCluster", "WebhookOverride"];
@@ -24,7 +24,7 @@ const OUR_KINDS: [&str; 3] = ["WebhookSet", "TenantCluster", "WebhookOverride"];
 #[derive(Clone, Debug, PartialEq)]
 pub struct Position {
     pub file: String,
-    /// From 1. None for a fault of the whole file.
+    /// Lines count from 1. This is None for a fault of the whole file.
     pub line: Option<u64>,
 }
 
@@ -70,14 +70,14 @@ pub struct Manifest {
 #[derive(Debug, Default)]
 pub struct Contents {
     pub manifests: Vec<Manifest>,
-    /// The WebhookSets, which are also counted among the others.
+    /// These are the WebhookSets. They are also counted in `others`.
     pub(crate) sets: Vec<Node>,
-    /// How many documents of each other kind there were.
+    /// This counts the documents of each other kind.
     pub others: BTreeMap<String, usize>,
 }
 
-/// Every document that `input` holds, of any kind, with lists replaced by their items and without the empty ones. `file`
-/// is its name in messages.
+/// Reads every document in `input`, of any kind. Lists are replaced by their items, and empty documents are dropped.
+/// `file` is the input's name in messages.
 pub fn documents(file: &str, input: impl Read) -> Result<Vec<Value>, Error> {
     let read = || -> Result<Vec<Value>, Fault> {
         let nodes = parse::documents(&text::read(input)?)?.into_iter().flat_map(Node::items);
@@ -112,9 +112,9 @@ impl Contents {
             self.manifests.push(Manifest { file: file.to_owned(), kind, api_version, node });
             return Ok(());
         }
-        // Skipping this in silence would lose a policy.
+        // A document with webhooks and a wrong kind is an error, because skipping it would silently lose a policy.
         let is_foreign = api_version.as_ref().is_some_and(|version| !resembles_admission_group(version));
-        let refuse = |what: &str, fix: &str| -> Result<(), Fault> {
+        let refuse = |what: &str, fix: &str| {
             let found = kind.as_ref().map_or("no kind".to_owned(), |kind| format!("kind {kind}"));
             Err(Fault::at(node.line, format!("this has {what} and {found}: write {fix}")))
         };
@@ -126,7 +126,7 @@ impl Contents {
             return refuse("hookherd's apiVersion", &format!("one of {}", OUR_KINDS.join(", ")));
         }
         match node.shape {
-            // OpenShift's.
+            // An OpenShift Template holds its objects in a list.
             Shape::Map(entries) if kind.as_deref() == Some("Template") => {
                 let objects = entries.into_iter().filter(|(key, _)| key.is("objects"));
                 objects.flat_map(|(_, objects)| objects.items()).try_for_each(|object| self.collect(file, object))

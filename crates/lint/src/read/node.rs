@@ -20,7 +20,7 @@ pub struct Node {
 pub(super) enum Shape {
     Scalar(Value),
     List(Vec<Node>),
-    /// As written: keys may repeat, and need not be text.
+    /// The entries are kept as written, so keys may repeat and need not be strings.
     Map(Vec<(Node, Node)>),
 }
 
@@ -44,7 +44,7 @@ impl Node {
         self.entries(key).next().map(|(_, value)| value)
     }
 
-    /// The text under `key`. A second `kind` is how two documents look without the `---` between them.
+    /// Returns the string under `key`. A repeated key is an error, since it usually means that a `---` is missing.
     pub(super) fn text(&self, key: &str) -> Result<Option<&str>, Fault> {
         if let Some((again, _)) = self.entries(key).nth(1) {
             return Err(Fault::at(again.line, format!("`{key}` appears twice: is a `---` missing above?")));
@@ -52,9 +52,9 @@ impl Node {
         Ok(self.get(key).and_then(|node| if let Shape::Scalar(value) = &node.shape { value.as_str() } else { None }))
     }
 
-    /// Itself, or what it lists, to any depth and without the empty ones.
+    /// Returns the node itself or, if it is a list, its items to any depth. Empty documents are dropped.
     pub(super) fn items(self) -> Vec<Self> {
-        let text = |key: &str| -> Option<&str> { self.text(key).ok().flatten() };
+        let text = |key: &str| self.text(key).ok().flatten();
         let is_list =
             matches!(self.get("items").map(|items| &items.shape), Some(Shape::List(_) | Shape::Scalar(Value::Null)));
         let item_kind = text("kind").and_then(|kind| kind.strip_suffix("List")).filter(|_| is_list).map(str::to_owned);
@@ -64,8 +64,8 @@ impl Node {
             (Shape::List(items), _) => items.into_iter().flat_map(Self::items).collect(),
             (Shape::Map(entries), Some(kind)) => {
                 let lists = entries.into_iter().filter(|(key, _)| key.is("items"));
-                let mut items: Vec<Self> = lists.flat_map(|(_, list)| list.items()).collect();
-                // Those of a typed list do not repeat its kind and version.
+                let mut items: Vec<_> = lists.flat_map(|(_, list)| list.items()).collect();
+                // The items of a typed list do not repeat their kind and version.
                 for item in items.iter_mut().filter(|_| !kind.is_empty()) {
                     item.default("kind", &kind);
                     if let Some(version) = &api_version {
@@ -86,7 +86,7 @@ impl Node {
         }
     }
 
-    /// The line of what `path` leads to, or of as much of it as exists.
+    /// Returns the line that `path` leads to, or the line of the last step that exists.
     pub fn line_of(&self, path: &[Step<'_>]) -> u64 {
         let mut node = self;
         let mut line = self.line;
@@ -102,11 +102,11 @@ impl Node {
         line
     }
 
-    /// The same for a JSON pointer.
+    /// This is [`Self::line_of`] for a JSON pointer.
     pub(crate) fn line_at(&self, pointer: &str) -> u64 {
         let tokens = Pointer::parse(pointer).into_iter().flat_map(Pointer::tokens);
         let keys: Vec<_> = tokens.map(|token| token.decoded().into_owned()).collect();
-        self.line_of(&keys.iter().map(|key| key.parse().map_or(Step::Key(key), Step::Index)).collect::<Vec<Step<'_>>>())
+        self.line_of(&keys.iter().map(|key| key.parse().map_or(Step::Key(key), Step::Index)).collect::<Vec<_>>())
     }
 
     pub(crate) fn position(&self, file: &str, pointer: &str) -> Position {

@@ -1,4 +1,4 @@
-//! Text to documents, within limits.
+//! Parses text into documents, within limits on depth and on aliases.
 
 use serde::de::IgnoredAny;
 use serde_saphyr::budget::BudgetBreach;
@@ -26,7 +26,7 @@ fn options() -> Options {
             enforce_alias_anchor_ratio: false,
         },
         alias_limits: serde_saphyr::alias_limits! { max_total_replayed_events: MAX_ALIAS_EXPANSION },
-        // A slip in a document that is skipped anyway must not spoil the bundle. `Node::to_json` is strict.
+        // A repeated key in a document that is skipped anyway must not fail the whole file. `Node::to_json` is strict.
         duplicate_keys: DuplicateKeyPolicy::PassThrough,
         non_finite_float_policy: NonFiniteFloatPolicy::AsString,
         // No field of a webhook is a boolean, so `yes` and `off` can only be meant as words.
@@ -36,7 +36,8 @@ fn options() -> Options {
     }
 }
 
-/// Makes YAML documents of a run of JSON values, as jq prints them. Values that start a line stay on it.
+/// Turns a run of JSON values, as jq prints them, into YAML documents. A value that starts a line keeps its line
+/// number.
 fn separate_json(text: &str) -> std::borrow::Cow<'_, str> {
     let mut values = serde_json::Deserializer::from_str(text).into_iter::<IgnoredAny>();
     let mut ends = Vec::new();
@@ -89,10 +90,10 @@ fn explain(error: &serde_saphyr::Error, text: &str) -> Fault {
     Fault::at(line, cause)
 }
 
-/// An indented `---` that explains a fault at `line`: one right there, or one earlier in the same document that was
-/// read as text although a new object starts below it.
+/// Finds an indented `---` that explains a fault at `line`. It is either at that line, or earlier in the same document
+/// with a new object below it.
 pub(super) fn indented_separator(text: &str, line: u64) -> Option<Fault> {
-    let code = |source: &'_ str| -> String { source.split('#').next().unwrap_or_default().trim_end().to_owned() };
+    let code = |source: &'_ str| source.split('#').next().unwrap_or_default().trim_end().to_owned();
     let mut lines = (1_u64..).zip(text.lines().map(code)).filter(|(_, code)| !code.is_empty()).peekable();
     let mut found = None;
     while let Some((number, code)) = lines.next_if(|(number, _)| *number <= line) {

@@ -10,7 +10,8 @@ const NO_URL: &str = "has no URL for endpoint mode URL to use: set endpoint.url,
 const NO_SERVICE: &str =
     "has no Service for this endpoint mode to use: set endpoint.service.namespace and endpoint.service.name";
 
-/// `mode` is the tenant's own, if it has one. The error is the fix.
+/// Returns the `clientConfig` that calls `endpoint`. `mode` is the tenant's own mode, if it has one. The error says how
+/// to fix the set.
 pub(super) fn repoint(
     client: ClientConfig<'_>,
     endpoint: &Endpoint,

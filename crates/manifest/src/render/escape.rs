@@ -34,7 +34,7 @@ impl Syntax {
         }
     }
 
-    /// `value` as it must be written after `before`, or why it cannot be.
+    /// Escapes `value` for its place after the text `before`, or says why it cannot stand there.
     pub(super) fn escape(self, value: &str, before: &str) -> Result<String, &'static str> {
         match self {
             Self::Bundle if !value.is_empty() && bundle::classify(value) == Ok(Bundle::Placeholder) => {
@@ -85,7 +85,7 @@ fn in_cel(value: &str, before: &str) -> Result<String, &'static str> {
     Ok(text)
 }
 
-/// Whether CEL source stops inside a string literal in which escapes work, and not in the middle of one.
+/// Whether CEL source ends inside a string literal in which escapes work, and not in the middle of an escape.
 fn ends_inside_string(source: &str) -> bool {
     let mut rest = source;
     while let Some(start) = rest.find(['\'', '"', '/']) {

@@ -16,14 +16,15 @@ fn origins(spec: &RevisionSpec, mode: Option<EndpointMode>) -> BTreeSet<String> 
     spec.configurations.iter().flat_map(Webhook::all_in).filter_map(origin).collect()
 }
 
-/// For one tenant, or without `variables` those that are the same for all. What cannot be rendered is left out.
+/// Returns one tenant's hosts or, without `variables`, the hosts that are the same for all tenants. A host that cannot
+/// be rendered is left out.
 pub fn hosts(spec: &RevisionSpec, variables: Option<&TenantVariables>) -> BTreeSet<String> {
     let host =
         |origin: String| endpoint::host(&expand(&origin, Syntax::Url, &|variable, _| variables?.get(variable)).ok()?);
     origins(spec, variables.and_then(|variables| variables.endpoint_mode)).into_iter().filter_map(host).collect()
 }
 
-/// The host that a rendered webhook calls.
+/// Returns the host that a rendered webhook calls.
 pub fn host_of(webhook: Webhook<'_>) -> Option<String> {
     endpoint::host(&endpoint::origin(webhook.client_config())?)
 }

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use super::{Desired, Fault, Lookup, Syntax, expand};
 use crate::{Content, RevisionSpec, bundle};
 
-/// The lock-outs in `content`, as the object `desired`, that nobody has acknowledged.
+/// Finds the lock-outs in `content` that are not acknowledged. `desired` supplies the name and the acknowledgements.
 pub fn lock_outs(desired: &Desired, content: &Content, now: Option<Timestamp>) -> Vec<Finding> {
     let subject = Subject { kind: desired.key.kind, name: &desired.key.name, webhooks: content.webhooks() };
     let mut findings = hookherd_rules::lock_outs(&subject, now);
@@ -26,16 +26,16 @@ pub(super) fn to_verdict(object: &str, Finding { rule, webhook, message, .. }: &
 }
 
 pub(super) fn verdict<'a>(objects: impl Iterator<Item = &'a Desired>, now: Option<Timestamp>) -> Option<Verdict> {
-    let of = |desired: &Desired| -> Vec<Verdict> {
-        lock_outs(desired, &desired.content, now)
-            .iter()
-            .map(|finding| to_verdict(&desired.key.to_string(), finding))
-            .collect()
-    };
-    Verdict::worst(&objects.flat_map(of).collect::<Vec<Verdict>>())
+    let mut verdicts = Vec::new();
+    for desired in objects {
+        for finding in lock_outs(desired, &desired.content, now) {
+            verdicts.push(to_verdict(&desired.key.to_string(), &finding));
+        }
+    }
+    Verdict::worst(&verdicts)
 }
 
-/// When the first certificate in the objects ends. Until then, the time changes no finding.
+/// Returns when the first certificate in the objects expires. Until then, no finding depends on the time.
 pub(super) fn first_expiry<'a>(objects: impl Iterator<Item = &'a Desired>) -> Option<Timestamp> {
     let bundles = objects.flat_map(|desired| desired.content.webhooks()).filter_map(|it| Webhook(it).ca_bundle());
     bundles.filter_map(|text| bundle::certificates(text).iter().map(|certificate| certificate.not_after).min()).min()
@@ -50,9 +50,9 @@ pub(super) fn acknowledged(spec: &RevisionSpec, lookup: Lookup<'_>) -> Result<Ve
     spec.acknowledge.iter().map(entry).collect()
 }
 
-/// The lock-outs that no tenant's values could cure. `objects` are rendered with stand-ins.
+/// Reports the lock-outs that no tenant's values could cure. `objects` are rendered with stand-ins.
 pub(super) fn in_every_tenant(spec: &RevisionSpec, objects: &[Desired]) -> Option<Verdict> {
-    let varies = |value: &Value| -> bool { value.to_string().contains("${") };
+    let varies = |value: &Value| value.to_string().contains("${");
     let mut verdicts = Vec::new();
     for (manifest, desired) in spec.configurations.iter().zip(objects) {
         let name = name_of(manifest);

@@ -68,15 +68,14 @@ pub(super) fn object(manifest: Value) -> Result<Desired, Fault> {
     if let Some(Violation { path, message, .. }) = hookherd_rules::validate(kind, &body).into_iter().next() {
         return Err(Fault::Malformed(format!("{path} {message}")));
     }
-    let unmarked = |map: Option<Labels>| -> Labels {
-        map.into_iter().flatten().filter(|(key, _)| !key.starts_with(marks::PREFIX)).collect()
-    };
+    let unmarked =
+        |map: Option<Labels>| map.into_iter().flatten().filter(|(key, _)| !key.starts_with(marks::PREFIX)).collect();
     let content =
         Content { labels: unmarked(metadata.labels), annotations: unmarked(metadata.annotations), body: body.into() };
     Ok(Desired {
         key: ObjectKey { kind, name: metadata.name },
         set: String::new(),
-        // An export that was made during an override has its matchConditions.
+        // An object that was exported during an override still has the override's matchConditions.
         content: overlay::lift(&content).unwrap_or(content),
         tenant_owned: BTreeMap::new(),
         tolerated_selector_keys: Vec::new(),
@@ -97,11 +96,11 @@ fn normalise_bundle(webhook: &mut Value) -> Result<(), BundleError> {
     Ok(())
 }
 
-/// Checks what somebody else has made of `sent` as a manifest would be. Our marks, and the bundles that it left as
-/// they were, which may be the tenant's own, come through untouched.
+/// Validates an object that an interpreter webhook has made of `sent`, as if it were a manifest. hookherd's marks are
+/// kept, and so is each bundle that the webhook left alone, since it may be the tenant's own.
 pub fn recheck(mut returned: Value, desired: &Desired, sent: &Content) -> Result<Content, Fault> {
     const BUNDLE: &str = "/clientConfig/caBundle";
-    // Hooks that decode into Go types hand back an empty one.
+    // A webhook that decodes into Go types returns an empty status.
     returned.as_object_mut().and_then(|fields| fields.remove("status"));
     let mut unchanged = BTreeMap::new();
     for webhook in normalise::items(returned.get_mut("webhooks")) {

@@ -35,16 +35,16 @@ pub use self::variables::{TenantVariables, Variable};
 pub struct Desired {
     pub key: ObjectKey,
     pub set: String,
-    /// Without hookherd's marks. A webhook without a `caBundle` leaves the bundle to the tenant.
+    /// The content has none of hookherd's marks. A webhook without a `caBundle` leaves the bundle to the tenant.
     pub content: Content,
-    /// By webhook name.
+    /// These are the fields that the tenant owns, by webhook name.
     pub tenant_owned: BTreeMap<String, BTreeSet<OwnedField>>,
     pub tolerated_selector_keys: Vec<String>,
     /// The set has a CA, so nobody else may inject one.
     pub owns_bundle: bool,
     #[serde(skip)]
     acknowledge: Vec<Acknowledge>,
-    /// Of all the above but `acknowledge`.
+    /// This is a hash of all the fields above except `acknowledge`.
     #[serde(skip)]
     pub hash: String,
 }
@@ -66,10 +66,10 @@ pub struct Rendering {
     pub variables: Arc<TenantVariables>,
     pub ca: Option<CaSource>,
     pub bundle: Option<String>,
-    /// The hosts that a managed certificate must cover before this is delivered.
+    /// A managed certificate must cover these hosts before the objects are delivered.
     pub hosts: BTreeSet<String>,
     pub probe: Option<Arc<RenderedProbe>>,
-    /// Why it must not be delivered, whatever the time.
+    /// This says why the objects must not be delivered, for causes that do not depend on the time.
     pub lock_out: Option<Verdict>,
     first_expiry: Option<Timestamp>,
 }
@@ -87,14 +87,14 @@ impl Rendering {
 
 type Lookup<'a> = &'a dyn Fn(Variable<'_>, Syntax) -> Option<String>;
 
-/// `bundle` is that of the revision's CA, if it has one.
+/// Renders a revision for one tenant. `bundle` is the bundle of the revision's CA, if it has one.
 pub fn render(
     set: &str,
     revision: &Revision,
     variables: &Arc<TenantVariables>,
     bundle: Option<String>,
 ) -> Result<Rendering, RenderError> {
-    let finish = |mut desired: Desired| -> Arc<Desired> {
+    let finish = |mut desired: Desired| {
         desired.set = set.to_owned();
         desired.tolerated_selector_keys = variables.tolerated_selector_keys.clone();
         desired.owns_bundle = revision.spec.ca.is_some();
@@ -128,7 +128,7 @@ pub fn check(spec: &RevisionSpec) -> Result<(), RenderError> {
     with_stand_ins(spec).map(drop)
 }
 
-/// Why no tenant may have this: one of those faults, or a lock-out.
+/// Says why no tenant may receive this revision: it has a fault that [`check`] finds, or a lock-out.
 pub fn objection(spec: &RevisionSpec) -> Option<Verdict> {
     match with_stand_ins(spec) {
         Ok(objects) => lock_out::in_every_tenant(spec, &objects),
@@ -276,8 +276,7 @@ fn mark_tenant_owned(objects: &mut [Desired], entry: &TenantOwned, lookup: Looku
     let target = WebhookRef { webhook, configuration, kind: entry.kind };
     let mut found = false;
     for object in objects {
-        let fits =
-            |webhook: &Value| -> bool { target.fits(object.key.kind, &object.key.name, Webhook(webhook).name()) };
+        let fits = |webhook: &Value| target.fits(object.key.kind, &object.key.name, Webhook(webhook).name());
         if object.content.webhooks().iter().any(fits) {
             object.tenant_owned.entry(target.webhook.clone()).or_default().extend(&entry.fields);
             found = true;

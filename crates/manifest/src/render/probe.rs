@@ -13,7 +13,7 @@ use super::{Desired, Fault, Lookup, RenderError, substitute};
 #[derive(Clone, Debug, Serialize)]
 pub struct RenderedProbe {
     pub object: Value,
-    /// None if a denial is expected.
+    /// This is None if a denial is expected.
     result: Option<Value>,
     webhooks: BTreeSet<String>,
 }
@@ -52,7 +52,7 @@ impl RenderedProbe {
         Ok(Self { object, result, webhooks: webhooks.collect() })
     }
 
-    /// `reply` is the admitted object, or the API server's words.
+    /// Decides whether the probe passed. `reply` is the admitted object, or the API server's error message.
     pub fn judge(&self, reply: Result<&Value, &str>) -> Result<(), ProbeFailure> {
         let is_ours = |words: &str| {
             self.webhooks.iter().any(|name| words.contains(&format!("admission webhook \"{name}\" denied the request")))
@@ -85,7 +85,7 @@ pub enum ProbeFailure {
     NotMutated,
 }
 
-/// An element of a list may be anywhere in it.
+/// Whether `whole` contains `part`. An element of a list may be at any position.
 fn contains(whole: &Value, part: &Value) -> bool {
     match (whole, part) {
         (Value::Object(_), Value::Object(part)) => part.iter().all(|(key, value)| contains(&whole[key], value)),

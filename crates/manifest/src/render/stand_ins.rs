@@ -49,7 +49,7 @@ impl StandIns {
         self.0.iter().fold(text.to_owned(), |text, (name, number)| text.replace(number, &format!("${{{name}}}")))
     }
 
-    /// `value` with every string hidden.
+    /// Returns `value` with the variables in every string replaced by their numbers.
     pub fn fill(&self, value: &Value) -> Value {
         match value {
             Value::String(text) if text.contains("${") => self.hide(text).into(),
@@ -61,7 +61,7 @@ impl StandIns {
 
     /// Whether the finding only objects to a number in the place of a word, such as a failure policy.
     pub fn is_to_blame(&self, finding: &Finding, filled: &Value) -> bool {
-        let is_number = |value: &Value| -> bool { self.0.iter().any(|(_, number)| value == number) };
+        let is_number = |value: &Value| self.0.iter().any(|(_, number)| value == number);
         !finding.path.ends_with("/url")
             && filled.pointer(&finding.path).is_some_and(|value| match value {
                 Value::Array(items) => finding.path.ends_with("Versions") && items.iter().any(is_number),

@@ -20,7 +20,7 @@ pub enum Variable<'a> {
 impl<'a> Variable<'a> {
     /// Reads what stands between `${` and `}`.
     pub fn parse(name: &'a str) -> Option<Self> {
-        let keyed = |prefix: &str| -> Option<&'a str> { name.strip_prefix(prefix).filter(|key| !key.is_empty()) };
+        let keyed = |prefix: &str| name.strip_prefix(prefix).filter(|key| !key.is_empty());
         match name {
             "tenant.name" => Some(Self::TenantName),
             "tenant.namespace" => Some(Self::TenantNamespace),
@@ -30,7 +30,7 @@ impl<'a> Variable<'a> {
         }
     }
 
-    /// What to do about a tenant that has no value for it.
+    /// Says how to give a tenant a value for this variable.
     pub(super) fn remedy(self) -> String {
         match self {
             Self::TenantLabel(key) => format!("add the label {key} to the TenantCluster"),
@@ -100,7 +100,8 @@ impl TenantVariables {
     }
 }
 
-/// Replaces each variable with what `value` makes of it and of the text so far. Values are never scanned again.
+/// Replaces each variable with the result of `value`, which also gets the text so far. A replacement is never expanded
+/// again.
 pub(super) fn expand(
     template: &str,
     mut value: impl FnMut(Variable<'_>, &str) -> Result<String, Fault>,

@@ -1,4 +1,4 @@
-//! Labels and selectors.
+//! Validates labels and label selectors.
 
 use hookherd_api::json::{list, text};
 use hookherd_api::names::{is_label_key, is_label_value};
@@ -21,7 +21,7 @@ fn of_value(value: &Value, path: &str) -> Option<RawFinding> {
 }
 
 pub(super) fn of_map(labels: &Value, path: &str) -> Vec<RawFinding> {
-    let fault = |(key, value): (&String, &Value)| -> Option<RawFinding> {
+    let fault = |(key, value): (&String, &Value)| {
         let path = [path, &step(key)].concat();
         of_key(key, &path).or_else(|| of_value(value, &path))
     };
@@ -31,7 +31,7 @@ pub(super) fn of_map(labels: &Value, path: &str) -> Vec<RawFinding> {
 pub(super) fn of_selector(selector: &Value, path: &str) -> Vec<RawFinding> {
     let mut findings = of_map(&selector["matchLabels"], &format!("{path}/matchLabels"));
     for (index, term) in list(&selector["matchExpressions"]).iter().enumerate() {
-        let at = |field: &str| -> String { format!("{path}/matchExpressions/{index}/{field}") };
+        let at = |field: &str| format!("{path}/matchExpressions/{index}/{field}");
         let operator = text(&term["operator"]);
         let values = list(&term["values"]);
         findings.extend(of_key(text(&term["key"]), &at("key")));

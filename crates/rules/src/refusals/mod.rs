@@ -33,7 +33,7 @@ pub static UNKNOWN_FIELD: Rule = Rule::new(
 
 const MAX_ANNOTATIONS: usize = 256 << 10;
 
-/// All that is wrong with `object`, a whole configuration, but for its `apiVersion` and `kind`.
+/// Finds all that is wrong with a whole configuration, except for its `apiVersion` and `kind`.
 pub fn all(kind: Kind, object: &Value) -> Vec<Finding> {
     let mut findings = shape(kind, object);
     if findings.iter().any(|finding| *finding.rule == INVALID) {
@@ -78,7 +78,7 @@ fn metadata(kind: Kind, metadata: &Value) -> Vec<RawFinding> {
     findings
 }
 
-/// `value`, at `path`, is given and is none of `choices`.
+/// Returns a finding at `path` if `value` is set and is not one of `choices`.
 fn outside(choices: &[&str], field: &str, value: &Value, path: String) -> Option<RawFinding> {
     let words = || format!("has {field} {:?}: write one of {}", text(value), choices.join(", "));
     (!value.is_null() && !choices.contains(&text(value))).then(|| RawFinding::new(path, words()))

@@ -1,4 +1,4 @@
-//! One entry of a webhook's `rules`.
+//! Validates one entry of a webhook's `rules`.
 
 use hookherd_api::json::{list, text};
 use serde_json::Value;
@@ -11,7 +11,7 @@ const OPERATIONS: [&str; 5] = ["CREATE", "UPDATE", "DELETE", "CONNECT", "*"];
 pub(super) fn faults(rule: &Value, path: &str) -> Vec<RawFinding> {
     let mut findings = Vec::new();
     for field in ["operations", "apiGroups", "apiVersions", "resources"] {
-        let entries: Vec<&str> = list(&rule[field]).iter().map(text).collect();
+        let entries: Vec<_> = list(&rule[field]).iter().map(text).collect();
         let words = if entries.is_empty() {
             Some(format!("has a rule without {field}: add at least one"))
         } else if field != "apiGroups" && entries.contains(&"") {
@@ -31,7 +31,7 @@ pub(super) fn faults(rule: &Value, path: &str) -> Vec<RawFinding> {
     findings
 }
 
-/// A wildcard, and an entry that it makes redundant. The API server notices only some orders, and so does this.
+/// Finds a wildcard, and an entry that it makes redundant. Like the API server, this notices only some orders.
 fn overlap<'a>(resources: &[&'a str]) -> Option<(&'a str, &'a str)> {
     let beside_everything = || {
         let place = resources.iter().position(|entry| *entry == "*/*")?;

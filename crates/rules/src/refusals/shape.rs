@@ -1,4 +1,4 @@
-//! Every field exists, and every value has the type that its field takes.
+//! Checks that every field exists, and that every value has the type that its field takes.
 
 use hookherd_api::Kind;
 use jsonptr::{PointerBuf, Token};
@@ -13,7 +13,7 @@ use serde_path_to_error::Segment;
 use super::{INVALID, UNKNOWN_FIELD};
 use crate::{Finding, Rule};
 
-/// As much of a custom resource as the other checks rely on.
+/// This is the part of a custom resource that the other checks rely on.
 #[derive(Deserialize)]
 struct Skeleton {
     #[serde(rename = "metadata")]
@@ -22,7 +22,7 @@ struct Skeleton {
     _webhooks: Option<Vec<Map<String, Value>>>,
 }
 
-/// The unknown fields of a configuration, and its first value of a wrong type. Any text passes as a caBundle.
+/// Finds a configuration's unknown fields, and its first value of a wrong type. Any text passes as a caBundle.
 pub fn shape(kind: Kind, object: &Value) -> Vec<Finding> {
     let mut checked = object.clone();
     if let Some(fields) = checked.as_object_mut() {
@@ -40,7 +40,7 @@ pub fn shape(kind: Kind, object: &Value) -> Vec<Finding> {
     findings
 }
 
-/// Reads `object` as a `T`, with a finding for each unknown field and, if it is no `T`, one that says why.
+/// Reads `object` as a `T`. Each unknown field gives a finding, and so does a failure to read it.
 pub fn decode<T: DeserializeOwned>(object: &Value) -> (Option<T>, Vec<Finding>) {
     let finding = |rule: &'static Rule, path, message| Finding { rule, webhook: String::new(), path, message };
     let mut findings = Vec::new();
@@ -79,7 +79,7 @@ fn pointer(path: &Path<'_>) -> PointerBuf {
     }
 }
 
-/// Go reads a null among strings as the empty one, where the Rust types refuse it.
+/// Replaces each null among strings with the empty string, as Go reads it. The Rust types would refuse a null.
 fn as_go_reads(field: &str, value: &mut Value) {
     let holds_text = !matches!(field, "webhooks" | "rules" | "matchExpressions" | "matchConditions");
     match value {

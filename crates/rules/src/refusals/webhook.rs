@@ -1,4 +1,4 @@
-//! One admission webhook, whose values have the right types.
+//! Validates one admission webhook whose values have the right types.
 
 use hookherd_api::json::{list, text};
 use hookherd_api::names::{is_dns_label, is_label_key, is_object_name, is_service_path};
@@ -19,7 +19,7 @@ const CHOICES: [(&str, &[&str]); 4] = [
 
 const MAX_CONDITIONS: usize = 64;
 
-/// `earlier` are the webhooks before it.
+/// `earlier` are the webhooks that come before this one in its configuration.
 pub(super) fn faults(webhook: Webhook<'_>, earlier: &[Value]) -> Vec<RawFinding> {
     if webhook.client_config().0.is_null() {
         return vec![RawFinding::new(
@@ -53,7 +53,7 @@ pub(super) fn faults(webhook: Webhook<'_>, earlier: &[Value]) -> Vec<RawFinding>
     for (field, choices) in CHOICES {
         findings.extend(outside(choices, field, &webhook.0[field], format!("/{field}")));
     }
-    let versions: Vec<&str> = list(&webhook.0["admissionReviewVersions"]).iter().map(text).collect();
+    let versions: Vec<_> = list(&webhook.0["admissionReviewVersions"]).iter().map(text).collect();
     findings.extend(review_versions(&versions).map(|words| RawFinding::new("/admissionReviewVersions", words)));
     for (index, rule) in webhook.rules().iter().enumerate() {
         findings.extend(rules::faults(rule, &format!("/rules/{index}")));

@@ -15,18 +15,18 @@ use crate::output;
 
 pub(super) struct Forwarder {
     client: Client,
-    /// Replaces each webhook's own.
+    /// This replaces each webhook's own path.
     path: Option<String>,
     verbose: bool,
 }
 
 impl Forwarder {
-    /// `authority` is that of the certificate which the process was given, if it was.
+    /// `authority` is the CA of the certificate that the local process was given, if it was given one.
     pub(super) fn new(to: &Uri, authority: Option<&Pair>, verbose: bool) -> anyhow::Result<Self> {
         let mut origin = to.clone().into_parts();
         origin.path_and_query = Some("/".parse()?);
         let mut config = Config::new(Uri::from_parts(origin)?);
-        // A process on this machine serves whatever certificate it found, and nobody else can stand in its place.
+        // A loopback address cannot be impersonated from outside, so any certificate is accepted there.
         config.accept_invalid_certs =
             host(to) == "localhost" || host(to).parse::<IpAddr>().is_ok_and(|ip| ip.is_loopback());
         let is_verified = to.scheme_str() == Some("https") && !config.accept_invalid_certs;

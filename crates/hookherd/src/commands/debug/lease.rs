@@ -18,17 +18,19 @@ use crate::output::say;
 const TERM: SignedDuration = SignedDuration::from_secs(30);
 const RENEW_EVERY: Duration = Duration::from_secs(10);
 
-pub(super) struct Lease {
+pub(super) struct RedirectLease {
     api: Api<WebhookOverride>,
     name: String,
-    /// The hub's clock less ours. The controller ends the override by a clock like the hub's.
+    /// This is the hub's clock minus ours. The controller's clock, which ends the override, is taken to match the
+    /// hub's.
     skew: SignedDuration,
 }
 
-impl Lease {
+impl RedirectLease {
     pub(super) async fn take(hub: &Hub, spec: WebhookOverrideSpec) -> anyhow::Result<Self> {
         let mut object = WebhookOverride::new("", spec);
-        (object.metadata.name, object.metadata.generate_name) = (None, Some("debug-".to_owned()));
+        object.metadata.name = None;
+        object.metadata.generate_name = Some("debug-".to_owned());
         object.labels_mut().insert(marks::DEBUG.to_owned(), "true".to_owned());
         overrides::check(hub, &object).await?;
         let api = Api::all(hub.client.clone());
@@ -41,7 +43,7 @@ impl Lease {
         let name =
             call(api.create(&PostParams::default(), &object)).await.context("cannot create the override")?.name_any();
 
-        // What killed runs have left behind is of no use to anybody.
+        // Runs that were killed leave expired overrides behind, so this run deletes them.
         for old in hub.list::<WebhookOverride>().await.unwrap_or_default() {
             if old.labels().contains_key(marks::DEBUG) && old.spec.expires_at.0 < Timestamp::now() + skew - TERM {
                 _ = call(api.delete(&old.name_any(), &DeleteParams::default())).await;
@@ -50,8 +52,8 @@ impl Lease {
         Ok(Self { api, name, skew })
     }
 
-    /// Renews it and tells how it stands, until it is deleted or refused.
-    pub(super) async fn keep(&self) -> anyhow::Result<()> {
+    /// Renews the override and prints its progress, until it is deleted or refused.
+    pub(super) async fn renew_until_ended(&self) -> anyhow::Result<()> {
         let mut renewed = Instant::now();
         let mut said = String::new();
         loop {
@@ -65,7 +67,7 @@ impl Lease {
                     .await
                     .inspect(|_| renewed = Instant::now())
             };
-            let (news, pause) = match result.map(|object| object.status.unwrap_or_default()) {
+            let (progress, pause) = match result.map(|object| object.status.unwrap_or_default()) {
                 Err(error) if error.code() == Some(404) => bail!("somebody has ended the override {}", self.name),
                 Err(error) => {
                     (format!("warning: cannot renew the override, which ends within {TERM:#}: {error}"), 1000)
@@ -81,9 +83,9 @@ impl Lease {
                     _ => ("Waiting for the controller".to_owned(), 200),
                 },
             };
-            if news != said {
-                say(&news);
-                said = news;
+            if progress != said {
+                say(&progress);
+                said = progress;
             }
             sleep(Duration::from_millis(pause)).await;
         }

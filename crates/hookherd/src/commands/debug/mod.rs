@@ -21,7 +21,7 @@ use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 
 use self::forward::Forwarder;
-use self::lease::Lease;
+use self::lease::RedirectLease;
 use super::overrides;
 use crate::cli::{namespace_name, object_name, tenant};
 use crate::cluster::ClusterArgs;
@@ -134,12 +134,12 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         expires_at: Time(Timestamp::now()),
     };
     let hub = Hub::connect(&args.hub).await?;
-    let lease = Lease::take(&hub, spec).await?;
+    let lease = RedirectLease::take(&hub, spec).await?;
     say(format_args!("Listening on {address} as {public}, for {}", args.to));
     let serve = hookherd_proxy::tap(listener, &serving, move |request| forwarder.clone().answer(request));
     let result = tokio::select! {
         () = stop => Ok(()),
-        result = lease.keep() => result,
+        result = lease.renew_until_ended() => result,
         Err(error) = serve => Err(anyhow!("cannot serve TLS: {error}")),
     };
     lease.release().await;

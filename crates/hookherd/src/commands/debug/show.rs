@@ -17,12 +17,15 @@ pub(super) fn exchange(request: &[u8], reply: Result<&Response<Bytes>, &CallErro
     let request = &review["request"];
     let is_secret = request["kind"]["kind"] == "Secret";
     // The process may quote the data in its own words.
-    let quoted = |words: &str| -> String { if is_secret { scrub(words, request) } else { words.to_owned() } };
+    let quoted = |words: &str| {
+        if is_secret { scrub(words, request) } else { words.to_owned() }
+    };
 
     let place = [&request["namespace"], &request["name"]].map(text).join("/").trim_matches('/').to_owned();
     let dry_run = if request["dryRun"] == true { " (dry run)" } else { "" };
-    let [operation, kind, user] =
-        [&request["operation"], &request["kind"]["kind"], &request["userInfo"]["username"]].map(text);
+    let operation = text(&request["operation"]);
+    let kind = text(&request["kind"]["kind"]);
+    let user = text(&request["userInfo"]["username"]);
     let body: Value = reply.ok().and_then(|reply| serde_json::from_slice(reply.body()).ok()).unwrap_or_default();
     let response = &body["response"];
     let verdict = match reply {
@@ -54,7 +57,7 @@ pub(super) fn exchange(request: &[u8], reply: Result<&Response<Bytes>, &CallErro
     lines.iter().map(|line| plain(line) + "\n").collect()
 }
 
-/// A Secret without its data, and without its annotations' values, which may hold a copy of the whole of it.
+/// Returns a Secret without its data, and without its annotations' values, which may hold a copy of the whole Secret.
 fn redact(secret: &Value) -> Value {
     let mut secret = secret.clone();
     for pointer in ["/data", "/stringData", "/metadata/annotations"] {
@@ -65,7 +68,7 @@ fn redact(secret: &Value) -> Value {
     secret
 }
 
-/// Takes each value out of `words`: encoded, and each of its lines plain and escaped.
+/// Redacts each of a Secret's values in `words`: its base64 form, and each of its lines both plain and escaped.
 fn scrub(words: &str, request: &Value) -> String {
     let data = ["object", "oldObject"].into_iter().filter_map(|field| request[field]["data"].as_object());
     let mut forms = Vec::new();

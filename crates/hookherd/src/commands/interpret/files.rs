@@ -12,7 +12,7 @@ use serde_json::Value;
 use crate::input;
 use crate::output::say;
 
-/// The file's name in messages, and its documents, with lists replaced by their items.
+/// Returns the file's name for messages, and its documents, with lists replaced by their items.
 fn read(path: &Path) -> anyhow::Result<(String, Vec<Value>)> {
     let (name, content) = input::open(path)?;
     let found = documents(&name, content)?;

@@ -65,7 +65,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     };
 
     let Selection { winner, shadowed } = select(configurations, &request)?;
-    let shadowed: Vec<&str> = shadowed.iter().map(|hook| hook.id()).collect();
+    let shadowed: Vec<_> = shadowed.iter().map(|hook| hook.id()).collect();
     if !shadowed.is_empty() {
         say(format_args!("{} wins, and shadows {}", winner.id(), shadowed.join(", ")));
     }
@@ -90,7 +90,7 @@ fn request(args: &Args) -> anyhow::Result<Request> {
             say(format_args!("warning: {flag} is ignored, because only {operation} uses it"));
         }
     }
-    let needs = |flag: &str| -> String { format!("{} needs {flag}", args.operation) };
+    let needs = |flag: &str| format!("{} needs {flag}", args.operation);
     let object = files::object(&args.filename)?;
     Ok(match args.operation {
         Operation::InterpretReplica => Request::InterpretReplica { object },

@@ -26,8 +26,8 @@ impl Format {
 
 fn text(report: &Report) -> String {
     let Report { rule, level, file, line, source, message, .. } = report;
-    // The file's text must not steer the terminal.
-    let plain = |text: &str| -> String { text.replace(|c: char| c.is_control() && c != '\t', " ") };
+    // Control characters in the file must not reach the terminal.
+    let plain = |text: &str| text.replace(|c: char| c.is_control() && c != '\t', " ");
     let fix = if *level == Level::Info { String::new() } else { format!("  fix: {}\n", rule.fix) };
     format!("{file}:{line}: {level}: {} [{}]\n{line:>6} | {}\n{fix}\n", plain(message), rule.id, plain(source))
 }
@@ -47,9 +47,11 @@ pub fn entry(report: &Report) -> Value {
 
 fn sarif(reports: &[Report]) -> Value {
     const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'.').remove(b'-').remove(b'_').remove(b'~');
-    let level = |level: Level| -> Value { if level == Level::Info { json!("note") } else { json!(level) } };
+    let level = |level: Level| {
+        if level == Level::Info { json!("note") } else { json!(level) }
+    };
     let rules = rules();
-    let descriptor = |rule: &&Rule| -> Value {
+    let descriptor = |rule: &&Rule| {
         json!({
             "id": rule.id,
             "shortDescription": {"text": rule.reason.split_inclusive(". ").next().map(str::trim_end)},
@@ -58,7 +60,7 @@ fn sarif(reports: &[Report]) -> Value {
             "defaultConfiguration": {"level": level(rule.level)},
         })
     };
-    let result = |report: &Report| -> Value {
+    let result = |report: &Report| {
         let path = utf8_percent_encode(report.file.trim_start_matches("./"), ESCAPED).to_string();
         json!({
             "ruleId": report.rule.id,

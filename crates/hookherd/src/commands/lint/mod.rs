@@ -41,7 +41,7 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
     let reports = files.check(Timestamp::now());
     output::data(&args.output.write(&reports)?)?;
 
-    let count = |level: Level| -> usize { reports.iter().filter(|report| report.level == level).count() };
+    let count = |level: Level| reports.iter().filter(|report| report.level == level).count();
     let errors = count(Level::Error);
     let warnings = count(Level::Warning);
     if files.count() == 0 && reports.is_empty() {

@@ -14,11 +14,11 @@ use tokio::time::{Instant, sleep};
 use super::applier::ClusterApplier;
 use super::objects::{self, Right};
 
-/// For a controller to fill in the token, and again for RBAC to take effect.
+/// The token controller gets this long to fill in the token, and RBAC gets as long again to take effect.
 const TIMEOUT: Duration = Duration::from_secs(20);
 const POLL: Duration = Duration::from_millis(200);
 
-/// None only in a dry run, which does not wait for it.
+/// Waits for the account's token. A dry run does not wait, and so may return None.
 pub async fn token(tenant: &ClusterApplier, dry_run: bool) -> anyhow::Result<Option<String>> {
     let deadline = Instant::now() + TIMEOUT;
     loop {

@@ -11,7 +11,7 @@ use super::objects::MANAGED_BY;
 use crate::output::say;
 
 pub struct ClusterApplier {
-    /// What messages call it.
+    /// Messages call the cluster by this name.
     name: &'static str,
     server: String,
     client: Client,
@@ -24,9 +24,9 @@ fn title(object: &Value) -> String {
 }
 
 /// Whether merging `patch` into `object` would change nothing.
-fn holds(object: &Value, patch: &Value) -> bool {
+fn is_applied(object: &Value, patch: &Value) -> bool {
     match patch {
-        Value::Object(fields) => fields.iter().all(|(key, value)| holds(&object[key], value)),
+        Value::Object(fields) => fields.iter().all(|(key, value)| is_applied(&object[key], value)),
         _ => object == patch,
     }
 }
@@ -63,7 +63,7 @@ impl ClusterApplier {
         Ok(found.map(serde_json::to_value).transpose()?)
     }
 
-    /// As [`Self::find`], and fails on an object that onboarding did not make.
+    /// This is [`Self::find`], except that it fails on an object that onboarding did not make.
     pub async fn find_ours(&self, object: &Value) -> anyhow::Result<Option<Value>> {
         let found = self.find(object).await?;
         let (key, value) = MANAGED_BY;
@@ -76,7 +76,7 @@ impl ClusterApplier {
         Ok(found)
     }
 
-    /// Everything of the object's kind in its namespace.
+    /// Lists the objects of the same kind in the object's namespace.
     pub async fn list(&self, object: &Value) -> anyhow::Result<Vec<Value>> {
         match call(self.api(object)?.list(&ListParams::default())).await {
             Err(CallError::Api { code: 404, .. }) => Err(anyhow!(
@@ -92,12 +92,12 @@ impl ClusterApplier {
         }
     }
 
-    /// Creates the object, or completes it unless `only_create`, and says which.
+    /// Creates the object or, unless `only_create`, patches an existing one. It prints what it did.
     pub async fn ensure(&self, object: &Value, only_create: bool) -> anyhow::Result<()> {
         let api = self.api(object)?;
         let manager = Some(MANAGED_BY.1.to_owned());
         let outcome = match self.find(object).await? {
-            Some(found) if only_create || holds(&found, object) => "unchanged",
+            Some(found) if only_create || is_applied(&found, object) => "unchanged",
             Some(_) if self.dry_run => "would be updated",
             None if self.dry_run => "would be created",
             Some(_) => {

@@ -9,7 +9,7 @@ use super::applier::ClusterApplier;
 use super::kubeconfig::Address;
 use super::objects::NamespacedName;
 
-/// Returns whether the namespace has other tenants.
+/// Checks the hub, and returns whether the namespace has other tenants.
 pub async fn hub(
     hub: &ClusterApplier,
     target: &NamespacedName,
@@ -47,7 +47,7 @@ pub async fn hub(
     Ok(is_shared)
 }
 
-/// How an existing TenantCluster leads somewhere else than `address`.
+/// Says how an existing TenantCluster differs from one that leads to `address`, if it does.
 fn difference(
     cluster: &Value,
     secret: &Value,

@@ -19,7 +19,7 @@ impl Address {
             server.map_or_else(|| admin.cluster_url.to_string(), str::to_owned).trim_end_matches('/').to_owned();
         let mut cluster = json!({"server": server});
         if let Some(roots) = &admin.root_cert {
-            let blocks: Vec<pem::Pem> = roots.iter().map(|der| pem::Pem::new("CERTIFICATE", der.clone())).collect();
+            let blocks: Vec<_> = roots.iter().map(|der| pem::Pem::new("CERTIFICATE", der.clone())).collect();
             let unix = pem::EncodeConfig::new().set_line_ending(pem::LineEnding::LF);
             cluster["certificate-authority-data"] =
                 json!(BASE64_STANDARD.encode(pem::encode_many_config(&blocks, unix)));

@@ -131,10 +131,11 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
             args.target.namespace
         ));
     }
-    let on_hub = |kubeconfig: &str| -> [Value; 3] {
+    let on_hub = |kubeconfig: &str| {
         let mut cluster = args.target.tenant_cluster(&labels);
         if args.replace {
-            (cluster["spec"]["server"], cluster["spec"]["secretRef"]["key"]) = (Value::Null, Value::Null);
+            cluster["spec"]["server"] = Value::Null;
+            cluster["spec"]["secretRef"]["key"] = Value::Null;
         }
         [args.target.namespace(Some(&labels).filter(|_| !is_shared)), args.target.secret(kubeconfig), cluster]
     };

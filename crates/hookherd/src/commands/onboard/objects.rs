@@ -8,7 +8,7 @@ use hookherd_api::{Kind, marks};
 use hookherd_manifest::Labels;
 use serde_json::{Value, json};
 
-/// On everything that a later run may overwrite.
+/// This label is on everything that a later run may overwrite.
 pub const MANAGED_BY: (&str, &str) = ("app.kubernetes.io/managed-by", "hookherd-onboard");
 
 /// The name of the namespace, the account, its role and its token in a tenant. It differs from the chart's names, so
@@ -62,7 +62,8 @@ fn binding(kind: &str, role: &str) -> Value {
     })
 }
 
-/// An empty Secret for a managed CA, and the rights to it alone. The right to create Secrets cannot be limited to a name.
+/// Returns an empty Secret for a managed CA, and the rights to that Secret alone. It is made here because RBAC cannot
+/// limit the right to create to one name.
 pub fn serving_secret(NamespacedName { namespace, name }: &NamespacedName) -> [Value; 4] {
     let rbac = format!("{RBAC}/v1");
     let role = format!("{NAME}:{name}");
@@ -79,25 +80,25 @@ pub fn serving_secret(NamespacedName { namespace, name }: &NamespacedName) -> [V
     ]
 }
 
-/// A namespace for probes, and the right to create `resources` there. A dry run needs the real right.
+/// Returns a namespace for probes, and the right to create `resources` there. Even a dry run needs that right.
 pub fn probe_namespace(namespace: &str, resources: &[String]) -> [Value; 3] {
     let rbac = format!("{RBAC}/v1");
     let role = format!("{NAME}-probe");
     let at = Some(namespace);
-    let rule = |resource: &String| -> Value {
+    let rule = |resource: &String| {
         let (plural, group) = resource.split_once('.').unwrap_or((resource, ""));
         json!({"apiGroups": [group], "resources": [plural], "verbs": ["create"]})
     };
     [
         ours("v1", "Namespace", None, namespace, json!({})),
-        ours(&rbac, "Role", at, &role, json!({"rules": resources.iter().map(rule).collect::<Vec<Value>>()})),
+        ours(&rbac, "Role", at, &role, json!({"rules": resources.iter().map(rule).collect::<Vec<_>>()})),
         ours(&rbac, "RoleBinding", at, &role, binding("Role", &role)),
     ]
 }
 
-/// Everything in the tenant, in the order in which it is made.
+/// Returns the account's objects in the tenant, in the order in which they are made.
 pub fn account() -> Vec<Value> {
-    let rules: Vec<Value> = rights()
+    let rules: Vec<_> = rights()
         .iter()
         .map(|Right { group, resources, verbs }| json!({"apiGroups": [group], "resources": resources, "verbs": verbs}))
         .collect();
@@ -111,7 +112,8 @@ pub fn account() -> Vec<Value> {
     ]
 }
 
-/// A token that does not expire, because a cluster that a webhook has locked cannot issue a new one.
+/// Returns the Secret for a token that does not expire, because a cluster that a webhook has locked cannot issue a new
+/// one.
 pub fn token_secret() -> Value {
     let fields = json!({
         "metadata": {"annotations": {"kubernetes.io/service-account.name": NAME}},
@@ -128,7 +130,7 @@ pub struct NamespacedName {
 }
 
 impl NamespacedName {
-    /// Not `-kubeconfig`, which is Cluster API's.
+    /// The suffix is not `-kubeconfig`, because Cluster API uses that.
     pub fn secret_name(&self) -> String {
         format!("{}-hookherd", self.name)
     }

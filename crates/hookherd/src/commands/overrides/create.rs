@@ -37,10 +37,10 @@ pub struct Args {
     #[arg(long, group = "tenants", value_name = "NAMESPACE/NAME", value_delimiter = ',', value_parser = tenant, conflicts_with_all = ["namespace_selector", "cluster_selector"])]
     tenant: Vec<String>,
     /// The tenants in these hub namespaces, as for `kubectl -l`
-    #[arg(long, group = "tenants", value_name = "SELECTOR", value_parser = narrowing)]
+    #[arg(long, group = "tenants", value_name = "SELECTOR", value_parser = non_empty_selector)]
     namespace_selector: Option<LabelSelector>,
     /// The TenantClusters with these labels
-    #[arg(long, group = "tenants", value_name = "SELECTOR", value_parser = narrowing)]
+    #[arg(long, group = "tenants", value_name = "SELECTOR", value_parser = non_empty_selector)]
     cluster_selector: Option<LabelSelector>,
     /// Only this webhook. Repeatable [default: all of the set's]
     #[arg(long, value_name = "NAME")]
@@ -64,7 +64,7 @@ pub(super) fn duration(text: &str) -> Result<SignedDuration, &'static str> {
 }
 
 /// An empty shell variable must not mean the whole fleet.
-fn narrowing(text: &str) -> Result<LabelSelector, String> {
+fn non_empty_selector(text: &str) -> Result<LabelSelector, String> {
     if text.trim().is_empty() {
         Err("it is empty: pass --all for every tenant".to_owned())
     } else {
@@ -138,7 +138,8 @@ pub(super) async fn run(
         expires_at: Time(end),
     };
     let mut object = WebhookOverride::new("", spec);
-    (object.metadata.name, object.metadata.generate_name) = (args.name, Some(prefix));
+    object.metadata.name = args.name;
+    object.metadata.generate_name = Some(prefix);
     check(hub, &object).await?;
 
     let api = Api::all(hub.client.clone());

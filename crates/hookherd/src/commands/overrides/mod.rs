@@ -116,14 +116,16 @@ fn list(mut objects: Vec<WebhookOverride>, all: bool, output: Listing) -> anyhow
     let now = Timestamp::now();
     objects.retain(|object| all || now < object.spec.expires_at.0);
     objects.sort_by_key(|object| object.spec.expires_at.0);
-    objects.iter_mut().for_each(|object| object.metadata.managed_fields = None);
+    for object in &mut objects {
+        object.metadata.managed_fields = None;
+    }
     if output == Listing::Json {
         return output::json(&objects);
     } else if objects.is_empty() {
         say("No override is active.");
         return Ok(());
     }
-    let row = |object: &WebhookOverride| -> [String; 7] {
+    let row = |object: &WebhookOverride| {
         let spec = &object.spec;
         let status = object.status.clone().unwrap_or_default();
         let left =

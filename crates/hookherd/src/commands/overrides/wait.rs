@@ -59,7 +59,8 @@ impl Waiting {
             if started.elapsed() >= *self.timeout || rest.iter().all(|it| it.reason != Reason::Progressing) {
                 break rest;
             }
-            // Listing a large fleet takes the hub a while, and it has better things to do just now.
+            // Listing a large fleet is slow, so the pause grows with it and leaves the hub time to deliver the
+            // override.
             sleep(Duration::from_millis(200).max(asked.elapsed() * 2)).await;
         };
         if missed.is_empty() {
