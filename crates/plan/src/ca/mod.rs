@@ -14,7 +14,6 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use hookherd_pki::{Certificate, Pair};
 use jiff::Timestamp;
-use serde::{Deserialize, Serialize};
 
 use crate::model::{CaSettings, Trust};
 

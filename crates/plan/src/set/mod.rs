@@ -16,7 +16,6 @@ use std::sync::Arc;
 use hookherd_api::first_few;
 use hookherd_manifest::{Override, Revision, hash};
 use jiff::{SignedDuration, Timestamp};
-use kube::core::FinalizerExt;
 
 use crate::model::{MAX_PROBLEMS, SetRecord, SetView, TenantSummary, Trust};
 

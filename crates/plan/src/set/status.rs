@@ -11,7 +11,7 @@ use jiff::Timestamp;
 use super::{FleetView, ca, list, removals, rollout};
 use crate::model::{MAX_PROBLEMS, SetView, TenantSummary};
 
-/// What a tenant says about the set as it is now. An reported_verdict to an older generation is no reported_verdict.
+/// What a tenant says about the set as it is now. A verdict on an older generation does not count.
 pub(super) fn reported_verdict<'a>(tenant: &'a TenantSummary, set: &SetView) -> (Reason, &'a str) {
     let is_current = |entry: &&SetStatus| -> bool {
         let observed = tenant.cluster.status.as_ref().and_then(|status| status.observed_generation);
@@ -37,7 +37,7 @@ pub(super) fn is_synced(tenant: &TenantSummary, set: &SetView) -> bool {
     }
 }
 
-/// Whether some tenant has taken the set's revision, and every other that can reported_verdict has not turned it down.
+/// Whether some tenant has taken the set's revision, and every other that can answer has not turned it down.
 pub(super) fn is_accepted(set: &SetView, tenants: &[TenantSummary]) -> bool {
     let answers =
         || tenants.iter().filter(|tenant| tenant.is_selected_by(set)).map(|tenant| reported_verdict(tenant, set).0);
