@@ -216,7 +216,9 @@ async fn what_each_release_stored_is_taken_up_as_it_is_and_its_metrics_stay() {
         });
         assert_eq!(writes, [], "{file:?}");
         let without_status = |mut objects: Value| {
-            objects["hub"].as_array_mut().unwrap().iter_mut().for_each(|object| _ = object["status"].take());
+            for object in objects["hub"].as_array_mut().unwrap().iter_mut() {
+                object["status"].take();
+            }
             objects
         };
         assert_eq!(without_status(stored(&world, &tenant).await), without_status(release));

@@ -71,11 +71,15 @@ async fn after_a_restart_no_sound_tenant_queues_behind_those_that_were_unreachab
     }
     let sound = world.tenant("z", 1).await;
     world.ready(&set, 15).await;
-    hung.iter().for_each(|tenant| tenant.relay.set(Mode::Fail));
+    for tenant in &hung {
+        tenant.relay.set(Mode::Fail);
+    }
     reaches(&world.hub, &set, "/status/tenants/unknown", json!(14)).await;
 
     world.kill();
-    hung.iter().for_each(|tenant| tenant.relay.set(Mode::Hang));
+    for tenant in &hung {
+        tenant.relay.set(Mode::Hang);
+    }
     sound.edit(&configuration, |object| object["webhooks"][0]["failurePolicy"] = json!("Ignore")).await;
     world.start(&["--concurrency=1"]).await;
     sound.has(&configuration, "/webhooks/0/failurePolicy", json!("Fail")).await;

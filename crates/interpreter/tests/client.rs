@@ -172,7 +172,9 @@ async fn a_stuck_hook_holds_a_bounded_number_of_connections_and_no_other_hook() 
     wait::until("the calls to arrive", async || check!(stuck.requests().len() >= 64, "too few")).await.unwrap();
     client.call(&hook("b", &quick, json!({})), &retain()).await.unwrap();
     assert_eq!(stuck.connections(), 64);
-    calls.iter().for_each(tokio::task::JoinHandle::abort);
+    for call in &calls {
+        call.abort();
+    }
     futures::future::join_all(calls).await;
     assert_eq!(*outcomes.lock(), [&["ok"][..], &["cancelled"; 100]].concat());
 }

@@ -79,7 +79,9 @@ async fn random_edits_under_random_faults_end_as_the_last_edits_alone_would() {
         }
         fleet.begin(Stage::Update).await;
         fleet.saboteur.relent();
-        fleet.fronts.iter().for_each(|front| front.expire_watches());
+        for front in &fleet.fronts {
+            front.expire_watches();
+        }
         assert!(fleet.saboteur.injected() > 0);
         fleet.reaches("the update", clean.after(Stage::Update)).await;
         fleet.pass(Stage::Deletion, clean).await;

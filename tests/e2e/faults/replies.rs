@@ -81,7 +81,9 @@ async fn any_request_may_fail_at_any_stage() {
         let (clean, mut fleet, mut rng) = (Clean::run().await, Fleet::new().await, Rng::with_seed(seed));
         for stage in STAGES {
             fleet.saboteur.follow(at_random(rng.fork(), 8));
-            fleet.fronts.iter().for_each(|front| front.expire_watches());
+            for front in &fleet.fronts {
+                front.expire_watches();
+            }
             fleet.pass(stage, clean).await;
         }
         assert!(fleet.saboteur.injected() > 0);

@@ -146,7 +146,9 @@ async fn the_verdict_agrees_with_the_servers_dry_run() {
                 (0..4).map(|_| if rng.usize(..5) == 0 { pick(rng, &edits) } else { pick(rng, &harmless) }).collect()
             }
         };
-        chosen.iter().for_each(|(at, value)| set(&mut configuration, at, value));
+        for (at, value) in &chosen {
+            set(&mut configuration, at, value);
+        }
         let refusal = api.post(&format!("{collection}?dryRun=All"), &configuration).await.err();
         let refusal = refusal.map(|error| error.downcast::<ApiError>().unwrap());
         assert!(refusal.as_ref().is_none_or(|error| [400, 422].contains(&error.code)), "{refusal:?}");

@@ -362,7 +362,9 @@ impl World {
         })
         .await;
         assert_eq!(to_tenants(), before);
-        self.hub_objects().await.iter().for_each(check_status);
+        for object in self.hub_objects().await {
+            check_status(&object);
+        }
         writes
     }
 

@@ -75,7 +75,9 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     rows.sort_by_key(|row| row.level().unwrap_or(Level::Info));
     args.output.print(&rows, &missed)?;
 
-    missed.iter().for_each(|it| output::say(plain(&format!("not reached: {}: {}", it.cluster, it.error))));
+    for it in &missed {
+        output::say(plain(&format!("not reached: {}: {}", it.cluster, it.error)));
+    }
     let count = |level: Level| -> usize { rows.iter().filter(|row| row.level() == Some(level)).count() };
     let errors = count(Level::Error);
     let warnings = count(Level::Warning);

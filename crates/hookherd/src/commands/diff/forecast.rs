@@ -176,8 +176,16 @@ fn describe_bundles(key: &str, value: &mut Value, unissued: &[Certificate]) {
             let lines: Vec<String> = bundle::certificates(text).iter().map(describe).collect();
             *value = if lines.is_empty() { json!(["no certificate"]) } else { json!(lines) };
         }
-        Value::Object(fields) => fields.iter_mut().for_each(|(key, value)| describe_bundles(key, value, unissued)),
-        Value::Array(items) => items.iter_mut().for_each(|item| describe_bundles("", item, unissued)),
+        Value::Object(fields) => {
+            for (key, value) in fields {
+                describe_bundles(key, value, unissued);
+            }
+        }
+        Value::Array(items) => {
+            for item in items {
+                describe_bundles("", item, unissued);
+            }
+        }
         _ => {}
     }
 }

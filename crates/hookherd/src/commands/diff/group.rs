@@ -45,7 +45,9 @@ pub fn group(forecasts: &[(&TenantSummary, Forecast)]) -> Vec<Group> {
         }
     }
     let mut groups: Vec<Group> = groups.into_values().collect();
-    groups.iter_mut().for_each(|group| group.tenants.sort());
+    for group in &mut groups {
+        group.tenants.sort();
+    }
     groups.sort_by_key(|group| (!group.has_trouble, group.text.is_empty(), Reverse(group.tenants.len())));
     groups
 }

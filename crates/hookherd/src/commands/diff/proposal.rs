@@ -12,7 +12,7 @@ use hookherd_pki::Certificate;
 use hookherd_plan::model::{SetView, Sets, TenantSummary};
 use hookherd_plan::set::preview::{Preview, preview};
 use jiff::Timestamp;
-use kube::api::PostParams;
+use kube::api::{Patch, PatchParams, PostParams};
 use kube::core::{FinalizerExt, Request};
 use kube::{Resource, ResourceExt};
 use serde::Serialize;
@@ -122,7 +122,6 @@ fn drop_unmanaged(tenants: &mut Vec<TenantSummary>) {
 /// The set as the hub would store it, with the defaults of its schema.
 async fn try_on_hub(hub: &Hub, mut document: Value, old: Option<&WebhookSet>) -> anyhow::Result<WebhookSet> {
     let requests = Request::new(WebhookSet::url_path(&(), None));
-    let params = PostParams { dry_run: true, field_manager: None };
     let mut request = match old {
         Some(old) if old.metadata.deletion_timestamp.is_some() => bail!("it is being deleted: wait until it is gone"),
         Some(old) => {
@@ -137,14 +136,12 @@ async fn try_on_hub(hub: &Hub, mut document: Value, old: Option<&WebhookSet>) ->
             let fields = fields.filter(|key| !["metadata", "status", "spec"].contains(key)).chain(["spec"]);
             let paths = fields.map(hookherd_rules::step).chain(["/metadata/annotations".to_owned()]);
             let patch: Value = paths.map(|path| replace(&path)).collect();
-            let mut request = requests.replace(&old.name_any(), &params, patch.to_string().into_bytes())?;
-            *request.method_mut() = "PATCH".parse()?;
-            request.headers_mut().insert("content-type", "application/json-patch+json".parse()?);
-            request
+            let params = PatchParams::default().dry_run();
+            requests.patch(&old.name_any(), &params, &Patch::<()>::Json(serde_json::from_value(patch)?))?
         }
         None => {
             document["metadata"].as_object_mut().and_then(|metadata| metadata.remove("resourceVersion"));
-            requests.create(&params, document.to_string().into_bytes())?
+            requests.create(&PostParams { dry_run: true, field_manager: None }, document.to_string().into_bytes())?
         }
     };
     // As kubectl does, so that a misspelt field is refused and not dropped.

@@ -134,7 +134,9 @@ pub struct Floor {
 /// A delivered object again, marks and all, under another name and for an owner whom no watch selects.
 fn twin(Configuration { metadata, webhooks }: Configuration, tenant: &Tenant) -> Configuration {
     let ObjectMeta { mut labels, annotations, .. } = metadata;
-    labels.iter_mut().flatten().for_each(|(_, owner)| *owner = owner.chars().rev().collect());
+    for (_, owner) in labels.iter_mut().flatten() {
+        *owner = owner.chars().rev().collect();
+    }
     let name = Some(format!("bare-{}", tenant.name));
     Configuration { metadata: ObjectMeta { name, labels, annotations, ..ObjectMeta::default() }, webhooks }
 }
@@ -173,7 +175,9 @@ impl Floor {
         let started = Instant::now();
         let writes =
             stream::iter(&mut self.objects).map(Ok).try_for_each_concurrent(self.concurrency, async |(api, object)| {
-                object.webhooks.iter_mut().flatten().for_each(|webhook| webhook.timeout_seconds = Some(timeout));
+                for webhook in object.webhooks.iter_mut().flatten() {
+                    webhook.timeout_seconds = Some(timeout);
+                }
                 object.metadata.managed_fields = None;
                 *object = api.replace(&object.name_any(), &PostParams::default(), object).await?;
                 anyhow::Ok(())

@@ -102,14 +102,18 @@ pub async fn fleet(binary: &Path, count: usize, plot: &mut Plot) -> Result<()> {
     ours.report(&bare, floor.concurrency);
     println!("  that CPU against 100 tenants' {:.0?}: {}", median(&small.cpu), ratio(&ours.cpu, &small.cpu));
 
-    fleet.servers.iter().for_each(|server| server.relay.set(Mode::Hang));
+    for server in &fleet.servers {
+        server.relay.set(Mode::Hang);
+    }
     for _ in 0..count {
         hung.add(&fleet, &mut changes, &Vec::from_iter(fleet.tenants.iter().filter(|tenant| !tenant.is_relayed)))
             .await?;
         // So that these runs have the same neighbours as the others.
         floor.run(&fleet, &mut changes).await?;
     }
-    fleet.servers.iter().for_each(|server| server.relay.set(Mode::Pass));
+    for server in &fleet.servers {
+        server.relay.set(Mode::Pass);
+    }
     fleet.ready(SET, 1000).await?;
     println!("  the rest, with a tenth hung: {}", ratio(&hung.delivered, &ours.delivered));
     let rows = vec![
