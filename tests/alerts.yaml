@@ -74,7 +74,7 @@ tests:
           - exp_labels: {severity: warning, set: bad}
             exp_annotations:
               summary: A WebhookSet cannot be delivered
-              description: WebhookSet bad needs a fix. Its tenants stay at their last good revision.
+              description: WebhookSet bad needs a fix. Its status says what its tenants have meanwhile.
               runbook_url: docs/runbook.md#hookherdsetstalled
       - eval_time: 5m
         alertname: HookherdObjectContested
@@ -86,6 +86,44 @@ tests:
               runbook_url: docs/runbook.md#hookherdobjectcontested
       - {eval_time: 12m, alertname: HookherdSetStalled, exp_alerts: []}
       - {eval_time: 12m, alertname: HookherdObjectContested, exp_alerts: []}
+
+  - name: a backend that is down, a failing probe and a held change fire until they end
+    interval: 1m
+    input_series:
+      - {series: 'hookherd_set_backend_down_tenants{set="bad"}', values: 2x20 0x10}
+      - {series: 'hookherd_set_backend_down_tenants{set="fine"}', values: 0x30}
+      - {series: 'hookherd_set_probe_failed_tenants{set="bad"}', values: 2x20 0x10}
+      - {series: 'hookherd_set_probe_failed_tenants{set="fine"}', values: 0x30}
+      - {series: 'hookherd_set_backend_not_ready_tenants{set="bad"}', values: 2x20 0x10}
+      - {series: 'hookherd_set_backend_not_ready_tenants{set="fine"}', values: 0x30}
+    alert_rule_test:
+      - eval_time: 1m
+        alertname: HookherdBackendDown
+        exp_alerts:
+          - exp_labels: {severity: critical, set: bad}
+            exp_annotations:
+              summary: Requests are failing because a webhook does not answer
+              description: A webhook of WebhookSet bad does not answer in 2 tenants. The requests that it matches are failing, or pass unchecked if it fails open.
+              runbook_url: docs/runbook.md#hookherdbackenddown
+      - {eval_time: 22m, alertname: HookherdBackendDown, exp_alerts: []}
+      - eval_time: 1m
+        alertname: HookherdProbeFailing
+        exp_alerts:
+          - exp_labels: {severity: critical, set: bad}
+            exp_annotations:
+              summary: Requests are failing, or pass a webhook that should stop them
+              description: The probe of WebhookSet bad fails in 2 tenants, and real requests like its objects fare the same.
+              runbook_url: docs/runbook.md#hookherdprobefailing
+      - {eval_time: 22m, alertname: HookherdProbeFailing, exp_alerts: []}
+      - eval_time: 15m
+        alertname: HookherdChangeHeld
+        exp_alerts:
+          - exp_labels: {severity: warning, set: bad}
+            exp_annotations:
+              summary: A change or the removal of an old CA waits for a backend
+              description: The endpoint check holds a write of WebhookSet bad in 2 tenants, because calls would fail after it.
+              runbook_url: docs/runbook.md#hookherdchangeheld
+      - {eval_time: 22m, alertname: HookherdChangeHeld, exp_alerts: []}
 
   - name: a CA with less than a week left fires, and so does a rotation that lasts
     interval: 1m

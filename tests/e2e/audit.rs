@@ -22,7 +22,11 @@ async fn it_lists_the_webhooks_of_a_hubs_tenants_ours_or_not_and_writes_nothing(
     let world = World::new().await;
     let (a, b) = (world.tenant("a", 0).await, world.tenant("b", 1).await);
     let set = world
-        .set("policy", &[&world.validating()], json!({"ca": world.managed(json!({"validity": "240h"}), "1h")}))
+        .set(
+            "policy",
+            &[&world.validating()],
+            unchecked(json!({"ca": world.managed(json!({"validity": "240h"}), "1h")})),
+        )
         .await;
     world.ready(&set, 2).await;
     let name = format!("{}-foreign", world.id);

@@ -26,7 +26,8 @@ async fn a_secret_is_followed_with_its_history_and_a_bad_one_changes_nothing() {
     world.rest(&[&a, &b]).await;
     assert_eq!(a.writes(), []);
 
-    let (first, second) = (world.backend.ca.pem(), Authority::new("second").unwrap().pem());
+    let next = Authority::new("second").unwrap();
+    let (first, second) = (world.backend.ca.pem(), next.pem());
     put(&world, &(world.backend.ca.issue("x", &[]).unwrap().key + &first)).await;
     world.ready(&set, 2).await;
     world.ca_trusted(&set, "True", "every tenant").await;
@@ -65,6 +66,7 @@ async fn a_secret_is_followed_with_its_history_and_a_bad_one_changes_nothing() {
     a.denies(&world.id).await;
     b.relay.set(Mode::Pass);
     world.ca_trusted(&set, "True", "").await;
+    world.backend.serve(&next.issue("backend", &["127.0.0.1"]).unwrap()).unwrap();
     a.trusts(&configuration, &[&second]).await;
     assert_eq!(world.ready(&set, 2).await["status"]["revision"], revision, "a CA's content is no revision");
 
@@ -82,7 +84,10 @@ async fn a_config_map_and_a_certificate_are_watched_and_no_source_inherits_anoth
     let map = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": place("ca"), "data": {"roots": one.pem()}});
     world.hub.create(&map).await.unwrap();
     world
-        .patch_spec(&set, json!({"ca": {"configMapRef": {"namespace": world.id, "name": "ca", "key": "roots"}}}))
+        .patch_spec(
+            &set,
+            unchecked(json!({"ca": {"configMapRef": {"namespace": world.id, "name": "ca", "key": "roots"}}})),
+        )
         .await;
     a.trusts(&configuration, &[&one]).await;
     world.hub.merge(&path(&map), &json!({"data": {"roots": two.pem()}})).await.unwrap();
@@ -119,7 +124,7 @@ async fn the_expiry_metric_covers_a_bundle_that_the_tenant_injects() {
     let world = World::new().await;
     let (a, mut configuration) = (world.tenant("a", 0).await, world.validating());
     configuration["webhooks"][0]["clientConfig"]["caBundle"] = Value::Null;
-    let set = world.set("policy", &[&configuration], json!({})).await;
+    let set = world.set("policy", &[&configuration], unchecked(json!({}))).await;
     world.ready(&set, 1).await;
     let series = r#"hookherd_ca_expiry_timestamp_seconds{set="policy"}"#;
     assert_eq!(world.controller().metric(series).await.unwrap(), None);

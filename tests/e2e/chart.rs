@@ -93,7 +93,7 @@ async fn install_upgrade_and_uninstall(tool: Tool) {
         .set(
             "other",
             &[&world.configuration(fixtures::MUTATING, "other")],
-            json!({"ca": {"managed": {"servingSecret": {"namespace": a.namespace, "name": "tls"}}}}),
+            unchecked(json!({"ca": {"managed": {"servingSecret": {"namespace": a.namespace, "name": "tls"}}}})),
         )
         .await;
     world.ready(&other, 2).await;

@@ -212,12 +212,19 @@ async fn what_each_release_stored_is_taken_up_as_it_is_and_its_metrics_stay() {
         let mut writes = world.rest(&[&tenant]).await;
         // A restore starts each object's generation and UID afresh.
         writes.retain(|write| {
-            !before.contains(write) && !write.uri.contains("/status") && !write.uri.contains("/events")
+            !before.contains(write)
+                && !write.uri.contains("/status")
+                && !write.uri.contains("/events")
+                && !write.is_of_check()
         });
         assert_eq!(writes, [], "{file:?}");
         let without_status = |mut objects: Value| {
             for object in objects["hub"].as_array_mut().unwrap().iter_mut() {
                 object["status"].take();
+                // The hub fills in the defaults of newer fields as it reads an object.
+                if let Some(Value::Object(spec)) = object.get_mut("spec") {
+                    spec.retain(|field, value| field != "checkInterval" || value != "60s");
+                }
             }
             objects
         };

@@ -40,9 +40,14 @@ async fn one_users_requests_go_to_the_laptop_and_a_killed_debugger_leaves_nothin
     let (a, b, mut configuration) = (world.tenant("a", 0).await, world.tenant("b", 1).await, world.validating());
     let bundle = configuration["webhooks"][0]["clientConfig"]["caBundle"].take();
     configuration["metadata"]["annotations"] = json!({"cert-manager.io/inject-ca-from": "n/c"});
-    world.ready(&world.set("policy", &[&configuration], json!({})).await, 2).await;
+    let set = world.set("policy", &[&configuration], json!({})).await;
+    world.verdict(&set, "False", "BackendNotReady").await;
     let inject = |object: &mut Value| object["webhooks"][0]["clientConfig"]["caBundle"] = bundle.clone();
-    let (original, _) = (a.edit(&configuration, inject).await, b.edit(&configuration, inject).await);
+    for tenant in [&a, &b] {
+        tenant.edit(&configuration, inject).await;
+    }
+    world.ready(&set, 2).await;
+    let original = a.object(&configuration).await.unwrap();
     let (author, user) = (Api::new(&a.kubeconfig()).unwrap(), format!("system:serviceaccount:default:{}", a.namespace));
     let (harmless, to) = (fixtures::subject(&world.id, "allow"), local_process().await);
 
@@ -68,7 +73,7 @@ async fn one_users_requests_go_to_the_laptop_and_a_killed_debugger_leaves_nothin
     process.signal(Signal::KILL).unwrap();
     a.api.try_create(&harmless).await.expect("a dead debugger blocks nobody");
     returns_to(&a, &configuration, &original).await;
-    assert_eq!((a.writes().len(), b.writes().len()), (5, 1), "a heartbeat writes to no tenant");
+    assert_eq!((a.writes().len(), b.writes().len()), (6, 2), "a heartbeat writes to no tenant");
 }
 
 #[tokio::test]

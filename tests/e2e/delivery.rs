@@ -97,7 +97,7 @@ async fn variables_stay_text_and_a_missing_one_fails_only_its_tenant() {
     // If the value escaped its string, this would be true, and the dead URL would fail the request.
     second["matchConditions"] = json!([{"name": "c", "expression": "object.metadata.name == '${values.v}'"}]);
     configuration["webhooks"].as_array_mut().unwrap().push(second);
-    let set = world.set("policy", &[&configuration], json!({})).await;
+    let set = world.set("policy", &[&configuration], unchecked(json!({}))).await;
 
     let note = json!(format!("{} {} ${{kept}}", world.id, a.namespace));
     let object = a.has(&configuration, "/metadata/annotations/note", note).await;

@@ -69,7 +69,7 @@ async fn comes_true(world: &World, tenants: &[&Tenant], set: &Value, verdict: (&
         eventually("the writes", async || check!(tenant.writes().len() >= before + expected.len(), "{entry}")).await;
         tokio::time::sleep(A_WHILE).await;
         let mut real = Vec::new();
-        for Request { verb, uri, code } in &tenant.writes()[before..] {
+        for Request { verb, uri, code, .. } in &tenant.writes()[before..] {
             let parts: Vec<&str> = uri.split('?').next().unwrap().rsplit('/').collect();
             let (plural, name) = if verb == "create" { (parts[0], "") } else { (parts[1], parts[0]) };
             assert!(*code < 300, "{verb} {uri}: {code}");
@@ -133,7 +133,8 @@ async fn a_ca_is_shown_for_people_whether_it_is_read_or_still_to_be_issued() {
     let (world, a, configuration, _) = World::delivered().await;
     let ca = Authority::new("fresh").unwrap();
     world.hub.create(&fixtures::secret(&world.id, "ca", json!({"ca.crt": ca.pem()}))).await.unwrap();
-    let read = file(&world, &[&configuration], json!({"ca": {"secretRef": {"namespace": world.id, "name": "ca"}}}));
+    let read =
+        file(&world, &[&configuration], unchecked(json!({"ca": {"secretRef": {"namespace": world.id, "name": "ca"}}})));
     let mut digest = std::process::Command::new("sh");
     let pem = world.dir.write("ca.pem", ca.pem()).unwrap();
     digest.args(["-c", &format!("grep -v ^- {} | base64 -di | sha256sum", pem.display())]);
@@ -146,12 +147,13 @@ async fn a_ca_is_shown_for_people_whether_it_is_read_or_still_to_be_issued() {
         file(&world, &[&configuration], json!({"ca": {"secretRef": {"namespace": world.id, "name": "none"}}}));
     assert_says(&diff(&world, &[&a], &missing, "").await.stdout, &["CAUnavailable", "does not exist on the hub"]);
 
-    let managed = file(&world, &[&configuration], json!({"ca": world.managed(json!({}), "1h")}));
+    let managed = file(&world, &[&configuration], unchecked(json!({"ca": world.managed(json!({}), "1h")})));
     assert_says(&diff(&world, &[&a], &managed, "").await.stdout, &["caBundle: a CA to be issued", "hub's Secret"]);
     assert_eq!(comes_true(&world, &[&a], &managed, SYNCED).await, [["update"]]);
 
     allow_secrets(&world, &a).await;
-    let local = file(&world, &[&configuration], json!({"ca": world.managed(json!({"location": "Tenant"}), "1h")}));
+    let local =
+        file(&world, &[&configuration], unchecked(json!({"ca": world.managed(json!({"location": "Tenant"}), "1h")})));
     assert_says(&diff(&world, &[&a], &local, "").await.stdout, &["caBundle: a CA to be issued", "create Secret/"]);
     assert_eq!(comes_true(&world, &[&a], &local, SYNCED).await, [["create", "update"]]);
     diff(&world, &[&a], &local, "").await.ok();
@@ -251,7 +253,7 @@ async fn it_marks_what_a_retain_hook_may_alter_and_shows_a_payload() {
         &said,
         &[
             "-hooks-a (dry run passed; a Retain hook may alter it)",
-            "-new-a (dry run passed)",
+            "-new-a (dry run passed; waits for the endpoint check)",
             "-hooks-s (no dry run)\n      - webhooks[deny.example.com].timeoutSeconds: 10\n",
             "-new-s (no dry run)",
             "the ManagedResource of WebhookSet policy is written",

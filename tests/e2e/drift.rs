@@ -70,10 +70,11 @@ async fn an_injected_bundle_survives_changes_and_deletion_and_a_real_one_is_enfo
     let (a, mut configuration) = (world.tenant("a", 0).await, world.validating());
     configuration["webhooks"][0]["clientConfig"]["caBundle"] = json!("Cg==");
     let set = world.set("policy", &[&configuration], json!({})).await;
-    world.ready(&set, 1).await;
+    world.verdict(&set, "False", "BackendNotReady").await;
     a.has(&configuration, BUNDLE, Value::Null).await;
     let injected = json!(world.backend.ca.base64());
     a.edit(&configuration, |object| object["webhooks"][0]["clientConfig"]["caBundle"] = injected.clone()).await;
+    world.ready(&set, 1).await;
 
     for (field, value) in [("timeoutSeconds", json!(4)), ("name", json!("renamed.example.com"))] {
         configuration["webhooks"][0][field] = value.clone();
@@ -88,7 +89,7 @@ async fn an_injected_bundle_survives_changes_and_deletion_and_a_real_one_is_enfo
 
     let real = json!(Authority::new("other").unwrap().base64());
     configuration["webhooks"][0]["clientConfig"]["caBundle"] = real.clone();
-    world.set("policy", &[&configuration], json!({})).await;
+    world.set("policy", &[&configuration], unchecked(json!({}))).await;
     a.has(&configuration, BUNDLE, real.clone()).await;
     a.edit(&configuration, |object| object["webhooks"][0]["clientConfig"]["caBundle"] = json!("Cg==")).await;
     a.has(&configuration, BUNDLE, real).await;
@@ -101,7 +102,7 @@ async fn a_writer_like_knatives_is_not_fought() {
     let rules = configuration["webhooks"][0].as_object_mut().unwrap().remove("rules").unwrap();
     configuration["webhooks"][0]["clientConfig"] = json!({"service": {"namespace": "default", "name": "absent"}});
     let fields = ["rules", "clientConfig.service.path", "namespaceSelector"];
-    let spec = json!({"tenantOwned": [{"webhook": "deny.example.com", "fields": fields}], "waitForBackend": false});
+    let spec = unchecked(json!({"tenantOwned": [{"webhook": "deny.example.com", "fields": fields}]}));
     let set = world.set("policy", &[&configuration], spec.clone()).await;
     world.ready(&set, 1).await;
 

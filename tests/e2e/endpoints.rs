@@ -24,10 +24,11 @@ async fn one_set_reaches_one_tenant_by_service_and_another_by_url() {
     let set = world
         .set("policy", &[&configuration], json!({"endpoint": endpoint, "ca": world.managed(json!({}), "1h")}))
         .await;
-    world.ready(&set, 2).await;
+    world.verdict(&set, "False", "BackendNotReady").await;
     let served = world.served().await;
     assert_eq!(served.names(), ["127.0.0.1".to_owned(), format!("hooks.{}.svc", world.id)]);
     world.backend.serve(&served.pair).unwrap();
+    world.ready(&set, 2).await;
 
     let service = json!({"namespace": world.id, "name": "hooks", "path": "/deny", "port": world.backend.port});
     by_service.has(&configuration, "/webhooks/0/clientConfig/service", service).await;
@@ -42,6 +43,8 @@ async fn one_set_reaches_one_tenant_by_service_and_another_by_url() {
     world.verdict(&by_service.path(), "True", "Synced").await;
     by_url.denies(&world.id).await;
 
+    world.patch_spec(&set, unchecked(json!({}))).await;
+    world.verdict(&set, "False", "TenantsNotReady").await;
     world.patch_spec(&by_url.path(), json!({"endpointMode": "ServiceURL"})).await;
     let url = format!("https://hooks.{}:{}/deny", world.id, world.backend.port);
     by_url.has(&configuration, "/webhooks/0/clientConfig/url", json!(url)).await;

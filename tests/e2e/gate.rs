@@ -70,48 +70,100 @@ async fn the_gate_judges_what_is_rendered_for_each_tenant() {
     assert_eq!((a.writes().len(), b.writes().len()), (1, 1));
 }
 
+/// A webhook on Nodes, of which a test's server has none.
+fn on_nodes(configuration: &Value) -> Value {
+    let mut hazard = configuration.clone();
+    hazard["webhooks"][0]["rules"][0]["resources"] = json!(["nodes"]);
+    hazard["webhooks"][0]["objectSelector"] = json!({});
+    hazard
+}
+
 #[tokio::test]
-async fn a_new_webhook_that_fails_closed_waits_for_its_backend() {
+async fn a_hazard_holds_only_the_revision_that_brings_it() {
+    let (mut world, a, good, set) = World::delivered().await;
+    let mut hazard = on_nodes(&good);
+    world.set("policy", &[&hazard], json!({})).await;
+    world.verdict_saying(&set, "False", "Unsafe", "blocks-nodes").await;
+    world.rests_across_restart(&[&a]).await;
+    assert_eq!(a.writes().len(), 1);
+
+    // The warning that this rule sharpens counts for it, and so the hazard gets into a stable revision.
+    let accepted = json!([{"webhook": "deny.example.com", "rule": "intercepts-nodes", "reason": "tested"}]);
+    world.set("policy", &[&hazard], json!({"acknowledge": accepted})).await;
+    world.ready(&set, 1).await;
+    hazard["webhooks"][0]["timeoutSeconds"] = json!(3);
+    world.set("policy", &[&hazard], json!({})).await;
+    world.ready(&set, 1).await;
+    let entry = world.hub.get(&a.path()).await.unwrap()["status"]["sets"][0].take();
+    assert_says(entry["message"].as_str().unwrap(), &["breaks the rule blocks-nodes"]);
+    let _newcomer = world.tenant("newcomer", 1).await;
+    world.ready(&set, 2).await;
+    world.hub.delete(&set).await.unwrap();
+    gone(&world.hub, &set).await;
+}
+
+#[tokio::test]
+async fn the_gate_judges_the_rules_that_the_tenant_has_filled_in() {
+    let world = World::new().await;
+    let a = world.tenant("a", 0).await;
+    let mut configuration = on_system_pods(&world.validating());
+    let rules = configuration["webhooks"][0]["rules"].take();
+    configuration["webhooks"][0]["failurePolicy"] = json!("Ignore");
+    let spec = json!({"tenantOwned": [{"webhook": "deny.example.com", "fields": ["rules"]}]});
+    let set = world.set("policy", &[&configuration], spec.clone()).await;
+    world.ready(&set, 1).await;
+    a.edit(&configuration, |object| object["webhooks"][0]["rules"] = rules.clone()).await;
+    world.rest(&[&a]).await;
+
+    configuration["webhooks"][0]["failurePolicy"] = json!("Fail");
+    world.set("policy", &[&configuration], spec).await;
+    world.verdict_saying(&set, "False", "Unsafe", "intercepts-kube-system").await;
+    world.rest(&[&a]).await;
+    assert_eq!(a.writes().len(), 1);
+}
+
+/// A webhook on the pods of these namespaces, whose backend is a Service in `home`.
+fn on_pods_in(world: &World, name: &str, home: &str, terms: Value) -> Value {
+    let mut configuration = on_system_pods(&world.configuration(MUTATING, name));
+    configuration["webhooks"][0]["clientConfig"] = json!({"service": {"namespace": home, "name": "hooks"}});
+    configuration["webhooks"][0]["namespaceSelector"] = json!({"matchExpressions": terms});
+    configuration
+}
+
+fn named(namespace: &str) -> Value {
+    json!({"key": "kubernetes.io/metadata.name", "operator": "In", "values": [namespace]})
+}
+
+#[tokio::test]
+async fn of_two_sets_whose_backends_block_each_other_one_is_held() {
+    let world = World::new().await;
+    let _a = world.tenant("a", 0).await;
+    let [one, two] = ["one", "two"].map(|name| format!("{}-{name}", world.id));
+    // Neither backend exists, and this test is not about that.
+    let spec = unchecked(json!({}));
+    let first = world.set("z-first", &[&on_pods_in(&world, "one", &one, json!([named(&two)]))], spec.clone()).await;
+    world.ready(&first, 1).await;
+    let second = world.set("second", &[&on_pods_in(&world, "two", &two, json!([named(&one)]))], spec).await;
+    world.verdict_saying(&second, "False", "Unsafe", "mutual-deadlock").await;
+    world.ready(&first, 1).await;
+    world.hub.delete(&first).await.unwrap();
+    world.ready(&second, 1).await;
+}
+
+#[tokio::test]
+async fn a_backend_that_opts_out_by_a_label_must_be_seen_to_have_it() {
     let mut world = World::new().await;
     let a = world.tenant("a", 0).await;
-    let (mut waiting, other) = (world.validating(), world.configuration(MUTATING, "other"));
-    let mut open = waiting["webhooks"][0].clone();
-    (open["name"], open["failurePolicy"]) = (json!("open.example.com"), json!("Ignore"));
-    open["clientConfig"] = json!({"service": {"namespace": world.id, "name": "absent"}});
-    waiting["webhooks"][0]["clientConfig"] = json!({"service": {"namespace": world.id, "name": "hooks"}});
-    waiting["webhooks"].as_array_mut().unwrap().push(open);
-    let set = world.set("policy", &[&waiting, &other], json!({})).await;
-    world.verdict_saying(&set, "False", "BackendNotReady", "does not exist").await;
-    a.mutates(&world.id).await;
-
-    a.api.create(&fixtures::namespace(&world.id, json!({}))).await.unwrap();
-    let metadata = json!({"namespace": world.id, "name": "hooks", "labels": {"kubernetes.io/service-name": "hooks"}});
-    a.api
-        .create(
-            &json!({"apiVersion": "v1", "kind": "Service", "metadata": metadata, "spec": {"ports": [{"port": 443}]}}),
-        )
-        .await
-        .unwrap();
-    // The address is never dialled: an API server calls the ClusterIP, which is on loopback.
-    let endpoints = |ready: bool| json!([{"addresses": ["192.0.2.1"], "conditions": {"ready": ready}}]);
-    let slice = json!({"apiVersion": "discovery.k8s.io/v1", "kind": "EndpointSlice", "metadata": metadata, "addressType": "IPv4", "endpoints": endpoints(false)});
-    a.api.create(&slice).await.unwrap();
-    world.verdict_saying(&set, "False", "BackendNotReady", "has no ready endpoint").await;
+    let namespace = fixtures::namespace(&world.id, json!({}));
+    a.api.create(&namespace).await.unwrap();
+    let terms = json!([named(&world.id), {"key": "ignore", "operator": "DoesNotExist"}]);
+    let spec = unchecked(json!({}));
+    let set = world.set("policy", &[&on_pods_in(&world, "hooks", &world.id, terms)], spec).await;
+    world.verdict_saying(&set, "False", "Unsafe", "cannot get namespace").await;
+    a.grant("namespaces", json!([{"apiGroups": [""], "resources": ["namespaces"], "verbs": ["get"]}])).await;
+    assert_says(&world.verdict_saying(&set, "False", "Unsafe", "has no such label").await, &["intercepts-own-backend"]);
     world.rests_across_restart(&[&a]).await;
-    assert_eq!(a.object(&waiting).await, None);
-    a.api.merge(&path(&slice), &json!({"endpoints": endpoints(true)})).await.unwrap();
+    assert_eq!(a.writes(), []);
+    a.api.merge(&path(&namespace), &json!({"metadata": {"labels": {"ignore": "true"}}})).await.unwrap();
     world.ready(&set, 1).await;
-
-    // One that is in force already is changed and repaired whatever its backend does.
-    a.api.delete(&path(&slice)).await.unwrap();
-    waiting["webhooks"][0]["timeoutSeconds"] = json!(3);
-    world.set("policy", &[&waiting, &other], json!({})).await;
-    world.ready(&set, 1).await;
-    waiting["webhooks"][1]["failurePolicy"] = json!("Fail");
-    world.set("policy", &[&waiting, &other], json!({})).await;
-    world.verdict_saying(&a.path(), "False", "BackendNotReady", "stays at revision").await;
-    a.api.delete(&a.object_path(&waiting)).await.unwrap();
-    a.has(&waiting, "/webhooks/1/failurePolicy", json!("Ignore")).await;
-    world.patch_spec(&set, json!({"waitForBackend": false})).await;
-    a.has(&waiting, "/webhooks/1/failurePolicy", json!("Fail")).await;
 }

@@ -4,6 +4,7 @@
 mod audit;
 mod ca_sources;
 mod chart;
+mod check;
 mod cleanup;
 mod compatibility;
 mod credentials;

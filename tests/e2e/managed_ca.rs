@@ -10,7 +10,11 @@ use crate::world::*;
 async fn the_certificate_covers_every_revision_in_use_before_its_configuration_exists() {
     let mut world = World::new().await;
     let (a, b, configuration) = (world.tenant("a", 0).await, world.tenant("b", 1).await, world.validating());
-    let spec = |host: &str| json!({"endpoint": {"mode": "URL", "url": format!("https://{host}.localhost")}, "ca": world.managed(json!({}), "1h")});
+    let spec = |host: &str| {
+        unchecked(
+            json!({"endpoint": {"mode": "URL", "url": format!("https://{host}.localhost")}, "ca": world.managed(json!({}), "1h")}),
+        )
+    };
     let theirs = world.hub.create(&fixtures::secret(&world.id, "tls", json!({"a": "b"}))).await.unwrap();
     let set = world.set("policy", &[&configuration], spec("${tenant.name}.one")).await;
     world.verdict_saying(&set, "False", "CAUnavailable", "is not this set's").await;
@@ -46,15 +50,15 @@ async fn the_certificate_covers_every_revision_in_use_before_its_configuration_e
 }
 
 #[tokio::test]
-async fn rotation_starts_by_itself_and_a_suspended_tenant_holds_it_only_until_the_last_moment() {
+async fn rotation_starts_by_itself_and_an_unreachable_tenant_holds_it_only_until_the_last_moment() {
     let (world, a, configuration, set) = World::delivered().await;
     assert_says(&world.rotate_ca("policy").await.stderr, &["has no ca.managed"]);
     assert_says(&world.rotate_ca("absent").await.stderr, &["no WebhookSet absent"]);
     let b = world.tenant("b", 1).await;
-    world.patch_spec(&set, json!({"ca": world.managed(json!({"validity": "60s"}), "1h")})).await;
+    world.patch_spec(&set, unchecked(json!({"ca": world.managed(json!({"validity": "60s"}), "1h")}))).await;
     let first = world.served().await;
     b.trusts(&configuration, &[&first.ca]).await;
-    world.patch_spec(&b.path(), json!({"suspend": true})).await;
+    b.relay.set(Mode::Fail);
 
     world.ca_trusted(&set, "False", &format!("{}/b. The serving certificate switches", b.namespace)).await;
     assert!(jiff::Timestamp::now() >= first.ca.after(2.0 / 3.0));
@@ -76,8 +80,9 @@ async fn each_tenant_has_a_ca_of_its_own_and_rotates_it_behind_its_own_gate() {
         tenant.allow_secrets().await;
     }
     let theirs = b.api.create(&fixtures::secret(&world.id, "tls", json!({"a": "b"}))).await.unwrap();
-    let set =
-        world.set("policy", &[&configuration], json!({"ca": world.managed(json!({"location": "Tenant"}), "3s")})).await;
+    let set = world
+        .set("policy", &[&configuration], unchecked(json!({"ca": world.managed(json!({"location": "Tenant"}), "3s")})))
+        .await;
     world.verdict_saying(&b.path(), "False", "CAUnavailable", "is not this set's").await;
     assert_eq!((b.writes(), b.api.get(&path(&theirs)).await.unwrap()), (vec![], theirs.clone()));
     b.api.delete(&path(&theirs)).await.unwrap();
@@ -154,7 +159,11 @@ async fn a_tenant_that_is_behind_keeps_its_host_gets_the_new_ca_and_may_orphan_t
         .await;
     let endpoint = json!({"mode": "URL", "url": "https://localhost/${values.path}", "service": {"namespace": "localhost", "name": "w"}});
     let set = world
-        .set("policy", &[&configuration], json!({"endpoint": endpoint, "ca": world.managed(json!({}), "1h")}))
+        .set(
+            "policy",
+            &[&configuration],
+            unchecked(json!({"endpoint": endpoint, "ca": world.managed(json!({}), "1h")})),
+        )
         .await;
     world.ready(&set, 1).await;
     world.patch_spec(&a.path(), json!({"suspend": true, "endpointMode": "Service"})).await;
@@ -181,7 +190,7 @@ async fn a_tenant_that_is_behind_keeps_its_host_gets_the_new_ca_and_may_orphan_t
 #[tokio::test]
 async fn a_hub_that_has_no_tenants_yet_does_not_switch() {
     let (mut world, a, configuration, set) = World::delivered().await;
-    world.patch_spec(&set, json!({"ca": world.managed(json!({}), "1h")})).await;
+    world.patch_spec(&set, unchecked(json!({"ca": world.managed(json!({}), "1h")}))).await;
     let old = world.served().await.ca;
     a.trusts(&configuration, &[&old]).await;
     world.stop().await;

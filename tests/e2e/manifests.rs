@@ -74,7 +74,7 @@ async fn public_manifests_become_ready_and_rest_or_name_their_fault() {
         assert!(output.status.success(), "{file}: {said}");
         let mut set: Value = serde_saphyr::from_slice(&output.stdout).unwrap();
         // There are no backends here.
-        set["spec"]["waitForBackend"] = json!(false);
+        set["spec"] = unchecked(set["spec"].take());
         let configurations = set["spec"]["configurations"].as_array().unwrap();
         println!("{file}");
         let before = tenant.writes().len();

@@ -30,7 +30,7 @@ async fn an_onboarded_tenant_becomes_ready_with_a_credential_that_can_do_little_
     );
 
     let planned = onboard(&world, &cluster, &target, &[&label, "--dry-run"]).await.ok();
-    assert_eq!((planned.stderr.matches("would be created").count(), planned.objects().len()), (8, 8));
+    assert_eq!((planned.stderr.matches("would be created").count(), planned.objects().len()), (10, 10));
     assert_eq!(admin.find("/api/v1/namespaces/hookherd-tenant").await.unwrap(), None);
     assert_eq!(world.hub.find(&format!("/api/v1/namespaces/{namespace}")).await.unwrap(), None);
 
@@ -64,7 +64,7 @@ async fn an_onboarded_tenant_becomes_ready_with_a_credential_that_can_do_little_
     // Again, and without the labels: nothing changes, and what a person set stays.
     world.patch_spec(&resource, json!({"values": {"region": "eu"}})).await;
     let again = onboard(&world, &cluster, &target, &[]).await.ok();
-    assert_eq!(again.stderr.matches(" unchanged\n").count(), 8, "{again:?}");
+    assert_eq!(again.stderr.matches(" unchanged\n").count(), 10, "{again:?}");
     let kept = world.hub.get(&resource).await.unwrap();
     assert_eq!([&kept["metadata"]["labels"]["tier"], &kept["spec"]["values"]["region"]], ["canary", "eu"]);
     assert_eq!(world.hub.get(&secret).await.unwrap(), stored);
@@ -113,7 +113,7 @@ async fn an_onboarded_tenant_becomes_ready_with_a_credential_that_can_do_little_
     world
         .patch_spec(
             &set,
-            json!({"ca": {"managed": {"location": "Tenant", "servingSecret": {"namespace": "policy", "name": "tls"}}}}),
+            unchecked(json!({"ca": {"managed": {"location": "Tenant", "servingSecret": {"namespace": "policy", "name": "tls"}}}})),
         )
         .await;
     world.verdict_saying(&resource, "False", "CAUnavailable", "cannot list and watch Secret policy/tls").await;

@@ -33,15 +33,17 @@ async fn one_command_has_every_tenant_admitting_again_until_it_expires() {
         (world.tenant("a", 0).await, world.tenant("b", 1).await, Relay::start(world.backend.port).await.unwrap());
     let mut configuration = world.validating();
     configuration["webhooks"][0]["clientConfig"] = json!({"url": format!("{}/deny", way.url())});
-    let spec = json!({"tenantOwned": [{"webhook": "deny.example.com", "fields": ["failurePolicy"]}]});
+    let spec =
+        json!({"tenantOwned": [{"webhook": "deny.example.com", "fields": ["failurePolicy"]}], "checkInterval": "1s"});
     let set = world.set("policy", &[&configuration], spec.clone()).await;
-    world.ready(&set, 2).await;
+    world.verdict(&set, "False", "BackendNotReady").await;
     let mut originals = Vec::new();
     for tenant in [&a, &b] {
         let inject =
             |object: &mut Value| object["webhooks"][0]["clientConfig"]["caBundle"] = json!(world.backend.ca.base64());
-        originals.push(tenant.edit(&configuration, inject).await);
+        tenant.edit(&configuration, inject).await;
         tenant.denies(&world.id).await;
+        originals.push(tenant.object(&configuration).await.unwrap());
     }
     way.set(Mode::Fail);
     let harmless = fixtures::subject(&world.id, "allow");
@@ -63,6 +65,9 @@ async fn one_command_has_every_tenant_admitting_again_until_it_expires() {
     world.set("policy", &[&configuration], spec).await;
     a.edit(&configuration, |object| object["webhooks"][0]["failurePolicy"] = json!("Fail")).await;
     a.has(&configuration, POLICY, json!("Ignore")).await;
+    for tenant in [&a, &b] {
+        world.verdict(&tenant.path(), "False", "BackendDown").await;
+    }
     world.rests_across_restart(&[&a, &b]).await;
 
     let end = async || {
@@ -79,7 +84,7 @@ async fn one_command_has_every_tenant_admitting_again_until_it_expires() {
     world.verdict(&path, "False", "Expired").await;
     assert_says(&run(world.cli(&format!("override extend {name} --for 1h"))).await.stderr, &["make a new override"]);
     world.rest(&[&a, &b]).await;
-    assert_eq!(b.writes().len(), 3);
+    assert_eq!(b.writes().len(), 4);
 }
 
 #[tokio::test]

@@ -12,7 +12,7 @@ async fn a_tenant_is_ready_only_while_our_own_webhook_denies_the_probe() {
     let (a, mut configuration, way) =
         (world.tenant("a", 0).await, world.validating(), Relay::start(world.backend.port).await.unwrap());
     configuration["webhooks"][0]["clientConfig"]["url"] = json!(format!("{}/deny", way.url()));
-    let set = world.set("policy", &[&configuration], json!({"probe": world.probe()})).await;
+    let set = world.set("policy", &[&configuration], unchecked(json!({"probe": world.probe()}))).await;
     world.verdict_saying(&set, "True", "Synced", "1 of 1 tenants ready: applied and probed").await;
     world.verdict_saying(&a.path(), "True", "Synced", "applied and probed").await;
     world.rests_across_restart(&[&a]).await;
@@ -36,7 +36,7 @@ async fn a_tenant_is_ready_only_while_our_own_webhook_denies_the_probe() {
     foreign["webhooks"][0]["name"] = json!("foreign.example.com");
     a.api.create(&foreign).await.unwrap();
     configuration["webhooks"][0]["rules"][0]["operations"] = json!(["UPDATE"]);
-    world.set("policy", &[&configuration], json!({"probe": world.probe()})).await;
+    world.set("policy", &[&configuration], unchecked(json!({"probe": world.probe()}))).await;
     world.verdict_saying(&a.path(), "False", "ProbeFailed", "foreign.example.com").await;
 }
 
@@ -48,7 +48,7 @@ async fn a_backend_that_is_down_in_another_way_costs_no_write() {
     configuration["webhooks"][0]["clientConfig"]["url"] = json!(format!("{}/deny", way.url()));
     configuration["webhooks"][0]["timeoutSeconds"] = json!(1);
     way.set(Mode::Fail);
-    let set = world.set("policy", &[&configuration], json!({"probe": world.probe()})).await;
+    let set = world.set("policy", &[&configuration], unchecked(json!({"probe": world.probe()}))).await;
     world.verdict(&set, "False", "ProbeFailed").await;
     let writes = world.rest(&[&a]).await;
     way.set(Mode::Hang);
@@ -71,7 +71,7 @@ async fn a_mutation_is_looked_for_in_the_reply_and_each_miss_says_why() {
     let mut silent = good.clone();
     silent["webhooks"][0]["failurePolicy"] = json!("Ignore");
     silent["webhooks"][0]["clientConfig"]["caBundle"] = json!(Authority::new("wrong").unwrap().base64());
-    world.set("policy", &[&silent], json!({"probe": probe})).await;
+    world.set("policy", &[&silent], unchecked(json!({"probe": probe}))).await;
     world.verdict_saying(&a.path(), "False", "ProbeFailed", "admitted without probe.result").await;
     for (pointer, value, reason, words) in [
         ("/object/kind", json!("Secret"), "ProbeFailed", "--probe-namespace"),

@@ -228,7 +228,7 @@ async fn mutating() -> (World, Tenant, u16) {
     let tenant = world.tenant("a", 0).await;
     let spec = json!({"endpoint": {"mode": "URL", "url": format!("https://localhost:{port}")}, "ca": world.managed(json!({}), "1h")});
     let set = world.set("policy", &[&world.configuration(MUTATING, "hooks")], spec).await;
-    world.ready(&set, 1).await;
+    world.verdict(&set, "False", "BackendNotReady").await;
     (world, tenant, port)
 }
 
@@ -238,6 +238,7 @@ async fn a_plain_http_function_behind_the_proxy_mutates_objects_in_a_tenant() {
     let _proxy =
         Proxy::start(port, &world.served().await.pair, &format!("http://127.0.0.1:{}", function.port), &[]).await;
     tenant.mutates(&world.id).await;
+    world.ready(&format!("{SETS}/policy"), 1).await;
 }
 
 #[tokio::test]

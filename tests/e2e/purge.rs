@@ -1,5 +1,6 @@
 //! `hookherd purge`.
 
+use hookherd_manifest::Owner;
 use hookherd_testbed::fixtures::{self, VALIDATING};
 use hookherd_testbed::{Mode, gardener, path};
 use serde_json::{Value, json};
@@ -26,7 +27,7 @@ async fn it_deletes_or_orphans_what_is_ours_and_keeps_the_finalizers_of_what_it_
     let set = world.set("policy", &[&configuration], json!({})).await;
     let tenants = json!({"namespaceSelector": {}, "clusterSelector": {"matchLabels": {"ca": "own"}}});
     let ca = world.managed(json!({"location": "Tenant"}), "1h");
-    let only_a = world.set("local", &[&second], json!({"ca": ca, "tenants": tenants})).await;
+    let only_a = world.set("local", &[&second], unchecked(json!({"ca": ca, "tenants": tenants}))).await;
     world.ready(&set, 3).await;
     world.ready(&only_a, 1).await;
     let original = kept.object(&configuration).await.unwrap();
@@ -47,7 +48,7 @@ async fn it_deletes_or_orphans_what_is_ours_and_keeps_the_finalizers_of_what_it_
     // Its Lease still names it.
     world.kill();
     let dry = only_reading(&world, &[&a, &kept, &away], "purge").await.ok();
-    assert_says(&dry.stderr, &["dry run: 10 changes to make"]);
+    assert_says(&dry.stderr, &["dry run: 13 changes to make"]);
     let wrong = only_reading(&world, &[&a, &kept, &away], "purge --confirm --ignore-controller --instance green").await;
     assert_eq!(wrong.code, Some(1));
     assert_says(&wrong.stderr, &["check --instance", "3 clusters missed"]);
@@ -66,6 +67,15 @@ async fn it_deletes_or_orphans_what_is_ours_and_keeps_the_finalizers_of_what_it_
         json!([format!("TenantCluster {}/away", away.namespace), "WebhookSet policy"])
     );
     assert_eq!((a.object(&configuration).await, a.object(&second).await), (None, None));
+    let check_objects = a
+        .api
+        .list(&format!(
+            "{}?labelSelector=hookherd.dev/owner={}",
+            stored::configurations()[1],
+            Owner::new("blue", &a.namespace, "a").as_str()
+        ))
+        .await;
+    assert_eq!(check_objects.unwrap(), [Value::Null; 0]);
     assert_eq!(a.api.find(&world.serving_path()).await.unwrap(), None);
     assert_eq!(a.api.get(&path(&foreign)).await.unwrap(), foreign);
     let orphan = kept.object(&configuration).await.unwrap();

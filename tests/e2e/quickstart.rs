@@ -3,7 +3,7 @@
 use std::process::Command;
 
 use hookherd_testbed::tools::Tool;
-use hookherd_testbed::{Controller, Scratch};
+use hookherd_testbed::{Controller, Process, Scratch, check, free_port};
 use serde_json::json;
 
 use crate::docs::examples;
@@ -31,8 +31,12 @@ async fn every_step_does_what_it_says() {
         shell.args(["-euo", "pipefail", "-c", script]);
         run(shell).await.ok()
     };
-    let [crds, controller, onboard, deliver, repair, fail_open, clean_up] =
-        examples("quickstart.md", "sh").try_into().unwrap();
+    // Only the ports differ, and the proxy stays on loopback.
+    let [tls, plain] = [(); 2].map(|()| free_port().unwrap().to_string());
+    let local = |step: String| step.replace(" :8443", " 127.0.0.1:8443").replace("8443", &tls).replace("8081", &plain);
+    let steps: Vec<_> = examples("quickstart.md", "sh").into_iter().map(local).collect();
+    let [crds, controller, onboard, deliver, server, serve, ready, repair, fail_open, clean_up] =
+        steps.try_into().unwrap();
 
     step(&crds).await;
     let mut start = command("hookherd");
@@ -40,7 +44,22 @@ async fn every_step_does_what_it_says() {
         Controller::spawn(start.args(controller.split_whitespace().skip(1)), dir.path().join("log")).unwrap();
     controller.ready().await.unwrap();
     step(&onboard).await;
-    assert_says(&step(&deliver).await.stdout, &["[no-ca]", "tenant-acme/acme", "Synced"]);
+    assert_says(&step(&deliver).await.stdout, &["[no-ca]", "tenant-acme/acme", "BackendNotReady"]);
+    step(&server).await;
+    let spawn = |(index, line): (usize, &str)| {
+        let (program, arguments) = line.split_once(' ').unwrap();
+        Process::spawn(command(program).args(arguments.split(' ')), dir.path().join(format!("log{index}"))).unwrap()
+    };
+    let _servers: Vec<_> = serve.lines().enumerate().map(spawn).collect();
+    assert_says(&step(&ready).await.stdout, &["tenant-acme/acme", "Synced"]);
+    let metadata = json!({"namespace": "default", "name": "a", "labels": {"example.com/check": "true"}});
+    let with = |key: &str| json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": {key: "a"}});
+    eventually("a denial", async || {
+        let answer = format!("{:?}", api.try_create(&with("password")).await);
+        check!(answer.contains("denied the request"), "{answer}")
+    })
+    .await;
+    api.try_create(&with("colour")).await.unwrap();
     let first = api.get(POLICY).await.unwrap();
     assert_eq!(first["webhooks"][0]["failurePolicy"], "Fail");
     step(&repair).await;

@@ -243,7 +243,7 @@ async fn a_dead_url_fails_the_probe_of_a_canary_that_fails_open_and_goes_no_furt
     // The deadline is ten minutes away, so only the probe can end this rollout.
     let attempt = async {
         let dead = fleet.dead();
-        fleet.put(&[&dead]).await;
+        fleet.world.set("policy", &[&dead], unchecked(fleet.spec.clone())).await;
         canary.has(&dead, URL, dead.pointer(URL).unwrap().clone()).await;
         let cause = format!("{}/a is ProbeFailed", canary.namespace);
         fleet.world.verdict_saying(&fleet.set, "False", "RolledBack", &cause).await;

@@ -1,7 +1,7 @@
 //! Waves, soaking and rollback.
 
 use hookherd_testbed::fixtures::{self, MUTATING};
-use hookherd_testbed::{Authority, Mode, Relay, check, webhook_routes};
+use hookherd_testbed::{Authority, Mode, Relay, Traffic, check, webhook_routes};
 use serde_json::{Value, json};
 
 use crate::world::fleet::Fleet;
@@ -12,6 +12,7 @@ const TIMEOUT: &str = "/webhooks/0/timeoutSeconds";
 #[tokio::test]
 async fn a_broken_revision_reaches_only_the_canary_and_is_rolled_back() {
     let mut fleet = Fleet::new(&["a", "b", "c"], json!({"soak": "1s"})).await;
+    fleet.spec = unchecked(fleet.spec);
     let plain = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
     let plain_url = format!("https://{}/deny", plain.local_addr().unwrap());
     tokio::spawn(async { axum::serve(plain, webhook_routes()).await });
@@ -86,8 +87,30 @@ async fn waves_open_in_turn_and_only_after_a_fresh_probe() {
 }
 
 #[tokio::test]
+async fn a_held_canary_fails_its_rollout_at_the_deadline_and_no_request() {
+    let mut fleet = Fleet::empty(&["a", "b"], json!({"soak": "1s", "deadline": "4s"})).await;
+    let flows = [0, 1].map(|index| (fleet.tenants[index].api.clone(), fixtures::subject(&fleet.scope(index), "allow")));
+    let traffic = Traffic::start(flows);
+    fleet.put(&[&fleet.dead()]).await;
+    fleet.world.verdict_saying(&fleet.set, "False", "RolledBack", "BackendNotReady").await;
+    fleet.tenants[0].loses(&fleet.good).await;
+
+    fleet.spec["rollout"]["deadline"] = json!("10m");
+    fleet.put(&[&fleet.good]).await;
+    fleet.world.ready(&fleet.set, 2).await;
+    let writes = fleet.writes();
+    fleet.spec["rollout"]["deadline"] = json!("4s");
+    fleet.put(&[&fleet.dead()]).await;
+    fleet.world.verdict_saying(&fleet.set, "False", "RolledBack", "BackendNotReady").await;
+    fleet.world.verdict(&fleet.tenants[0].path(), "False", "RolledBack").await;
+    assert_eq!(fleet.writes(), writes);
+    assert_eq!(traffic.tally().await.unwrap().failures, [""; 0]);
+}
+
+#[tokio::test]
 async fn a_kill_at_any_stage_skips_no_wave_and_loses_no_rollback() {
     let mut fleet = Fleet::new(&["a", "b"], json!({"soak": "2s"})).await;
+    fleet.spec = unchecked(fleet.spec);
     for (revision, end, changes) in
         [(fleet.dead(), "RolledBack", [3, 1]), (fleet.with(TIMEOUT, json!(3)), "Synced", [4, 2])]
     {
@@ -130,6 +153,7 @@ async fn a_kill_at_any_stage_skips_no_wave_and_loses_no_rollback() {
 #[tokio::test]
 async fn without_a_stable_revision_only_what_the_rollout_created_is_taken_away() {
     let mut fleet = Fleet::empty(&["a", "b"], json!({"soak": "1s"})).await;
+    fleet.spec = unchecked(fleet.spec);
     let (broken, a) = (fleet.dead(), &fleet.tenants[0]);
     fleet.put(&[&broken]).await;
     fleet.world.verdict_saying(&fleet.set, "False", "RolledBack", "taken away").await;

@@ -25,8 +25,8 @@ impl Fleet {
         let spec =
             json!({"endpoint": {"mode": "URL", "url": backend.url("")}, "ca": world.managed(json!({}), keep_previous)});
         let set = world.set("policy", &[&configuration], spec).await;
-        world.ready(&set, 2).await;
         backend.serve(&world.served().await.pair).unwrap();
+        world.ready(&set, 2).await;
         for tenant in &tenants {
             tenant.denies(&world.id).await;
         }

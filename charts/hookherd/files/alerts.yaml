@@ -38,8 +38,35 @@ groups:
           severity: warning
         annotations:
           summary: A WebhookSet cannot be delivered
-          description: WebhookSet {{ $labels.set }} needs a fix. Its tenants stay at their last good revision.
+          description: WebhookSet {{ $labels.set }} needs a fix. Its status says what its tenants have meanwhile.
           runbook_url: docs/runbook.md#hookherdsetstalled
+      - alert: HookherdBackendDown
+        expr: max by (set) (hookherd_set_backend_down_tenants) > 0
+        for: 1m
+        labels:
+          severity: critical
+        annotations:
+          summary: Requests are failing because a webhook does not answer
+          description: A webhook of WebhookSet {{ $labels.set }} does not answer in {{ $value }} tenants. The requests that it matches are failing, or pass unchecked if it fails open.
+          runbook_url: docs/runbook.md#hookherdbackenddown
+      - alert: HookherdProbeFailing
+        expr: max by (set) (hookherd_set_probe_failed_tenants) > 0
+        for: 1m
+        labels:
+          severity: critical
+        annotations:
+          summary: Requests are failing, or pass a webhook that should stop them
+          description: The probe of WebhookSet {{ $labels.set }} fails in {{ $value }} tenants, and real requests like its objects fare the same.
+          runbook_url: docs/runbook.md#hookherdprobefailing
+      - alert: HookherdChangeHeld
+        expr: max by (set) (hookherd_set_backend_not_ready_tenants) > 0
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: A change or the removal of an old CA waits for a backend
+          description: The endpoint check holds a write of WebhookSet {{ $labels.set }} in {{ $value }} tenants, because calls would fail after it.
+          runbook_url: docs/runbook.md#hookherdchangeheld
       - alert: HookherdObjectContested
         expr: max by (set) (hookherd_set_contested_tenants) > 0
         for: 5m

@@ -92,7 +92,7 @@ spec:
                   rule: self.matches('^https://[^/?#@ ]+(/[^?# ]*)?$')
               suspend:
                 default: false
-                description: Stops all writes to the cluster, except overrides, their undoing, and clean-up on deletion.
+                description: Stops all writes to the cluster, except overrides, their undoing, adding a CA, and clean-up on deletion.
                 type: boolean
               toleratedSelectorKeys:
                 description: NotIn and DoesNotExist selector terms that the cluster's provider adds on these keys are left in place.
@@ -170,6 +170,35 @@ spec:
                       description: Identifies the cause of a failed check, so that the message stays while only its wording would change.
                       nullable: true
                       type: string
+                    certificates:
+                      description: Identifies each certificate in the bundles of the set's webhooks.
+                      items:
+                        type: string
+                      type: array
+                    check:
+                      description: What the endpoint check knows of the set's webhooks that are in force.
+                      nullable: true
+                      properties:
+                        answered:
+                          description: Identifies the paths that have answered the check, so that a later error there counts as an outage.
+                          items:
+                            type: string
+                          type: array
+                        backendDown:
+                          description: A webhook does not answer. This holds even while the entry's reason is about something else.
+                          type: boolean
+                        state:
+                          description: Checked, PathUnproven if a server was reached and gave an error that may be about the check's kind, or NotChecked.
+                          type: string
+                      required:
+                      - state
+                      type: object
+                    firstStableRevision:
+                      description: |-
+                        The first stable revision that the tenant saw, if a first rollout created its objects. No rollback takes those away
+                        after that, even if the set's record is restored from an earlier time.
+                      nullable: true
+                      type: string
                     message:
                       type: string
                     name:
@@ -187,6 +216,10 @@ spec:
                                 type: string
                               desired:
                                 description: Of what was last applied.
+                                type: string
+                              held:
+                                description: Of what is only partly in force until a check passes, if anything is.
+                                nullable: true
                                 type: string
                               retained:
                                 description: Of an interpreter's Retain hook and the changes that it made, if it made any.
@@ -466,6 +499,14 @@ spec:
                 x-kubernetes-validations:
                 - message: ca takes exactly one of secretRef, configMapRef, certificateRef and managed
                   rule: "[has(self.secretRef), has(self.configMapRef), has(self.certificateRef), has(self.managed)].exists_one(x, x)"
+              checkInterval:
+                default: 60s
+                description: How often each distinct server is called at rest. 0s turns these checks off.
+                maxLength: 24
+                minLength: 2
+                nullable: true
+                pattern: ^([0-9]{1,6}h)?([0-9]{1,6}m)?([0-9]{1,8}s)?$
+                type: string
               configurations:
                 description: Whole Mutating-, Validating- or ResourceInterpreterWebhookConfigurations. String values may hold variables.
                 items:
@@ -589,16 +630,35 @@ spec:
                     type: string
                 type: object
               probe:
-                description: An object that is sent through each tenant's own API server as a dry run. Nothing is stored.
+                description: Objects that are sent through each tenant's own API server as dry runs. Nothing is stored.
                 nullable: true
                 properties:
+                  allowed:
+                    description: Objects that must be admitted. A new endpoint that denies one is never enforced. String values may hold variables.
+                    items:
+                      properties:
+                        apiVersion:
+                          pattern: ^([a-z0-9][-a-z0-9.]*/)?[a-z0-9]+$
+                          type: string
+                        kind:
+                          minLength: 1
+                          type: string
+                      required:
+                      - apiVersion
+                      - kind
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    maxItems: 16
+                    type: array
                   expect:
                     enum:
                     - Denied
                     - Mutated
+                    - null
+                    nullable: true
                     type: string
                   object:
-                    description: String values may hold variables.
+                    description: An object that the set's webhooks must deny or mutate. String values may hold variables.
                     properties:
                       apiVersion:
                         pattern: ^([a-z0-9][-a-z0-9.]*/)?[a-z0-9]+$
@@ -615,13 +675,14 @@ spec:
                     description: "For Mutated: a fragment that the reply contains, and the object does not."
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
-                required:
-                - expect
-                - object
                 type: object
                 x-kubernetes-validations:
                 - message: "expect: Mutated needs result, a fragment that only the reply contains; Denied takes none"
-                  rule: (self.expect == 'Mutated') == has(self.result)
+                  rule: (has(self.expect) && self.expect == 'Mutated') == has(self.result)
+                - message: object and expect go together
+                  rule: has(self.object) == has(self.expect)
+                - message: a probe needs object and expect, or allowed
+                  rule: has(self.object) || (has(self.allowed) && size(self.allowed) > 0)
               rollout:
                 description: Without this, all tenants get a new revision at once.
                 nullable: true
@@ -715,7 +776,7 @@ spec:
                 type: object
               suspend:
                 default: false
-                description: Stops all tenant writes for this set, except overrides, their undoing, and clean-up on deletion.
+                description: Stops all tenant writes for this set, except overrides, their undoing, adding a CA, and clean-up on deletion.
                 type: boolean
               tenantOwned:
                 description: Fields that are set on creation, and then left to a writer inside the tenant.
@@ -858,7 +919,9 @@ spec:
                 type: object
               waitForBackend:
                 default: true
-                description: A new webhook that fails closed waits until its Service has a ready endpoint. Left out, it is true.
+                description: |-
+                  A write that could make calls fail waits until the tenant's API server has called the endpoint. If this is false,
+                  hookherd writes at once, and status still says whether the webhooks answer.
                 nullable: true
                 type: boolean
             required:

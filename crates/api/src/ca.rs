@@ -93,6 +93,10 @@ impl Span {
         Self("2160h".to_owned())
     }
 
+    pub fn check_interval() -> Self {
+        Self("60s".to_owned())
+    }
+
     pub(crate) fn soak() -> Self {
         Self("5m".to_owned())
     }

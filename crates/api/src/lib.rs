@@ -40,8 +40,8 @@ pub use probe::{Expect, Probe};
 pub use reason::{Category, Class, Lifetime, Reason, State};
 pub use rollout::{HeldRemoval, OnFailure, Rollout, RolloutStatus, Wave};
 pub use tenant_cluster::{
-    Delivery, Hashes, ObjectStatus, SecretRef, SetStatus, TenantCluster, TenantClusterSpec, TenantClusterStatus,
-    UnappliedOverride,
+    CheckState, CheckStatus, Delivery, Hashes, ObjectStatus, SecretRef, SetStatus, TenantCluster, TenantClusterSpec,
+    TenantClusterStatus, UnappliedOverride,
 };
 pub use url::Url;
 pub use verdict::{Verdict, first_few};
@@ -57,6 +57,12 @@ pub use webhook_set::{
 
 /// One WebhookSet holds at most this many configurations.
 pub const MAX_CONFIGURATIONS: usize = 256;
+
+/// The namespace in a tenant in which `onboard` makes hookherd's account, and lets it send the endpoint check.
+pub const TENANT_NAMESPACE: &str = "hookherd-tenant";
+
+/// `probe.allowed` holds at most this many objects.
+pub const MAX_ALLOWED_OBJECTS: usize = 16;
 
 /// What happens to delivered objects that are no longer wanted. `Orphan` on either the set or the tenant wins.
 #[derive(Clone, Copy, Debug, Default, Deserialize, Eq, JsonSchema, PartialEq, Serialize)]

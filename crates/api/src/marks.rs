@@ -18,6 +18,12 @@ pub const MANAGED_ANNOTATIONS: &str = "hookherd.dev/managed-annotations";
 /// Annotation on a delivered object: what overrides have displaced, as JSON.
 pub const DISPLACED: &str = "hookherd.dev/displaced";
 
+/// Label on the configuration that the endpoint check goes through, and on the check's dry runs.
+pub const CHECK: &str = "hookherd.dev/check";
+
+/// The name of the matchCondition that keeps a new webhook from matching anything until its check has passed.
+pub const DISARMED: &str = "hookherd.dev/disarmed";
+
 /// Label on a WebhookOverride that `hookherd debug` made.
 pub const DEBUG: &str = "hookherd.dev/debug";
 

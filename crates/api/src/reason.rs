@@ -23,7 +23,10 @@ pub enum Reason {
     Contested,
     CAUnavailable,
     Unsafe,
+    /// A write waits for the endpoint check.
     BackendNotReady,
+    /// A webhook is in force, and does not answer.
+    BackendDown,
     ProbeFailed,
     RolledBack,
     RolloutHalted,
@@ -135,6 +138,7 @@ impl Reason {
             Self::RenderFailed | Self::Unsafe => row(Failed, Revision, Pass),
             Self::Rejected => Class { follows_refused_write: true, ..row(Failed, Revision, Generation) },
             Self::ProbeFailed => row(Failed, Revision, Objects),
+            Self::BackendDown => Class { may_end_by_itself: true, ..row(Failed, Revision, Objects) },
             Self::CAUnavailable => row(Failed, Dependency, Pass),
             Self::BackendNotReady => Class { may_end_by_itself: true, ..row(Failed, Dependency, Generation) },
             Self::Conflict => row(Failed, Ownership, Pass),

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use schemars::{Schema, SchemaGenerator, json_schema};
 use serde_json::{Value, json};
 
-use crate::{Kind, MAX_CONFIGURATIONS};
+use crate::{Kind, MAX_ALLOWED_OBJECTS, MAX_CONFIGURATIONS};
 
 const LABEL_KEY: &str = r"^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$";
 const LABEL_VALUE: &str = r"^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$";
@@ -52,6 +52,10 @@ pub(crate) fn object(_: &mut SchemaGenerator) -> Schema {
             "kind": {"type": "string", "minLength": 1},
         },
     })
+}
+
+pub(crate) fn objects(generator: &mut SchemaGenerator) -> Schema {
+    json_schema!({"type": "array", "maxItems": MAX_ALLOWED_OBJECTS, "items": object(generator)})
 }
 
 pub(crate) fn fragment(_: &mut SchemaGenerator) -> Schema {

@@ -56,7 +56,7 @@ pub struct TenantClusterSpec {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(schema_with = "schema::label_keys")]
     pub tolerated_selector_keys: Vec<String>,
-    /// Stops all writes to the cluster, except overrides, their undoing, and clean-up on deletion.
+    /// Stops all writes to the cluster, except overrides, their undoing, adding a CA, and clean-up on deletion.
     #[serde(default)]
     pub suspend: bool,
     /// Whether objects that are no longer wanted are deleted, or only lose hookherd's marks.
@@ -121,12 +121,22 @@ pub struct SetStatus {
     /// The revision that the tenant is to have, while that is another.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub wanted_revision: Option<String>,
+    /// The first stable revision that the tenant saw, if a first rollout created its objects. No rollback takes those away
+    /// after that, even if the set's record is restored from an earlier time.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub first_stable_revision: Option<String>,
     /// The rollout's request for a fresh probe that the tenant has passed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub proof: Option<String>,
     /// Identifies the current CA, while every webhook of the set is seen to have it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ca_hash: Option<String>,
+    /// Identifies each certificate in the bundles of the set's webhooks.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub certificates: Vec<String>,
+    /// What the endpoint check knows of the set's webhooks that are in force.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub check: Option<CheckStatus>,
     /// The WebhookOverrides that are in force.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub overrides: Vec<String>,
@@ -160,6 +170,36 @@ impl SetStatus {
     pub fn verdict(&self) -> Verdict {
         Verdict { reason: self.reason, message: self.message.clone(), cause: self.cause_hash.clone() }
     }
+
+    pub fn check_state(&self) -> Option<CheckState> {
+        self.check.as_ref().map(|check| check.state)
+    }
+
+    pub fn is_backend_down(&self) -> bool {
+        self.check.as_ref().is_some_and(|check| check.backend_down)
+    }
+}
+
+#[derive(Clone, Debug, Deserialize, JsonSchema, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct CheckStatus {
+    /// Checked, PathUnproven if a server was reached and gave an error that may be about the check's kind, or NotChecked.
+    #[schemars(with = "String")]
+    pub state: CheckState,
+    /// A webhook does not answer. This holds even while the entry's reason is about something else.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub backend_down: bool,
+    /// Identifies the paths that have answered the check, so that a later error there counts as an outage.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub answered: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize, Eq, PartialEq, Serialize)]
+pub enum CheckState {
+    Checked,
+    PathUnproven,
+    #[serde(other)]
+    NotChecked,
 }
 
 #[derive(Clone, Debug, Deserialize, JsonSchema, PartialEq, Serialize)]
@@ -193,4 +233,7 @@ pub struct Hashes {
     /// Of an interpreter's Retain hook and the changes that it made, if it made any.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub retained: Option<String>,
+    /// Of what is only partly in force until a check passes, if anything is.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub held: Option<String>,
 }

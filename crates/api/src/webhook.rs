@@ -5,7 +5,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use crate::json::{list, text};
-use crate::{ObjectRef, Url};
+use crate::{ObjectRef, Url, marks};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Webhook<'a>(pub &'a Value);
@@ -46,9 +46,9 @@ impl<'a> Webhook<'a> {
         self.0["failurePolicy"] != "Ignore"
     }
 
-    /// Returns the Service without which requests are refused.
-    pub fn required_service(self) -> Option<ObjectRef> {
-        self.fails_closed().then(|| ObjectRef::deserialize(self.client_config().service().0).ok())?
+    /// Says whether hookherd has made it match nothing until its check passes.
+    pub fn is_disarmed(self) -> bool {
+        self.match_conditions().iter().any(|condition| condition["name"] == marks::DISARMED)
     }
 }
 
@@ -63,6 +63,23 @@ impl<'a> ClientConfig<'a> {
 
     pub fn service(self) -> ServiceReference<'a> {
         ServiceReference(&self.0["service"])
+    }
+
+    /// Names the server, whatever the path.
+    pub fn server(self) -> String {
+        let service = self.service();
+        match self.url() {
+            Some(url) => Url::split(url).origin.to_owned(),
+            None => {
+                let [namespace, name] = [service.namespace(), service.name()].map(Option::unwrap_or_default);
+                format!("Service {namespace}/{name}:{}", service.port())
+            }
+        }
+    }
+
+    /// Names the server and the path.
+    pub fn address(self) -> String {
+        self.server() + self.path()
     }
 
     /// Returns the path that is called, from the URL or the Service reference. It is empty if neither has one.
@@ -86,6 +103,10 @@ impl<'a> ServiceReference<'a> {
 
     pub fn name(self) -> Option<&'a str> {
         self.0["name"].as_str()
+    }
+
+    pub fn object(self) -> Option<ObjectRef> {
+        ObjectRef::deserialize(self.0).ok()
     }
 
     /// Says whether it has both a namespace and a name, and neither is empty.

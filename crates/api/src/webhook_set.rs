@@ -9,7 +9,7 @@ use strum::{EnumString, IntoStaticStr};
 
 use crate::{
     Acknowledge, Ca, Conditions, DeletionPolicy, Endpoint, Gardener, HeldRemoval, Kind, Probe, Reason, Rollout,
-    RolloutStatus, State, schema,
+    RolloutStatus, Span, State, schema,
 };
 
 /// Webhook configurations, and the tenants that receive them.
@@ -54,15 +54,20 @@ pub struct WebhookSetSpec {
     /// Lock-out findings that do not hold the set back.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub acknowledge: Vec<Acknowledge>,
-    /// A new webhook that fails closed waits until its Service has a ready endpoint. Left out, it is true.
+    /// A write that could make calls fail waits until the tenant's API server has called the endpoint. If this is false,
+    /// hookherd writes at once, and status still says whether the webhooks answer.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(extend("default" = true))]
     pub wait_for_backend: Option<bool>,
+    /// How often each distinct server is called at rest. 0s turns these checks off.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(extend("default" = Span::check_interval()))]
+    pub check_interval: Option<Span>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub probe: Option<Probe>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rollout: Option<Rollout>,
-    /// Stops all tenant writes for this set, except overrides, their undoing, and clean-up on deletion.
+    /// Stops all tenant writes for this set, except overrides, their undoing, adding a CA, and clean-up on deletion.
     #[serde(default)]
     pub suspend: bool,
     /// Whether objects that are no longer wanted are deleted, or only lose hookherd's marks.

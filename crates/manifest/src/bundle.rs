@@ -28,6 +28,18 @@ pub fn certificates(bundle: &str) -> Arc<[Certificate]> {
     })
 }
 
+/// Encodes certificates as a `caBundle`.
+pub fn encode<'a>(certificates: impl IntoIterator<Item = &'a Certificate>) -> String {
+    BASE64_STANDARD.encode(certificates.into_iter().map(Certificate::pem).collect::<String>())
+}
+
+/// Identifies a certificate in statuses and records.
+pub fn id_of(certificate: &Certificate) -> String {
+    let mut id = certificate.fingerprint();
+    id.truncate(8);
+    id
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub enum Bundle {
     /// The text is empty, or has no PEM in it.

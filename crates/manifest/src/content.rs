@@ -4,6 +4,7 @@ use std::fmt;
 
 use hookherd_api::json::list;
 use hookherd_api::{Kind, Webhook};
+use hookherd_rules::Subject;
 use serde::Serialize;
 use serde_json::Value;
 
@@ -37,6 +38,27 @@ impl Content {
 
     pub fn webhook(&self, name: &str) -> Option<&Value> {
         self.webhooks().iter().find(|webhook| Webhook(webhook).name() == name)
+    }
+
+    /// The object as the rules take it.
+    pub fn subject<'a>(&'a self, key: &'a ObjectKey) -> Subject<'a> {
+        Subject { kind: key.kind, name: &key.name, webhooks: self.webhooks() }
+    }
+
+    /// The webhooks that are not disarmed.
+    pub fn armed_webhooks(&self) -> impl Iterator<Item = Webhook<'_>> {
+        self.webhooks().iter().map(Webhook).filter(|webhook| !webhook.is_disarmed())
+    }
+
+    pub fn armed_webhook(&self, name: &str) -> Option<Webhook<'_>> {
+        self.webhook(name).map(Webhook).filter(|webhook| !webhook.is_disarmed())
+    }
+
+    pub fn set_webhooks(&mut self, webhooks: Vec<Value>) {
+        // Changing a body copies it.
+        if webhooks != self.webhooks() {
+            self.body.insert("webhooks".to_owned(), webhooks.into());
+        }
     }
 
     pub fn set_bundle(&mut self, bundle: &str) {

@@ -4,11 +4,14 @@
 //! - [`LiveObject`] is an object as a tenant stores it, and [`diff`] compares the [`Content`] of two.
 //! - [`merge`] combines what a set wants with what belongs to the tenant.
 //! - [`overlay`] lays an [`Override`] over an object, and lifts it off again.
+//! - [`risk`] says how a write could make calls fail, and [`check`] is the object through which that is ruled out.
 
 mod body;
 pub mod bundle;
+pub mod check;
 mod content;
 pub mod diff;
+pub mod disarm;
 mod hash;
 pub mod merge;
 mod normalise;
@@ -17,6 +20,7 @@ pub mod overlay;
 mod overrides;
 pub mod render;
 mod revision;
+pub mod risk;
 
 use std::collections::BTreeMap;
 

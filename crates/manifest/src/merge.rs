@@ -7,7 +7,7 @@ use jsonptr::PointerBuf;
 use serde_json::Value;
 
 use crate::render::Desired;
-use crate::{Content, Labels, Owner, normalise};
+use crate::{Content, Labels, Owner, disarm, normalise};
 
 /// Returns what the tenant should store. `removed_webhooks` were last seen on the live object and are now gone.
 pub fn merge(desired: &Desired, owner: &Owner, live: Option<&Content>, removed_webhooks: &[Value]) -> Content {
@@ -50,7 +50,10 @@ pub fn merge(desired: &Desired, owner: &Owner, live: Option<&Content>, removed_w
             take_field(webhook, seen, *field);
         }
     }
-    Content { labels, annotations, body }
+    // Tenant-owned matchConditions may have brought the disarming one along.
+    let mut content = Content { labels, annotations, body };
+    disarm::arm(&mut content);
+    content
 }
 
 /// Returns the live object without hookherd's marks.

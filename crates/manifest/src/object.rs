@@ -23,6 +23,11 @@ impl Owner {
         &self.0
     }
 
+    /// The first digits, for use in names.
+    pub fn short(&self) -> &str {
+        &self.0[..12]
+    }
+
     pub fn marked(&self, object: &LiveObject) -> bool {
         object.content.labels.get(marks::OWNER) == Some(&self.0)
     }

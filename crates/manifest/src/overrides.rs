@@ -1,7 +1,7 @@
 //! An expiring change to a set's webhooks, and what it applies to.
 
 use hookherd_api::json::name_of;
-use hookherd_api::{Exempt, Kind, OverrideAction, Probe, TenantCluster, Webhook, WebhookOverride, WebhookOverrideSpec};
+use hookherd_api::{Exempt, Kind, OverrideAction, TenantCluster, Webhook, WebhookOverride, WebhookOverrideSpec};
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use kube::ResourceExt;
@@ -53,12 +53,13 @@ impl Override {
         tenants.all || tenants.names.contains(&cluster.qualified_name())
     }
 
-    /// Whether the probe's answer may say nothing about the webhooks while this is in force. Under `FailOpen` they are
-    /// still called, so only a backend that works can pass it.
-    pub fn hides(&self, probe: &Probe) -> bool {
-        let namespace = probe.object["metadata"]["namespace"].as_str().unwrap_or("default");
-        let is_exempt =
-            |exempt: &Exempt| namespace.contains("${") || exempt.namespaces.iter().any(|it| it == namespace);
+    /// Whether the answers to these objects of a probe may say nothing about the webhooks while this is in force. Under
+    /// `FailOpen` they are still called, so only a backend that works can pass it.
+    pub fn hides<'a>(&self, objects: impl Iterator<Item = &'a Value>) -> bool {
+        let is_exempt = |exempt: &Exempt| {
+            let mut namespaces = objects.map(|it| it["metadata"]["namespace"].as_str().unwrap_or("default"));
+            namespaces.any(|namespace| namespace.contains("${") || exempt.namespaces.iter().any(|it| it == namespace))
+        };
         match self.spec.action {
             OverrideAction::FailOpen => false,
             OverrideAction::Exempt => self.spec.exempt.as_ref().is_some_and(is_exempt),

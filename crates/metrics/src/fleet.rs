@@ -1,6 +1,6 @@
 //! The gauges that mirror the status of tenants and sets.
 
-use hookherd_api::{OverrideAction, Reason, State, TenantCounts};
+use hookherd_api::{CheckState, OverrideAction, Reason, SetStatus, State, TenantCounts};
 use prometheus::proto::MetricFamily;
 use prometheus::{Error, IntGaugeVec, Opts, Registry};
 use strum::IntoEnumIterator;
@@ -37,12 +37,48 @@ pub struct SetSample {
     pub name: String,
     pub tenants: TenantCounts,
     pub stalled: bool,
-    /// This counts the tenants in which an object of the set is contested.
-    pub contested: i64,
+    pub troubles: Troubles,
     /// This is a Unix time in seconds, if any of the set's webhooks has a certificate.
     pub ca_expiry: Option<i64>,
     pub awaits_ca_switch: bool,
 }
+
+/// Counts the tenants in which a set has each kind of trouble.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Troubles {
+    contested: i64,
+    backend_down: i64,
+    backend_not_ready: i64,
+    probe_failed: i64,
+    not_checked: i64,
+}
+
+impl Troubles {
+    pub fn add(&mut self, entry: &SetStatus) {
+        self.contested += i64::from(entry.reason == Reason::Contested);
+        self.backend_down += i64::from(entry.is_backend_down());
+        self.backend_not_ready += i64::from(entry.reason == Reason::BackendNotReady);
+        self.probe_failed += i64::from(entry.reason == Reason::ProbeFailed);
+        self.not_checked += i64::from(entry.check_state() == Some(CheckState::NotChecked));
+    }
+}
+
+/// The name of a gauge, its help, and the count that it shows.
+type TroubleGauge = (&'static str, &'static str, fn(&Troubles) -> i64);
+
+const TROUBLES: [TroubleGauge; 5] = [
+    ("hookherd_set_contested_tenants", "Tenants in which an object of the set is contested.", |it| it.contested),
+    ("hookherd_set_backend_down_tenants", "Tenants in which a webhook of the set does not answer.", |it| {
+        it.backend_down
+    }),
+    ("hookherd_set_backend_not_ready_tenants", "Tenants in which the endpoint check holds a write of the set.", |it| {
+        it.backend_not_ready
+    }),
+    ("hookherd_set_probe_failed_tenants", "Tenants in which the set's probe fails.", |it| it.probe_failed),
+    ("hookherd_set_not_checked_tenants", "Tenants in which the set's endpoints cannot be checked.", |it| {
+        it.not_checked
+    }),
+];
 
 impl Fleet {
     pub(crate) fn gather(&self) -> Result<Vec<MetricFamily>, Error> {
@@ -67,8 +103,12 @@ impl Fleet {
 
         let counts = gauge("hookherd_set_tenants", "Tenants that the set selects.", &["set", "state"])?;
         let stalled = gauge("hookherd_set_stalled", "1 if the set is Stalled, else 0.", &["set"])?;
-        let contested =
-            gauge("hookherd_set_contested_tenants", "Tenants in which an object of the set is contested.", &["set"])?;
+        for (name, help, count) in TROUBLES {
+            let trouble = gauge(name, help, &["set"])?;
+            for set in &self.sets {
+                trouble.with_label_values(&[&set.name]).set(count(&set.troubles));
+            }
+        }
         let expiry = gauge(
             "hookherd_ca_expiry_timestamp_seconds",
             "When the first of the set's webhooks has no valid CA left.",
@@ -89,7 +129,6 @@ impl Fleet {
                 counts.with_label_values(&[set.name.as_str(), state.into()]).set(count.into());
             }
             stalled.with_label_values(&[&set.name]).set(set.stalled.into());
-            contested.with_label_values(&[&set.name]).set(set.contested);
         }
 
         let active = gauge("hookherd_overrides_active", "Overrides that have not expired.", &["set", "action"])?;

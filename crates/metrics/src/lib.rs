@@ -12,9 +12,9 @@ use hookherd_api::{Reason, State};
 use prometheus::core::Collector;
 pub use prometheus::{Error, TEXT_FORMAT};
 use prometheus::{Histogram, HistogramOpts, HistogramVec, IntCounterVec, IntGauge, Opts, Registry, TextEncoder};
-use strum::{IntoEnumIterator, IntoStaticStr};
+use strum::{EnumIter, IntoEnumIterator, IntoStaticStr};
 
-pub use crate::fleet::{Fleet, OverrideSample, SetSample, TenantSample};
+pub use crate::fleet::{Fleet, OverrideSample, SetSample, TenantSample, Troubles};
 pub use crate::proxy::{ProxyMetrics, ProxyResult};
 
 const BUCKETS: [f64; 13] = [0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0];
@@ -28,6 +28,17 @@ pub enum WriteResult {
     Error,
 }
 
+#[derive(Clone, Copy, Debug, EnumIter, IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
+pub enum CheckOutcome {
+    Answered,
+    /// The server was reached, and gave an error that may only be about the kind of the object.
+    Error,
+    Unanswered,
+    /// The dry run did not get as far as the endpoint.
+    NotSent,
+}
+
 #[derive(Clone)]
 pub struct Metrics {
     registry: Registry,
@@ -36,6 +47,7 @@ pub struct Metrics {
     writes: IntCounterVec,
     drift_repairs: IntCounterVec,
     interpreter_calls: HistogramVec,
+    checks: HistogramVec,
     leader: IntGauge,
     ready: IntGauge,
 }
@@ -67,7 +79,11 @@ impl Metrics {
                 .buckets(BUCKETS.to_vec());
         let calls = HistogramOpts::new("hookherd_interpreter_call_duration_seconds", "Calls to interpreter webhooks.")
             .buckets(BUCKETS.to_vec());
+        let checks =
+            HistogramOpts::new("hookherd_check_duration_seconds", "Endpoint checks through tenants' API servers.")
+                .buckets(BUCKETS.to_vec());
         let metrics = Self {
+            checks: register(&registry, HistogramVec::new(checks, &["set", "result"]))?,
             reconcile_duration: register(&registry, Histogram::with_opts(duration))?,
             reconcile_errors: counter("hookherd_reconcile_errors_total", "Reconciliations that failed.", &["reason"])?,
             writes: counter(
@@ -110,6 +126,10 @@ impl Metrics {
         self.interpreter_calls.with_label_values(&[operation, result]).observe(took.as_secs_f64());
     }
 
+    pub fn checked(&self, set: &str, outcome: CheckOutcome, took: Duration) {
+        self.checks.with_label_values(&[set, outcome.into()]).observe(took.as_secs_f64());
+    }
+
     pub fn repaired_drift(&self, set: &str) {
         self.drift_repairs.with_label_values(&[set]).inc();
     }
@@ -117,7 +137,8 @@ impl Metrics {
     /// A set's counters exist for as long as the returned value does.
     pub fn track_set(&self, set: &str) -> SetSeries {
         self.drift_repairs.with_label_values(&[set]);
-        SetSeries { drift_repairs: self.drift_repairs.clone(), set: set.to_owned() }
+        self.checks.with_label_values(&[set, CheckOutcome::Answered.into()]);
+        SetSeries { drift_repairs: self.drift_repairs.clone(), checks: self.checks.clone(), set: set.to_owned() }
     }
 
     pub fn set_leader(&self, leads: bool) {
@@ -142,11 +163,15 @@ fn is_error(reason: Reason) -> bool {
 #[must_use]
 pub struct SetSeries {
     drift_repairs: IntCounterVec,
+    checks: HistogramVec,
     set: String,
 }
 
 impl Drop for SetSeries {
     fn drop(&mut self) {
         _ = self.drift_repairs.remove_label_values(&[&self.set]);
+        for outcome in CheckOutcome::iter() {
+            _ = self.checks.remove_label_values(&[self.set.as_str(), outcome.into()]);
+        }
     }
 }

@@ -4,6 +4,6 @@ mod bundle;
 mod certificate;
 mod issue;
 
-pub use bundle::decode_bundle;
+pub use bundle::{decode_bundle, has_misplaced_boundary};
 pub use certificate::{Certificate, Damaged};
 pub use issue::{Error, Pair};

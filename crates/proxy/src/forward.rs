@@ -35,13 +35,15 @@ pub(crate) async fn answer(proxy: &Proxy, request: Request<Incoming>) -> Respons
     proxy.metrics.answered(result, started.elapsed());
     outcome.unwrap_or_else(|(result, why)| {
         warn!("{why}");
-        let mut response = Response::new(format!("hookherd proxy: {why}\n").into());
-        *response.status_mut() = match result {
+        let status = match result {
             ProxyResult::Timeout => StatusCode::GATEWAY_TIMEOUT,
             ProxyResult::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
             ProxyResult::BadRequest => StatusCode::BAD_REQUEST,
             ProxyResult::UpstreamError | ProxyResult::Answered => StatusCode::BAD_GATEWAY,
         };
+        // An API server quotes the body of a 502, and not its code.
+        let mut response = Response::new(format!("hookherd proxy: {why} ({status})\n").into());
+        *response.status_mut() = status;
         response
     })
 }

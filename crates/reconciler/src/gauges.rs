@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use hookherd_api::{ConditionType, Reason};
-use hookherd_metrics::{Fleet, OverrideSample, SetSample, TenantSample};
+use hookherd_metrics::{Fleet, OverrideSample, SetSample, TenantSample, Troubles};
 use hookherd_plan::model::Trust;
 use jiff::Timestamp;
 
@@ -15,14 +15,14 @@ pub(crate) fn sample(of_fleet: Option<&Context>, of_tenants: Option<&Context>) -
     let sets = store.sets();
     let in_tenants = of_tenants.map(|context| context.tenant_cas.lock().clone()).unwrap_or_default();
     let mut fleet = Fleet { is_partial: of_fleet.is_none(), ..Fleet::default() };
-    let mut contested = BTreeMap::new();
+    let mut troubles = BTreeMap::<_, Troubles>::new();
     for tenant in store.all_tenants().iter().filter(|tenant| tenant.is_managed()) {
         let status = tenant.cluster.status.as_ref();
         let reason =
             status.and_then(|status| status.conditions.ready()).map_or(Reason::Progressing, |ready| ready.reason);
         fleet.tenants.push(TenantSample { name: tenant.cluster.qualified_name(), reason });
-        for set in status.iter().flat_map(|status| &status.sets).filter(|set| set.reason == Reason::Contested) {
-            *contested.entry(set.name.clone()).or_default() += 1;
+        for set in status.iter().flat_map(|status| &status.sets) {
+            troubles.entry(set.name.clone()).or_default().add(set);
         }
     }
     for (key, set) in &store.state().sets {
@@ -39,7 +39,7 @@ pub(crate) fn sample(of_fleet: Option<&Context>, of_tenants: Option<&Context>) -
             name: key.name.clone(),
             tenants: status.map(|status| status.tenants).unwrap_or_default(),
             stalled: status.is_some_and(|status| status.conditions.get(ConditionType::Stalled).is_some()),
-            contested: contested.get(&key.name).copied().unwrap_or(0),
+            troubles: troubles.get(&key.name).copied().unwrap_or_default(),
         });
     }
     let active = sets.overrides.values().filter(|it| it.is_active(Timestamp::now()));

@@ -19,6 +19,7 @@ pub(crate) static RULES: &[Rule] = &[
         reason: "The URL has a Service's `.svc` name as its host. Most API servers do not use the cluster's DNS, so \
                  they cannot resolve it.",
         fix: "refer to the Service: `clientConfig: {service: {namespace: NAMESPACE, name: NAME, path: /PATH}}`",
+        sharpens: None,
         find: |webhook| {
             // Karmada calls its interpreters from ordinary pods.
             let host = webhook
@@ -35,6 +36,7 @@ pub(crate) static RULES: &[Rule] = &[
         reason: "The URL's host is loopback, which is the caller's own machine. That works only if the backend runs \
                  beside every API server.",
         fix: "name a host that the cluster can reach, or let the set do so: `endpoint: {mode: URL, url: https://HOST}`",
+        sharpens: None,
         find: |webhook| {
             let host = webhook.url_host().filter(|host| is_loopback(host));
             Vec::from_iter(
@@ -48,6 +50,7 @@ pub(crate) static RULES: &[Rule] = &[
         reason: "The timeout is over 15 s. A backend that hangs holds each request that long, even under `Ignore`, and \
                  two such webhooks in a row outlast the request itself.",
         fix: "shorten it: `timeoutSeconds: 10`",
+        sharpens: None,
         find: |webhook| {
             let timeout = webhook.view.timeout_seconds();
             let finding = || RawFinding::new("/timeoutSeconds", format!("waits up to {timeout} s for each call"));
@@ -64,8 +67,18 @@ pub static NO_CA: Rule = Rule {
              certificate.",
     fix: "give the set a CA: `ca: {secretRef: {namespace: NAMESPACE, name: SECRET}}`, or say that the tenant writes \
           it: `tenantOwned: [{webhook: NAME, fields: [clientConfig.caBundle]}]`",
+    sharpens: None,
     find: |webhook| Vec::from_iter(no_ca(webhook)),
 };
+
+/// The endpoint check makes the findings of this rule, so the lint has none.
+pub static UNPROVEN_PATH: Rule = Rule::new(
+    "unproven-path",
+    Level::Warning,
+    "The endpoint check reaches the server, and gets an error that it takes for a failure. Only the controller finds this. \
+     Acknowledge it if the backend works, and merely gives an error for the check's object.",
+    "correct the webhook's path, or have the backend admit the objects that it does not know",
+);
 
 /// Each of these annotations asks cert-manager or OpenShift to write a configuration's bundles.
 pub const INJECT_ANNOTATIONS: [&str; 8] = [

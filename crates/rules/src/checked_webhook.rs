@@ -76,6 +76,18 @@ impl<'a> CheckedWebhook<'a> {
         resource: &str,
         namespace: &str,
     ) -> Option<Interception> {
+        self.intercepts_if(operations, group, resource, namespace, |_| true)
+    }
+
+    /// This is [`Self::intercepts`] for the requests that pass a further test.
+    pub fn intercepts_if(
+        &self,
+        operations: &[&str],
+        group: &str,
+        resource: &str,
+        namespace: &str,
+        test: impl Fn(&Request<'_>) -> bool,
+    ) -> Option<Interception> {
         let (parent, subresource) = resource.split_once('/').unwrap_or((resource, ""));
         let namespace_labels = &[(NAME_LABEL, namespace)];
         let is_namespace = parent == "namespaces";
@@ -91,7 +103,7 @@ impl<'a> CheckedWebhook<'a> {
                 objects: &[if is_namespace { namespace_labels } else { &[] }],
                 user_groups: (namespace == NODE_LEASES).then_some(&["system:nodes", "system:authenticated"]),
             };
-            let rule = matcher::matching_rule(self.view, &request)?;
+            let rule = matcher::matching_rule(self.view, &request).filter(|_| test(&request))?;
             let place = match namespace {
                 "" => String::new(),
                 _ if is_namespace => format!(" ({namespace})"),

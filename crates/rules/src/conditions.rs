@@ -32,6 +32,48 @@ pub(crate) fn is_false(source: &str, request: &Request<'_>) -> bool {
     parse(source).is_ok_and(|expression| cases.into_iter().all(|case| value(&expression, case) == Some(json!(false))))
 }
 
+/// Whether evaluating the condition is sure to fail, because it reads a field that this request does not have.
+pub(crate) fn is_error(source: &str, request: &Request<'_>) -> bool {
+    parse(source).is_ok_and(|expression| fails(&expression, Case { request, is_annotated: false }))
+}
+
+fn fails(expression: &IdedExpr, case: Case<'_>) -> bool {
+    let Expr::Call(call) = &expression.expr else {
+        let field = path(expression).filter(|path| path.first() == Some(&"request"));
+        return field.and_then(|path| known_field(&path, case)).is_some_and(|known| known.is_null());
+    };
+    let operands = || call.target.as_deref().into_iter().chain(&call.args);
+    match (call.func_name.as_str(), call.args.as_slice()) {
+        // An operand that decides the result absorbs the error of another.
+        (name @ (operators::LOGICAL_AND | operators::LOGICAL_OR), _) => {
+            let undecided = Some(json!(name == operators::LOGICAL_AND));
+            let (failing, rest): (Vec<_>, Vec<_>) = operands().partition(|operand| fails(operand, case));
+            !failing.is_empty() && rest.into_iter().all(|operand| value(operand, case) == undecided)
+        }
+        (operators::CONDITIONAL, [test, first, second]) => match value(test, case) {
+            Some(Value::Bool(truth)) => fails(if truth { first } else { second }, case),
+            _ => fails(test, case),
+        },
+        _ => operands().any(|operand| fails(operand, case)),
+    }
+}
+
+/// Whether the condition reads a field of `namespaceObject` without testing that for null.
+pub(crate) fn reads_namespace_object(source: &str) -> bool {
+    fn reads(expression: &IdedExpr) -> bool {
+        match &expression.expr {
+            Expr::Select(select) => {
+                matches!(&select.operand.expr, Expr::Ident(name) if name == "namespaceObject") || reads(&select.operand)
+            }
+            Expr::Call(call) => call.target.as_deref().into_iter().chain(&call.args).any(reads),
+            Expr::Comprehension(all) => reads(&all.iter_range) || reads(&all.loop_step),
+            Expr::List(list) => list.elements.iter().any(reads),
+            _ => false,
+        }
+    }
+    source.contains("namespaceObject") && !source.contains("null") && parse(source).is_ok_and(|it| reads(&it))
+}
+
 #[derive(Clone, Copy)]
 struct Case<'a> {
     request: &'a Request<'a>,

@@ -18,7 +18,7 @@ pub(crate) static SHADOWED: Rule = Rule::new(
 
 /// Finds the shadowed webhooks among `subjects`, which must all end up in the same cluster. Each finding comes with the
 /// index of its subject.
-pub fn shadowed(subjects: &[Subject<'_>]) -> Vec<(usize, Finding)> {
+pub(crate) fn shadowed(subjects: &[Subject<'_>]) -> Vec<(usize, Finding)> {
     let mut entries = Vec::new();
     for (owner, subject) in subjects.iter().enumerate().filter(|(_, subject)| subject.kind.is_interpreter_webhook()) {
         for (index, webhook) in subject.webhooks.iter().map(Webhook).enumerate() {

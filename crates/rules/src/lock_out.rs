@@ -18,6 +18,7 @@ pub(crate) static RULES: &[Rule] = &[
                  the last backend pod is gone, no new one can be admitted.",
         fix: "exclude the backend's namespace: `namespaceSelector: {matchExpressions: [{key: \
               kubernetes.io/metadata.name, operator: NotIn, values: [BACKEND-NAMESPACE]}]}`",
+        sharpens: None,
         find: |webhook| {
             let found = own_pods(webhook).filter(|_| opt_outs(webhook).is_empty());
             report(webhook, found, "fails closed", ", where its own backend runs")
@@ -31,6 +32,7 @@ pub(crate) static RULES: &[Rule] = &[
                  heartbeats.",
         fix: "exclude Leases: `matchConditions: [{name: no-leases, expression: \"request.resource.group != \
               'coordination.k8s.io'\"}]`, or fail open quickly: `failurePolicy: Ignore` with `timeoutSeconds: 3`",
+        sharpens: None,
         find: |webhook| leases(webhook).map_or_else(Vec::new, |(found, how)| report(webhook, Some(found), &how, "")),
     },
     Rule {
@@ -39,6 +41,7 @@ pub(crate) static RULES: &[Rule] = &[
         reason: "A webhook that fails closed is asked about the creation or update of pods in kube-system. While its \
                  backend is down, DNS and the network cannot be started, and the backend may need both.",
         fix: EXCLUDE_SYSTEM,
+        sharpens: None,
         find: |webhook| {
             let found = webhook.view.fails_closed().then(|| webhook.intercepts(WRITES, "", "pods", SYSTEM)).flatten();
             report(webhook, found, "fails closed", "")
@@ -50,6 +53,7 @@ pub(crate) static RULES: &[Rule] = &[
         reason: "Every certificate in the caBundle has expired, so every call fails.",
         fix: "remove the caBundle, and give the set a CA: `ca: {secretRef: {namespace: NAMESPACE, name: SECRET}}`; or \
               paste the current one",
+        sharpens: None,
         find: |webhook| Vec::from_iter(expired(webhook)),
     },
 ];

@@ -59,7 +59,7 @@ fn is_everything(selector: &Value) -> bool {
         && list(&selector["matchExpressions"]).is_empty()
 }
 
-fn selects(selector: &Value, labels: Labels<'_>) -> bool {
+pub(crate) fn selects(selector: &Value, labels: Labels<'_>) -> bool {
     let get = |key: &str| labels.iter().find(|(name, _)| *name == key).map(|(_, value)| *value);
     let holds = |term: &Value| {
         let found = get(text(&term["key"]));

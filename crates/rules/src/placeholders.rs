@@ -12,6 +12,7 @@ pub(crate) static RULES: &[Rule] = &[Rule {
              `__X__`, `REPLACE_ME` or the like.",
     fix: "lint the output of `helm template`, `kustomize build` or `envsubst`, or in a set use a variable: \
           `${values.KEY}`",
+    sharpens: None,
     find: |webhook| {
         let mut findings = Vec::new();
         search(webhook.view.0, "", &mut findings);

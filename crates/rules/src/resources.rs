@@ -14,6 +14,7 @@ pub(crate) static RULES: &[Rule] = &[Rule {
              Groups that may belong to custom resources are not judged.",
     fix: "write the lower-case plural and the group that `kubectl api-resources` shows: `{apiGroups: \
           [networking.k8s.io], resources: [ingresses]}`",
+    sharpens: None,
     find: unknown,
 }];
 

@@ -26,6 +26,9 @@ pub struct Rule {
     pub reason: &'static str,
     /// This is one line that can follow a colon. Text to paste is in backticks.
     pub fix: &'static str,
+    /// This is the id of a warning that says the same and more. Only this rule is reported where both apply, and
+    /// acknowledging that warning accepts this rule too.
+    pub(crate) sharpens: Option<&'static str>,
     pub(crate) find: fn(&CheckedWebhook<'_>) -> Vec<RawFinding>,
 }
 
@@ -38,7 +41,7 @@ impl PartialEq for Rule {
 impl Rule {
     /// Makes a rule that has no check of a single webhook. Other code makes its findings.
     pub const fn new(id: &'static str, level: Level, reason: &'static str, fix: &'static str) -> Self {
-        Self { id, level, reason, fix, find: |_| Vec::new() }
+        Self { id, level, reason, fix, sharpens: None, find: |_| Vec::new() }
     }
 }
 

@@ -19,6 +19,8 @@ pub struct Request {
     pub verb: String,
     pub uri: String,
     pub code: u64,
+    /// The name of the object, which the URI of a create does not have.
+    pub name: String,
 }
 
 impl Request {
@@ -27,6 +29,11 @@ impl Request {
         !matches!(self.verb.as_str(), "get" | "list" | "watch")
             && !self.uri.contains("dryRun=All")
             && !self.uri.contains("/leases")
+    }
+
+    /// Whether it is about the check object, or is one of the endpoint check's dry runs.
+    pub fn is_of_check(&self) -> bool {
+        self.name.contains("hookherd-check")
     }
 }
 
@@ -42,6 +49,7 @@ pub(crate) fn requests(log: &Path, user: &str) -> Result<Vec<Request>> {
             verb: text("verb"),
             uri: text("requestURI"),
             code: event["responseStatus"]["code"].as_u64().unwrap_or(0),
+            name: event["objectRef"]["name"].as_str().unwrap_or_default().to_owned(),
         }
     };
     Ok(events.map(request).collect())

@@ -1,13 +1,25 @@
-//! A real admission webhook over TLS. `/deny` refuses objects with the label `verdict=deny`, and `/mutate` adds the
-//! annotation `mutated=yes`.
+//! A real admission webhook over TLS.
+//!
+//! | Path | What it does |
+//! |---|---|
+//! | `/deny` | Refuses objects with the label `verdict=deny` |
+//! | `/mutate` | Adds the annotation `mutated=yes` |
+//! | `/deny-all` | Refuses everything |
+//! | `/status/CODE` | Answers with this HTTP status, as a gateway does |
+//! | `/secrets/404`, `/secrets/drop`, `/secrets/patch` | Admits Secrets. For any other kind it answers 404, drops the connection, or sends a patch that does not apply |
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
+use axum::extract::Path;
+use axum::http::StatusCode;
+use axum::response::{IntoResponse, Response};
 use axum::routing::post;
 use axum::{Json, Router};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
+use hyper::service::{Service, service_fn};
 use hyper_util::rt::TokioIo;
 use hyper_util::service::TowerToHyperService;
 use parking_lot::Mutex;
@@ -21,12 +33,18 @@ pub struct Backend {
     pub ca: Authority,
     pub port: u16,
     tls: Arc<Mutex<TlsAcceptor>>,
+    calls: Arc<AtomicUsize>,
     _listener: Listener,
 }
 
 /// For serving in plain HTTP.
 pub fn routes() -> Router {
-    Router::new().route("/deny", post(deny)).route("/mutate", post(mutate))
+    Router::new()
+        .route("/deny", post(deny))
+        .route("/mutate", post(mutate))
+        .route("/deny-all", post(async |Json(review): Json<Value>| reply(&review, json!({"allowed": false}))))
+        .route("/status/{code}", post(status))
+        .route("/secrets/{otherwise}", post(only_secrets))
 }
 
 impl Backend {
@@ -37,9 +55,20 @@ impl Backend {
         let tls = Arc::new(Mutex::new(first));
         let routes = routes();
         let current = tls.clone();
+        let calls = Arc::<AtomicUsize>::default();
+        let counter = calls.clone();
         let (port, _listener) = listen(move |stream| {
+            counter.fetch_add(1, Ordering::Relaxed);
             let tls = current.lock().clone();
-            let service = TowerToHyperService::new(routes.clone());
+            let routes = TowerToHyperService::new(routes.clone());
+            let service = service_fn(move |request| {
+                let response = routes.call(request);
+                async move {
+                    let response = response.await?;
+                    ensure!(response.status() != DROP, "the handler drops the connection");
+                    Ok(response)
+                }
+            });
             async move {
                 let stream = TokioIo::new(tls.accept(stream).await?);
                 Ok(hyper::server::conn::http1::Builder::new()
@@ -49,13 +78,18 @@ impl Backend {
             }
         })
         .await?;
-        Ok(Self { ca, port, tls, _listener })
+        Ok(Self { ca, port, tls, calls, _listener })
     }
 
     /// Serves this from the next connection on.
     pub fn serve(&self, certificate: &Issued) -> Result<()> {
         *self.tls.lock() = certificate.server_config()?.into();
         Ok(())
+    }
+
+    /// How many connections it has had. Each carries one call at most.
+    pub fn calls(&self) -> usize {
+        self.calls.load(Ordering::Relaxed)
     }
 
     pub fn url(&self, path: &str) -> String {
@@ -71,6 +105,24 @@ fn reply(review: &Value, mut response: Value) -> Json<Value> {
 async fn deny(Json(review): Json<Value>) -> Json<Value> {
     let allowed = review["request"]["object"]["metadata"]["labels"]["verdict"] != "deny";
     reply(&review, json!({"allowed": allowed, "status": {"message": "objects labelled verdict=deny are not welcome"}}))
+}
+
+async fn status(Path(code): Path<u16>) -> (StatusCode, String) {
+    let status = StatusCode::from_u16(code).unwrap_or(StatusCode::BAD_REQUEST);
+    (status, status.to_string())
+}
+
+/// A response with this status is never sent.
+const DROP: StatusCode = StatusCode::IM_A_TEAPOT;
+
+async fn only_secrets(Path(otherwise): Path<String>, Json(review): Json<Value>) -> Response {
+    let patch = BASE64_STANDARD.encode(json!([{"op": "test", "path": "/kind", "value": "Secret"}]).to_string());
+    match otherwise.as_str() {
+        "patch" => reply(&review, json!({"allowed": true, "patchType": "JSONPatch", "patch": patch})).into_response(),
+        _ if review["request"]["kind"]["kind"] == "Secret" => reply(&review, json!({"allowed": true})).into_response(),
+        "drop" => DROP.into_response(),
+        _ => StatusCode::NOT_FOUND.into_response(),
+    }
 }
 
 async fn mutate(Json(review): Json<Value>) -> Json<Value> {

@@ -20,6 +20,7 @@ mod port;
 mod process;
 mod relay;
 pub mod tools;
+mod traffic;
 pub mod wait;
 
 pub use api::{Api, ApiError, path};
@@ -33,3 +34,4 @@ pub use port::free_port;
 pub use process::{Process, Scratch};
 pub use relay::{Mode, Relay};
 pub use rustix::process::Signal;
+pub use traffic::{Tally, Traffic};

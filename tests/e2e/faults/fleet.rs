@@ -75,9 +75,9 @@ impl Fleet {
         self.world.set("policy", &[&hooks, &self.idle(VALIDATING, extra)], spec).await;
     }
 
-    /// The set `certs` has a managed CA.
+    /// The set `certs` has a managed CA, which no server uses.
     pub async fn put_certs(&self) {
-        let spec = json!({"ca": self.world.managed(json!({}), "1s")});
+        let spec = unchecked(json!({"ca": self.world.managed(json!({}), "1s")}));
         self.world.set("certs", &[&self.idle(MUTATING, "certs")], spec).await;
     }
 

@@ -8,15 +8,15 @@ use crate::world::*;
 /// Each file's findings, as [`brief`] writes them.
 const PINNED: &str = "\
 aws-load-balancer-controller-patch: invalid!*4
-aws-load-balancer-controller: kube-system!*3 network no-ca*10 self-deadlock!*3
+aws-load-balancer-controller: kube-system!*3 network no-ca*10 self-deadlock!*3 summed-timeouts
 aws-pod-identity-webhook:
 azure-workload-identity-bundle: no-ca
-cel-playground-matchconditions: invalid!*3 no-ca*2 own-backend workloads
+cel-playground-matchconditions: blocks-own-backend! invalid!*3 no-ca*2 workloads
 cert-manager-v1beta1-bundle: invalid! long-timeout*3
 cloudnative-pg: no-ca*9
 cluster-api-kubeadm: no-ca*4
 external-secrets-live-export:
-gardener-url: kube-system!*3
+gardener-url: kube-system!*3 summed-timeouts
 gatekeeper-bundle: namespaces no-ca*3
 gatekeeper-v1beta1-bundle: invalid! leases! namespaces no-ca*2
 ingress-nginx-excerpt: no-ca

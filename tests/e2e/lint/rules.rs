@@ -35,18 +35,22 @@ fn lock_outs_are_errors_and_what_merely_fails_closed_is_not() {
     expect([
         (served(json!({})), ""),
         (pods(json!({})), "kube-system! self-deadlock!"),
-        (pods(without(&["kube-system"])), "self-deadlock!"),
+        (pods(without(&["kube-system"])), "network-plugin self-deadlock!"),
         (pods(without(&["policy"])), "kube-system!"),
-        (pods(without(&["kube-system", "policy"])), ""),
+        (pods(without(&["kube-system", "policy"])), "network-plugin"),
+        (pods(without(&["kube-system", "policy", "calico-system"])), ""),
         (pods(json!({"namespaceSelector": {"matchLabels": {"checked": "yes"}}})), ""),
         (pods(json!({"objectSelector": {"matchExpressions": [{"key": "checked", "operator": "Exists"}]}})), ""),
         (pods(json!({"namespaceSelector": not_in("skip", &["yes"])})), "kube-system! own-backend"),
-        (pods(merged(without(&["kube-system"]), json!({"objectSelector": not_in("app", &["it"])}))), "own-backend"),
+        (
+            pods(merged(without(&["kube-system"]), json!({"objectSelector": not_in("app", &["it"])}))),
+            "network-plugin own-backend",
+        ),
         (pods(ignore(10)), ""),
         (pods(ignore(16)), "long-timeout workloads"),
         (pods(url("https://hooks.example.com")), "kube-system!"),
         (pods(url("https://it.policy.svc.cluster.local:1")), "kube-system! self-deadlock! service-host-in-url"),
-        (pods(when("!(request.namespace in ['kube-system', 'policy'])")), ""),
+        (pods(when("!(request.namespace in ['kube-system', 'policy'])")), "network-plugin"),
         (pods(when("!object.metadata.namespace.startsWith('kube-') && object.spec.hostNetwork")), "self-deadlock!"),
         (pods(when("has(object.metadata.annotations) && 'inject' in object.metadata.annotations")), ""),
         // Without `has`, this is an error for a pod without annotations, and an error refuses the request.
@@ -68,13 +72,25 @@ fn lock_outs_are_errors_and_what_merely_fails_closed_is_not() {
         (leases(ignore(4)), "leases!"),
         (leases(ignore(3)), ""),
         (served(json!({"rules": rules("DELETE", "", "pods")})), "workloads"),
-        (on("", "pods/binding", json!({})), "own-backend workloads"),
-        (on("", "serviceaccounts/token", json!({})), "access"),
-        (on("discovery.k8s.io", "endpointslices", without(&["kube-system"])), "network"),
+        (on("", "pods/binding", json!({})), "blocks-own-backend! blocks-system-pods!"),
+        (on("", "pods/binding", without(&["kube-system", "policy"])), ""),
+        (served(json!({"rules": rules("UPDATE", "", "pods/status")})), "blocks-own-backend! blocks-system-pods!"),
+        (served(json!({"rules": rules("UPDATE", "", "nodes/status")})), "blocks-nodes!"),
+        (served(json!({"rules": rules("DELETE", "", "nodes")})), "nodes"),
+        (on("", "nodes", ignore(10)), ""),
+        (on("", "nodes", json!({"objectSelector": {"matchLabels": {"checked": "yes"}}})), ""),
+        (on("authorization.k8s.io", "subjectaccessreviews", json!({})), "blocks-authentication!"),
+        (on("apps", "replicasets", without(&["kube-system"])), "blocks-own-backend!"),
+        (on("example.com", "*", json!({})), ""),
+        (on("", "serviceaccounts/token", json!({})), "blocks-authentication! blocks-own-backend!"),
+        (on("discovery.k8s.io", "endpointslices", without(&["kube-system"])), "blocks-own-backend! network"),
         (on("", "secrets", json!({})), "config"),
         (on("", "namespaces", json!({})), "namespaces"),
         (on("", "namespaces", without(&["kube-system"])), ""),
-        (on("*", "*", json!({"namespaceSelector": {"matchLabels": {"a": "b"}}})), "access cluster-resources nodes"),
+        (
+            on("*", "*", json!({"namespaceSelector": {"matchLabels": {"a": "b"}}})),
+            "blocks-authentication! blocks-nodes! cluster-resources",
+        ),
     ]);
 }
 
@@ -118,6 +134,59 @@ fn the_other_hazards_are_found() {
         // As bytes, `a-b/` comes before `a/`.
         (json!([interpreter("a", "Job"), interpreter("a-b", "*")]), "shadowed-interpreter"),
         (interpreter("a", ""), "invalid!"),
+    ]);
+}
+
+#[test]
+fn a_condition_that_cannot_be_evaluated_is_an_error_and_a_guarded_one_is_not() {
+    let on = |group: &str, resource: &str, expression: &str| {
+        let conditions = json!([{"name": "a", "expression": expression}]);
+        served(json!({"rules": rules("CREATE", group, resource), "matchConditions": conditions}))
+    };
+    let volumes = |expression| on("", "persistentvolumes", expression);
+    let things = |expression| on("example.com", "things", expression);
+    expect([
+        (things("'checked' in namespaceObject.metadata.labels"), "broken-condition!"),
+        (things("namespaceObject != null && 'checked' in namespaceObject.metadata.labels"), ""),
+        (things("request.namespace != 'a'"), ""),
+        (things("request.subResource != 'status'"), "broken-condition!"),
+        (things("!has(request.subResource) || request.subResource != 'status'"), ""),
+        (volumes("request.namespace != 'a'"), "broken-condition!"),
+        (volumes("!request.namespace.startsWith('a') && request.operation == 'CREATE'"), "broken-condition!"),
+        (volumes("has(request.namespace) && request.namespace != 'a'"), ""),
+        (volumes("request.?namespace.orValue('') != 'a'"), ""),
+        (volumes("request.kind.kind == 'Pod' && request.namespace != 'a'"), ""),
+    ]);
+}
+
+#[test]
+fn what_is_wrong_only_between_webhooks_or_certificates_is_found() {
+    let named = |namespace: &str| json!({"matchLabels": {"kubernetes.io/metadata.name": namespace}});
+    let blocking = |own: &str, other: &str| {
+        let client =
+            json!({"service": {"namespace": own, "name": "it"}, "caBundle": Authority::new("a").unwrap().base64()});
+        served(json!({"rules": rules("CREATE", "", "pods"), "namespaceSelector": named(other), "clientConfig": client}))
+    };
+    let chain = |count: usize| {
+        let mut configuration = served(json!({"rules": rules("CREATE", "", "pods"), "failurePolicy": "Ignore"}));
+        let webhook =
+            |index| merged(configuration["webhooks"][0].clone(), json!({"name": format!("h{index}.example.com")}));
+        configuration["webhooks"] = (0..count).map(webhook).collect();
+        merged(configuration, json!({"kind": "MutatingWebhookConfiguration"}))
+    };
+    let pem = Authority::new("a").unwrap().pem();
+    let bundle = |text: String| {
+        served(json!({"clientConfig": {"url": "https://hooks.example.com", "caBundle": BASE64_STANDARD.encode(text)}}))
+    };
+    expect([
+        (json!([blocking("a", "b"), blocking("b", "a")]), "mutual-deadlock!*2"),
+        (json!([blocking("a", "b"), blocking("b", "c"), blocking("c", "a")]), "mutual-deadlock!*3"),
+        (json!([blocking("a", "b"), blocking("b", "c"), blocking("c", "d")]), ""),
+        (chain(3), ""),
+        (chain(4), "summed-timeouts"),
+        (bundle(format!("# first\n{}{pem}", pem.replace('\n', "\r\n"))), ""),
+        (bundle(pem.trim_end().to_owned() + &pem), "unreadable-ca!"),
+        (bundle(format!("\u{feff}{pem}")), "unreadable-ca!"),
     ]);
 }
 

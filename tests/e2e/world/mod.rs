@@ -80,6 +80,14 @@ pub fn condition<'a>(object: &'a Value, type_: &str) -> &'a Value {
     conditions.find(|condition| condition["type"] == type_).unwrap_or(&Value::Null)
 }
 
+/// A set's spec with the endpoint check turned off, for a test of something else whose webhooks have no working server. The
+/// API server then dials nothing either.
+pub fn unchecked(mut spec: Value) -> Value {
+    spec["waitForBackend"] = json!(false);
+    spec["checkInterval"] = json!("0s");
+    spec
+}
+
 pub fn unpack_record(map: &Value) -> Value {
     let packed = BASE64_STANDARD.decode(map["binaryData"]["record.json.gz"].as_str().unwrap()).unwrap();
     serde_json::from_reader(flate2::read::GzDecoder::new(packed.as_slice())).unwrap()
@@ -221,9 +229,22 @@ impl World {
 
     /// An account on tenant server `server`, and a hub namespace that [`Self::set`] selects.
     pub async fn account(&self, name: &str, server: usize) -> Tenant {
+        self.account_with(name, server, fixtures::tenant_rules()).await
+    }
+
+    /// A tenant whose account lacks the right that the endpoint check needs, as after an upgrade.
+    pub async fn unchecked_tenant(&self, name: &str, server: usize) -> Tenant {
+        let mut rules = fixtures::tenant_rules();
+        rules.as_array_mut().unwrap().retain(|rule| rule["resources"][0] != "configmaps");
+        let tenant = self.account_with(name, server, rules).await;
+        self.onboard(&tenant, json!({"kubeconfig": tenant.kubeconfig().to_string()}), json!({})).await;
+        tenant
+    }
+
+    async fn account_with(&self, name: &str, server: usize, rules: Value) -> Tenant {
         let (namespace, cluster) = (format!("{}-{name}", self.id), servers::tenant(server).await);
         let (api, relay) = (cluster.admin().unwrap(), Relay::start(cluster.port).await.unwrap());
-        let token = api.account(&namespace, &fixtures::tenant_rules()).await.unwrap();
+        let token = api.account(&namespace, &rules).await.unwrap();
         self.hub.create(&fixtures::namespace(&namespace, json!({"test": self.id}))).await.unwrap();
         Tenant { name: name.to_owned(), namespace, cluster, api, relay, token }
     }
@@ -346,7 +367,7 @@ impl World {
     /// Every write so far, to the hub and to `tenants`.
     pub fn writes(&self, tenants: &[&Tenant]) -> Vec<Request> {
         let to_hub = self.hub_requests().into_iter().filter(Request::is_write);
-        to_hub.chain(tenants.iter().flat_map(|tenant| tenant.writes())).collect()
+        to_hub.chain(tenants.iter().flat_map(|tenant| tenant.all_writes())).collect()
     }
 
     /// Waits until writing has stopped, checks that every status is well-formed, and returns the writes so far. No
@@ -391,6 +412,7 @@ fn check_status(object: &Value) {
         return;
     }
     assert_eq!(status["observedGeneration"], object["metadata"]["generation"], "{object}");
+    assert!(!status.to_string().contains("dial tcp: lookup"), "an API server was made to leave loopback: {object}");
     assert!(ready["message"].as_str().is_some_and(|message| !message.is_empty()), "{object}");
     for other in status["conditions"].as_array().unwrap() {
         assert_eq!(other["observedGeneration"], status["observedGeneration"], "{object}");

@@ -1,4 +1,6 @@
 use anyhow::ensure;
+use hookherd_manifest::Owner;
+use hookherd_manifest::check::CheckObject;
 use hookherd_testbed::{Api, ApiError, Cluster, Relay, Request, fixtures, path};
 use serde_json::{Value, json};
 
@@ -39,9 +41,7 @@ impl Tenant {
     /// Lets the account keep a serving Secret.
     pub async fn allow_secrets(&self) {
         let verbs = ["list", "watch", "create", "update", "delete"];
-        let rules = json!([{"apiGroups": [""], "resources": ["secrets"], "verbs": verbs}]);
-        let user = format!("system:serviceaccount:default:{}", self.namespace);
-        self.api.grant(&format!("{}-secrets", self.namespace), &user, &rules).await.unwrap();
+        self.grant("secrets", json!([{"apiGroups": [""], "resources": ["secrets"], "verbs": verbs}])).await;
     }
 
     pub fn requests(&self) -> Vec<Request> {
@@ -50,11 +50,37 @@ impl Tenant {
 
     /// How many probes it has been sent.
     pub fn probes(&self) -> usize {
-        self.requests().iter().filter(|request| request.uri.contains("/configmaps?dryRun=All")).count()
+        self.requests()
+            .iter()
+            .filter(|request| {
+                request.uri.contains("/configmaps?dryRun=All") && !request.name.is_empty() && !request.is_of_check()
+            })
+            .count()
     }
 
+    /// The writes to what is delivered.
     pub fn writes(&self) -> Vec<Request> {
+        self.all_writes().into_iter().filter(|request| !request.is_of_check()).collect()
+    }
+
+    /// Those, and the writes to the check object.
+    pub fn all_writes(&self) -> Vec<Request> {
         self.requests().into_iter().filter(Request::is_write).collect()
+    }
+
+    /// Where the check object of this TenantCluster is.
+    pub fn check_object_path(&self) -> String {
+        let owner = Owner::new("default", &self.namespace, &self.name);
+        format!(
+            "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations/{}",
+            CheckObject::of(&owner).key.name
+        )
+    }
+
+    /// Gives the account further rights.
+    pub async fn grant(&self, what: &str, rules: Value) {
+        let user = format!("system:serviceaccount:default:{}", self.namespace);
+        self.api.grant(&format!("{}-{what}", self.namespace), &user, &rules).await.unwrap();
     }
 
     /// Where a set's configuration is in this tenant.

@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
-use hookherd_api::ObjectRef;
 use hookherd_interpreter::{Reply, Request};
 use hookherd_plan::tenant::{
-    BackendResult, CheckId, CheckKey, CheckRequest, CheckResult, Event, HealthResult, ProbeResult,
+    AccessResult, BackendResult, CheckId, CheckKey, CheckRequest, CheckResult, Event, HealthResult, NamespaceResult,
+    NotSent, ProbeResult,
 };
 use tokio::task::{AbortHandle, JoinError, JoinSet};
 
@@ -69,20 +69,30 @@ pub(super) fn run(
             };
             hub.interpret(kind, Request::InterpretHealth { object }).map(result).map(CheckResult::Health).boxed()
         }
-        CheckRequest::Backend(service) => async move { backend(&service, client.as_ref()).await }.boxed(),
-        CheckRequest::Probe(probe) => async move {
-            CheckResult::Probe(match client {
-                Some(client) => client.probe(&probe).await,
-                None => ProbeResult::NotSent(NO_CONNECTION.to_owned()),
-            })
-        }
-        .boxed(),
+        request => async move { of_tenant(request, client.as_ref()).await }.boxed(),
     }
 }
 
-pub(super) async fn backend(service: &ObjectRef, client: Option<&TenantClient>) -> CheckResult {
-    CheckResult::Backend(match client {
-        Some(client) => client.check_backend(service).await,
-        None => BackendResult::Unknown(NO_CONNECTION.to_owned()),
-    })
+/// Runs a check that asks the tenant itself.
+pub(super) async fn of_tenant(request: CheckRequest, client: Option<&TenantClient>) -> CheckResult {
+    let unconnected = || NO_CONNECTION.to_owned();
+    match (request, client) {
+        (CheckRequest::Backend(service, port), Some(client)) => {
+            CheckResult::Backend(client.check_backend(&service, port).await)
+        }
+        (CheckRequest::Probe(probe, route), Some(client)) => {
+            CheckResult::Probe(client.probe(&probe, route.as_deref()).await)
+        }
+        (CheckRequest::Access, Some(client)) => CheckResult::Access(client.check_access().await),
+        (CheckRequest::Endpoint(call), Some(client)) => CheckResult::Endpoint(client.check_endpoint(&call).await),
+        (CheckRequest::Namespace(name), Some(client)) => CheckResult::Namespace(client.namespace_labels(&name).await),
+        (CheckRequest::Backend(..), None) => CheckResult::Backend(BackendResult::Unknown(unconnected())),
+        (CheckRequest::Probe(..), None) => CheckResult::Probe(ProbeResult::NotSent(unconnected())),
+        (CheckRequest::Access, None) => CheckResult::Access(AccessResult::Unknown(unconnected())),
+        (CheckRequest::Endpoint(_), None) => CheckResult::Endpoint(Err(NotSent::Failed(unconnected()))),
+        (CheckRequest::Namespace(_), None) => CheckResult::Namespace(NamespaceResult::Unknown),
+        // Without the hub's interpreters, an object stays as it is and counts as healthy.
+        (CheckRequest::Retain { object, .. }, _) => CheckResult::Retain(Ok(object)),
+        (CheckRequest::Health { .. }, _) => CheckResult::Health(HealthResult::Healthy),
+    }
 }

@@ -10,8 +10,8 @@ use hookherd_plan::ca::{Data, SecretWrite, secret_data};
 use hookherd_plan::delivery;
 use hookherd_plan::model::{HubEvent, HubWrite, Now, TenantView};
 use hookherd_plan::tenant::{
-    Batch, Check, CheckKey, CheckRequest, CheckResult, Connection, Event, HealthResult, Outcome, ProbeResult,
-    SecretOutcome, Step, Write, WriteAction,
+    Batch, Check, CheckKey, CheckRequest, CheckResult, Connection, Event, Outcome, ProbeResult, SecretOutcome, Step,
+    Write, WriteAction,
 };
 use jiff::Timestamp;
 use kube::{Client, ResourceExt};
@@ -154,16 +154,14 @@ impl DryRun {
         Ok(())
     }
 
-    /// Only a Service is really looked at. The other checks count as passed.
+    /// Only what the tenant has now is really looked at. A probe and the interpreters count as passed.
     pub(super) async fn check(&mut self, Check { id, request }: Check, client: Option<&TenantClient>) -> Event {
         if let CheckKey::Retain(key) = &id.key {
             self.retained.insert(key.clone());
         }
         let result = match request {
-            CheckRequest::Backend(service) => checks::backend(&service, client).await,
-            CheckRequest::Retain { object, .. } => CheckResult::Retain(Ok(object)),
-            CheckRequest::Health { .. } => CheckResult::Health(HealthResult::Healthy),
-            CheckRequest::Probe(_) => CheckResult::Probe(ProbeResult::Passed),
+            CheckRequest::Probe(..) => CheckResult::Probe(ProbeResult::Passed),
+            other => checks::of_tenant(other, client).await,
         };
         Event::Checked(id, result)
     }

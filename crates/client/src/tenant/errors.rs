@@ -97,7 +97,7 @@ impl ErrorClassifier {
         let doing = format!("{} Secret {}", write.change.verb(), write.place);
         let failed = |cause: &str| {
             format!(
-                "cannot {doing}: {cause}. If a webhook that covers Secrets is down, repair it, or run: hookherd override fail-open"
+                "cannot {doing}: {cause}. If a webhook that covers Secrets is down, repair it, or run `hookherd override fail-open`, or `disable` if it hangs"
             )
         };
         Ok(match Failure::of(self.redact(error), &doing) {

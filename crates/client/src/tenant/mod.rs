@@ -1,6 +1,7 @@
 //! The connection to one tenant. The controller and the commands use the same.
 
 mod checks;
+mod endpoint_check;
 mod errors;
 mod session;
 mod writes;

@@ -8,7 +8,7 @@ use std::io::Read;
 
 use hookherd_api::{Acknowledge, Kind, TenantSelectors};
 use hookherd_manifest::render::StandIns;
-use hookherd_rules::{Finding, Level, Rule, Subject, shadowed};
+use hookherd_rules::{Finding, Level, Rule, Subject, between};
 use jiff::Timestamp;
 use serde_json::Value;
 
@@ -132,7 +132,7 @@ impl Files {
                 }
             }
         }
-        add_shadowed(documents.iter_mut().map(|(.., document)| document).collect());
+        add_findings_between(documents.iter_mut().map(|(.., document)| document).collect());
         for (index, node, mut document) in documents {
             set::add_unused_acknowledgements(&mut document);
             reports[index].extend(locate(&document, node, &self.0[index].name));
@@ -163,12 +163,12 @@ fn syntax_report(error: &Error) -> Report {
     report(&SYNTAX, error.at.clone(), error.cause.clone())
 }
 
-fn add_shadowed(mut documents: Vec<&mut Document>) {
+fn add_findings_between(mut documents: Vec<&mut Document>) {
     while let Some(tenants) = documents.first().map(|document| document.tenants.clone()) {
         let together = documents.extract_if(.., |document| document.tenants == tenants);
         let mut together: Vec<&mut Configuration> =
             together.flat_map(|document| &mut document.configurations).collect();
-        for (index, finding) in shadowed(&together.iter().map(|it| it.subject()).collect::<Vec<_>>()) {
+        for (index, finding) in between(&together.iter().map(|it| it.subject()).collect::<Vec<_>>()) {
             together[index].findings.push(finding);
         }
     }

@@ -8,7 +8,7 @@ use hookherd_api::{Acknowledge, Kind, MAX_CONFIGURATIONS, TenantOwned, Webhook, 
 use hookherd_manifest::Revision;
 use hookherd_manifest::render::{self, Fault, FaultLocation, RenderError, StandIns};
 use hookherd_rules::refusals::{self, INVALID};
-use hookherd_rules::{Finding, Level, NO_CA, Rule};
+use hookherd_rules::{Finding, Level, MUTUAL_DEADLOCK, NO_CA, Rule, UNPROVEN_PATH};
 use jiff::Timestamp;
 use serde_json::Value;
 
@@ -27,10 +27,10 @@ static RENDER_FAILED: Rule = Rule::new(
 static NO_PROBE: Rule = Rule::new(
     "no-probe",
     Level::Warning,
-    "The set has a webhook that fails closed, and no probe. Nothing proves that the webhook answers, so a broken \
-     revision counts as Ready and is rolled out everywhere.",
-    "name an object that the webhook must refuse: `probe: {expect: Denied, object: {apiVersion: v1, kind: ConfigMap, \
-     metadata: {namespace: NAMESPACE, name: probe}}}`",
+    "The set has a webhook that fails closed, and no probe. The endpoint check shows that the webhook answers, and \
+     nothing shows that it answers rightly: a backend that denies everything is enforced.",
+    "name an object that the webhook must admit: `probe: {allowed: [{apiVersion: v1, kind: ConfigMap, metadata: \
+     {namespace: NAMESPACE, name: probe}}]}`",
 );
 
 static UNUSED_ACKNOWLEDGE: Rule = Rule::new(
@@ -172,6 +172,8 @@ pub(super) fn add_unused_acknowledgements(document: &mut Document) {
         let message = match rules.iter().find(|rule| rule.id == id) {
             None => format!("there is no rule {id}"),
             Some(rule) if !rule.can_be_acknowledged() => format!("the rule {id} cannot be acknowledged"),
+            // These depend on what is in a tenant.
+            Some(rule) if [UNPROVEN_PATH.id, MUTUAL_DEADLOCK.id].contains(&rule.id) => continue,
             Some(_) if is_whole && !is_used => format!("no webhook {webhook} of this set has a finding of {id}"),
             Some(_) => continue,
         };

@@ -2,7 +2,7 @@
 
 use hookherd_api::json::name_of;
 use hookherd_api::{Acknowledge, Reason, Verdict, Webhook};
-use hookherd_rules::{Finding, Subject};
+use hookherd_rules::Finding;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
@@ -11,13 +11,20 @@ use crate::{Content, RevisionSpec, bundle};
 
 /// Finds the lock-outs in `content` that are not acknowledged. `desired` supplies the name and the acknowledgements.
 pub fn lock_outs(desired: &Desired, content: &Content, now: Option<Timestamp>) -> Vec<Finding> {
-    let subject = Subject { kind: desired.key.kind, name: &desired.key.name, webhooks: content.webhooks() };
-    let mut findings = hookherd_rules::lock_outs(&subject, now);
-    findings.retain(|finding| !finding.is_acknowledged(&subject, &desired.acknowledge));
+    unacknowledged(desired, hookherd_rules::lock_outs(&content.subject(&desired.key), now))
+}
+
+/// This is [`lock_outs`] for the rules that hold only what is new.
+pub fn hazards(desired: &Desired, content: &Content) -> Vec<Finding> {
+    unacknowledged(desired, hookherd_rules::hazards(&content.subject(&desired.key)))
+}
+
+fn unacknowledged(desired: &Desired, mut findings: Vec<Finding>) -> Vec<Finding> {
+    findings.retain(|finding| !desired.acknowledges(finding.rule, &finding.webhook));
     findings
 }
 
-pub(super) fn to_verdict(object: &str, Finding { rule, webhook, message, .. }: &Finding) -> Verdict {
+pub fn to_verdict(object: &str, Finding { rule, webhook, message, .. }: &Finding) -> Verdict {
     let message = format!(
         "{object} is held by the rule {0}: {message}. Either {1}; or accept the risk with acknowledge: [{{webhook: {webhook}, rule: {0}, reason: ...}}]",
         rule.id, rule.fix

@@ -10,7 +10,7 @@ use serde_json::{Map, Value};
 
 use super::{Desired, Fault, lock_out};
 use crate::bundle::{self, Bundle, BundleError};
-use crate::{Content, Labels, ObjectKey, normalise, overlay};
+use crate::{Content, Labels, ObjectKey, disarm, normalise, overlay};
 
 /// Of a manifest's metadata only the name, labels and annotations mean anything in another cluster.
 #[derive(Deserialize)]
@@ -70,12 +70,13 @@ pub(super) fn object(manifest: Value) -> Result<Desired, Fault> {
     }
     let unmarked =
         |map: Option<Labels>| map.into_iter().flatten().filter(|(key, _)| !key.starts_with(marks::PREFIX)).collect();
-    let content =
+    let mut content =
         Content { labels: unmarked(metadata.labels), annotations: unmarked(metadata.annotations), body: body.into() };
+    // An object that was exported while it was disarmed or overridden still has hookherd's matchConditions.
+    disarm::arm(&mut content);
     Ok(Desired {
         key: ObjectKey { kind, name: metadata.name },
         set: String::new(),
-        // An object that was exported during an override still has the override's matchConditions.
         content: overlay::lift(&content).unwrap_or(content),
         tenant_owned: BTreeMap::new(),
         tolerated_selector_keys: Vec::new(),

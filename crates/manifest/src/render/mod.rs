@@ -15,6 +15,7 @@ use std::sync::Arc;
 
 use hookherd_api::json::{name_of, text};
 use hookherd_api::{Acknowledge, EndpointMode, OwnedField, Reason, TenantOwned, Verdict, Webhook, WebhookRef};
+use hookherd_rules::{Finding, Rule};
 use jiff::Timestamp;
 use jsonptr::{PointerBuf, Token};
 use serde::Serialize;
@@ -25,6 +26,7 @@ use crate::{CaSource, Content, ObjectKey, Revision, RevisionSpec, hash, normalis
 
 pub use self::error::{Fault, FaultLocation, RenderError};
 pub use self::hosts::{host_of, hosts};
+pub use self::lock_out::{hazards, lock_outs, to_verdict as lock_out_verdict};
 pub use self::manifest::recheck;
 pub use self::probe::{ProbeFailure, RenderedProbe};
 pub use self::stand_ins::StandIns;
@@ -50,10 +52,9 @@ pub struct Desired {
 }
 
 impl Desired {
-    /// Whether some of its webhooks refuse requests while their Service has no endpoint.
-    pub fn needs_service(&self) -> bool {
-        self.key.kind.is_admission_webhook()
-            && self.content.webhooks().iter().any(|webhook| Webhook(webhook).required_service().is_some())
+    /// Whether the set accepts the risk of this rule for one of the object's webhooks.
+    pub fn acknowledges(&self, rule: &Rule, webhook: &str) -> bool {
+        rule.is_acknowledged(self.key.kind, &self.key.name, webhook, &self.acknowledge)
     }
 }
 
@@ -71,10 +72,21 @@ pub struct Rendering {
     pub probe: Option<Arc<RenderedProbe>>,
     /// This says why the objects must not be delivered, for causes that do not depend on the time.
     pub lock_out: Option<Verdict>,
+    /// These are the lock-outs that hold only a revision which brings them, each with its object.
+    pub hazards: Vec<(ObjectKey, Finding)>,
     first_expiry: Option<Timestamp>,
 }
 
 impl Rendering {
+    pub fn object(&self, key: &ObjectKey) -> Option<&Arc<Desired>> {
+        self.objects.iter().find(|object| object.key == *key)
+    }
+
+    /// Whether the two come from the same revision and values, and so differ at most in their CA.
+    pub fn has_source_of(&self, other: &Self) -> bool {
+        self.revision == other.revision && self.variables == other.variables
+    }
+
     pub fn lock_out_at(&self, now: Timestamp) -> Option<Verdict> {
         let expired = || {
             self.first_expiry
@@ -111,6 +123,10 @@ pub fn render(
     Ok(Rendering {
         probe: probe.map(Arc::new),
         lock_out: lock_out::verdict(objects.iter(), None),
+        hazards: objects
+            .iter()
+            .flat_map(|it| hazards(it, &it.content).into_iter().map(|found| (it.key.clone(), found)))
+            .collect(),
         // A set's own CA is not in them yet, and its source has checks of its own.
         first_expiry: lock_out::first_expiry(objects.iter()),
         set: set.to_owned(),

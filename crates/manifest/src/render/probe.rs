@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use hookherd_api::json::list;
 use hookherd_api::names::is_object_name;
 use hookherd_api::{Probe, Webhook};
 use jsonptr::PointerBuf;
@@ -12,47 +13,67 @@ use super::{Desired, Fault, Lookup, RenderError, substitute};
 
 #[derive(Clone, Debug, Serialize)]
 pub struct RenderedProbe {
-    pub object: Value,
+    /// The object that must be denied or mutated.
+    pub object: Option<Value>,
     /// This is None if a denial is expected.
     result: Option<Value>,
+    /// The objects that must be admitted.
+    pub allowed: Vec<Value>,
     webhooks: BTreeSet<String>,
+}
+
+fn malformed(fields: &[&str], why: &str) -> RenderError {
+    let fields = [&["probe"], fields].concat();
+    RenderError::in_spec(fields.join("."), PointerBuf::from_tokens(fields), Fault::Malformed(why.to_owned()))
+}
+
+/// Validates the object at `fields`, and gives it a name if it has none.
+fn named(mut object: Value, fields: &[&str]) -> Result<Value, RenderError> {
+    let metadata = &object["metadata"];
+    if !object.is_object() || !(metadata.is_object() || metadata.is_null()) {
+        return Err(malformed(&[fields, &["metadata"]].concat(), "must be a map"));
+    } else if !metadata["namespace"].is_null() && !metadata["namespace"].as_str().is_some_and(is_object_name) {
+        return Err(malformed(&[fields, &["metadata", "namespace"]].concat(), "is not the name of a namespace"));
+    } else if metadata["name"].is_null() && metadata["generateName"].is_null() {
+        object["metadata"]["name"] = json!("hookherd-probe");
+    }
+    Ok(object)
 }
 
 impl RenderedProbe {
     pub(super) fn new(probe: &Probe, objects: &[Desired], lookup: Lookup<'_>) -> Result<Self, RenderError> {
-        let mut parts = json!({"object": probe.object, "result": probe.result});
+        if probe.object.is_some() != probe.expect.is_some() || probe.objects().next().is_none() {
+            return Err(malformed(&[], "needs object and expect, or allowed, or all three"));
+        }
+        let mut parts = json!({"object": probe.object, "result": probe.result, "allowed": probe.allowed});
         let mut place = "probe".to_owned();
         substitute(&mut parts, &mut place, lookup)
             .map_err(|(pointer, fault)| RenderError::in_spec(place, pointer.with_leading_token("probe"), fault))?;
-        let refuse = |fields: &[&str], why: &str| {
-            let fields = [&["probe"], fields].concat();
-            Err(RenderError::in_spec(
-                fields.join("."),
-                PointerBuf::from_tokens(fields),
-                Fault::Malformed(why.to_owned()),
-            ))
-        };
-        let mut object = parts["object"].take();
-        let result = Some(parts["result"].take()).filter(|it| !it.is_null());
-        let metadata = &object["metadata"];
-        if !object.is_object() || !(metadata.is_object() || metadata.is_null()) {
-            return refuse(&["object", "metadata"], "must be a map");
-        } else if !metadata["namespace"].is_null() && !metadata["namespace"].as_str().is_some_and(is_object_name) {
-            return refuse(&["object", "metadata", "namespace"], "is not the name of a namespace");
-        } else if result.as_ref().is_some_and(|result| contains(&object, result)) {
-            return refuse(
-                &["result"],
-                "is in the object already, so it would prove nothing: name what the webhook adds",
-            );
-        } else if metadata["name"].is_null() && metadata["generateName"].is_null() {
-            object["metadata"]["name"] = json!("hookherd-probe");
+        let [object, result] = ["object", "result"].map(|field| Some(parts[field].take()).filter(|it| !it.is_null()));
+        if object.as_ref().zip(result.as_ref()).is_some_and(|(object, result)| contains(object, result)) {
+            let why = "is in the object already, so it would prove nothing: name what the webhook adds";
+            return Err(malformed(&["result"], why));
         }
+        let allowed = list(&parts["allowed"]).iter().enumerate();
+        let allowed = allowed.map(|(index, object)| named(object.clone(), &["allowed", &index.to_string()]));
         let webhooks =
             objects.iter().flat_map(|desired| desired.content.webhooks()).map(|it| Webhook(it).name().to_owned());
-        Ok(Self { object, result, webhooks: webhooks.collect() })
+        Ok(Self {
+            object: object.map(|object| named(object, &["object"])).transpose()?,
+            result,
+            allowed: allowed.collect::<Result<_, _>>()?,
+            webhooks: webhooks.collect(),
+        })
     }
 
-    /// Decides whether the probe passed. `reply` is the admitted object, or the API server's error message.
+    /// Judges the reply to one of the objects that must be admitted.
+    pub fn judge_allowed(index: usize, reply: Result<&Value, &str>) -> Result<(), ProbeFailure> {
+        reply
+            .map(drop)
+            .map_err(|words| ProbeFailure::refused(format!("probe.allowed[{index}] was not admitted: {words}")))
+    }
+
+    /// Judges the reply to the object that must be denied or mutated. `reply` is the admitted object, or the API server's error message.
     pub fn judge(&self, reply: Result<&Value, &str>) -> Result<(), ProbeFailure> {
         let is_ours = |words: &str| {
             self.webhooks.iter().any(|name| words.contains(&format!("admission webhook \"{name}\" denied the request")))
@@ -60,10 +81,7 @@ impl RenderedProbe {
         match (reply, &self.result) {
             (Err(words), None) if is_ours(words) => Ok(()),
             (Ok(admitted), Some(result)) if contains(admitted, result) => Ok(()),
-            (Err(words), _) => Err(ProbeFailure::Refused {
-                words: words.to_owned(),
-                lacks_right: words.contains(" cannot create resource "),
-            }),
+            (Err(words), _) => Err(ProbeFailure::refused(words.to_owned())),
             (Ok(_), None) => Err(ProbeFailure::NotDenied),
             (Ok(_), Some(_)) => Err(ProbeFailure::NotMutated),
         }
@@ -85,6 +103,12 @@ pub enum ProbeFailure {
     NotMutated,
 }
 
+impl ProbeFailure {
+    fn refused(words: String) -> Self {
+        Self::Refused { lacks_right: words.contains(" cannot create resource "), words }
+    }
+}
+
 /// Whether `whole` contains `part`. An element of a list may be at any position.
 fn contains(whole: &Value, part: &Value) -> bool {
     match (whole, part) {
@@ -102,8 +126,12 @@ mod tests {
 
     #[test]
     fn only_our_own_denial_or_the_named_mutation_passes() {
-        let denial =
-            RenderedProbe { object: Value::Null, result: None, webhooks: BTreeSet::from(["a.example.com".to_owned()]) };
+        let denial = RenderedProbe {
+            object: None,
+            result: None,
+            allowed: Vec::new(),
+            webhooks: BTreeSet::from(["a.example.com".to_owned()]),
+        };
         let passes = |probe: &RenderedProbe, reply| probe.judge(reply).is_ok();
         let ours = r#"admission webhook "a.example.com" denied the request: no"#;
         assert!(passes(&denial, Err(ours)));

@@ -34,6 +34,9 @@ pub struct SetRecord {
     /// By the id of their source, the CAs on the hub that revisions in use name.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub cas: BTreeMap<String, Trust>,
+    /// The certificates that a checked tenant still trusts, and that a tenant which cannot be checked therefore keeps.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub needed_certificates: BTreeSet<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub tombstone: Option<Tombstone>,
 }

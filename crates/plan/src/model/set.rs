@@ -2,8 +2,9 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
-use hookherd_api::{DeletionPolicy, Gardener, Kind, Rollout, TenantCluster, Verdict, WebhookSet, marks};
+use hookherd_api::{DeletionPolicy, Gardener, Kind, Rollout, Span, TenantCluster, Verdict, WebhookSet, marks};
 use hookherd_manifest::{Labels, Override, Revision, hash, render};
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
@@ -25,6 +26,8 @@ pub struct SetView {
     /// Why no tenant can have the target.
     pub(crate) invalid: Option<Verdict>,
     pub(crate) waits_for_backend: bool,
+    /// This is None if the checks at rest are turned off.
+    pub(crate) check_interval: Option<Duration>,
     pub(crate) rollout: Option<Rollout>,
     /// Of the spec but for `suspend`. A rollout that has failed is tried again when this changes.
     pub(crate) attempt: String,
@@ -61,6 +64,9 @@ impl SetView {
         let target = Revision::of(&set.spec);
         let mut unsuspended = set.spec.clone();
         unsuspended.suspend = false;
+        // A set from before this field gets its default on reading, and that must retry no failed rollout.
+        unsuspended.check_interval.take_if(|interval| *interval == Span::check_interval());
+        let check_interval = set.spec.check_interval.clone().unwrap_or_else(Span::check_interval);
         Ok(Self {
             name: set.name_any(),
             generation: set.metadata.generation,
@@ -69,6 +75,7 @@ impl SetView {
             cluster_selector: selector(&set.spec.tenants.cluster_selector)?,
             invalid: render::objection(&target.spec),
             waits_for_backend: set.spec.wait_for_backend != Some(false),
+            check_interval: Some(check_interval.duration().unsigned_abs()).filter(|interval| !interval.is_zero()),
             rollout: set.spec.rollout.clone(),
             attempt: hash(&unsuspended, 12),
             reported_stable: ReportedStable(set.status.as_ref().and_then(|status| status.stable_revision.clone())),

@@ -2,10 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use base64::Engine;
-use base64::prelude::BASE64_STANDARD;
 use hookherd_api::{Ca, Span};
-use hookherd_manifest::hash;
+use hookherd_manifest::{bundle, hash};
 use hookherd_pki::Certificate;
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
@@ -39,8 +37,7 @@ impl Trust {
 
     /// As a `caBundle`.
     pub fn bundle(&self) -> String {
-        let all = self.current.iter().chain(self.previous.iter().map(|previous| &previous.certificate));
-        BASE64_STANDARD.encode(all.map(Certificate::pem).collect::<String>())
+        bundle::encode(self.current.iter().chain(self.previous.iter().map(|previous| &previous.certificate)))
     }
 
     /// Whether a new CA is published, and the serving certificate is still the old one's.
@@ -79,11 +76,11 @@ impl Trust {
         }
     }
 
-    /// Starts the last `keep` of whatever is held.
+    /// Starts the last `keep` of whatever is held. A shorter `keep` than before brings the end forward.
     pub(crate) fn release(&mut self, now: Timestamp, keep: SignedDuration) {
         let until = now.saturating_add(keep).unwrap_or(now);
         for previous in &mut self.previous {
-            previous.until.get_or_insert(until);
+            previous.until = Some(previous.until.map_or(until, |earlier| earlier.min(until)));
         }
     }
 

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use hookherd_api::{DeletionPolicy, Delivery, Location, Reason, SetStatus, Verdict};
+use hookherd_api::{CheckState, DeletionPolicy, Delivery, Location, Reason, SetStatus, Verdict};
 use hookherd_manifest::render::{self, TenantVariables};
 use hookherd_manifest::{CaSource, Revision};
 
@@ -94,6 +94,19 @@ pub fn is_confirmed(set: &SetView, view: &FleetView<'_>, source: &CaSource, trus
                 entry.objects.is_empty() || uses_another || entry.ca_hash.as_ref() == Some(&hash)
             })
         })
+}
+
+/// The certificates that tenants which cannot be checked have, and that some checked tenant has not dropped yet.
+pub(super) fn needed_certificates(set: &SetView, view: &FleetView<'_>) -> BTreeSet<String> {
+    let is_unchecked = |entry: &&SetStatus| entry.check_state() == Some(CheckState::NotChecked);
+    let unchecked = view.tenants.iter().filter_map(|tenant| tenant.entry(&set.name)).filter(is_unchecked);
+    let in_unchecked: BTreeSet<_> = unchecked.flat_map(|entry| &entry.certificates).collect();
+    if in_unchecked.is_empty() || !set.waits_for_backend {
+        return BTreeSet::new();
+    }
+    let observed = view.tenants.iter().filter_map(|tenant| tenant.observed_entry(set));
+    let checked = observed.filter(|entry| entry.check.is_some() && !is_unchecked(entry));
+    checked.flat_map(|entry| &entry.certificates).filter(|id| in_unchecked.contains(id)).cloned().collect()
 }
 
 fn trust<'a>(set: &SetView, view: &FleetView<'a>) -> Option<&'a Trust> {

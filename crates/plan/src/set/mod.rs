@@ -92,6 +92,7 @@ pub fn next_action(view: &FleetView<'_>) -> Option<SetAction> {
 
 fn record(set: &SetView, view: &FleetView<'_>) -> SetRecord {
     let mut record = SetRecord { tombstone: None, cas: view.cas.clone(), ..view.record.cloned().unwrap_or_default() };
+    record.needed_certificates = ca::needed_certificates(set, view);
     record.removals.advance(set, view);
     recovery::recover_stable(set, view, &mut record);
     if set.invalid.is_some() {

@@ -7,7 +7,11 @@ use crate::model::{SetRecord, SetView};
 
 /// Call before the set's own revision is added to the record.
 pub(super) fn recover_stable(set: &SetView, view: &FleetView<'_>, record: &mut SetRecord) {
-    let from_tenants = || record.revisions.is_empty().then(|| common_revision(set, view)).flatten();
+    let from_tenants = || {
+        let is_lost = record.revisions.is_empty();
+        let common = is_lost.then(|| common_revision(set, view)).flatten();
+        common.or_else(|| record.stable.is_none().then(|| first_stable(set, view)).flatten())
+    };
     if let Some(stable) = set.forgotten_stable(record).or_else(from_tenants) {
         record.failed.remove(stable);
         record.unproven.remove(stable);
@@ -32,4 +36,10 @@ fn common_revision<'a>(set: &SetView, view: &FleetView<'a>) -> Option<&'a String
         }
     }
     common
+}
+
+/// The revision that some tenant has seen become stable, and is still at.
+fn first_stable<'a>(set: &SetView, view: &FleetView<'a>) -> Option<&'a String> {
+    let mut entries = view.tenants.iter().filter_map(|tenant| tenant.entry(&set.name));
+    entries.find_map(|entry| entry.first_stable_revision.as_ref().filter(|id| entry.revision.as_ref() == Some(id)))
 }

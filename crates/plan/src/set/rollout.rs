@@ -66,7 +66,7 @@ impl RolloutState {
             }
             // An override is no fault of the revision, and a rollback could restore the very outage that it is for.
             Stage::Delivering if !has_success && tally.awaits_override_end() => {
-                waves::admit_disabled(self, set, view);
+                waves::admit_overridden(self, set, view);
                 self.since = None;
             }
             Stage::Delivering if is_overdue => {
@@ -172,6 +172,12 @@ pub(super) fn report(set: &SetView, view: &FleetView<'_>) -> Option<(RolloutStat
             let except = if behind.is_empty() { String::new() } else { format!(" (not yet in {})", list(&behind)) };
             (Reason::RolledBack, format!("{at} was rolled back to {stable}{except}, because {why}. {RETRY}"))
         }
+        (Stage::RolledBack(why), None) if let Some(lost) = &record.stable => (
+            Reason::RolloutHalted,
+            format!(
+                "{at} was halted, because {why}. The record no longer has the stable revision {lost}: apply that spec again"
+            ),
+        ),
         (Stage::RolledBack(why), None) if view.tenants.iter().any(is_left) => (
             Reason::RolloutHalted,
             format!("{at} was halted, with no stable revision to return to, because {why}. {RETRY}"),

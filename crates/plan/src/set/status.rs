@@ -3,8 +3,8 @@
 use std::cmp::Reverse;
 
 use hookherd_api::{
-    Category, ConditionType, HeldRemoval, Reason, RolloutStatus, SetStatus, State, TenantCounts, TenantProblem,
-    Verdict, WebhookSetStatus,
+    Category, CheckState, ConditionType, HeldRemoval, Reason, RolloutStatus, SetStatus, State, TenantCounts,
+    TenantProblem, Verdict, WebhookSetStatus, first_few,
 };
 use jiff::Timestamp;
 
@@ -86,7 +86,7 @@ pub fn status(
             counts,
             &unready.iter().map(|(_, reason, _)| *reason).collect::<Vec<Reason>>(),
             &problems,
-            proof(set, view),
+            &proof(set, view),
         ),
     };
     let revision = view.record.and_then(|record| {
@@ -127,14 +127,25 @@ fn of_the_set(set: &SetView, view: &FleetView<'_>, unstorable: Option<&Verdict>)
     set.invalid.as_ref().or(unstorable).cloned().or_else(|| ca::problem(set, view)).or_else(suspended)
 }
 
-fn proof(set: &SetView, view: &FleetView<'_>) -> &'static str {
-    match set.target.spec.probe {
+fn proof(set: &SetView, view: &FleetView<'_>) -> String {
+    let selected = || view.tenants.iter().filter(|tenant| tenant.is_selected_by(set));
+    let mut words = match set.target.spec.probe {
         None => "applied, not probed",
-        Some(_) if view.tenants.iter().any(|tenant| tenant.cannot_be_probed(set) && tenant.is_selected_by(set)) => {
+        Some(_) if selected().any(|tenant| tenant.cannot_be_probed(set)) => {
             "applied, and probed where there is a connection"
         }
         Some(_) => "applied and probed",
     }
+    .to_owned();
+    for (state, what) in [(CheckState::NotChecked, "not checked"), (CheckState::PathUnproven, "reached, path unproven")]
+    {
+        let is_so = |tenant: &&TenantSummary| tenant.entry(&set.name).and_then(SetStatus::check_state) == Some(state);
+        let names: Vec<_> = selected().filter(is_so).map(|tenant| tenant.cluster.qualified_name()).collect();
+        if !names.is_empty() {
+            words += &format!("; {what} in {}: see status.sets there", first_few(&names, 3));
+        }
+    }
+    words
 }
 
 fn of_its_tenants(

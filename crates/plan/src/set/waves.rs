@@ -1,7 +1,9 @@
 //! Who is in a wave, and how they fare.
 
+use std::cell::LazyCell;
+
 use hookherd_api::{Category, Delivery, Reason, SetStatus, State, Wave};
-use hookherd_manifest::{Override, hash};
+use hookherd_manifest::{Override, hash, risk};
 use kube::ResourceExt;
 use kube::core::{Selector, SelectorExt};
 
@@ -45,21 +47,29 @@ fn overrides_of<'a>(entry: &'a SetStatus, view: &'a FleetView<'_>) -> impl Itera
 fn is_masked(entry: &SetStatus, rollout: &RolloutState, set: &SetView, view: &FleetView<'_>) -> bool {
     overrides_of(entry, view).any(|it| {
         it.is_none_or(|it| match &set.target.spec.probe {
-            Some(probe) => it.hides(probe),
+            Some(probe) => it.hides(probe.objects()),
             None => !rollout.overrides.contains(&it.name),
         })
     })
 }
 
-/// Adds the tenants whose webhooks were all disabled before the rollout began. The revision is probably the fix, it can
-/// fail no request there, and it must be in place by the time that the override ends.
-pub(super) fn admit_disabled(rollout: &mut RolloutState, set: &SetView, view: &FleetView<'_>) {
+/// Adds the tenants whose webhooks were all disabled before the rollout began, and the overridden ones whose backend is
+/// down. The revision is probably the fix, and it must be in place by the time that the override ends.
+pub(super) fn admit_overridden(rollout: &mut RolloutState, set: &SetView, view: &FleetView<'_>) {
     let disables = |it: &Override| rollout.overrides.contains(&it.name) && it.disables_all(&set.target.spec);
-    let is_disabled = |entry: &SetStatus| overrides_of(entry, view).flatten().any(disables);
-    let tenants =
-        view.tenants.iter().filter(|it| it.is_selected_by(set) && it.entry(&set.name).is_some_and(is_disabled));
+    let needs_fix = |entry: &SetStatus| {
+        overrides_of(entry, view).flatten().any(disables) || (!entry.overrides.is_empty() && entry.is_backend_down())
+    };
+    let tenants = view.tenants.iter().filter(|it| it.is_selected_by(set) && it.entry(&set.name).is_some_and(needs_fix));
     let names: Vec<_> = tenants.map(|it| it.cluster.qualified_name()).filter(|name| !rollout.admits(name)).collect();
     rollout.current.extend(names);
+}
+
+/// Whether the set's revision asks no more of any backend than the stable one does. It is then not why a backend is down,
+/// and may well be what keeps requests from failing meanwhile.
+fn is_harmless(set: &SetView, view: &FleetView<'_>) -> bool {
+    let stable = view.record.and_then(|record| record.revision(record.stable.as_ref()?));
+    stable.is_some_and(|stable| risk::only_relaxes(&stable.spec, &set.target.spec))
 }
 
 fn is_unreachable(reason: Reason) -> bool {
@@ -115,12 +125,15 @@ pub(super) struct Tally {
 impl Tally {
     pub(super) fn of(rollout: &RolloutState, set: &SetView, view: &FleetView<'_>) -> Self {
         let mut tally = Self::default();
+        let is_harmless = LazyCell::new(|| is_harmless(set, view));
         for tenant in view.tenants.iter().filter(|tenant| tenant.is_selected_by(set)) {
             let name = tenant.cluster.qualified_name();
             let entry = tenant.entry(&set.name);
             let is_current = rollout.current.contains(&name);
             let (reason, message) = status::reported_verdict(tenant, set);
             let is_about_it = entry.and_then(SetStatus::subject) == Some(&rollout.revision);
+            let reason =
+                if reason == Reason::BackendDown && is_about_it && *is_harmless { Reason::Synced } else { reason };
             tally.tenants += usize::from(is_current);
             match reason {
                 _ if !rollout.admits(&name) || tenant.is_idle(set) || reason == Reason::Suspended => {}
@@ -157,7 +170,7 @@ impl Tally {
             format!("waiting for {}", list(&self.pending))
         } else if self.awaits_override_end() {
             format!(
-                "the revision cannot be proven while {} is overridden, so the deadline does not run. End the override to go on",
+                "the revision cannot be proven while {} is overridden, so the deadline does not run. End the override once no tenant is BackendDown",
                 list(&self.masked)
             )
         } else if !self.unreachable.is_empty() {

@@ -3,39 +3,60 @@
 use std::sync::Arc;
 
 use hookherd_api::DeletionPolicy;
-use hookherd_manifest::ObjectKey;
-use hookherd_manifest::diff::diff;
+use hookherd_manifest::diff::{Change, diff};
 use hookherd_manifest::render::{Desired, Rendering};
+use hookherd_manifest::{Content, LiveObject, ObjectKey, hash};
 
 use super::checks::{self, Checks};
+use super::endpoints::{self, Proven, Prover};
 use super::inputs::Inputs;
 use super::ownership::Ownership;
 use super::record::{self, altered_hash, compare, retained_hash};
 use super::set_plan::SetPlan;
-use super::state::TenantState;
+use super::state::{ObjectCache, TenantState};
 use super::step::{Flow, Next};
 use super::target::{Selection, SetTarget};
-use super::write::{Batch, Cause, Retained, Write, WriteAction};
-use super::{contention, prune};
+use super::write::{Batch, Cause, Interim, Retained, Write, WriteAction};
+use super::{contention, gates, keep, prune};
+
+/// What the writes of a pass are planned from, beside the tenant's state.
+#[derive(Clone, Copy)]
+pub(super) struct Given<'a> {
+    pub(super) ownership: &'a Ownership,
+    pub(super) inputs: &'a Inputs<'a>,
+    /// The tenant's real objects, where those are not the ones that are planned on.
+    pub(super) tenant_objects: Option<&'a ObjectCache>,
+}
+
+impl<'a> Given<'a> {
+    pub(super) fn prover(self, selection: &'a Selection, state: &'a TenantState, checks: &'a mut Checks) -> Prover<'a> {
+        let Self { inputs, tenant_objects, .. } = self;
+        Prover { set: &selection.set, rendering: selection.rendering.as_deref(), state, inputs, tenant_objects, checks }
+    }
+}
 
 /// Returns a batch for each set that has something to write.
 pub(super) fn plan(
     plans: &mut [SetPlan<'_>],
-    ownership: &Ownership,
+    given: Given<'_>,
     state: &mut TenantState,
-    inputs: &Inputs<'_>,
     checks: &mut Checks,
 ) -> Flow<Vec<Batch>> {
+    let Given { ownership, inputs, .. } = given;
     let inventory: Vec<ObjectKey> = state.inventory.keys().cloned().collect();
     let mut batches = Vec::new();
     for plan in plans {
         match plan.target {
-            SetTarget::Deliver(selection) => match &selection.rendering {
-                Some(rendering) => deliver(rendering, selection, plan, ownership, state, inputs, checks),
-                None => keep(selection, plan, ownership, state, inputs),
-            },
+            SetTarget::Deliver(selection) => {
+                if let Some(rendering) = &selection.rendering {
+                    deliver(rendering, selection, plan, given, state, checks);
+                } else if selection.assignment.undo.is_some() {
+                    prune::unwanted(DeletionPolicy::Delete, plan, ownership, state, inputs.now);
+                }
+                keep::outside_rendering(selection, plan, given, state, checks);
+            }
             SetTarget::Remove(policy) => prune::unwanted(*policy, plan, ownership, state, inputs.now),
-            SetTarget::Suspended => {}
+            SetTarget::Suspended => keep::suspended(plan, state, inputs),
             SetTarget::Missing => prune::forget_deleted(plan.set, state),
         }
         batches.extend(batch(plan, state, checks));
@@ -51,11 +72,11 @@ fn deliver(
     rendering: &Arc<Rendering>,
     selection: &Selection,
     plan: &mut SetPlan<'_>,
-    ownership: &Ownership,
+    given: Given<'_>,
     state: &mut TenantState,
-    inputs: &Inputs<'_>,
     checks: &mut Checks,
 ) {
+    let Given { ownership, inputs, .. } = given;
     let mut has_conflict = false;
     for desired in &rendering.objects {
         let key = &desired.key;
@@ -67,13 +88,11 @@ fn deliver(
         } else if let Some(conflict) = ownership.conflict(plan.set, key) {
             plan.problems.push(conflict);
             has_conflict = true;
-        } else if let Some(why) = selection.waiting.get(key) {
-            plan.problems.push(why.clone());
-            plan.stall(Cause::Change);
-        } else if let Some(write) = object(desired, selection, plan, state, inputs, checks) {
+        } else if let Some(write) = object(desired, selection, plan, given, state, checks) {
             plan.add_write(write, &state.limits, inputs.now);
         }
     }
+    plan.notes.extend(gates::hazard_note(rendering));
     if plan.is_stalled || !plan.writes.is_empty() {
         return;
     }
@@ -99,24 +118,30 @@ fn object(
     desired: &Arc<Desired>,
     selection: &Selection,
     plan: &mut SetPlan<'_>,
+    given: Given<'_>,
     state: &mut TenantState,
-    inputs: &Inputs<'_>,
     checks: &mut Checks,
 ) -> Option<Write> {
+    let inputs = given.inputs;
     let key = &desired.key;
     let live = state.objects.get(key).cloned();
-    let (mut content, mut changes) = compare(desired, state);
     let applied = state.inventory.get(key).map(|entry| entry.hashes.clone()).filter(|it| it.desired == desired.hash);
     let cause = if applied.is_some() { Cause::Drift } else { Cause::Change };
-    if applied.as_ref().is_some_and(|hashes| hashes.altered.is_some() && hashes.altered == altered_hash(&changes)) {
+    let hook = inputs.view.sets.hooks.retain.get(&key.kind).filter(|_| live.is_some() && !state.uses_payloads);
+    let is_altered = |changes: &[Change]| {
+        applied.as_ref().is_some_and(|it| it.altered.is_some() && it.altered == altered_hash(changes))
+    };
+    let contested = state.limits.repairs.throttled(key, &desired.hash, inputs.now.tick).cloned();
+
+    // First comes what is wanted, with the tenant's own fields and the changes of a Retain hook.
+    let (mut content, changes) = compare(desired, state);
+    let may_stage = selection.unproven.as_ref().is_some_and(|it| it.has_failed);
+    if is_altered(&changes) && !may_stage {
         plan.problems.push(contention::altered(key, &changes));
         return None;
     }
-
-    let contested = state.limits.repairs.throttled(key, &desired.hash, inputs.now.tick).cloned();
-    let hook = inputs.view.sets.hooks.retain.get(&key.kind).filter(|_| live.is_some() && !state.uses_payloads);
     if let (Some(hook), Some(live), false) = (hook, &live, changes.is_empty()) {
-        if applied.is_some_and(|hashes| hashes.retained == retained_hash(hook, &changes)) {
+        if !may_stage && applied.as_ref().is_some_and(|hashes| hashes.retained == retained_hash(hook, &changes)) {
             plan.problems.extend(contested);
             return None;
         }
@@ -124,19 +149,49 @@ fn object(
             plan.stall(cause);
             return None;
         };
-        if retained == live.content {
-            record::applied(desired, &changes, Some(hook), state);
+        if retained == live.content && !may_stage {
+            record::applied(desired, None, &changes, Some(hook), state);
             return None;
         }
-        changes = diff(&live.content, &retained);
         content = retained;
-    }
-    if changes.is_empty() {
-        record::applied(desired, &[], None, state);
+    } else if changes.is_empty() && !may_stage {
+        record::applied(desired, None, &[], None, state);
         plan.problems.extend(contested);
         return None;
     }
 
+    // Then it loses what is not proven yet, and gains the disarmed webhooks of a change that waits.
+    let mut prover = given.prover(selection, state, checks);
+    let Some(Proven { mut content, is_partial, is_checked }) =
+        endpoints::hold_back(&mut prover, key, content, applied.is_some(), plan)
+    else {
+        plan.stall(cause);
+        return None;
+    };
+    let goal = |held: Option<&String>| held.map_or(desired.hash.clone(), |held| hash(&(&desired.hash, held), 16));
+    let mut held = is_partial.then(|| desired.hash.clone());
+    if let Some((webhooks, source)) = endpoints::staged(selection, key, &content, state) {
+        // A disarmed webhook that the tenant refuses must not keep the others from being repaired.
+        match state.limits.backoff.in_force(key, &goal(Some(&source)), inputs.now.tick) {
+            Some(failure) if failure.is_refusal() => plan.problems.push(failure.verdict.clone()),
+            _ => {
+                content.set_webhooks([content.webhooks(), &webhooks].concat());
+                held = Some(source);
+            }
+        }
+    }
+    let changes = diff(live.as_ref().map_or(&Content::default(), |live| &live.content), &content);
+    let was_held = applied.as_ref().and_then(|hashes| hashes.held.as_ref());
+    if changes.is_empty() {
+        record::applied(desired, held, &[], None, state);
+        return None;
+    } else if was_held == held.as_ref() && is_altered(&changes) {
+        plan.problems.push(contention::altered(key, &changes));
+        return None;
+    }
+
+    // Arming a webhook and adding a disarmed one are steps of a change, and no sign of another writer.
+    let is_step = was_held != held.as_ref() && (was_held.is_some() || held.as_ref() != Some(&desired.hash));
     if live.is_none() {
         let is_assigned = selection.rendering.as_ref().is_some_and(|it| it.revision == selection.set.target.id);
         let first = selection.assignment.origin.clone().filter(|_| is_assigned);
@@ -144,42 +199,29 @@ fn object(
             origin.mark(&mut content);
         }
     }
-    let retained = hook.map(|hook| Arc::new(Retained { hook: hook.clone(), content: content.clone() }));
-    let object = inputs.with_overrides(plan.set, key, content, live.as_deref());
     Some(Write {
-        key: key.clone(),
-        set: desired.set.clone(),
-        action: if live.is_some() { WriteAction::Update(object) } else { WriteAction::Create(object) },
-        cause,
-        changes,
-        goal: desired.hash.clone(),
+        is_checked,
+        goal: goal(held.as_ref()),
         desired: Some(desired.clone()),
-        replaces: live,
-        retained,
+        retained: hook.map(|hook| Arc::new(Retained { hook: hook.clone(), content: content.clone() })),
+        interim: held.map(|held| Arc::new(Interim { held, content: content.clone() })),
+        ..store(key, plan.set, content, if is_step { Cause::Change } else { cause }, changes, live, inputs)
     })
 }
 
-/// Without a rendering, the objects stay as they are. Their CA is kept current, since their server will move on to it.
-fn keep(
-    selection: &Selection,
-    plan: &mut SetPlan<'_>,
-    ownership: &Ownership,
-    state: &mut TenantState,
+/// A write that creates or updates an object, with its overrides laid over `content`.
+pub(super) fn store(
+    key: &ObjectKey,
+    set: &str,
+    content: Content,
+    cause: Cause,
+    changes: Vec<Change>,
+    live: Option<Arc<LiveObject>>,
     inputs: &Inputs<'_>,
-) {
-    if selection.assignment.undo.is_some() {
-        prune::unwanted(DeletionPolicy::Delete, plan, ownership, state, inputs.now);
-    }
-    let Some(bundle) = selection.bundle.as_ref().filter(|_| plan.writes.is_empty()) else { return };
-    for live in state.live_objects(plan.set) {
-        let mut content = live.content.clone();
-        content.set_bundle(bundle);
-        let changes = diff(&live.content, &content);
-        if !changes.is_empty() {
-            let action = WriteAction::Update(inputs.with_overrides(plan.set, &live.key, content, Some(live)));
-            plan.add_write(Write::over(live, plan.set, action, Cause::Drift, changes), &state.limits, inputs.now);
-        }
-    }
+) -> Write {
+    let object = inputs.with_overrides(set, key, content, live.as_deref());
+    let action = if live.is_some() { WriteAction::Update(object) } else { WriteAction::Create(object) };
+    Write::new(key, set, action, cause, changes, live)
 }
 
 /// Takes the writes out of the plan.

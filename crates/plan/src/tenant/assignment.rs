@@ -18,8 +18,6 @@ pub(crate) struct Assignment {
     pub(crate) verdict: Option<Verdict>,
     /// For a rollout that has nothing to roll back to, the marks for the objects that it creates.
     pub(crate) origin: Option<Origin>,
-    /// The set's own revision has yet to pass its rollout.
-    pub(crate) is_on_trial: bool,
     /// The token to report after a fresh probe.
     pub(crate) proof: Option<String>,
 }
@@ -38,7 +36,6 @@ pub(super) fn of_selected(set: &SetView, state: &TenantState, view: &TenantView)
         Some(rollout) if matches!(rollout.stage, Stage::RolledBack(_)) => roll_back(&set.target.id, set, state, view),
         Some(rollout) => Assignment {
             origin: stable.is_none().then(|| Origin::new(&set.target.id, record)),
-            is_on_trial: true,
             proof: rollout.proof(&tenant),
             ..target
         },
@@ -49,7 +46,7 @@ pub(super) fn of_selected(set: &SetView, state: &TenantState, view: &TenantView)
                 current.revision.is_none().then(|| Verdict::new(Reason::Progressing, message))
             };
             let verdict = current.verdict.clone().or_else(|| set.invalid.clone()).or_else(waiting);
-            Assignment { verdict, is_on_trial: true, ..current }
+            Assignment { verdict, ..current }
         }
     }
 }
@@ -94,7 +91,8 @@ fn roll_back(failed: &str, set: &SetView, state: &TenantState, view: &TenantView
     let stable = record.and_then(|record| record.revision(record.stable.as_ref()?)).cloned();
     let rollout = record.and_then(|record| record.rollout.as_ref()).filter(|it| it.revision == failed);
     let is_in_its_waves = rollout.is_none_or(|rollout| rollout.admits(&view.cluster.qualified_name()));
-    let undo = (stable.is_none() && is_in_its_waves).then(|| Origin::new(failed, record));
+    let was_stable = state.status.set(&set.name).is_some_and(|entry| entry.first_stable_revision.is_some());
+    let undo = (stable.is_none() && is_in_its_waves && !was_stable).then(|| Origin::new(failed, record));
     let is_undone = |key| undo.as_ref().is_some_and(|origin| state.inventory.was_created_by(key, origin));
     let (reason, outcome) = match stable {
         Some(_) => (Reason::RolledBack, "was rolled back"),

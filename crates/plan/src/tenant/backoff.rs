@@ -85,7 +85,7 @@ impl<K: Clone + Ord> WriteBackoff<K> {
         self.0.retain(|_, failure| failure.retry_at > now);
     }
 
-    pub(crate) fn next_retry(&self) -> Option<Duration> {
-        self.0.values().map(|failure| failure.retry_at).min()
+    pub(crate) fn next_retry(&self, now: Duration) -> Option<Duration> {
+        self.0.values().map(|failure| failure.retry_at).filter(|at| *at > now).min()
     }
 }

@@ -8,6 +8,7 @@ use hookherd_api::{DeletionPolicy, SetStatus, Verdict};
 use hookherd_manifest::ObjectKey;
 
 use super::checks::Checks;
+use super::inputs::Inputs;
 use super::set_plan::SetPlan;
 use super::state::{ObjectCache, TenantState};
 use super::step::Flow;
@@ -28,13 +29,19 @@ pub(crate) trait Delivery: Send + Sync {
     fn write(&self, batches: Vec<Batch>, state: &mut TenantState, checks: &mut Checks, now: Now) -> Flow;
 
     /// Sends the written objects on their way, and adds to each set's plan what has become of them.
-    fn publish(&mut self, _plans: &mut [SetPlan<'_>], _state: &TenantState, _view: &TenantView, _now: Now) -> Flow {
+    fn publish(
+        &mut self,
+        _plans: &mut [SetPlan<'_>],
+        _state: &TenantState,
+        _inputs: &Inputs<'_>,
+        _checks: &mut Checks,
+    ) -> Flow {
         Flow::Continue(())
     }
 
     fn observe(&mut self, _event: HubEvent, _now: Now) {}
 
-    fn next_timer(&self) -> Option<Duration> {
+    fn next_timer(&self, _now: Now) -> Option<Duration> {
         None
     }
 

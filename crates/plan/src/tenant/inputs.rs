@@ -17,13 +17,15 @@ pub(crate) struct Inputs<'a> {
     pub(crate) view: &'a TenantView,
     pub(crate) variables: Arc<TenantVariables>,
     pub(crate) now: Now,
+    /// The plan is for a dry run.
+    pub(crate) is_preview: bool,
     local_trusts: LocalTrusts,
     /// By set, the overrides that are to be in force here, oldest first.
     overrides: BTreeMap<&'a str, Vec<Arc<Override>>>,
 }
 
 impl<'a> Inputs<'a> {
-    pub(crate) fn new(view: &'a TenantView, local_trusts: LocalTrusts, now: Now) -> Self {
+    pub(crate) fn new(view: &'a TenantView, local_trusts: LocalTrusts, is_preview: bool, now: Now) -> Self {
         let applies = |it: &&Arc<Override>| it.is_active(now.wall) && it.selects(&view.cluster, &view.namespace_labels);
         let mut active: Vec<_> = view.sets.overrides.values().filter(applies).collect();
         active.sort_by_key(|it| it.created);
@@ -32,7 +34,7 @@ impl<'a> Inputs<'a> {
             overrides.entry(it.spec.set.as_str()).or_default().push(it.clone());
         }
         let variables = Arc::new(TenantVariables::new(&view.cluster, &view.namespace_labels));
-        Self { view, variables, now, local_trusts, overrides }
+        Self { view, variables, now, is_preview, local_trusts, overrides }
     }
 
     pub(crate) fn trust(&self, set: &str, source: &CaSource) -> Option<&Trust> {

@@ -10,8 +10,10 @@ pub(crate) mod backoff;
 pub(crate) mod checks;
 mod contention;
 pub(crate) mod delivery;
+pub(crate) mod endpoints;
 pub(crate) mod gates;
 pub(crate) mod inputs;
+mod keep;
 mod overrides;
 mod ownership;
 mod prune;
@@ -38,7 +40,10 @@ use jiff::Timestamp;
 use kube::core::FinalizerExt;
 
 use self::checks::Checks;
-pub use self::checks::{BackendResult, Check, CheckId, CheckKey, CheckRequest, CheckResult, HealthResult, ProbeResult};
+pub use self::checks::{
+    AccessResult, BackendResult, Check, CheckId, CheckKey, CheckRequest, CheckResult, EndpointCall, HealthResult,
+    NamespaceResult, NotSent, ProbeResult, Route,
+};
 use self::delivery::Delivery;
 use self::inputs::Inputs;
 use self::renderings::RenderCache;
@@ -65,9 +70,9 @@ pub struct Planner {
 impl Planner {
     pub(crate) fn with_delivery(owner: Owner, status: TenantClusterStatus, delivery: Box<dyn Delivery>) -> Self {
         Self {
+            checks: Checks::new(&owner),
             state: TenantState::new(owner, status, delivery.uses_payloads()),
             delivery,
-            checks: Checks::default(),
             renderings: RenderCache::default(),
             secrets: ServingSecrets::default(),
             watches: Watches::default(),
@@ -75,7 +80,8 @@ impl Planner {
         }
     }
 
-    /// A planner for a dry run, which waits neither for a finalizer nor for the tenant to confirm a new CA.
+    /// A planner for a dry run, which waits neither for a finalizer, nor for the endpoint check, nor for the tenant to
+    /// confirm a new CA.
     #[must_use]
     pub fn for_preview(self) -> Self {
         Self { is_preview: true, ..self }
@@ -107,7 +113,7 @@ impl Planner {
         let names = state.set_names(view, delivery.sets());
         let wanted_secrets = serving_secret::wanted(state, view);
         watches::update(watches, &names, &wanted_secrets, state, view)?;
-        let inputs = Inputs::new(view, secrets.trusts(&wanted_secrets, state, now), now);
+        let inputs = Inputs::new(view, secrets.trusts(&wanted_secrets, state, now), *is_preview, now);
 
         let (targets, ownership) = select::targets(names, state, &inputs, &**delivery, renderings, checks);
         checks.start_due()?;
@@ -118,19 +124,27 @@ impl Planner {
         delivery.write(overrides::plan(&mut plans, state, &inputs), state, checks, now)?;
         secrets.plan(&wanted_secrets, &mut plans, state, *is_preview, now)?;
 
-        let batches = apply::plan(&mut plans, &ownership, state, &inputs, checks)?;
+        let given = apply::Given { ownership: &ownership, inputs: &inputs, tenant_objects: delivery.tenant_objects() };
+        let batches = apply::plan(&mut plans, given, state, checks)?;
         checks.start_due()?;
         delivery.write(batches, state, checks, now)?;
-        delivery.publish(&mut plans, state, view, now)?;
+        endpoints::health(&mut plans, state, &inputs, delivery.tenant_objects(), checks);
+        delivery.publish(&mut plans, state, &inputs, checks)?;
 
         checks::probe(&mut plans, delivery.tenant_objects().unwrap_or(&state.objects), state, checks, now);
         checks.start_due()?;
+        endpoints::run_checks(&plans, state, &inputs, checks)?;
 
         status::report(&plans, state, &inputs, &**delivery);
-        state.forget_expired(now);
+        state.forget_expired(plans.iter().any(SetPlan::awaits_check), now);
         checks.forget_unused();
-        let timers =
-            [state.next_timer(), inputs.next_expiry(), secrets.next_timer(), checks.next_due(), delivery.next_timer()];
+        let timers = [
+            state.next_timer(now),
+            inputs.next_expiry(),
+            secrets.next_timer(now),
+            checks.next_due(),
+            delivery.next_timer(now),
+        ];
         Continue(Step::Settled { wake_at: Wakeup::from_iter(timers).tick() })
     }
 
@@ -138,8 +152,18 @@ impl Planner {
     pub fn observe(&mut self, event: Event, now: Now) {
         match event {
             Event::Connection(connection) => self.change_connection(connection),
-            Event::Objects(kind, event) => self.watched_objects().observe(kind, event),
+            Event::Objects(kind, event) => {
+                if let Some(event) = self.checks.endpoints.intercept(kind, event) {
+                    self.watched_objects().observe(kind, event);
+                }
+            }
             Event::KindUnavailable(kind, why) => self.watched_objects().mark_unavailable(kind, why),
+            Event::Read(key, object) if self.checks.endpoints.is_check_object(&key) => {
+                self.checks.endpoints.record_read(object, now.tick)
+            }
+            Event::Written(write, outcome) if write.cause == Cause::Check => {
+                self.checks.endpoints.record_write(outcome, now.tick)
+            }
             Event::Read(key, object) => self.state.objects.store_reply(&key, object, now.tick),
             Event::Written(write, outcome) => record::write(&write, outcome, &mut self.state, &mut self.checks, now),
             Event::Secret(place, event) => self.secrets.observe(place, event),
@@ -154,7 +178,7 @@ impl Planner {
             self.state.kubernetes_version.clone_from(kubernetes_version);
             // A new connection may come with other rights, so refused writes get a dry run at once.
             self.state.limits.backoff.make_due();
-            self.checks = Checks::default();
+            self.checks = Checks::new(&self.state.objects.owner);
             self.secrets = ServingSecrets::default();
             self.watches = Watches::default();
         }
@@ -196,6 +220,7 @@ impl Planner {
         view.terminating()
             && (self.state.uses_payloads || self.state.connection.is_up())
             && !self.secrets.awaits_deletion()
+            && !(self.state.connection.is_up() && self.checks.endpoints.awaits_deletion())
             && self.status().sets.iter().all(|set| is_done(set) || set.reason == Reason::SetMissing)
     }
 

@@ -10,7 +10,7 @@ use super::backoff::Schedule;
 use super::checks::Checks;
 use super::contention;
 use super::state::{InventoryEntry, Origin, TenantState};
-use super::write::{Cause, Outcome, Write};
+use super::write::{Cause, Interim, Outcome, Write};
 use crate::model::Now;
 
 /// What the tenant should store for `desired`, and how that differs from what it does.
@@ -39,8 +39,15 @@ pub(super) fn retained_hash(hook: &str, remaining: &[Change]) -> Option<String> 
     (!remaining.is_empty()).then(|| hash(&(hook, remaining), 16))
 }
 
-/// Records that `desired` is applied. What still differs is the doing of the Retain `hook`, or without one of the tenant.
-pub(super) fn applied(desired: &Desired, remaining: &[Change], hook: Option<&str>, state: &mut TenantState) {
+/// Records that `desired` is applied, except for what is `held`. What still differs is the doing of the Retain `hook`, or
+/// without one of the tenant.
+pub(super) fn applied(
+    desired: &Desired,
+    held: Option<String>,
+    remaining: &[Change],
+    hook: Option<&str>,
+    state: &mut TenantState,
+) {
     let live = state.objects.get(&desired.key);
     let entry = InventoryEntry {
         set: desired.set.clone(),
@@ -49,6 +56,7 @@ pub(super) fn applied(desired: &Desired, remaining: &[Change], hook: Option<&str
             desired: desired.hash.clone(),
             altered: altered_hash(remaining).filter(|_| hook.is_none()),
             retained: hook.and_then(|hook| retained_hash(hook, remaining)),
+            held,
         },
         origin: live.and_then(|object| Origin::of(&object.content)),
     };
@@ -64,11 +72,8 @@ pub(crate) fn write(write: &Write, outcome: Outcome, state: &mut TenantState, ch
             let limits = &mut state.limits;
             let limiter = if *cause == Cause::Override { &mut limits.override_repairs } else { &mut limits.repairs };
             limiter.record(key, goal, *cause != Cause::Change, || contention::contested(write), now.tick);
-            let Some(desired) = &write.desired else { return state.limits.backoff.clear(key, goal) };
-            let stored = state.objects.get(key).map(|object| &object.content);
-            let hook = write.retained.as_deref().filter(|it| Some(&it.content) == stored).map(|it| it.hook.as_str());
-            let (_, remaining) = compare(desired, state);
-            return applied(desired, &remaining, hook, state);
+            state.limits.backoff.clear(key, goal);
+            return written(write, state);
         }
         Outcome::Stale => return state.objects.invalidate(key),
         Outcome::Rejected(words) if was_changed_by_hook(write, state) => {
@@ -80,6 +85,26 @@ pub(crate) fn write(write: &Write, outcome: Outcome, state: &mut TenantState, ch
         Outcome::Failed(verdict) => (verdict, Schedule::AFTER_FAILURE),
     };
     state.limits.backoff.record(key, goal, verdict, schedule, now.tick);
+}
+
+fn written(write: &Write, state: &mut TenantState) {
+    let stored = state.objects.get(&write.key).map(|object| &object.content);
+    match (&write.desired, write.interim.as_deref()) {
+        (Some(desired), None) => {
+            let hook = write.retained.as_deref().filter(|it| Some(&it.content) == stored).map(|it| it.hook.as_str());
+            let (_, remaining) = compare(desired, state);
+            applied(desired, None, &remaining, hook, state);
+        }
+        (Some(desired), Some(Interim { held, content })) => {
+            let remaining = stored.map(|stored| diff(stored, content)).unwrap_or_default();
+            applied(desired, Some(held.clone()), &remaining, None, state);
+        }
+        (None, Some(Interim { held, .. })) => {
+            state.inventory.refresh(&state.objects);
+            state.inventory.set_held(&write.key, held.clone());
+        }
+        (None, None) => {}
+    }
 }
 
 fn was_changed_by_hook(write: &Write, state: &TenantState) -> bool {

@@ -68,7 +68,7 @@ impl<K: Clone + Ord> RepairLimiter<K> {
         self.0.retain(|_, repairs| repairs.ends_at() > now);
     }
 
-    pub(crate) fn next_end(&self) -> Option<Duration> {
-        self.0.values().filter(|repairs| repairs.verdict.is_some()).map(Repairs::ends_at).min()
+    pub(crate) fn next_end(&self, now: Duration) -> Option<Duration> {
+        self.0.values().filter(|repairs| repairs.verdict.is_some()).map(Repairs::ends_at).filter(|at| *at > now).min()
     }
 }

@@ -1,20 +1,20 @@
 //! The only place that picks a revision. It renders the assigned one, asks the gates, and falls back if one holds it.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use hookherd_api::{DeletionPolicy, Reason, Verdict};
+use hookherd_api::{DeletionPolicy, Verdict};
 use hookherd_manifest::render::Rendering;
 
 use super::assignment::{self, Assignment};
 use super::checks::Checks;
 use super::delivery::Delivery;
-use super::gates::{self, Conflict, Context, Decision, Gate, Hold, Scope};
+use super::gates::{self, Conflict, Context, Decision, Endpoint, Gate, Hold, Scope};
 use super::inputs::Inputs;
 use super::ownership::Ownership;
 use super::renderings::RenderCache;
 use super::state::TenantState;
-use super::target::{Selection, SetTarget, Targets};
+use super::target::{Selection, SetTarget, Targets, Unproven};
 use super::trust;
 use crate::model::{SetView, TenantView};
 
@@ -29,22 +29,27 @@ pub(super) fn targets(
 ) -> (Targets, Ownership) {
     renderings.start_pass();
     let mut selector = Selector { state, inputs, delivery, renderings, checks };
-    let mut targets: Targets = names.into_iter().map(|name| (name.clone(), selector.target(&name))).collect();
-    // A set that is held back keeps its objects, which can bring another set a conflict.
-    loop {
-        let ownership = Ownership::new(&targets, state);
-        let is_held_back = targets.values_mut().any(|target| match target {
-            SetTarget::Deliver(selection) if selection.blocked_by.is_none() => {
-                selector.pass_gate(&Conflict(&ownership), selection);
-                selection.blocked_by.is_some()
-            }
-            _ => false,
-        });
-        if !is_held_back {
-            selector.renderings.end_pass();
-            return (targets, ownership);
-        }
+    let mut targets = Targets::new();
+    for name in names {
+        let target = selector.target(&name, &targets);
+        targets.insert(name, target);
     }
+    let ownership = selector.settle_conflicts(&mut targets);
+    let mut is_held_back = false;
+    for selection in unblocked(&mut targets) {
+        selector.pass_gate(&Endpoint(&ownership), selection, &Targets::new());
+        is_held_back |= selection.blocked_by.is_some();
+    }
+    let ownership = if is_held_back { selector.settle_conflicts(&mut targets) } else { ownership };
+    selector.renderings.end_pass();
+    (targets, ownership)
+}
+
+fn unblocked(targets: &mut Targets) -> impl Iterator<Item = &mut Selection> {
+    targets.values_mut().filter_map(|target| match target {
+        SetTarget::Deliver(selection) if selection.blocked_by.is_none() => Some(&mut **selection),
+        _ => None,
+    })
 }
 
 /// The set and its assignment, or what it does in place of a delivery.
@@ -80,27 +85,44 @@ struct Selector<'a> {
 }
 
 impl Selector<'_> {
-    fn target(&mut self, name: &str) -> SetTarget {
+    /// A set that is held back keeps its objects, which can bring another set a conflict.
+    fn settle_conflicts(&mut self, targets: &mut Targets) -> Ownership {
+        loop {
+            let ownership = Ownership::new(targets, self.state);
+            let is_held_back = unblocked(targets).any(|selection| {
+                self.pass_gate(&Conflict(&ownership), selection, &Targets::new());
+                selection.blocked_by.is_some()
+            });
+            if !is_held_back {
+                return ownership;
+            }
+        }
+    }
+
+    fn target(&mut self, name: &str, earlier: &Targets) -> SetTarget {
         let view = self.inputs.view;
         let assigned = assign(name, self.state, view);
         let delivered = assigned.as_ref().ok().map(|(set, _)| &***set);
         match (self.delivery.forced_removal(name, delivered, view), assigned) {
             (Some(policy), _) => SetTarget::Remove(policy),
-            (None, Ok((set, assignment))) => SetTarget::Deliver(Box::new(self.select(set, assignment))),
+            (None, Ok((set, assignment))) => SetTarget::Deliver(Box::new(self.select(set, assignment, earlier))),
             (None, Err(target)) => target,
         }
     }
 
-    fn select(&mut self, set: &Arc<SetView>, mut assignment: Assignment) -> Selection {
+    fn select(&mut self, set: &Arc<SetView>, mut assignment: Assignment, earlier: &Targets) -> Selection {
         let Self { state, inputs, delivery, .. } = *self;
-        assignment.origin.take_if(|_| !delivery.creates_objects(set, inputs.view));
+        let creates_objects = delivery.creates_objects(set, inputs.view);
+        assignment.origin.take_if(|_| !creates_objects);
         let assigned = assignment.revision.clone();
         let mut selection = Selection {
             set: set.clone(),
             assignment,
             rendering: None,
             blocked_by: None,
-            waiting: BTreeMap::new(),
+            unproven: None,
+            // A payload does not show the object that it is about to take over.
+            may_disarm: creates_objects && !(state.uses_payloads && set.adopt),
             awaits_check: false,
             claims: BTreeSet::new(),
             policy: inputs.view.policy(set.policy),
@@ -116,8 +138,8 @@ impl Selector<'_> {
             }
         }
         for gate in gates::FOR_EACH_SET {
-            if selection.blocked_by.is_none() || gate.judges_fallbacks() {
-                self.pass_gate(gate, &mut selection);
+            if selection.blocked_by.is_none() {
+                self.pass_gate(gate, &mut selection, earlier);
             }
         }
         claim_objects(&mut selection);
@@ -132,13 +154,17 @@ impl Selector<'_> {
     }
 
     /// Asks one gate about the selected rendering, and replaces that if the gate holds it.
-    fn pass_gate(&mut self, gate: &dyn Gate, selection: &mut Selection) {
+    fn pass_gate(&mut self, gate: &dyn Gate, selection: &mut Selection, earlier: &Targets) {
         let Some(candidate) = selection.rendering.clone() else { return };
         let set = selection.set.clone();
-        let mut context = Context { set: &set, state: self.state, inputs: self.inputs, checks: self.checks };
-        let (Hold { verdict, scope }, ends_by_itself) = match gate.check(&candidate, &mut context) {
+        let Self { state, inputs, delivery, .. } = *self;
+        let tenant_objects = delivery.tenant_objects();
+        let mut context = Context { set: &set, state, inputs, tenant_objects, earlier, checks: self.checks };
+        let decision = gate.check(&candidate, &mut context);
+        selection.awaits_check |= matches!(decision, Decision::AwaitCheck(_));
+        let (Hold { verdict, scope }, ends_by_itself) = match decision {
             Decision::Pass => return,
-            Decision::Wait(hold) => (hold, true),
+            Decision::AwaitCheck(hold) | Decision::Wait(hold) => (hold, true),
             Decision::Block(hold) => (hold, false),
         };
         if gate.claims_while_held() {
@@ -150,18 +176,25 @@ impl Selector<'_> {
                 self.fall_back(selection, verdict, ends_by_itself);
                 selection.rendering.get_or_insert(candidate);
             }
+            Scope::InForce | Scope::Disarmed { .. } => {
+                let stable =
+                    inputs.view.record(&set.name).and_then(|it| it.stable.as_ref()).filter(|_| !ends_by_itself);
+                let fallbacks = self.fallbacks(&set.name, stable);
+                selection.rendering = fallbacks.into_iter().rfind(|other| !other.has_source_of(&candidate));
+                selection.blocked_by = Some(verdict);
+                if let Scope::Disarmed { has_failed } = scope {
+                    selection.unproven = Some(Unproven { rendering: candidate, has_failed });
+                }
+            }
             Scope::Objects(held) => {
-                selection.awaits_check |= held.values().any(|verdict| verdict.reason == Reason::Progressing);
                 let fallbacks = self.fallbacks(&set.name, None);
                 // Half of a change could be weaker than either whole, so all of it waits if that avoids the hold.
-                let fallback = fallbacks.iter().find(|other| gate.is_avoided_by(other, &held, self.state));
+                let fallback = fallbacks.iter().find(|other| held.keys().any(|key| other.object(key).is_none()));
                 // What is in force and can no longer be rendered is left as it is.
-                let is_frozen = !ends_by_itself && fallbacks.is_empty() && self.state.revision(&set.name).is_some();
+                let is_frozen = fallbacks.is_empty() && state.revision(&set.name).is_some();
                 if fallback.is_some() || is_frozen {
                     selection.rendering = fallback.cloned();
-                    selection.blocked_by.get_or_insert(verdict);
-                } else if ends_by_itself {
-                    selection.waiting.extend(held);
+                    selection.blocked_by = Some(verdict);
                 }
             }
         }

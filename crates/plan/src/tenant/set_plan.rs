@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use hookherd_api::{UnappliedOverride, Verdict};
+use hookherd_api::{CheckStatus, UnappliedOverride, Verdict};
 use hookherd_manifest::Override;
 
 use super::state::WriteLimits;
@@ -20,6 +20,12 @@ pub(crate) struct SetPlan<'a> {
     /// What is worth saying even when all is well.
     pub(crate) notes: Vec<String>,
     pub(super) is_probed: bool,
+    /// What the endpoint check knows of the webhooks in force.
+    pub(super) check: Option<CheckStatus>,
+    /// The verdict on those that do not answer.
+    pub(super) backend_down: Option<Verdict>,
+    /// A call has been missed or is about to be made, so that verdict may come in a moment.
+    pub(super) is_backend_in_doubt: bool,
     /// The overrides that are in force.
     pub(super) overrides: Vec<Arc<Override>>,
     pub(super) unapplied_overrides: Vec<UnappliedOverride>,
@@ -39,6 +45,9 @@ impl<'a> SetPlan<'a> {
             pending: None,
             notes: Vec::new(),
             is_probed: false,
+            check: None,
+            backend_down: None,
+            is_backend_in_doubt: false,
             overrides: Vec::new(),
             unapplied_overrides: Vec::new(),
             is_stalled: false,
@@ -48,6 +57,11 @@ impl<'a> SetPlan<'a> {
 
     pub(crate) fn await_result(&mut self, what: String) {
         self.pending.get_or_insert(what);
+    }
+
+    /// Whether a gate or a later stage waits for a check to end.
+    pub(super) fn awaits_check(&self) -> bool {
+        self.pending.is_some() || self.target.selection().is_some_and(|selection| selection.awaits_check)
     }
 
     pub(super) fn stall(&mut self, cause: Cause) {

@@ -27,6 +27,12 @@ impl SetTarget {
     }
 }
 
+pub(crate) struct Unproven {
+    pub(crate) rendering: Arc<Rendering>,
+    /// Some check has failed. Until then there is no need for disarmed webhooks.
+    pub(crate) has_failed: bool,
+}
+
 pub(crate) struct Selection {
     pub(crate) set: Arc<SetView>,
     pub(crate) assignment: Assignment,
@@ -34,8 +40,10 @@ pub(crate) struct Selection {
     pub(crate) rendering: Option<Arc<Rendering>>,
     /// Why that is not the assigned revision.
     pub(crate) blocked_by: Option<Verdict>,
-    /// The objects of the rendering that must wait, where there was no other rendering to fall back on.
-    pub(crate) waiting: BTreeMap<ObjectKey, Verdict>,
+    /// The change that waits for the endpoint check, if that is what blocks the assigned revision.
+    pub(crate) unproven: Option<Unproven>,
+    /// Whether a webhook that hookherd does not know is really new, and so may be created disarmed.
+    pub(crate) may_disarm: bool,
     /// A gate has started a check, and has no result yet.
     pub(crate) awaits_check: bool,
     /// The objects that the set wants now, or will once its revision is stored.

@@ -4,7 +4,8 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use hookherd_api::{Reason, Verdict, Webhook};
-use hookherd_manifest::{bundle, render};
+use hookherd_manifest::bundle;
+use hookherd_manifest::render::{self, Rendering};
 use hookherd_pki::Certificate;
 use jiff::Timestamp;
 
@@ -18,8 +19,9 @@ pub(super) fn in_force<'a>(set: &str, state: &TenantState, inputs: &'a Inputs<'_
     inputs.trust(set, source).filter(|trust| !trust.current.is_empty())
 }
 
+/// The set's webhooks that are in force.
 fn webhooks<'a>(set: &'a str, state: &'a TenantState) -> impl Iterator<Item = Webhook<'a>> {
-    state.live_objects(set).flat_map(|object| object.content.webhooks()).map(Webhook)
+    state.live_objects(set).flat_map(|object| object.content.armed_webhooks())
 }
 
 /// The hosts that the set's live webhooks call and `trust` has a certificate for. The next certificate must keep them.
@@ -44,9 +46,22 @@ pub(super) fn local_problem(set: &str, state: &TenantState, inputs: &Inputs<'_>)
     Some(Verdict::new(Reason::CAUnavailable, inputs.trust(set, source)?.problem.as_ref()?))
 }
 
-/// The hash of the current CA, if every live webhook of the set is seen to have it.
-pub(super) fn confirmed_hash(set: &str, state: &TenantState, inputs: &Inputs<'_>) -> Option<String> {
-    let trust = in_force(set, state, inputs)?;
+/// Identifies each certificate in those bundles.
+pub(super) fn certificate_ids(set: &str, state: &TenantState) -> Vec<String> {
+    let ids: BTreeSet<_> = live_bundles(set, state).iter().flat_map(|it| it.iter().map(bundle::id_of)).collect();
+    ids.into_iter().collect()
+}
+
+/// The hash of the current CA, if every live webhook of the set is seen to have it. `unproven` is the change that waits for
+/// the endpoint check, whose CA counts while no revision is in force.
+pub(super) fn confirmed_hash(
+    set: &str,
+    unproven: Option<&Rendering>,
+    state: &TenantState,
+    inputs: &Inputs<'_>,
+) -> Option<String> {
+    let first = || inputs.trust(set, unproven.filter(|_| state.revision(set).is_none())?.ca.as_ref()?);
+    let trust = in_force(set, state, inputs).or_else(first)?;
     let has_current =
         |bundle: &Arc<[Certificate]>| trust.current.iter().all(|certificate| bundle.contains(certificate));
     live_bundles(set, state).iter().all(has_current).then(|| trust.hash())

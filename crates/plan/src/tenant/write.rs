@@ -36,12 +36,22 @@ pub enum Cause {
     Removal,
     /// An override begins or ends, or was tampered with.
     Override,
+    /// The write is to the check object.
+    Check,
 }
 
 /// The Retain hook that was consulted about a write, and what it wants stored.
 #[derive(Debug)]
 pub(super) struct Retained {
     pub(super) hook: String,
+    pub(super) content: Content,
+}
+
+/// What is sent in place of the wanted content, until a check passes.
+#[derive(Debug)]
+pub(super) struct Interim {
+    /// The hash of the object that is not fully in force.
+    pub(super) held: String,
     pub(super) content: Content,
 }
 
@@ -52,16 +62,43 @@ pub struct Write {
     pub action: WriteAction,
     pub cause: Cause,
     pub changes: Vec<Change>,
+    /// The write could make calls fail, and so had to pass the endpoint check.
+    pub is_checked: bool,
     /// This identifies what the write is for, so that back-off and throttling end when that changes.
     pub(super) goal: String,
     /// A removal has none, and neither has a change to a live object without a rendering.
     pub(super) desired: Option<Arc<Desired>>,
     pub(super) replaces: Option<Arc<LiveObject>>,
     pub(super) retained: Option<Arc<Retained>>,
+    pub(super) interim: Option<Arc<Interim>>,
 }
 
 impl Write {
-    /// A write to a live object that is not made from a rendering.
+    /// A write that is not made from a rendering.
+    pub(super) fn new(
+        key: &ObjectKey,
+        set: &str,
+        action: WriteAction,
+        cause: Cause,
+        changes: Vec<Change>,
+        replaces: Option<Arc<LiveObject>>,
+    ) -> Self {
+        Self {
+            key: key.clone(),
+            set: set.to_owned(),
+            goal: action.verb().to_owned(),
+            action,
+            cause,
+            changes,
+            is_checked: false,
+            desired: None,
+            replaces,
+            retained: None,
+            interim: None,
+        }
+    }
+
+    /// Such a write to a live object.
     pub(super) fn over(
         live: &Arc<LiveObject>,
         set: &str,
@@ -69,17 +106,7 @@ impl Write {
         cause: Cause,
         changes: Vec<Change>,
     ) -> Self {
-        Self {
-            key: live.key.clone(),
-            set: set.to_owned(),
-            goal: action.verb().to_owned(),
-            action,
-            cause,
-            changes,
-            desired: None,
-            replaces: Some(live.clone()),
-            retained: None,
-        }
+        Self::new(&live.key, set, action, cause, changes, Some(live.clone()))
     }
 
     /// The outcome if the object were stored exactly as it is sent.

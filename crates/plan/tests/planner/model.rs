@@ -9,7 +9,8 @@ use hookherd_manifest::{LiveObject, ObjectKey, Revision};
 use hookherd_plan::delivery;
 use hookherd_plan::model::{Now, SetRecord, SetView, Sets, TenantView, WatchEvent};
 use hookherd_plan::tenant::{
-    BackendResult, CheckResult, Connection, Event, Outcome, Planner, Step, Write, WriteAction,
+    AccessResult, BackendResult, CheckRequest, CheckResult, Connection, Event, Outcome, Planner, Step, Write,
+    WriteAction,
 };
 use serde_json::{Value, json};
 
@@ -163,10 +164,14 @@ impl Model {
                         done.push((write, before));
                     }
                 }
-                // Every backend is ready.
+                // This tenant cannot be checked, and each of its Services is ready. The simulation has checked ones.
                 Step::Check(checks) => {
                     for check in checks {
-                        self.planner.observe(Event::Checked(check.id, CheckResult::Backend(BackendResult::Ready)), now);
+                        let result = match check.request {
+                            CheckRequest::Access => CheckResult::Access(AccessResult::Denied),
+                            _ => CheckResult::Backend(BackendResult::Ready),
+                        };
+                        self.planner.observe(Event::Checked(check.id, result), now);
                     }
                 }
                 Step::Settled { wake_at } => {

@@ -17,7 +17,9 @@ fn key() -> ObjectKey {
 fn with_set() -> Model {
     let mut model = Model::new(cluster("t", json!({"values": {"v": "1"}})));
     let webhook = json!({"name": "a", "clientConfig": {"url": "https://localhost/${values.v}"}});
-    model.put_set(&set("s", json!({"configurations": [configuration(key().kind, "x", vec![webhook])]})));
+    let configurations = [configuration(key().kind, "x", vec![webhook])];
+    // The endpoint check would add timers of its own.
+    model.put_set(&set("s", json!({"configurations": configurations, "waitForBackend": false, "checkInterval": "0s"})));
     model
 }
 

@@ -1,12 +1,12 @@
 //! A tenant's API server: conditional writes, and a log of changes that a watch follows.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
+use std::time::Duration;
 
-use hookherd_api::OverrideAction;
+use hookherd_api::{OverrideAction, Webhook, marks};
 use serde_json::{Value, json};
 
 use crate::history::Manifest;
-use crate::hub::WEBHOOK;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Writer {
@@ -28,6 +28,9 @@ pub struct Change {
 pub struct Cluster {
     pub objects: BTreeMap<String, Value>,
     pub changes: Vec<Change>,
+    /// When the controller last wrote one of the objects.
+    pub changed_at: Duration,
+    pub check_object: Option<Value>,
     pub serving_secret: Option<Value>,
     pub is_disconnected: bool,
     pub blocks_secrets: bool,
@@ -55,27 +58,19 @@ impl Cluster {
         self.changes.push(Change { writer, name: name.to_owned(), version, before, after: object.clone() });
         object
     }
+}
 
-    /// The API server's words for a request that the webhooks should deny, or None if it is admitted.
-    pub fn admission_error(&self, dead_backends: &BTreeSet<u8>) -> Option<String> {
-        self.objects.values().find_map(|object| {
-            let effect = override_on(object);
-            match dead_backends.contains(&Manifest::of(object).backend) {
-                _ if effect == Some(OverrideAction::Disable) => None,
-                true if effect == Some(OverrideAction::FailOpen) => None,
-                true => Some(format!("failed calling webhook \"{WEBHOOK}\": connection refused")),
-                false => Some(format!("admission webhook \"{WEBHOOK}\" denied the request")),
-            }
-        })
+/// The way in which an override, or a person, has made an object weaker than its manifest.
+pub fn override_on(object: &Value) -> Option<OverrideAction> {
+    let webhook = Webhook(&object["webhooks"][0]);
+    let mut conditions = webhook.match_conditions().iter().filter(|condition| condition["name"] != marks::DISARMED);
+    match conditions.next().and_then(|condition| condition["expression"].as_str()) {
+        Some("false") => Some(OverrideAction::Disable),
+        Some(_) => Some(OverrideAction::Exempt),
+        None => (!webhook.fails_closed()).then_some(OverrideAction::FailOpen),
     }
 }
 
-/// The way in which an object is weaker than its manifest, if it is.
-pub fn override_on(object: &Value) -> Option<OverrideAction> {
-    let webhook = &object["webhooks"][0];
-    match webhook["matchConditions"][0]["expression"].as_str() {
-        Some("false") => Some(OverrideAction::Disable),
-        Some(_) => Some(OverrideAction::Exempt),
-        None => (webhook["failurePolicy"] == "Ignore").then_some(OverrideAction::FailOpen),
-    }
+pub fn is_disarmed(object: &Value) -> bool {
+    Webhook(&object["webhooks"][0]).is_disarmed()
 }

@@ -6,8 +6,9 @@ use std::time::Duration;
 use hookherd_api::marks;
 use hookherd_plan::model::SetRecord;
 use kube::ResourceExt;
-use serde_json::json;
+use serde_json::{Value, json};
 
+use crate::backend::{Backends, issued_ca};
 use crate::cluster::Writer;
 use crate::history::{Delivery, Event, History, Manifest, Setup};
 use crate::hub::{DEADLINE, OBJECTS, SOAK};
@@ -72,7 +73,10 @@ impl Fleet {
         let size = world.clusters.len();
         match *event {
             Event::Wait(seconds) => return self.wait(seconds),
-            Event::Steps(count) => return (0..count).try_for_each(|_| self.round().map(drop)),
+            Event::Steps(count) => {
+                self.monitor.has_work_in_flight = true;
+                return (0..count).try_for_each(|_| self.round().map(drop));
+            }
             Event::Apply(manifest) => {
                 // What is packed is not validated, so an invalid manifest would stop a resource manager.
                 let is_direct = world.setup.tenants.iter().all(|delivery| *delivery == Delivery::Direct);
@@ -85,27 +89,26 @@ impl Fleet {
             Event::RotateCa => {
                 world.hub.set.annotations_mut().insert(marks::ROTATE_CA.into(), format!("{:?}", world.tick));
             }
-            Event::BackendDown(backend) => _ = world.dead_backends.insert(backend),
-            Event::BackendUp(backend) => _ = world.dead_backends.remove(&backend),
+            Event::BackendDown(backend) => _ = world.backends.dead.insert(backend),
+            Event::BackendUp(backend) => _ = world.backends.dead.remove(&backend),
+            Event::StopReloading => {
+                let cas = (0..size).map(|index| issued_ca(world, index)).collect();
+                world.backends.stale_cas.get_or_insert(cas);
+            }
+            Event::Reload => world.backends.stale_cas = None,
             Event::Disconnect(index) => world.clusters[index % size].is_disconnected = true,
             Event::Reconnect(index) => world.clusters[index % size].is_disconnected = false,
             Event::BlockSecrets(index) => world.clusters[index % size].blocks_secrets = true,
-            Event::Tamper(index) => {
-                // Without a connection nobody can see drift.
-                let can_be_seen = world.setup.tenants[index % size] != Delivery::ManagedResourceWithoutConnection;
-                let cluster = &mut world.clusters[index % size];
-                if let Some(mut object) = cluster.objects.get(OBJECTS[0]).cloned().filter(|_| can_be_seen) {
-                    object["webhooks"][0]["timeoutSeconds"] = json!(1);
-                    cluster.store(Writer::Person, OBJECTS[0], Some(object));
-                }
-            }
+            Event::Tamper(index) => edit_by_hand(world, index % size, "timeoutSeconds", json!(1)),
+            Event::OpenByHand(index) => edit_by_hand(world, index % size, "failurePolicy", json!("Ignore")),
             Event::DeleteObject(index) => _ = world.clusters[index % size].store(Writer::Person, OBJECTS[0], None),
             Event::StopResourceManager => world.is_resource_manager_stopped = true,
             Event::StartResourceManager => world.is_resource_manager_stopped = false,
             Event::Restart => self.restart(),
             Event::LoseRecord => world.hub.record = None,
             Event::BackUpRecord => self.backup = world.hub.record.clone(),
-            Event::RestoreRecord => {
+            Event::RestoreRecord | Event::RestoreSet => {
+                world.hub.set.status.take_if(|_| matches!(event, Event::RestoreSet));
                 world.hub.record = self.backup.clone();
                 self.restart();
             }
@@ -117,7 +120,7 @@ impl Fleet {
                 self.restart();
             }
         }
-        self.monitor.after_event(&self.world);
+        self.monitor.after_event(event, &self.world);
         self.wake_all();
         Ok(())
     }
@@ -200,7 +203,7 @@ impl Fleet {
     /// When the faults stop, the fleet converges, stays there without writes, and every status agrees with the tenants.
     fn recover(&mut self) -> Result<(), Violation> {
         let world = &mut self.world;
-        world.dead_backends.clear();
+        world.backends = Backends::default();
         for cluster in &mut world.clusters {
             (cluster.is_disconnected, cluster.blocks_secrets) = (false, false);
         }
@@ -231,5 +234,15 @@ impl Fleet {
         self.play(&[Event::Wait(35), Event::Restart, Event::Wait(5)])?;
         ensure!(self.world.writes.len() == writes, "there were writes at rest: {:#?}", &self.world.writes[writes..]);
         invariants::statuses_are_true(&self.world)
+    }
+}
+
+fn edit_by_hand(world: &mut World, tenant: usize, field: &str, value: Value) {
+    // Without a connection nobody can see drift.
+    let can_be_seen = world.setup.tenants[tenant] != Delivery::ManagedResourceWithoutConnection;
+    let cluster = &mut world.clusters[tenant];
+    if let Some(mut object) = cluster.objects.get(OBJECTS[0]).cloned().filter(|_| can_be_seen) {
+        object["webhooks"][0][field] = value;
+        cluster.store(Writer::Person, OBJECTS[0], Some(object));
     }
 }

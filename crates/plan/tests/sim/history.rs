@@ -40,8 +40,21 @@ pub struct Setup {
     pub rollout: Option<(Waves, OnFailure)>,
     pub has_probe: bool,
     pub ca: Option<Location>,
+    pub waits_for_backend: bool,
+    /// The last tenant's credentials lack the right that the endpoint check needs.
+    pub has_unchecked_tenant: bool,
     /// Decides the order in which the loops take their turns.
     pub schedule: u64,
+}
+
+impl Setup {
+    pub fn lacks_check_right(&self, tenant: usize) -> bool {
+        self.has_unchecked_tenant && tenant + 1 == self.tenants.len()
+    }
+
+    pub fn is_checked(&self, tenant: usize) -> bool {
+        !self.lacks_check_right(tenant) && self.tenants[tenant] != Delivery::ManagedResourceWithoutConnection
+    }
 }
 
 /// A tenant is given by its index, modulo the size of the fleet.
@@ -60,11 +73,16 @@ pub enum Event {
     RotateCa,
     BackendDown(u8),
     BackendUp(u8),
+    /// The servers keep the certificate that they have, whatever is in its Secret.
+    StopReloading,
+    Reload,
     Disconnect(usize),
     Reconnect(usize),
     /// A dead webhook fails every write to a Secret in this tenant.
     BlockSecrets(usize),
     Tamper(usize),
+    /// A person sets a webhook to `Ignore`.
+    OpenByHand(usize),
     DeleteObject(usize),
     StopResourceManager,
     StartResourceManager,
@@ -73,6 +91,8 @@ pub enum Event {
     BackUpRecord,
     /// The record goes back to its backup while the controller is stopped.
     RestoreRecord,
+    /// The same, and the set is applied anew, so it has no status.
+    RestoreSet,
     /// The hub is rebuilt from Git, so it has neither the record nor any status.
     RebuildHub,
 }
@@ -104,8 +124,18 @@ fn setup() -> impl Strategy<Value = Setup> {
     let rollout = prop::option::weighted(0.8, (waves, on_failure));
     let ca = prop::option::weighted(0.3, select(vec![Location::Hub, Location::Tenant]));
     let schedule = any::<u8>().prop_map(u64::from);
-    (vec(delivery, 1..=4), rollout, any::<bool>(), ca, schedule)
-        .prop_map(|(tenants, rollout, has_probe, ca, schedule)| Setup { tenants, rollout, has_probe, ca, schedule })
+    let checks = (prop::bool::weighted(0.2), prop::bool::weighted(0.2));
+    (vec(delivery, 1..=4), rollout, any::<bool>(), ca, checks, schedule).prop_map(
+        |(tenants, rollout, has_probe, ca, (writes_at_once, has_unchecked_tenant), schedule)| Setup {
+            tenants,
+            rollout,
+            has_probe,
+            ca,
+            waits_for_backend: !writes_at_once,
+            has_unchecked_tenant,
+            schedule,
+        },
+    )
 }
 
 fn event() -> impl Strategy<Value = Event> {
@@ -123,7 +153,10 @@ fn event() -> impl Strategy<Value = Event> {
         3 => (action, prop::option::weighted(0.3, tenant())).prop_map(|(action, only)| Event::Override(action, only)),
         1 => Just(Event::EndOverride),
         1 => Just(Event::RotateCa),
-        2 => backend().prop_map(Event::BackendDown),
+        3 => backend().prop_map(Event::BackendDown),
+        1 => Just(Event::StopReloading),
+        1 => Just(Event::Reload),
+        1 => tenant().prop_map(Event::OpenByHand),
         1 => backend().prop_map(Event::BackendUp),
         1 => tenant().prop_map(Event::Disconnect),
         1 => tenant().prop_map(Event::Reconnect),
@@ -136,6 +169,7 @@ fn event() -> impl Strategy<Value = Event> {
         2 => Just(Event::LoseRecord),
         2 => Just(Event::BackUpRecord),
         2 => Just(Event::RestoreRecord),
+        1 => Just(Event::RestoreSet),
         1 => Just(Event::RebuildHub),
     ]
 }

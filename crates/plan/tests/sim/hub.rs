@@ -88,6 +88,7 @@ impl Hub {
                 "rollout": rollout,
                 "probe": setup.has_probe.then_some(probe),
                 "ca": ca,
+                "waitForBackend": setup.waits_for_backend,
             },
         });
         let cluster = |(index, delivery): (usize, &Delivery)| {

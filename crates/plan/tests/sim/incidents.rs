@@ -2,6 +2,7 @@
 
 use hookherd_api::{Location, OnFailure, OverrideAction, Reason};
 
+use crate::backend::{backend_of, fails_requests};
 use crate::fleet::Fleet;
 use crate::history::Event::*;
 use crate::history::{Delivery, Event, History, Manifest, Setup, Waves};
@@ -14,6 +15,8 @@ fn staged() -> Setup {
         rollout: Some((Waves::CanaryThenHalf, OnFailure::Rollback)),
         has_probe: true,
         ca: None,
+        waits_for_backend: true,
+        has_unchecked_tenant: false,
         schedule: 0,
     }
 }
@@ -28,7 +31,7 @@ fn backends_after(setup: Setup, events: &[Event]) -> Vec<u8> {
             let mut fleet = Fleet::new(&history.setup);
             fleet.play(events).unwrap();
             let objects = fleet.world.clusters.iter().filter_map(|cluster| cluster.objects.values().next());
-            objects.map(|object| Manifest::of(object).backend).collect()
+            objects.map(|object| backend_of(&object["webhooks"][0])).collect()
         })
         .collect();
     assert!(outcomes.iter().all(|outcome| *outcome == outcomes[0]), "{outcomes:?}");
@@ -69,8 +72,10 @@ fn a_fix_reaches_every_overridden_tenant() {
 #[test]
 fn an_override_lets_no_unproven_revision_past_the_canary() {
     let broken = |action| [Wait(90), Override(action, Some(0)), BackendDown(1), Apply(FIX), Wait(200)];
-    assert_eq!(backends_after(staged(), &broken(OverrideAction::FailOpen)), [0; 3]);
-    assert_eq!(backends_after(staged(), &broken(OverrideAction::Disable)), [1, 0, 0]);
+    let unguarded = || Setup { waits_for_backend: false, ..staged() };
+    assert_eq!(backends_after(unguarded(), &broken(OverrideAction::FailOpen)), [0; 3]);
+    assert_eq!(backends_after(unguarded(), &broken(OverrideAction::Disable)), [1, 0, 0]);
+    assert_eq!(backends_after(staged(), &broken(OverrideAction::Disable)), [0; 3]);
 
     // An override that follows the edit suggests that the new revision is the trouble.
     for (action, has_probe) in [(OverrideAction::FailOpen, false), (OverrideAction::Disable, true)] {
@@ -89,4 +94,64 @@ fn a_serving_secret_that_cannot_be_written_keeps_no_override_out() {
     fleet.play(&events).unwrap();
     let entry = &fleet.world.hub.clusters[0].status.as_ref().unwrap().sets[0];
     assert_eq!((entry.reason, entry.overrides.len()), (Reason::CAUnavailable, 1));
+}
+
+#[test]
+fn a_fix_that_was_applied_before_the_override_reaches_the_tenants_whose_backend_is_down() {
+    for (action, has_probe) in [(OverrideAction::FailOpen, false), (OverrideAction::Disable, true)] {
+        let events = [Wait(90), BackendDown(0), Apply(FIX), Wait(5), Override(action, None), Wait(200)];
+        assert_eq!(backends_after(Setup { has_probe, ..staged() }, &events), [1; 3], "{action}");
+    }
+}
+
+#[test]
+fn a_record_from_the_first_rollout_deletes_nothing_that_became_stable() {
+    for waited in [5, 15] {
+        let events = [Wait(waited), BackUpRecord, Wait(90), BackendDown(0), Wait(90), RestoreSet, Wait(200)];
+        assert_eq!(backends_after(staged(), &events), [0; 3]);
+    }
+}
+
+#[test]
+fn a_server_that_never_reloads_keeps_its_ca_in_checked_and_unchecked_tenants() {
+    let setup = Setup { ca: Some(Location::Hub), has_unchecked_tenant: true, ..staged() };
+    let mut fleet = Fleet::new(&setup);
+    let certificates = |fleet: &Fleet| {
+        let entries = fleet.world.hub.clusters.iter().map(|it| it.status.as_ref().unwrap().sets[0].clone());
+        entries.map(|entry| (entry.reason, entry.certificates.len())).collect::<Vec<_>>()
+    };
+    fleet.play(&[Wait(90), StopReloading, RotateCa, Wait(200), Restart, LoseRecord, Wait(90)]).unwrap();
+    assert_eq!(certificates(&fleet), [(Reason::BackendNotReady, 2), (Reason::BackendNotReady, 2), (Reason::Synced, 2)]);
+    fleet.play(&[Reload, Wait(10)]).unwrap();
+    assert_eq!(certificates(&fleet), [(Reason::Synced, 1); 3]);
+}
+
+#[test]
+fn a_suspended_set_gets_each_new_ca() {
+    let mut fleet = Fleet::new(&Setup { ca: Some(Location::Hub), ..staged() });
+    fleet.play(&[Wait(90), Suspend(true), RotateCa, Wait(90)]).unwrap();
+    for (index, cluster) in fleet.world.clusters.iter().enumerate() {
+        assert!(cluster.objects.values().all(|object| !fails_requests(&fleet.world, index, object)));
+        assert_eq!(fleet.world.hub.clusters[index].status.as_ref().unwrap().sets[0].certificates.len(), 2);
+    }
+    assert!(!fleet.world.hub.record.as_ref().unwrap().cas.values().any(|trust| trust.awaits_switch()));
+}
+
+#[test]
+fn an_outage_is_reported_within_80_s_and_its_end_within_10() {
+    for schedule in 0..20 {
+        let mut fleet = Fleet::new(&Setup { has_probe: false, rollout: None, ..staged() });
+        let reasons = |fleet: &Fleet| {
+            fleet.world.hub.clusters.iter().map(|it| it.status.as_ref().unwrap().sets[0].reason).collect::<Vec<_>>()
+        };
+        fleet.play(&[Wait(10 + 3 * schedule)]).unwrap();
+        let to_tenants = |fleet: &Fleet| fleet.world.writes.iter().filter(|write| write.contains(": update ")).count();
+        let writes = to_tenants(&fleet);
+        fleet.play(&[BackendDown(0), Wait(1), BackendUp(0), Wait(5)]).unwrap();
+        assert!(fleet.world.writes.iter().all(|write| !write.contains("BackendDown")), "one lost call is no outage");
+        fleet.play(&[BackendDown(0), Wait(80)]).unwrap();
+        assert_eq!(reasons(&fleet), [Reason::BackendDown; 3]);
+        fleet.play(&[BackendUp(0), Wait(10)]).unwrap();
+        assert_eq!((reasons(&fleet), to_tenants(&fleet)), (vec![Reason::Synced; 3], writes));
+    }
 }

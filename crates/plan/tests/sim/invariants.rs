@@ -2,11 +2,12 @@
 
 use std::time::Duration;
 
-use hookherd_api::{Location, Reason};
+use hookherd_api::{Location, OverrideAction, Reason, marks};
 use serde_json::Value;
 
-use crate::cluster::{Change, Writer, override_on};
-use crate::history::{Delivery, Manifest, Setup};
+use crate::backend::{backend_of, fails_requests};
+use crate::cluster::{Change, Writer, is_disarmed, override_on};
+use crate::history::{Delivery, Event, Manifest, Setup};
 use crate::hub::SET;
 use crate::world::World;
 
@@ -24,6 +25,9 @@ pub(crate) use ensure;
 /// How long after the last event an override may still be on its way.
 const OVERRIDE_DELAY: Duration = Duration::from_secs(1);
 
+/// How long an outage may go unreported.
+const OUTAGE_DELAY: Duration = Duration::from_secs(80);
+
 pub struct Monitor {
     /// The manifests that a person has applied since the stable one, which is first if there is one.
     applied: Vec<Manifest>,
@@ -38,6 +42,10 @@ pub struct Monitor {
     rollout_may_fail: bool,
     has_failed: bool,
     last_event: Duration,
+    /// The loops have been stopped in the middle of their work.
+    pub has_work_in_flight: bool,
+    /// A backend has failed meanwhile, perhaps between a check and its write.
+    is_racing: bool,
 }
 
 impl Monitor {
@@ -51,10 +59,13 @@ impl Monitor {
             rollout_may_fail: has_reason_to_fail(world),
             has_failed: false,
             last_event: Duration::ZERO,
+            has_work_in_flight: false,
+            is_racing: false,
         }
     }
 
-    pub fn after_event(&mut self, world: &World) {
+    pub fn after_event(&mut self, event: &Event, world: &World) {
+        self.is_racing |= self.has_work_in_flight && matches!(event, Event::BackendDown(_));
         if self.applied.last() != Some(&world.hub.manifest()) {
             self.applied.push(world.hub.manifest());
             // Until the controller has seen the edit, the earlier manifest's trouble may still be held against it.
@@ -73,6 +84,7 @@ impl Monitor {
         for (index, cluster) in world.clusters.iter().enumerate() {
             for change in &cluster.changes[self.checked[index]..] {
                 self.keeps_what_is_stable(world, index, change)?;
+                self.fails_no_request(world, index, change)?;
             }
             self.checked[index] = cluster.changes.len();
         }
@@ -118,12 +130,55 @@ impl Monitor {
             Writer::ResourceManager => self.was_overridden[tenant],
             _ => effect == world.hub.override_in(tenant),
         };
-        ensure!(effect.is_none() || was_asked_for, "{name} in t{tenant} got {effect:?}, which nobody asked for");
+        let was_so = effect == Some(OverrideAction::FailOpen) && before.as_ref().is_some_and(is_open);
+        ensure!(
+            effect.is_none() || was_asked_for || was_so,
+            "{name} in t{tenant} got {effect:?}, which nobody asked for"
+        );
+        Ok(())
+    }
+
+    /// No write by hookherd makes a call fail that would have succeeded, and none disarms a webhook that is in force.
+    fn fails_no_request(&self, world: &World, tenant: usize, change: &Change) -> Result<(), Violation> {
+        let Change { writer: Writer::Controller, name, before, after: Some(after), .. } = change else { return Ok(()) };
+        ensure!(!is_disarmed(after) || before.as_ref().is_none_or(is_disarmed), "{name} in t{tenant} was disarmed");
+        let ends_override =
+            before.as_ref().is_some_and(|old| displaced(old).is_some() && override_on(old) != override_on(after));
+        if !world.setup.waits_for_backend || !world.setup.is_checked(tenant) || ends_override || self.is_racing {
+            return Ok(());
+        }
+        let did_fail = before.as_ref().is_some_and(|old| fails_requests(world, tenant, old));
+        ensure!(
+            did_fail || !fails_requests(world, tenant, after),
+            "a write to {name} makes requests fail in t{tenant}"
+        );
+        Ok(())
+    }
+
+    /// A webhook that fails requests is reported within 80 s.
+    fn reports_outages(&self, world: &World) -> Result<(), Violation> {
+        for (index, cluster) in world.clusters.iter().enumerate() {
+            let is_watched = world.setup.tenants[index] == Delivery::Direct
+                && world.setup.is_checked(index)
+                && !cluster.is_disconnected
+                && !world.hub.set.spec.suspend;
+            let is_failing = cluster.objects.values().any(|object| fails_requests(world, index, object));
+            let entry = world.hub.clusters[index].status.as_ref().and_then(|status| status.set(SET));
+            let is_reported = entry.is_some_and(|entry| entry.is_backend_down() && entry.reason != Reason::Synced);
+            let is_late = world.tick >= self.last_event.max(cluster.changed_at) + OUTAGE_DELAY;
+            ensure!(
+                !is_watched || !is_failing || !is_late || is_reported,
+                "requests fail in t{index}, which says {entry:#?}"
+            );
+        }
         Ok(())
     }
 
     /// An override reaches every connected tenant, whatever else is failing.
-    pub fn at_rest(&self, world: &World) -> Result<(), Violation> {
+    pub fn at_rest(&mut self, world: &World) -> Result<(), Violation> {
+        self.has_work_in_flight = false;
+        self.is_racing = false;
+        self.reports_outages(world)?;
         for (index, cluster) in world.clusters.iter().enumerate() {
             let is_connected = match world.setup.tenants[index] {
                 Delivery::Direct => !cluster.is_disconnected,
@@ -140,6 +195,14 @@ impl Monitor {
     }
 }
 
+fn displaced(object: &Value) -> Option<&str> {
+    object["metadata"]["annotations"][marks::DISPLACED].as_str()
+}
+
+fn is_open(object: &Value) -> bool {
+    object["webhooks"][0]["failurePolicy"] == "Ignore"
+}
+
 /// Whether a sound manifest can become Ready everywhere. A probe and a tenant's own CA both need a connection.
 pub fn can_converge(setup: &Setup) -> bool {
     let needs_connection = (setup.has_probe && setup.rollout.is_some()) || setup.ca == Some(Location::Tenant);
@@ -151,7 +214,8 @@ fn has_reason_to_fail(world: &World) -> bool {
     let manifest = world.hub.manifest();
     let has_canary = world.hub.clusters.iter().any(|cluster| cluster.metadata.labels.is_some());
     manifest.is_invalid
-        || world.dead_backends.contains(&manifest.backend)
+        || world.backends.dead.contains(&manifest.backend)
+        || (world.backends.stale_cas.is_some() && world.setup.ca.is_some())
         || !has_canary
         || !can_converge(&world.setup)
         || world.clusters.iter().any(|cluster| cluster.is_disconnected || cluster.blocks_secrets)
@@ -164,14 +228,20 @@ pub fn statuses_are_true(world: &World) -> Result<(), Violation> {
     for (index, (resource, cluster)) in world.hub.clusters.iter().zip(&world.clusters).enumerate() {
         let entry = resource.status.as_ref().and_then(|status| status.set(SET)).ok_or("a tenant has no status")?;
         ensure!(entry.overrides.is_empty(), "t{index} reports an override that has ended");
-        ensure!(cluster.objects.values().all(|it| override_on(it).is_none()), "t{index} is still overridden");
+        // An edit by hand stays where there is no revision to repair it from, and the tenant is then not Synced.
+        let is_opened_by_hand = |it| entry.reason != Reason::Synced && is_open(it) && displaced(it).is_none();
+        let is_plain = |it| override_on(it).is_none() || is_opened_by_hand(it);
+        ensure!(cluster.objects.values().all(is_plain), "t{index} is still overridden");
         let Some(revision) = entry.revision.as_ref().filter(|_| entry.reason == Reason::Synced) else { continue };
         let manifest = world.hub.manifest_of(revision).ok_or(format!("t{index} is Synced at an unknown revision"))?;
         let listed: Vec<_> = entry.objects.iter().map(|object| object.name.as_str()).collect();
         ensure!(listed == manifest.objects(), "t{index} lists {listed:?} at {manifest:?}");
         ensure!(cluster.objects.keys().eq(manifest.objects()), "t{index} is Synced, and has other objects");
         for object in cluster.objects.values() {
-            let is_right = Manifest::of(object) == manifest && object["webhooks"][0]["timeoutSeconds"] == 10;
+            let is_right = Manifest::of(object) == manifest
+                && object["webhooks"][0]["timeoutSeconds"] == 10
+                && backend_of(&object["webhooks"][0]) == manifest.backend
+                && !is_disarmed(object);
             ensure!(is_right, "t{index} is Synced at {manifest:?}, and has {object}");
         }
         ready += i32::from(manifest == world.hub.manifest());

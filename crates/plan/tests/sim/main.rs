@@ -4,6 +4,7 @@
 //! history is shrunk and printed with the controller's last writes; keep it in `incidents.rs` once it is fixed.
 #![allow(clippy::unwrap_used, clippy::panic)]
 
+mod backend;
 mod cluster;
 mod fleet;
 mod history;

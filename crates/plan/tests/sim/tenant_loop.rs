@@ -11,13 +11,13 @@ use hookherd_plan::model::{
     HubChange, HubEvent, HubWrite, ManagedResource, SecretMeta, Seed, SetView, Sets, Shoot, TenantView, WatchEvent,
 };
 use hookherd_plan::tenant::{
-    BackendResult, Batch, CheckRequest, CheckResult, Connection, Event, Outcome, Planner, ProbeResult, SecretOutcome,
-    Step, Write, WriteAction,
+    Batch, Cause, Connection, Event, Outcome, Planner, SecretOutcome, Step, Write, WriteAction,
 };
 use serde_json::{Value, json};
 
+use crate::backend;
 use crate::cluster::{Change, Cluster, Writer};
-use crate::history::{Delivery, Manifest, SERVICE_BACKEND};
+use crate::history::{Delivery, Manifest};
 use crate::hub::SET;
 use crate::resource_manager::bump_version;
 use crate::world::World;
@@ -37,7 +37,7 @@ pub struct TenantLoop {
 }
 
 fn live(object: &Value) -> LiveObject {
-    LiveObject::new(KIND, serde_json::from_value(object.clone()).unwrap())
+    LiveObject::from_json(object.clone()).unwrap()
 }
 
 impl TenantLoop {
@@ -103,6 +103,10 @@ impl TenantLoop {
             return vec![
                 Event::Connection(Connection::Up { kubernetes_version: Some("v1".into()) }),
                 Event::Objects(KIND, listed),
+                Event::Objects(
+                    Kind::MutatingWebhookConfiguration,
+                    WatchEvent::Listed(cluster.check_object.iter().map(live).collect()),
+                ),
             ];
         }
         let event = |change: &Change| match &change.after {
@@ -131,9 +135,10 @@ impl TenantLoop {
             Step::WriteSecrets(writes) => {
                 writes.iter().map(|it| Event::SecretWritten(it.place.clone(), self.send_secret(world, it))).collect()
             }
-            Step::Check(checks) => {
-                checks.into_iter().map(|it| Event::Checked(it.id, check(it.request, cluster, world))).collect()
-            }
+            Step::Check(checks) => checks
+                .into_iter()
+                .map(|it| Event::Checked(it.id, backend::check(it.request, world, self.index)))
+                .collect(),
             Step::Staged(_) => Vec::new(),
             Step::ReadHubSecrets(names) => {
                 let read = |name: String| {
@@ -159,6 +164,11 @@ impl TenantLoop {
     }
 
     fn send_batch(&self, world: &mut World, batch: Batch) -> Vec<Event> {
+        if let [write @ Write { cause: Cause::Check, .. }] = &batch.writes[..] {
+            world.log_write(format!("t{}: {} the check object", self.index, write.action.verb()));
+            world.clusters[self.index].check_object = sent_object(write);
+            return vec![Event::Written(Box::new(write.clone()), write.assumed_outcome())];
+        }
         let refusals: Vec<_> = batch.writes.iter().map(|write| refusal(&world.clusters[self.index], write)).collect();
         let is_withheld = batch.dry_run_first && refusals.iter().any(Option::is_some);
         let event = |(write, refusal): (Write, Option<Outcome>)| {
@@ -178,10 +188,8 @@ impl TenantLoop {
     }
 
     fn send(&self, world: &mut World, write: &Write) -> Outcome {
-        let object = match &write.action {
-            WriteAction::Create(object) | WriteAction::Update(object) => Some(json!(object)),
-            WriteAction::Delete(_) => None,
-        };
+        let object = sent_object(write);
+        world.clusters[self.index].changed_at = world.tick;
         let manifest = object.as_ref().map(Manifest::of);
         world.log_write(format!(
             "t{}: {} {} ({:?}) {manifest:?}",
@@ -250,6 +258,13 @@ impl TenantLoop {
     }
 }
 
+fn sent_object(write: &Write) -> Option<Value> {
+    match &write.action {
+        WriteAction::Create(object) | WriteAction::Update(object) => Some(json!(object)),
+        WriteAction::Delete(_) => None,
+    }
+}
+
 /// Why the API server would not take a write.
 fn refusal(cluster: &Cluster, write: &Write) -> Option<Outcome> {
     let (version, object) = match &write.action {
@@ -262,20 +277,4 @@ fn refusal(cluster: &Cluster, write: &Write) -> Option<Outcome> {
         return Some(Outcome::Stale);
     }
     object.filter(|object| !Cluster::accepts(object)).map(|_| Outcome::Rejected("invalid".into()))
-}
-
-fn check(request: CheckRequest, cluster: &Cluster, world: &World) -> CheckResult {
-    match request {
-        CheckRequest::Backend(_) => CheckResult::Backend(match world.dead_backends.contains(&SERVICE_BACKEND) {
-            _ if cluster.is_disconnected => BackendResult::Unknown("cannot be checked".into()),
-            true => BackendResult::NotReady("has no ready endpoint".into()),
-            false => BackendResult::Ready,
-        }),
-        CheckRequest::Probe(probe) => CheckResult::Probe(match cluster.admission_error(&world.dead_backends) {
-            _ if cluster.is_disconnected => ProbeResult::NotSent("no answer".into()),
-            Some(words) => probe.judge(Err(&words)).into(),
-            None => probe.judge(Ok(&probe.object)).into(),
-        }),
-        other => panic!("{other:?} without an interpreter"),
-    }
 }

@@ -1,11 +1,11 @@
 //! Everything outside the controller, and the virtual clock.
 
-use std::collections::BTreeSet;
 use std::time::Duration;
 
 use hookherd_plan::model::Now;
 use jiff::Timestamp;
 
+use crate::backend::Backends;
 use crate::cluster::Cluster;
 use crate::history::Setup;
 use crate::hub::Hub;
@@ -14,7 +14,7 @@ pub struct World {
     pub setup: Setup,
     pub hub: Hub,
     pub clusters: Vec<Cluster>,
-    pub dead_backends: BTreeSet<u8>,
+    pub backends: Backends,
     pub is_resource_manager_stopped: bool,
     pub tick: Duration,
     /// What the controller has written, anywhere, for people to read.
@@ -27,7 +27,7 @@ impl World {
             setup: setup.clone(),
             hub: Hub::new(setup),
             clusters: setup.tenants.iter().map(|_| Cluster::default()).collect(),
-            dead_backends: BTreeSet::new(),
+            backends: Backends::default(),
             is_resource_manager_stopped: false,
             tick: Duration::ZERO,
             writes: Vec::new(),

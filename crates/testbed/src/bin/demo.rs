@@ -2,12 +2,15 @@
 
 use std::path::PathBuf;
 use std::process::Command;
+use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
+use hookherd_api::json::text;
 use hookherd_testbed::fixtures::{self, VALIDATING};
 use hookherd_testbed::tools::Tool;
 use hookherd_testbed::{
-    Api, ApiError, Backend, Cluster, Controller, Etcd, Scratch, build_hookherd, install_crds, path, wait,
+    Api, ApiError, Backend, Cluster, Controller, Etcd, Scratch, Tally, Traffic, build_hookherd, free_port,
+    install_crds, path, wait,
 };
 use serde_json::json;
 
@@ -80,6 +83,9 @@ async fn tour(binary: PathBuf, once: bool) -> Result<()> {
     })
     .await?;
     println!("   repaired: {repair}\n   {}: {}", TENANTS[0], denial(&victim).await?);
+
+    println!("6. Pushing a broken change, with a wrong port, while requests flow in every tenant.");
+    broken_change(&hub, &tenants, &path(&set)).await?;
     if once {
         return Ok(());
     }
@@ -93,6 +99,28 @@ async fn tour(binary: PathBuf, once: bool) -> Result<()> {
     let kubeconfig = hub_cluster.admin_kubeconfig()?;
     println!("Try      {} --kubeconfig {} get hookherd -A", kubectl.display(), kubeconfig.display());
     std::future::pending().await
+}
+
+/// Points the set at a port where nothing listens, shows that no request fails, and takes the change back.
+async fn broken_change(hub: &Api, tenants: &[Cluster], set: &str) -> Result<()> {
+    let apis = tenants.iter().map(Cluster::admin).collect::<Result<Vec<_>>>()?;
+    let traffic = Traffic::start(apis.into_iter().map(|api| (api, fixtures::subject("demo", "allow"))));
+    let wrong = json!({"mode": "URL", "url": format!("https://127.0.0.1:{}", free_port()?)});
+    let all_are = async |state: &str| {
+        let status = hub.get(set).await?["status"].take();
+        ensure!(status["tenants"][state] == TENANTS.len(), "{status}");
+        Ok(status)
+    };
+    hub.merge(set, &json!({"spec": {"endpoint": wrong}})).await?;
+    let problem = wait::until("the hold", async || all_are("failed").await).await?["problems"][0].take();
+    println!("   {} is {}: {}", text(&problem["tenant"]), text(&problem["reason"]), text(&problem["message"]));
+    tokio::time::sleep(Duration::from_secs(2)).await;
+    hub.merge(set, &json!({"spec": {"endpoint": null}})).await?;
+    wait::until("the set to be ready again", async || all_are("ready").await).await?;
+    let Tally { sent, failures } = traffic.tally().await?;
+    ensure!(failures.is_empty(), "requests failed: {failures:?}");
+    println!("   The change is taken back. None of {sent} requests failed.");
+    Ok(())
 }
 
 /// The tenant's own words as it refuses a real request.

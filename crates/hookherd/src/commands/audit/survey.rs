@@ -2,8 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use hookherd_api::{Acknowledge, Kind, ObjectRef, Verdict, WebhookSet, marks};
+use hookherd_api::{Acknowledge, Kind, ObjectRef, Verdict, Webhook, WebhookSet, marks};
 use hookherd_client::tenant::TenantClient;
+use hookherd_manifest::check;
 use hookherd_plan::tenant::BackendResult;
 use hookherd_rules::{Level, Subject, fails_closed};
 use jiff::{SignedDuration, Timestamp};
@@ -63,15 +64,17 @@ impl Survey<'_> {
                 Err(error) if !kind.is_built_in() && matches!(error.code(), Some(403 | 404)) => continue,
                 result => result.map_err(|error| client.verdict(error))?,
             };
-            for object in &objects {
+            // The check object repeats the endpoints of real webhooks, and matches no real request.
+            for object in objects.iter().filter(|object| !is_check_object(object)) {
                 for webhook in object.data["webhooks"].as_array().into_iter().flatten() {
                     let mut row = self.row(name, kind, object, webhook);
-                    if let Ok(service) = serde_json::from_value::<ObjectRef>(webhook["clientConfig"]["service"].clone())
-                    {
-                        if !services.contains_key(&service) {
-                            services.insert(service.clone(), client.check_backend(&service).await);
+                    let reference = Webhook(webhook).client_config().service();
+                    if let Some(service) = reference.object() {
+                        let port = (service.clone(), reference.port());
+                        if !services.contains_key(&port) {
+                            services.insert(port.clone(), client.check_backend(&service, reference.port()).await);
                         }
-                        row.findings.extend(services.get(&service).and_then(|answer| dead(webhook, &service, answer)));
+                        row.findings.extend(services.get(&port).and_then(|answer| dead(webhook, &service, answer)));
                     }
                     row.findings.sort_by_key(|finding| finding.level);
                     rows.push(row);
@@ -93,6 +96,10 @@ impl Survey<'_> {
         };
         let mut findings: Vec<Finding> =
             hookherd_rules::check(&subject, Some(self.now)).into_iter().map(finding).collect();
+        if Webhook(webhook).is_disarmed() {
+            let message = "it matches nothing until its endpoint check passes: see the TenantCluster".to_owned();
+            findings.push(Finding { rule: "disarmed", level: Level::Warning, message });
+        }
         let certificates = bundle::certificates(webhook["clientConfig"]["caBundle"].as_str().unwrap_or_default());
         let last = certificates.iter().max_by_key(|certificate| certificate.not_after);
         let is_known = findings.iter().any(|finding| finding.rule == "expired-ca");
@@ -107,7 +114,7 @@ impl Survey<'_> {
             set: set.cloned(),
             overridden: object.annotations().contains_key(marks::DISPLACED),
             failure_policy: webhook["failurePolicy"].as_str().map(str::to_owned),
-            backend: backend(&webhook["clientConfig"]),
+            backend: Webhook(webhook).client_config().address(),
             ca_expires: last.map(|certificate| certificate.not_after),
             findings,
         }
@@ -127,18 +134,18 @@ impl Survey<'_> {
 
 fn dead(webhook: &Value, service: &ObjectRef, answer: &BackendResult) -> Option<Finding> {
     let (rule, level, why) = match answer {
-        BackendResult::NotReady(why) => {
-            ("dead-service", if fails_closed(webhook) { Level::Error } else { Level::Warning }, why)
-        }
+        BackendResult::NotReady(why) => (
+            "dead-service",
+            if fails_closed(webhook) && !Webhook(webhook).is_disarmed() { Level::Error } else { Level::Warning },
+            why,
+        ),
         BackendResult::Unknown(why) => ("unchecked-service", Level::Warning, why),
         BackendResult::Ready => return None,
     };
     Some(Finding { rule, level, message: format!("Service {service} {why}") })
 }
 
-fn backend(client: &Value) -> String {
-    let text = |key: &str| -> &str { client["service"][key].as_str().unwrap_or_default() };
-    let port = client["service"]["port"].as_u64().unwrap_or(443);
-    let service = || format!("Service {}/{}:{port}{}", text("namespace"), text("name"), text("path"));
-    client["url"].as_str().map_or_else(service, str::to_owned)
+/// A label alone must not hide a webhook from an audit, so each webhook must also be one that matches only dry runs.
+fn is_check_object(object: &DynamicObject) -> bool {
+    object.labels().contains_key(marks::CHECK) && Webhook::all_in(&object.data).all(check::matches_only_dry_runs)
 }

@@ -34,6 +34,8 @@ pub struct Write {
     /// The controller owes it with or without the file.
     pub unrelated: bool,
     pub retain_may_alter: bool,
+    /// The controller sends it only once the endpoint check has passed, which a diff cannot try.
+    pub waits_for_check: bool,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Serialize)]
@@ -143,6 +145,7 @@ impl Write {
             refusal,
             unrelated: !is_related,
             retain_may_alter: *is_retained,
+            waits_for_check: write.is_checked,
         }
     }
 }

@@ -57,7 +57,8 @@ fn heading(write: &Write) -> String {
     };
     let unrelated = write.unrelated.then_some("due without this file");
     let retained = write.retain_may_alter.then_some("a Retain hook may alter it");
-    let remarks: Vec<&str> = [verdict].into_iter().chain(unrelated).chain(retained).collect();
+    let checked = write.waits_for_check.then_some("waits for the endpoint check");
+    let remarks: Vec<&str> = [verdict].into_iter().chain(checked).chain(unrelated).chain(retained).collect();
     format!("{} {}/{} ({})", write.verb, write.kind, write.name, remarks.join("; "))
 }
 

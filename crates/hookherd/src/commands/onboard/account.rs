@@ -43,13 +43,17 @@ pub async fn check_rights(admin: &Config, token: &str) -> anyhow::Result<()> {
     config.auth_info = AuthInfo { token: Some(token.into()), ..AuthInfo::default() };
     let reviews = Api::all(build(&config, Fence::open())?);
     let deadline = Instant::now() + TIMEOUT;
-    for Right { group, resources, verbs } in objects::rights() {
+    let everywhere = objects::rights().into_iter().map(|right| (right, None));
+    for (Right { group, resources, verbs }, namespace) in
+        everywhere.chain([(objects::check_right(), Some(objects::NAME))])
+    {
         for (resource, verb) in resources.iter().flat_map(|resource| verbs.iter().map(move |verb| (*resource, *verb))) {
             let mut review = SelfSubjectAccessReview::default();
             review.spec.resource_attributes = Some(ResourceAttributes {
                 group: Some(group.to_owned()),
                 resource: Some(resource.to_owned()),
                 verb: Some(verb.to_owned()),
+                namespace: namespace.map(str::to_owned),
                 ..ResourceAttributes::default()
             });
             loop {

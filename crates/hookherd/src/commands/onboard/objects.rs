@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use hookherd_api::{Kind, marks};
+use hookherd_api::{Kind, TENANT_NAMESPACE, marks};
 use hookherd_manifest::Labels;
 use serde_json::{Value, json};
 
@@ -13,7 +13,7 @@ pub const MANAGED_BY: (&str, &str) = ("app.kubernetes.io/managed-by", "hookherd-
 
 /// The name of the namespace, the account, its role and its token in a tenant. It differs from the chart's names, so
 /// that a hub can be its own tenant.
-pub const NAME: &str = "hookherd-tenant";
+pub const NAME: &str = TENANT_NAMESPACE;
 
 /// One rule of the account's ClusterRole.
 pub struct Right {
@@ -36,6 +36,11 @@ pub fn rights() -> Vec<Right> {
         Right { group: "discovery.k8s.io", resources: vec!["endpointslices"], verbs: READ },
     ];
     delivered.chain(backends).collect()
+}
+
+/// The endpoint check's dry runs need this in the account's own namespace. No ConfigMap is ever stored.
+pub fn check_right() -> Right {
+    Right { group: "", resources: vec!["configmaps"], verbs: &["create"] }
 }
 
 const RBAC: &str = "rbac.authorization.k8s.io";
@@ -98,16 +103,17 @@ pub fn probe_namespace(namespace: &str, resources: &[String]) -> [Value; 3] {
 
 /// Returns the account's objects in the tenant, in the order in which they are made.
 pub fn account() -> Vec<Value> {
-    let rules: Vec<_> = rights()
-        .iter()
-        .map(|Right { group, resources, verbs }| json!({"apiGroups": [group], "resources": resources, "verbs": verbs}))
-        .collect();
+    let rule =
+        |Right { group, resources, verbs }| json!({"apiGroups": [group], "resources": resources, "verbs": verbs});
+    let rules: Vec<_> = rights().into_iter().map(rule).collect();
     let rbac = format!("{RBAC}/v1");
     vec![
         object("v1", "Namespace", None, NAME, json!({})),
         ours("v1", "ServiceAccount", Some(NAME), NAME, json!({"automountServiceAccountToken": false})),
         ours(&rbac, "ClusterRole", None, NAME, json!({"rules": rules})),
         ours(&rbac, "ClusterRoleBinding", None, NAME, binding("ClusterRole", NAME)),
+        ours(&rbac, "Role", Some(NAME), NAME, json!({"rules": [rule(check_right())]})),
+        ours(&rbac, "RoleBinding", Some(NAME), NAME, binding("Role", NAME)),
         token_secret(),
     ]
 }

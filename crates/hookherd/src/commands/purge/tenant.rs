@@ -4,10 +4,12 @@ use std::cell::RefCell;
 use std::collections::BTreeSet;
 
 use hookherd_api::{
-    DeletionPolicy, Delivery, Kind, Location, ObjectRef, ObjectStatus, Reason, Verdict, WebhookSet, marks,
+    CheckState, DeletionPolicy, Delivery, Kind, Location, ObjectRef, ObjectStatus, Reason, SetStatus, Verdict,
+    WebhookSet, marks,
 };
 use hookherd_client::http::{CallError, call, delete};
-use hookherd_client::tenant::TenantClient;
+use hookherd_client::tenant::{ConnectionError, TenantClient};
+use hookherd_manifest::check::CheckObject;
 use hookherd_manifest::{LiveObject, ObjectKey, Owner};
 use hookherd_plan::model::{SetView, TenantSummary};
 use hookherd_plan::purge;
@@ -39,8 +41,12 @@ impl Purge<'_> {
         if !is_direct {
             self.managed_resources(&owner).await?;
         }
-        if is_direct || (cluster.spec.secret_ref.is_some() && !secrets.is_empty()) {
+        let is_checked =
+            |entry: &SetStatus| entry.check_state() != Some(CheckState::NotChecked) && !entry.reason.is_asleep();
+        let may_have_check_object = cluster.status.iter().flat_map(|status| &status.sets).any(is_checked);
+        if is_direct || (cluster.spec.secret_ref.is_some() && (may_have_check_object || !secrets.is_empty())) {
             let client = self.args.reach.connect(self.hub, cluster).await?;
+            self.check_object(&client, &owner).await?;
             if is_direct {
                 self.objects(&client, &owner).await?;
             }
@@ -74,6 +80,16 @@ impl Purge<'_> {
         })
     }
 
+    /// The check object is hookherd's own tool, so it is deleted whatever the sets' policies are.
+    async fn check_object(&self, client: &TenantClient, owner: &Owner) -> Result<(), Verdict> {
+        let key = CheckObject::of(owner).key;
+        let Some(live) = client.get(&key).await.map_err(ConnectionError::for_command)? else { return Ok(()) };
+        let only = self.only_if(live.preconditions());
+        call(delete(&client.api(key.kind), &key.name, &only)).await.map_err(|error| client.verdict(error))?;
+        self.tell("delete", key.to_string(), None);
+        Ok(())
+    }
+
     /// Does all that can be done, and returns the first reason why something is left.
     async fn objects(&self, client: &TenantClient, owner: &Owner) -> Result<(), Verdict> {
         let entries = self.member.cluster.status.iter().flat_map(|status| &status.sets);
@@ -91,8 +107,9 @@ impl Purge<'_> {
             for it in expected.iter().filter(|it| objects.iter().all(|object| object.name_any() != it.name)) {
                 left = left.and(self.check_unmarked(client, it).await);
             }
-            for object in objects {
-                left = left.and(self.object(client, &LiveObject::new(kind, object)).await);
+            let check_object = CheckObject::of(owner).key;
+            for live in objects.into_iter().map(|it| LiveObject::new(kind, it)).filter(|it| it.key != check_object) {
+                left = left.and(self.object(client, &live).await);
             }
         }
         left

@@ -10,8 +10,9 @@ use hookherd_manifest::render::Desired;
 use super::store::Pending;
 use crate::model::{Hooks, HubWrite, ManagedResource, TenantView, Wakeup};
 use crate::tenant::Connection;
+use crate::tenant::endpoints::{Proof, Prover, judge};
 use crate::tenant::set_plan::SetPlan;
-use crate::tenant::state::ObjectCache;
+use crate::tenant::state::{ObjectCache, TenantState};
 use crate::tenant::target::Selection;
 
 /// Our watch on the tenant may trail the resource manager's report, and that restores a deleted object by itself.
@@ -21,12 +22,33 @@ const GRACE: Duration = Duration::from_millis(500);
 const RUN: Duration = Duration::from_secs(2);
 
 /// The first of the set's objects that is not in the tenant as it was applied.
-pub(super) fn find<'a>(selection: &'a Selection, objects: &ObjectCache) -> Option<&'a ObjectKey> {
+pub(super) fn find<'a>(selection: &'a Selection, state: &TenantState, objects: &ObjectCache) -> Option<&'a ObjectKey> {
     let has_drifted = |desired: &Desired| match objects.get(&desired.key) {
         Some(live) => merge(desired, &objects.owner, Some(&live.content), &[]) != live.content,
         None => objects.why_unavailable(desired.key.kind).is_none(),
     };
-    selection.objects().find(|desired| has_drifted(desired)).map(|desired| &desired.key)
+    // An object that is partly held back differs from what is wanted on purpose.
+    let mut whole = selection.objects().filter(|desired| state.inventory.held(&desired.key).is_none());
+    whole.find(|desired| has_drifted(desired)).map(|desired| &desired.key)
+}
+
+/// Whether a run of the resource manager would make no call fail. If it might, the plan says why it is not asked for.
+pub(super) fn is_repair_proven(prover: &mut Prover<'_>, objects: &ObjectCache, plan: &mut SetPlan<'_>) -> bool {
+    let mut is_proven = true;
+    for payload in prover.state.live_objects(plan.set) {
+        let key = &payload.key;
+        for new in payload.content.armed_webhooks() {
+            let old = objects.get(key).and_then(|live| live.content.armed_webhook(new.name()));
+            let new = prover.as_called(key, new);
+            match judge(prover, key, old, Webhook(&new), true).of_change {
+                Proof::NotNeeded | Proof::Passed => continue,
+                Proof::Pending => plan.await_result(format!("{key} waits for the endpoint check")),
+                Proof::Failed(why) => plan.problems.push(why),
+            }
+            is_proven = false;
+        }
+    }
+    is_proven
 }
 
 /// Asks the resource manager for a run once the drift has lasted until `trigger_at`.
@@ -76,10 +98,6 @@ pub(super) fn limitations(selection: &Selection, connection: &Connection, view: 
         (
             any(&|desired| retain.contains_key(&desired.key.kind) || health.contains_key(&desired.key.kind)),
             "Interpreters are not consulted with ManagedResource delivery",
-        ),
-        (
-            has_no_connection && selection.set.waits_for_backend && any(&Desired::needs_service),
-            "waitForBackend needs a secretRef",
         ),
         (
             has_no_connection,

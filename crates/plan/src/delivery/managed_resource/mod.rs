@@ -24,6 +24,7 @@ use crate::model::{HubChange, HubEvent, HubKind, HubWrite, Now, SetView, TenantV
 use crate::tenant::backoff::{Schedule, WriteBackoff};
 use crate::tenant::checks::Checks;
 use crate::tenant::delivery::Delivery;
+use crate::tenant::inputs::Inputs;
 use crate::tenant::repair_limiter::{LIMIT, RepairLimiter};
 use crate::tenant::set_plan::SetPlan;
 use crate::tenant::state::{ObjectCache, TenantState};
@@ -141,10 +142,18 @@ impl Delivery for ManagedResources {
     }
 
     /// Asks for at most one write for each set.
-    fn publish(&mut self, plans: &mut [SetPlan<'_>], state: &TenantState, view: &TenantView, now: Now) -> Flow {
+    fn publish(
+        &mut self,
+        plans: &mut [SetPlan<'_>],
+        state: &TenantState,
+        inputs: &Inputs<'_>,
+        checks: &mut Checks,
+    ) -> Flow {
+        let Inputs { view, now, .. } = *inputs;
         let Some(Ok(seed)) = &view.seed else { return Flow::Continue(()) };
         let namespace = Namespace { seed, owner: &state.objects.owner, secrets: &self.secrets };
-        let publisher = Publisher { namespace, view, state, tenant_objects: &self.tenant_objects, now: now.tick };
+        let publisher =
+            Publisher { namespace, view, inputs, state, tenant_objects: &self.tenant_objects, now: now.tick };
         self.wakeup = Wakeup::default();
         self.resources.retain(|set, _| plans.iter().any(|plan| plan.set == set));
         let mut unread = Vec::new();
@@ -154,7 +163,7 @@ impl Delivery for ManagedResources {
             let selection = plan.target.selection();
             let failure = self.backoff.in_force(&set, "", now.tick).map(|failure| &failure.verdict);
             let contested = self.repairs.throttled(&set, "", now.tick);
-            match publisher.publish(plan, self.resources.entry(set.clone()).or_default(), &mut self.wakeup) {
+            match publisher.publish(plan, self.resources.entry(set.clone()).or_default(), &mut self.wakeup, checks) {
                 Ok(()) => plan.problems.extend(contested.filter(|_| selection.is_some()).cloned()),
                 Err(Pending::Read(name)) => unread.push(name),
                 // New settings would be written twice: with the old revision now, and with their own in a moment.
@@ -185,8 +194,9 @@ impl Delivery for ManagedResources {
         }
     }
 
-    fn next_timer(&self) -> Option<Duration> {
-        Wakeup::from_iter([self.wakeup.tick(), self.backoff.next_retry(), self.repairs.next_end()]).tick()
+    fn next_timer(&self, now: Now) -> Option<Duration> {
+        Wakeup::from_iter([self.wakeup.tick(), self.backoff.next_retry(now.tick), self.repairs.next_end(now.tick)])
+            .tick()
     }
 
     fn tenant_objects(&self) -> Option<&ObjectCache> {
@@ -228,6 +238,7 @@ impl Delivery for ManagedResources {
         let revision = entry.revision.as_ref().and(old.and_then(|old| old.revision.clone()));
         SetStatus {
             ca_hash: entry.ca_hash.clone().filter(|hash| old.is_some_and(|old| old.ca_hash.as_ref() == Some(hash))),
+            certificates: old.map(|old| old.certificates.clone()).unwrap_or_default(),
             wanted_revision: entry.subject().filter(|id| revision.as_ref() != Some(id)).cloned(),
             revision,
             overrides: old.map(|old| old.overrides.clone()).unwrap_or_default(),

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use hookherd_api::Webhook;
 use hookherd_manifest::{LiveObject, Owner};
 
 use super::payload::{Payload, decode};
@@ -117,6 +118,17 @@ impl<'a> Namespace<'a> {
     pub(super) fn owes_override(self, resource: &ManagedResource, payloads: &ObjectCache) -> bool {
         let differs = |old: &LiveObject| payloads.get(&old.key).is_some_and(|new| new.overridden != old.overridden);
         self.payload_of(resource).iter().any(differs)
+    }
+
+    /// Whether a bundle has changed since the ManagedResource was written.
+    pub(super) fn owes_ca(self, resource: &ManagedResource, payloads: &ObjectCache) -> bool {
+        let differs = |old: &LiveObject, new: &LiveObject| {
+            let has_other_bundle = |it: Webhook<'_>| {
+                new.content.webhook(it.name()).is_some_and(|new| Webhook(new).ca_bundle() != it.ca_bundle())
+            };
+            old.content.webhooks().iter().map(Webhook).any(has_other_bundle)
+        };
+        self.payload_of(resource).iter().any(|old| payloads.get(&old.key).is_some_and(|new| differs(old, new)))
     }
 
     pub(super) fn write_secret(self, set: &str, name: &str, change: HubChange) -> HubWrite {

@@ -8,6 +8,9 @@ use super::namespace::Namespace;
 use super::store::{Pending, SetPayload, retire, sweep};
 use super::{drift, obstacles};
 use crate::model::{ApplyState, ManagedResource, SetView, Shoot, TenantView, Wakeup};
+use crate::tenant::checks::Checks;
+use crate::tenant::endpoints::Prover;
+use crate::tenant::inputs::Inputs;
 use crate::tenant::set_plan::SetPlan;
 use crate::tenant::state::{ObjectCache, TenantState};
 use crate::tenant::target::{Selection, SetTarget};
@@ -33,6 +36,7 @@ pub(super) struct ResourceState {
 pub(super) struct Publisher<'a> {
     pub(super) namespace: Namespace<'a>,
     pub(super) view: &'a TenantView,
+    pub(super) inputs: &'a Inputs<'a>,
     pub(super) state: &'a TenantState,
     pub(super) tenant_objects: &'a ObjectCache,
     pub(super) now: Duration,
@@ -44,12 +48,13 @@ impl<'a> Publisher<'a> {
         plan: &mut SetPlan<'_>,
         known: &mut ResourceState,
         wakeup: &mut Wakeup,
+        checks: &mut Checks,
     ) -> Result<(), Pending> {
         known.is_being_removed = false;
         match plan.target {
-            SetTarget::Deliver(selection) => self.deliver(selection, plan, known, wakeup),
+            SetTarget::Deliver(selection) => self.deliver(selection, plan, known, wakeup, checks),
             SetTarget::Remove(policy) => self.remove(*policy, plan, known),
-            SetTarget::Suspended => self.publish_overrides(plan.set, known),
+            SetTarget::Suspended => self.publish_suspended(plan.set, known),
             SetTarget::Missing => Ok(()),
         }
     }
@@ -64,6 +69,7 @@ impl<'a> Publisher<'a> {
         plan: &mut SetPlan<'_>,
         known: &mut ResourceState,
         wakeup: &mut Wakeup,
+        checks: &mut Checks,
     ) -> Result<(), Pending> {
         let Self { namespace, view, .. } = self;
         let set = &*selection.set;
@@ -100,14 +106,19 @@ impl<'a> Publisher<'a> {
         known.has_arrived = self.has_arrived(resource);
         self.report(resource, plan, known, wakeup);
         plan.notes.extend(drift::limitations(selection, &self.state.connection, view));
-        if !resource.is_applied() {
+        // After a restart, an unused Secret may hold the very change that is being checked again.
+        if !resource.is_applied() || selection.awaits_check {
             return Ok(());
         }
         for old in former {
             retire(namespace, old, &set.name, Some(set), true)?;
         }
         sweep(namespace, &set.name, false)?;
-        let drifted = self.state.connection.is_up().then(|| drift::find(selection, self.tenant_objects)).flatten();
+        let Self { state, inputs, tenant_objects, .. } = self;
+        let rendering = selection.rendering.as_deref();
+        let mut prover = Prover { set, rendering, state, inputs, tenant_objects: Some(tenant_objects), checks };
+        let drifted = state.connection.is_up().then(|| drift::find(selection, state, tenant_objects)).flatten();
+        let drifted = drifted.filter(|_| drift::is_repair_proven(&mut prover, tenant_objects, plan));
         drift::repair(drifted, resource, plan, &mut known.trigger_at, wakeup, self.now)
     }
 
@@ -115,12 +126,13 @@ impl<'a> Publisher<'a> {
         resource.is_applied() || self.namespace.seed.shoot == Shoot::Hibernated
     }
 
-    /// A suspended set's ManagedResource is written only for an override.
-    fn publish_overrides(self, name: &str, known: &mut ResourceState) -> Result<(), Pending> {
+    /// A suspended set's ManagedResource is written only for an override, or a new CA.
+    fn publish_suspended(self, name: &str, known: &mut ResourceState) -> Result<(), Pending> {
         let Some((set, resource)) = self.view.sets.views.get(name).zip(self.namespace.resources_of(name).last()) else {
             return Ok(());
         };
-        let is_owed = self.namespace.owes_override(resource, &self.state.objects);
+        let payloads = &self.state.objects;
+        let is_owed = self.namespace.owes_override(resource, payloads) || self.namespace.owes_ca(resource, payloads);
         known.has_arrived = !is_owed && self.has_arrived(resource);
         if is_owed {
             self.payload(set, self.view.policy(set.policy)).store(&resource.name, &mut known.stored)?;

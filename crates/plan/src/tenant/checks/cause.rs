@@ -3,6 +3,7 @@
 
 use hookherd_manifest::render::ProbeFailure;
 use hookherd_manifest::{ObjectKey, hash};
+use serde::Serialize;
 
 /// How an API server says that a backend is down. Such a backend refuses one connection, resets the next, and lets a
 /// third time out.
@@ -21,12 +22,18 @@ const DOWN: [&str; 10] = [
 
 pub(super) fn of_probe(failure: &ProbeFailure) -> String {
     let ProbeFailure::Refused { words, .. } = failure else { return hash(&failure.to_string(), 8) };
-    let is_down = |call: &str| {
-        let cause = call.split_once("\": ").map_or("", |(_url, cause)| cause);
-        !cause.contains("x509: ") && DOWN.iter().any(|words| cause.contains(words))
-    };
-    let call = words.split_once("failed to call webhook: Post ").filter(|(_, call)| is_down(call));
+    let call = words.split_once("failed to call webhook: ").filter(|(_, call)| is_down(call));
     hash(&without_digits(call.map_or(words, |(webhook, _)| webhook)), 8)
+}
+
+/// `subject` is all that the message says beside the API server's words about a failed call.
+pub(in crate::tenant) fn of_call(subject: &impl Serialize, words: &str) -> String {
+    hash(&(subject, (!is_down(words)).then(|| without_digits(words))), 8)
+}
+
+fn is_down(call: &str) -> bool {
+    let cause = call.strip_prefix("Post ").and_then(|call| call.split_once("\": ")).map_or("", |(_url, cause)| cause);
+    !cause.contains("x509: ") && DOWN.iter().any(|words| cause.contains(words))
 }
 
 pub(super) fn of_hook(object: &ObjectKey, error: &str) -> String {

@@ -1,12 +1,15 @@
-//! Asks for proof that a set's webhooks work, once all else is well with it.
+//! Asks for proof that a set's webhooks do their job, once all else is well with it.
 
 use hookherd_api::{Reason, Verdict};
+use hookherd_manifest::check::Entry;
 use hookherd_manifest::hash;
 
-use super::{CheckKey, CheckRequest, CheckResult, Checks, ProbeResult, cause};
+use super::{CheckKey, CheckRequest, CheckResult, Checks, NoAnswer, ProbeResult, Route, cause};
 use crate::model::Now;
 use crate::tenant::set_plan::SetPlan;
 use crate::tenant::state::{ObjectCache, TenantState};
+
+const WAITING: &str = "applied, and waiting for the probe";
 
 /// `objects` are the tenant's real ones.
 pub(in crate::tenant) fn probe(
@@ -22,36 +25,59 @@ pub(in crate::tenant) fn probe(
         else {
             continue;
         };
-        // Under an override, the probe runs only for a rollout, and only if it still reaches the webhooks.
-        let target = &selection.set.target;
-        let on_trial =
-            target.spec.probe.as_ref().filter(|_| selection.assignment.is_on_trial && rendering.revision == target.id);
-        let is_hidden = plan.overrides.iter().any(|it| on_trial.is_none_or(|probe| it.hides(probe)));
-        if is_hidden || selection.blocked_by.is_some() || !plan.problems.is_empty() || plan.pending.is_some() {
+        if selection.blocked_by.is_some() || !plan.problems.is_empty() || plan.pending.is_some() {
             continue;
         }
         if !state.connection.is_up() {
             plan.notes.push("The probe needs a secretRef".to_owned());
             continue;
         }
+        let is_hidden = plan.overrides.iter().any(|it| it.hides(probe.object.iter().chain(&probe.allowed)));
+        let route = match is_hidden.then(|| route_underneath(plan.set, objects, state, checks, now)).transpose() {
+            Ok(route) => route,
+            Err(NoAnswer::Pending) => {
+                plan.await_result(WAITING.to_owned());
+                continue;
+            }
+            Err(NoAnswer::Unavailable(_) | NoAnswer::NotSent(_)) => continue,
+        };
 
+        let hashes: Vec<_> = rendering.objects.iter().map(|it| &it.hash).collect();
+        let way = route.as_ref().map(|route| route.entry.id());
+        let subject = hash(&(&rendering.revision, &**probe, hashes, &selection.assignment.proof, way), 16);
         // Any write, ours or not, calls for a new probe.
         let version = |key| objects.get(key).map(|live| &live.metadata.resource_version);
-        let versions: Vec<_> = rendering.objects.iter().map(|it| (&it.hash, version(&it.key))).collect();
-        let subject = hash(&(&rendering.revision, &**probe, versions, &selection.assignment.proof), 16);
-        match checks.ask(CheckKey::Probe(plan.set.to_owned()), subject, now.tick, || CheckRequest::Probe(probe.clone()))
-        {
+        let versions: Vec<_> = rendering.objects.iter().map(|it| version(&it.key)).collect();
+        let key = CheckKey::Probe(plan.set.to_owned());
+        checks.repeat_on_change(&key, hash(&versions, 16), now.tick);
+        match checks.ask(key, subject, now.tick, || CheckRequest::Probe(probe.clone(), route.map(Box::new))) {
             Some(CheckResult::Probe(ProbeResult::Passed)) => plan.is_probed = true,
             // This is no verdict on the revision, so it must not fail a rollout.
             Some(CheckResult::Probe(ProbeResult::NotSent(why))) => {
                 let message = format!("the probe cannot be made: {why}: check the cluster");
                 plan.problems.push(Verdict::new(Reason::Unreachable, message));
             }
-            Some(CheckResult::Probe(ProbeResult::Failed(failure))) => {
+            // If a backend is down, the endpoint check is about to say so.
+            Some(CheckResult::Probe(ProbeResult::Failed(failure))) if !plan.is_backend_in_doubt => {
                 let message = format!("the probe failed three times in a row: {failure}");
                 plan.problems.push(Verdict::new(Reason::ProbeFailed, message).with_cause(cause::of_probe(failure)));
             }
-            _ => plan.await_result("applied, and waiting for the probe".to_owned()),
+            _ => plan.await_result(WAITING.to_owned()),
         }
     }
+}
+
+/// The way to copies of the set's webhooks as they are without their overrides.
+fn route_underneath(
+    set: &str,
+    objects: &ObjectCache,
+    state: &TenantState,
+    checks: &mut Checks,
+    now: Now,
+) -> Result<Route, NoAnswer> {
+    // The keys are in the order in which an API server calls the webhooks: by name, with the mutating ones first.
+    let keys = state.inventory.of_set(set).filter(|key| key.kind.is_admission_webhook());
+    let webhooks = keys.filter_map(|key| objects.get(key)).flat_map(|live| live.content.armed_webhooks());
+    let entry = Entry::replica_of_all(&objects.owner, webhooks);
+    checks.usable_endpoints(&state.connection, now.tick)?.route(entry, now.tick)
 }

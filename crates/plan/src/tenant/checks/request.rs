@@ -4,8 +4,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use hookherd_api::{Kind, ObjectRef};
-use hookherd_manifest::ObjectKey;
+use hookherd_manifest::check::{Answer, CheckObject, Entry};
 use hookherd_manifest::render::{ProbeFailure, RenderedProbe};
+use hookherd_manifest::{Labels, ObjectKey};
 use serde_json::Value;
 
 use crate::tenant::backoff::Schedule;
@@ -20,7 +21,7 @@ pub struct Check {
 pub struct CheckId {
     pub key: CheckKey,
     /// This identifies all that the result depends on.
-    pub(super) subject: String,
+    pub(in crate::tenant) subject: String,
 }
 
 /// At most one check runs for each key, since a newer one makes the older one useless.
@@ -28,9 +29,14 @@ pub struct CheckId {
 pub enum CheckKey {
     Retain(ObjectKey),
     Health(ObjectKey),
-    Backend(ObjectRef),
+    /// A port of a Service, and at rest the pause between two looks at it.
+    Backend(ObjectRef, i64, Option<Duration>),
     /// The probe of the set with this name.
     Probe(String),
+    Access,
+    /// The call with this id through the check object.
+    Endpoint(String),
+    Namespace(String),
 }
 
 #[derive(Clone, Debug)]
@@ -46,9 +52,66 @@ pub enum CheckRequest {
         kind: Kind,
         object: Value,
     },
-    /// Look whether this Service has a ready endpoint.
-    Backend(ObjectRef),
-    Probe(Arc<RenderedProbe>),
+    /// Look whether this Service has this port, and a ready endpoint.
+    Backend(ObjectRef, i64),
+    /// Send the probe's objects. With a route, they go to copies of the webhooks, since an override hides the real ones.
+    Probe(Arc<RenderedProbe>, Option<Box<Route>>),
+    /// Find a namespace in which hookherd may send the endpoint check's dry runs.
+    Access,
+    Endpoint(Box<EndpointCall>),
+    /// Read this namespace's labels.
+    Namespace(String),
+}
+
+/// The way to an entry of the check object.
+#[derive(Clone, Debug)]
+pub struct Route {
+    pub check_object: CheckObject,
+    pub entry: Entry,
+    /// The namespace for the check's ConfigMaps.
+    pub namespace: &'static str,
+}
+
+#[derive(Clone, Debug)]
+pub struct EndpointCall {
+    /// A set that has this endpoint, for the metrics.
+    pub set: String,
+    pub route: Route,
+    /// What to ask about, if not the check's ConfigMap.
+    pub object: Option<Value>,
+    /// An earlier call has shown that the API server has loaded the entry.
+    pub is_loaded: bool,
+    /// The last call was admitted, so this one can do without the sentinel.
+    pub was_admitted: bool,
+}
+
+/// Why an endpoint was not called, in the API server's words or ours.
+#[derive(Clone, Debug, PartialEq)]
+pub enum NotSent {
+    Forbidden(String),
+    Failed(String),
+}
+
+impl NotSent {
+    pub fn words(&self) -> &str {
+        let (Self::Forbidden(words) | Self::Failed(words)) = self;
+        words
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum AccessResult {
+    Allowed(&'static str),
+    Denied,
+    Unknown(String),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum NamespaceResult {
+    /// A namespace that does not exist has none.
+    Labels(Labels),
+    Forbidden,
+    Unknown,
 }
 
 #[derive(Clone, Debug)]
@@ -58,6 +121,9 @@ pub enum CheckResult {
     Health(HealthResult),
     Backend(BackendResult),
     Probe(ProbeResult),
+    Access(AccessResult),
+    Endpoint(Result<Answer, NotSent>),
+    Namespace(NamespaceResult),
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -99,7 +165,15 @@ impl CheckResult {
             Self::Health(result) => *result == HealthResult::Healthy,
             Self::Backend(result) => *result == BackendResult::Ready,
             Self::Probe(result) => *result == ProbeResult::Passed,
+            Self::Access(result) => !matches!(result, AccessResult::Unknown(_)),
+            Self::Endpoint(result) => result.as_ref().is_ok_and(Answer::is_review),
+            Self::Namespace(result) => *result != NamespaceResult::Unknown,
         }
+    }
+
+    /// Whether the result stands until its subject changes, or something else shows that it is wrong.
+    pub(super) fn is_final(&self) -> bool {
+        matches!(self, Self::Retain(Ok(_)) | Self::Access(AccessResult::Allowed(_)))
     }
 }
 
@@ -111,17 +185,19 @@ impl CheckKey {
 
     /// How many bad results in a row leave the earlier result standing.
     pub(super) fn tolerated_misses(&self) -> u32 {
-        if matches!(self, Self::Probe(_)) { 2 } else { 0 }
+        if matches!(self, Self::Probe(_) | Self::Access | Self::Backend(.., Some(_))) { 2 } else { 0 }
     }
 
     /// How long a result stands, after this many bad ones in a row.
     pub(super) fn pause(&self, misses: u32) -> Duration {
         let seconds = Duration::from_secs;
         match (self, misses) {
+            (Self::Backend(.., Some(interval)), 0) => *interval,
+            (Self::Namespace(_), _) | (Self::Backend(..), 0) => seconds(5),
             (_, 0) => seconds(30),
-            (Self::Backend(_), _) => seconds(2),
-            (Self::Probe(_), 1 | 2) => seconds(1),
-            (Self::Probe(_), _) => seconds(5),
+            (Self::Backend(..), _) => seconds(2),
+            (Self::Probe(_) | Self::Access, 1 | 2) => seconds(1),
+            (Self::Probe(_) | Self::Access | Self::Endpoint(_), _) => seconds(5),
             (Self::Retain(_) | Self::Health(_), _) => {
                 Schedule { first: seconds(1), longest: seconds(10) }.pause(misses - 1)
             }

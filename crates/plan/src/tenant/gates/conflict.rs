@@ -2,9 +2,8 @@
 
 use hookherd_manifest::render::Rendering;
 
-use super::{Context, Decision, Gate, HeldObjects, Hold};
+use super::{Context, Decision, Gate, Hold};
 use crate::tenant::ownership::Ownership;
-use crate::tenant::state::TenantState;
 
 pub(in crate::tenant) struct Conflict<'a>(pub(in crate::tenant) &'a Ownership);
 
@@ -13,9 +12,5 @@ impl Gate for Conflict<'_> {
         let keys = rendering.objects.iter().map(|object| &object.key);
         let held = keys.filter_map(|key| Some((key.clone(), self.0.conflict(&context.set.name, key)?)));
         Hold::objects(held.collect()).map_or(Decision::Pass, Decision::Block)
-    }
-
-    fn is_avoided_by(&self, fallback: &Rendering, held: &HeldObjects, _: &TenantState) -> bool {
-        held.keys().any(|key| fallback.objects.iter().all(|object| object.key != *key))
     }
 }

@@ -2,9 +2,10 @@
 //!
 //! A new gate is a file in this folder, and an entry in [`FOR_EACH_SET`].
 
-mod backend;
 mod ca;
 mod conflict;
+mod endpoint;
+mod hazard;
 mod lock_out;
 mod refused;
 mod stored;
@@ -17,31 +18,25 @@ use hookherd_manifest::render::Rendering;
 
 pub(super) use self::ca::has_ca;
 pub(super) use self::conflict::Conflict;
+pub(super) use self::endpoint::Endpoint;
+pub(super) use self::hazard::note as hazard_note;
 pub(super) use self::refused::refusal;
 use super::checks::Checks;
 use super::inputs::Inputs;
-use super::state::TenantState;
+use super::state::{ObjectCache, TenantState};
+use super::target::Targets;
 use crate::model::SetView;
 
-/// The gates are asked in this order. [`Conflict`] comes after them, because it needs the claims of all sets.
+/// The gates are asked in this order. [`Conflict`] and then [`Endpoint`] come after them, because those need the claims of
+/// all sets.
 pub(super) const FOR_EACH_SET: [&dyn Gate; 5] =
-    [&ca::Ca, &lock_out::LockOut, &stored::Stored, &refused::Refused, &backend::Backend];
+    [&ca::Ca, &lock_out::LockOut, &stored::Stored, &refused::Refused, &hazard::Hazard];
 
 pub(super) trait Gate {
     fn check(&self, rendering: &Rendering, context: &mut Context<'_>) -> Decision;
 
-    /// Whether the gate is also asked about the rendering that an earlier gate has made the set fall back on.
-    fn judges_fallbacks(&self) -> bool {
-        false
-    }
-
     /// Whether the set keeps other sets away from the objects of a rendering that this gate holds.
     fn claims_while_held(&self) -> bool {
-        true
-    }
-
-    /// For a hold on single objects, whether falling back on another rendering would get around it.
-    fn is_avoided_by(&self, _fallback: &Rendering, _held: &HeldObjects, _state: &TenantState) -> bool {
         true
     }
 }
@@ -50,12 +45,18 @@ pub(super) struct Context<'a> {
     pub(super) set: &'a SetView,
     pub(super) state: &'a TenantState,
     pub(super) inputs: &'a Inputs<'a>,
+    /// The tenant's real objects, where those are not the ones that are planned on.
+    pub(super) tenant_objects: Option<&'a ObjectCache>,
+    /// What has been selected for the sets that come before this one by name.
+    pub(super) earlier: &'a Targets,
     /// A gate may ask for a check, and waits until that has a result.
     pub(super) checks: &'a mut Checks,
 }
 
 pub(super) enum Decision {
     Pass,
+    /// The gate has asked for a check, and has no result yet.
+    AwaitCheck(Hold),
     /// The hold is expected to end by itself.
     Wait(Hold),
     /// The hold lasts until a person changes something.
@@ -73,6 +74,10 @@ pub(super) struct Hold {
 pub(super) enum Scope {
     /// Nothing may be written.
     Revision,
+    /// The same, and the tenant's present values are held along with the revision.
+    InForce,
+    /// The same, but once a check has failed, the new webhooks are created disarmed.
+    Disarmed { has_failed: bool },
     /// The tenant decides about each write.
     Change,
     /// All but these objects may be written.

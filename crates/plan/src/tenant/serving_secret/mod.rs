@@ -207,8 +207,8 @@ impl ServingSecrets {
         Ok((next != *ca).then(|| owned(wanted, state).write(secret.as_ref(), next.data(), "its certificates change")))
     }
 
-    pub(super) fn next_timer(&self) -> Option<Duration> {
-        Wakeup::from_iter([self.wakeup.tick(), self.backoff.next_retry()]).tick()
+    pub(super) fn next_timer(&self, now: Now) -> Option<Duration> {
+        Wakeup::from_iter([self.wakeup.tick(), self.backoff.next_retry(now.tick)]).tick()
     }
 
     pub(super) fn rotating(&self) -> &BTreeSet<String> {

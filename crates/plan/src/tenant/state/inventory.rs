@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use hookherd_api::{Hashes, ObjectStatus, TenantClusterStatus, marks};
+use hookherd_manifest::render::Desired;
 use hookherd_manifest::{Content, ObjectKey};
 
 use super::objects::ObjectCache;
@@ -103,6 +104,21 @@ impl Inventory {
         self.0.insert(key, entry);
     }
 
+    pub(crate) fn held(&self, key: &ObjectKey) -> Option<&String> {
+        self.get(key)?.hashes.held.as_ref()
+    }
+
+    pub(crate) fn set_held(&mut self, key: &ObjectKey, held: String) {
+        if let Some(entry) = self.0.get_mut(key) {
+            entry.hashes.held = Some(held);
+        }
+    }
+
+    /// Whether this very content was applied to the object before, so that a write of it would be a repair.
+    pub(crate) fn has_applied(&self, desired: &Desired) -> bool {
+        self.get(&desired.key).is_some_and(|entry| entry.hashes.desired == desired.hash)
+    }
+
     pub(crate) fn remove(&mut self, key: &ObjectKey) {
         self.0.remove(key);
     }
@@ -122,6 +138,11 @@ impl Inventory {
 
     pub(crate) fn has_any(&self, set: &str) -> bool {
         self.of_set(set).next().is_some()
+    }
+
+    /// Whether a first rollout has created some object of the set.
+    pub(crate) fn has_origin(&self, set: &str) -> bool {
+        self.0.values().any(|entry| entry.set == set && entry.origin.is_some())
     }
 
     pub(crate) fn was_created_by(&self, key: &ObjectKey, origin: &Origin) -> bool {

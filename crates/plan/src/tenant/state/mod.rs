@@ -108,21 +108,23 @@ impl TenantState {
         }
     }
 
-    /// Call only with nothing left to write.
-    pub(crate) fn forget_expired(&mut self, now: Now) {
-        self.limits.backoff.forget_expired(now.tick);
-        self.limits.repairs.forget_expired(now.tick);
+    /// Call only with nothing left to write. `awaits_check` says that some write may follow once a check has ended.
+    pub(crate) fn forget_expired(&mut self, awaits_check: bool, now: Now) {
+        if !awaits_check {
+            self.limits.backoff.forget_expired(now.tick);
+            self.limits.repairs.forget_expired(now.tick);
+        }
         self.limits.override_repairs.forget_expired(now.tick);
         self.sets.retain(|name, _| self.status.set(name).is_some());
     }
 
-    pub(crate) fn next_timer(&self) -> Option<Duration> {
+    pub(crate) fn next_timer(&self, now: Now) -> Option<Duration> {
         let WriteLimits { backoff, repairs, override_repairs } = &self.limits;
         Wakeup::from_iter([
             self.objects.next_read(),
-            backoff.next_retry(),
-            repairs.next_end(),
-            override_repairs.next_end(),
+            backoff.next_retry(now.tick),
+            repairs.next_end(now.tick),
+            override_repairs.next_end(now.tick),
         ])
         .tick()
     }

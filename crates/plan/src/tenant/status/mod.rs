@@ -2,7 +2,7 @@
 
 mod verdict;
 
-use hookherd_api::{Reason, SetStatus, State, TenantClusterStatus, Verdict};
+use hookherd_api::{CheckState, CheckStatus, Reason, SetStatus, State, TenantClusterStatus, Verdict};
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 
@@ -25,7 +25,7 @@ pub(super) fn report(plans: &[SetPlan<'_>], state: &mut TenantState, inputs: &In
         entries.push(delivery.cap_to_applied(entry, state.status.set(plan.set)));
         probed += usize::from(is_probed);
         let set = state.sets.entry(plan.set.to_owned()).or_default();
-        set.was_refused = false;
+        set.was_refused &= plan.awaits_check();
         set.was_probed = Some(is_probed);
     }
 
@@ -63,6 +63,8 @@ pub(super) fn report_disconnected(
             || state.inventory.has_any(&name);
         matters.then(|| SetStatus {
             set_generation: old.and_then(|old| old.set_generation),
+            certificates: old.map(|old| old.certificates.clone()).unwrap_or_default(),
+            check: old.and_then(|old| old.check.clone()).map(|check| CheckStatus { backend_down: false, ..check }),
             overrides: old.map(|old| old.overrides.clone()).unwrap_or_default(),
             override_hashes: old.map(|old| old.override_hashes.clone()).unwrap_or_default(),
             ..entry(&name, why.clone(), state, now)
@@ -75,15 +77,21 @@ pub(super) fn report_disconnected(
 fn settled_entry(plan: &SetPlan<'_>, verdict: Verdict, state: &TenantState, inputs: &Inputs<'_>) -> SetStatus {
     let entry = entry(plan.set, verdict, state, inputs.now);
     let assignment = plan.target.selection().map(|selection| &selection.assignment);
+    let unproven = plan.target.selection().and_then(|selection| selection.unproven.as_ref());
     let assigned = assignment.and_then(|it| it.revision.as_ref()).map(|revision| &revision.id);
     // The rollout's token is reported once a probe that was sent for it has passed.
     let proof = assignment.and_then(|it| it.proof.clone()).filter(|proof| {
         let was_given = state.status.set(plan.set).is_some_and(|old| old.proof.as_ref() == Some(proof));
-        entry.reason == Reason::Synced && (plan.pending.is_none() || was_given)
+        matches!(entry.reason, Reason::Synced | Reason::BackendDown) && (plan.pending.is_none() || was_given)
     });
+    let stable = inputs.view.record(plan.set).and_then(|record| record.stable.clone());
+    let is_first_stable = entry.first_stable_revision.is_none() && state.inventory.has_origin(plan.set);
     SetStatus {
+        first_stable_revision: if is_first_stable { stable } else { entry.first_stable_revision.clone() },
         set_generation: inputs.view.sets.views.get(plan.set).and_then(|set| set.generation),
-        ca_hash: trust::confirmed_hash(plan.set, state, inputs),
+        ca_hash: trust::confirmed_hash(plan.set, unproven.map(|it| &*it.rendering), state, inputs),
+        certificates: trust::certificate_ids(plan.set, state),
+        check: plan.check.clone(),
         overrides: plan.override_names(),
         override_hashes: plan.overrides.iter().map(|it| it.hash.clone()).collect(),
         unapplied_overrides: plan.unapplied_overrides.clone(),
@@ -103,7 +111,14 @@ fn entry(set: &str, verdict: Verdict, state: &TenantState, now: Now) -> SetStatu
         set_generation: None,
         revision,
         ca_hash: None,
+        certificates: Vec::new(),
+        check: None,
         wanted_revision: None,
+        first_stable_revision: state
+            .status
+            .set(set)
+            .and_then(|old| old.first_stable_revision.clone())
+            .filter(|_| state.inventory.has_any(set)),
         proof: None,
         overrides: Vec::new(),
         override_hashes: Vec::new(),
@@ -129,11 +144,15 @@ fn replace(state: &mut TenantState, sets: Vec<SetStatus>, overall: &Verdict, vie
 
 fn summary(sets: &[SetStatus], probed: usize, is_connected: bool) -> String {
     let count = sets.iter().filter(|set| set.reason == Reason::Synced).count();
-    let proof = match probed {
+    let mut proof = match probed {
         0 => proof_words(false).to_owned(),
         _ if probed == count => proof_words(true).to_owned(),
         _ => format!("applied, {probed} probed"),
     };
+    let with = |state| sets.iter().find(|set| set.check_state() == Some(state));
+    if let Some(set) = with(CheckState::NotChecked).or(with(CheckState::PathUnproven)) {
+        proof += &format!("; WebhookSet {}: {}", set.name, set.message);
+    }
     match count {
         0 if sets.iter().any(|set| set.reason == Reason::Skipped) => "no ManagedResource to update".to_owned(),
         0 if is_connected => "connected; no WebhookSet selects this tenant".to_owned(),

@@ -1,6 +1,7 @@
 //! The verdict on one set in this tenant.
 
 use hookherd_api::{Lifetime, Reason, SetStatus, State, Verdict};
+use hookherd_manifest::hash;
 
 use crate::tenant::inputs::Inputs;
 use crate::tenant::set_plan::SetPlan;
@@ -43,14 +44,17 @@ pub(super) fn of_set(plan: &SetPlan<'_>, state: &TenantState, inputs: &Inputs<'_
 }
 
 fn delivered(selection: &Selection, plan: &SetPlan<'_>, state: &TenantState, inputs: &Inputs<'_>) -> SetVerdict {
-    let problem = (selection.blocked_by.clone())
+    let problem = (blocked_by(selection, plan))
         .or_else(|| Verdict::worst(&plan.problems))
         .or_else(|| trust::local_problem(plan.set, state, inputs));
+    let previous = state.status.set(plan.set).filter(|old| still_applies(old, selection, plan));
+    // Several checks may have made the last verdict, and it stands until all of them have ended again.
+    let was_of_checks = previous.is_some_and(|old| old.is_backend_down() || old.reason == Reason::BackendNotReady);
     let awaits_result = match &problem {
-        Some(problem) => selection.awaits_check && problem.reason == Reason::Progressing,
+        Some(problem) if selection.awaits_check && problem.reason == Reason::Progressing => true,
+        Some(_) => was_of_checks && plan.pending.is_some(),
         None => plan.pending.is_some(),
     };
-    let previous = state.status.set(plan.set).filter(|old| still_applies(old, selection, plan));
     if let Some(previous) = previous.filter(|_| awaits_result) {
         // After a restart, a Synced verdict on this very revision must have rested on its probe.
         let can_probe =
@@ -71,6 +75,19 @@ fn delivered(selection: &Selection, plan: &SetPlan<'_>, state: &TenantState, inp
     previous.map(SetStatus::verdict).filter(|old| old.has_cause_of(&problem)).unwrap_or(problem).into()
 }
 
+/// Why the set is not at its assigned revision, and what else must not go unsaid because of that.
+fn blocked_by(selection: &Selection, plan: &SetPlan<'_>) -> Option<Verdict> {
+    let held = selection.blocked_by.clone()?;
+    // The tenant has refused the change even disarmed, so no backend would help.
+    let refusal = plan.problems.iter().find(|it| it.reason == Reason::Rejected && selection.unproven.is_some());
+    let held = refusal.cloned().unwrap_or(held);
+    let Some(down) = plan.backend_down.as_ref().filter(|_| held.reason != Reason::Progressing) else {
+        return Some(held);
+    };
+    let cause = hash(&(held.cause.as_ref().unwrap_or(&held.message), &down.cause), 8);
+    Some(held.followed_by(&format!(". Also, {}", down.message)).with_cause(cause))
+}
+
 fn synced(selection: &Selection, plan: &SetPlan<'_>, state: &TenantState) -> SetVerdict {
     let mut sentences = vec![proof_words(plan.is_probed).to_owned()];
     if !plan.overrides.is_empty() {
@@ -89,9 +106,13 @@ fn still_applies(old: &SetStatus, selection: &Selection, plan: &SetPlan<'_>) -> 
     let is_same_generation = old.set_generation == selection.set.generation;
     let is_unchanged = match old.reason.class().lifetime {
         Lifetime::Objects => {
+            let unproven = selection.unproven.iter().flat_map(|it| &it.rendering.objects);
             (old.overrides.is_empty() || plan.overrides.iter().map(|it| &it.hash).eq(&old.override_hashes))
                 && old.wanted_revision.is_none()
-                && selection.objects().all(|object| old.objects.iter().any(|it| it.hashes.desired == object.hash))
+                && selection
+                    .objects()
+                    .chain(unproven)
+                    .all(|object| old.objects.iter().any(|it| it.hashes.desired == object.hash))
         }
         Lifetime::Generation => is_same_generation,
         Lifetime::Pass => {

@@ -1,0 +1,155 @@
+//! Which proof a change to one webhook needs, and what of the change can be written until there is one.
+
+use hookherd_api::{Reason, Webhook, first_few};
+use hookherd_manifest::check::Entry;
+use hookherd_manifest::risk::Risk;
+use hookherd_manifest::{ObjectKey, bundle};
+use hookherd_pki::Certificate;
+use serde_json::Value;
+
+use super::proof::{Doubt, Failure, Proof, Prover};
+use crate::tenant::checks::NoAnswer;
+
+pub(crate) struct Judgement {
+    /// The wanted webhook, with the certificates that cannot leave its bundle yet. This is None if there are none.
+    pub(super) with_old_certificates: Option<Value>,
+    /// The proof that those certificates are no longer needed.
+    pub(super) of_removal: Proof,
+    /// The proof for the rest of the change.
+    pub(crate) of_change: Proof,
+}
+
+/// `old` is the webhook of that name that is in force. A repair goes back to what was applied before.
+pub(crate) fn judge(
+    prover: &mut Prover<'_>,
+    key: &ObjectKey,
+    old: Option<Webhook<'_>>,
+    new: Webhook<'_>,
+    is_repair: bool,
+) -> Judgement {
+    let mut judgement =
+        Judgement { with_old_certificates: None, of_removal: Proof::NotNeeded, of_change: Proof::NotNeeded };
+    if !prover.set.waits_for_backend || !key.kind.is_admission_webhook() || old.is_some_and(|old| old.0 == new.0) {
+        return judgement;
+    }
+    let risk = Risk::of(old, new);
+    // A webhook that moves is checked with exactly its new bundle.
+    if let Some(old) = old.filter(|_| risk < Some(Risk::Moved)) {
+        let (kept, proof) = judge_removal(prover, key, old, new, is_repair);
+        judgement.with_old_certificates = with_certificates(new, &kept);
+        judgement.of_removal = proof;
+    }
+    let written = judgement.with_old_certificates.as_ref().map_or(new, Webhook);
+    let written = prover.as_called(key, written);
+    let needs_proof = match risk {
+        Some(Risk::New | Risk::Moved | Risk::FailsClosed) => true,
+        Some(Risk::Wider) => is_repair || old.is_some_and(|old| may_be_down(prover, key, old)),
+        Some(Risk::ShorterTimeout) => is_repair,
+        None => false,
+    };
+    if needs_proof {
+        judgement.of_change = prove_change(prover, key, old, Webhook(&written), is_repair);
+    }
+    judgement
+}
+
+/// The webhook with these certificates added to its bundle, unless it has them all.
+pub(in crate::tenant) fn with_certificates(webhook: Webhook<'_>, certificates: &[Certificate]) -> Option<Value> {
+    let present = bundle::certificates(webhook.ca_bundle()?);
+    let added: Vec<_> = certificates.iter().filter(|it| !present.contains(it)).collect();
+    (!added.is_empty()).then(|| {
+        let mut copy = webhook.0.clone();
+        copy["clientConfig"]["caBundle"] = bundle::encode(present.iter().chain(added)).into();
+        copy
+    })
+}
+
+/// Whether the last check of a webhook in force has failed, or the first is still to come.
+fn may_be_down(prover: &mut Prover<'_>, key: &ObjectKey, old: Webhook<'_>) -> bool {
+    if prover.set.check_interval.is_none() {
+        return false;
+    }
+    let old = prover.as_called(key, old);
+    if let Some(answer) = prover.checks.endpoints.latest(&Entry::for_endpoint(prover.owner(), Webhook(&old))) {
+        return answer.failure().is_some() && prover.failure_test(key, Webhook(&old))(answer);
+    }
+    let is_first_to_come = !prover.inputs.is_preview && !cannot_check(prover);
+    is_first_to_come || prover.state.status.set(&prover.set.name).is_some_and(|entry| entry.is_backend_down())
+}
+
+fn cannot_check(prover: &mut Prover<'_>) -> bool {
+    let endpoints = prover.checks.usable_endpoints(&prover.state.connection, prover.inputs.now.tick);
+    matches!(endpoints, Err(NoAnswer::Unavailable(_)))
+}
+
+/// A dry run makes no call, since the check object would have to be written for it.
+fn previewed(prover: &mut Prover<'_>) -> Result<(), Doubt> {
+    prover.checks.usable_endpoints(&prover.state.connection, prover.inputs.now.tick)?;
+    Ok(())
+}
+
+fn prove_change(
+    prover: &mut Prover<'_>,
+    key: &ObjectKey,
+    old: Option<Webhook<'_>>,
+    new: Webhook<'_>,
+    is_repair: bool,
+) -> Proof {
+    let checked = match prover.inputs.is_preview {
+        true => previewed(prover).and_then(|()| prover.has_evidence(new, is_repair)),
+        false => prover.answers(key, old, new).and_then(|()| prover.admits_allowed(new)),
+    };
+    let (result, passed) = match checked {
+        Err(Doubt::NoAnswer(NoAnswer::Unavailable(_))) => (prover.has_evidence(new, is_repair), Proof::NotNeeded),
+        other => (other, Proof::Passed),
+    };
+    let what = match old {
+        None => "is not enforced",
+        Some(_) if is_repair => "is not repaired",
+        Some(_) => "is not changed",
+    };
+    let lead = format!("{key}: webhook {} {what}", new.name());
+    to_proof(result, &lead, new, "To write it regardless, set waitForBackend: false").unwrap_or(passed)
+}
+
+/// Returns the certificates that must stay for now, and why.
+fn judge_removal(
+    prover: &mut Prover<'_>,
+    key: &ObjectKey,
+    old: Webhook<'_>,
+    new: Webhook<'_>,
+    is_repair: bool,
+) -> (Vec<Certificate>, Proof) {
+    let [present, wanted] = [old, new].map(|webhook| bundle::certificates(webhook.ca_bundle().unwrap_or_default()));
+    let is_leaving = |it: &&Certificate| !wanted.contains(it) && it.not_after > prover.inputs.now.wall;
+    let mut leaving: Vec<_> = present.iter().filter(is_leaving).cloned().collect();
+    if leaving.is_empty() {
+        return (leaving, Proof::NotNeeded);
+    }
+    // Replacing a CA is two steps, and the first waits for nothing.
+    if !is_repair && wanted.iter().any(|it| !present.contains(it)) && !cannot_check(prover) {
+        return (leaving, Proof::NotNeeded);
+    }
+    let result = if prover.inputs.is_preview { previewed(prover) } else { prover.answers(key, Some(old), new) };
+    if matches!(result, Err(Doubt::NoAnswer(NoAnswer::Unavailable(_)))) {
+        let record = prover.inputs.view.record(&prover.set.name);
+        leaving.retain(|it| record.is_some_and(|record| record.needed_certificates.contains(&bundle::id_of(it))));
+        return (leaving, Proof::NotNeeded);
+    }
+    let subjects: Vec<_> = leaving.iter().map(Certificate::subject).collect();
+    let lead = format!("{key}: webhook {} keeps its old CA ({})", new.name(), first_few(&subjects, 3));
+    match to_proof(result, &lead, new, "To force the old CA out, set waitForBackend: false") {
+        Some(proof) => (leaving, proof),
+        None => (Vec::new(), Proof::Passed),
+    }
+}
+
+/// This is None if the endpoint is proven.
+fn to_proof(result: Result<(), Doubt>, lead: &str, webhook: Webhook<'_>, way_out: &str) -> Option<Proof> {
+    let failure = match result.err()? {
+        Doubt::NoAnswer(NoAnswer::Pending) => return Some(Proof::Pending),
+        Doubt::NoAnswer(NoAnswer::NotSent(why) | NoAnswer::Unavailable(why)) => Failure::not_sent(why),
+        Doubt::Failure(failure) => failure,
+    };
+    Some(Proof::Failed(failure.verdict(Reason::BackendNotReady, lead, webhook, way_out)))
+}

@@ -1,0 +1,113 @@
+//! A CA leaves a bundle on proof, and joins it whatever else is held.
+
+use hookherd_testbed::{Authority, path};
+
+use super::*;
+use crate::world::ca::certificates;
+
+const BUNDLE: &str = "/webhooks/0/clientConfig/caBundle";
+
+#[tokio::test]
+async fn a_wrong_ca_in_the_source_never_displaces_the_one_that_works_unless_that_is_forced() {
+    let mut site = Site::empty().await;
+    let unchecked = site.world.unchecked_tenant("unchecked", 1).await;
+    let flow = Traffic::start([(unchecked.api.clone(), fixtures::subject(&site.world.id, "allow"))]);
+    let next = Authority::new("next").unwrap();
+    let [old, new] = [&site.world.backend.ca, &next].map(|ca| certificates(&ca.pem()).remove(0));
+    let source = fixtures::secret(&site.world.id, "ca", json!({"ca.crt": old.pem()}));
+    site.world.hub.create(&source).await.unwrap();
+    let ca = json!({"secretRef": {"namespace": site.world.id, "name": "ca"}, "keepPrevious": "1s"});
+    site.world.set("policy", &[&site.good], json!({"ca": ca})).await;
+    site.world.ready(&site.set, 2).await;
+    site.world.rest(&[&site.a, &unchecked]).await;
+
+    let publish = async |site: &Site, pem: String| {
+        site.world.hub.merge(&path(&source), &json!({"stringData": {"ca.crt": pem}})).await.unwrap();
+    };
+    publish(&site, new.pem()).await;
+    assert_says(&site.is("BackendNotReady", "keeps its old CA").await, &["backend CA", "unknown authority", "force"]);
+    site.world.verdict_saying(&unchecked.path(), "True", "Synced", "as long as the checked tenants do").await;
+    site.world.rests_across_restart(&[&site.a, &unchecked]).await;
+    for tenant in [&site.a, &unchecked] {
+        tenant.trusts(&site.good, &[&new, &old]).await;
+    }
+    site.world.backend.serve(&next.issue("backend", &["127.0.0.1"]).unwrap()).unwrap();
+    for tenant in [&site.a, &unchecked] {
+        tenant.trusts(&site.good, &[&new]).await;
+    }
+    site.world.ready(&site.set, 2).await;
+    site.no_request_failed().await;
+    no_request_failed(&flow).await;
+
+    // A compromised CA must go at once, although its time is not up and the server still needs it.
+    site.world.patch_spec(&site.set, json!({"ca": {"keepPrevious": "24h"}})).await;
+    site.world.ready(&site.set, 2).await;
+    publish(&site, old.pem()).await;
+    site.a.trusts(&site.good, &[&old, &new]).await;
+    site.world.patch_spec(&site.set, json!({"ca": {"keepPrevious": "0s"}, "waitForBackend": false})).await;
+    for tenant in [&site.a, &unchecked] {
+        tenant.trusts(&site.good, &[&old]).await;
+    }
+    site.is("BackendDown", "unknown authority").await;
+}
+
+#[tokio::test]
+async fn an_inline_ca_is_replaced_in_two_steps() {
+    let site = Site::delivered(json!({})).await;
+    let next = Authority::new("next").unwrap();
+    let [old, new] = [&site.world.backend.ca, &next].map(|ca| certificates(&ca.pem()).remove(0));
+    site.put(&with(&site.good, BUNDLE, json!(next.base64()))).await;
+    site.is("BackendNotReady", "keeps its old CA").await;
+    site.a.trusts(&site.good, &[&new, &old]).await;
+    site.world.backend.serve(&next.issue("backend", &["127.0.0.1"]).unwrap()).unwrap();
+    site.world.ready(&site.set, 1).await;
+    site.a.trusts(&site.good, &[&new]).await;
+    site.world.rest(&[&site.a]).await;
+    assert_eq!(site.a.writes().len(), 3);
+    assert!(
+        site.world.controller().metrics().await.unwrap().contains("hookherd_drift_repairs_total{set=\"policy\"} 0")
+    );
+    site.no_request_failed().await;
+}
+
+#[tokio::test]
+async fn a_managed_ca_waits_for_a_server_that_is_slow_to_load_each_certificate() {
+    let site = Site::empty().await;
+    let Site { world, a, good, set, .. } = &site;
+    let spec = json!({"ca": world.managed(json!({}), "1s")});
+    let reload = async || {
+        let served = world.served().await;
+        world.backend.serve(&served.pair).unwrap();
+        world.ready(set, 1).await;
+        served.ca
+    };
+    world.set("policy", &[good], spec.clone()).await;
+    site.is("BackendNotReady", "is not enforced").await;
+    let first = reload().await;
+
+    let renamed = json!(format!("https://localhost:{}/deny", site.way.port));
+    world.set("policy", &[&with(good, URL, renamed.clone())], spec).await;
+    site.is("BackendNotReady", "have the server load one with this name").await;
+    reload().await;
+    a.has(good, URL, renamed).await;
+
+    world.rotate_ca("policy").await.ok();
+    site.is("BackendNotReady", "keeps its old CA").await;
+    let second = reload().await;
+    assert_ne!(first, second);
+    a.trusts(good, &[&second]).await;
+
+    // A suspended tenant gets the next CA, and loses none.
+    world.patch_spec(&a.path(), json!({"suspend": true})).await;
+    world.verdict(&a.path(), "Unknown", "Suspended").await;
+    world.rotate_ca("policy").await.ok();
+    let third = eventually("the switch", async || {
+        let served = world.served().await;
+        check!(served.ca != second).map(|()| served)
+    })
+    .await;
+    world.backend.serve(&third.pair).unwrap();
+    a.trusts(good, &[&second, &third.ca]).await;
+    a.denies(&world.id).await;
+    site.no_request_failed().await;
+}
