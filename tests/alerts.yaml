@@ -125,6 +125,22 @@ tests:
               runbook_url: docs/runbook.md#hookherdchangeheld
       - {eval_time: 22m, alertname: HookherdChangeHeld, exp_alerts: []}
 
+  - name: a pause in a tenant fires while it lasts
+    interval: 1m
+    input_series:
+      - {series: 'hookherd_set_paused_tenants{set="rescued"}', values: 0x2 3x5 0x5}
+      - {series: 'hookherd_set_paused_tenants{set="fine"}', values: 0x15}
+    alert_rule_test:
+      - eval_time: 5m
+        alertname: HookherdPausedInTenant
+        exp_alerts:
+          - exp_labels: {severity: warning, set: rescued}
+            exp_annotations:
+              summary: Somebody in a tenant has paused the repair of a webhook
+              description: An object of WebhookSet rescued is paused in 3 tenants, and its policy may be off there.
+              runbook_url: docs/runbook.md#hookherdpausedintenant
+      - {eval_time: 11m, alertname: HookherdPausedInTenant, exp_alerts: []}
+
   - name: a CA with less than a week left fires, and so does a rotation that lasts
     interval: 1m
     input_series:

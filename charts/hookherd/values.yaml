@@ -31,6 +31,8 @@ discover: []
 interpreters: false
 # Apply Redirect overrides, with which `hookherd debug` sends a tenant's requests, Secrets included, elsewhere.
 allowRedirect: false
+# Stop repairing an object while a tenant has paused it, for up to 24 hours. `hookherd rescue` relies on this.
+allowTenantPause: true
 # Whole command lines that a Secret may name as its exec plugin. {} stands for one plain value.
 allowExec: []
 # Tells this hub's objects from another hub's in a shared tenant. Changing it disowns all that was delivered.

@@ -82,7 +82,7 @@ async fn install_upgrade_and_uninstall(tool: Tool) {
     run_pod(&mut world).await;
     let secret = world.hub.create(&crate::discovery::argo_secret(&found)).await.unwrap();
     world.hub.create(&unread.resource()).await.unwrap();
-    world.verdict_saying(&unread.path(), "False", "SecretMissing", "--secret-namespaces").await;
+    world.verdict_saying(&unread.path(), "False", "Forbidden", "--secret-namespaces").await;
     world.hub.delete(&unread.path()).await.unwrap();
     configuration["webhooks"][0]["timeoutSeconds"] = json!(3);
     world.set("policy", &[&configuration], json!({})).await;

@@ -224,6 +224,9 @@ async fn what_each_release_stored_is_taken_up_as_it_is_and_its_metrics_stay() {
                 // The hub fills in the defaults of newer fields as it reads an object.
                 if let Some(Value::Object(spec)) = object.get_mut("spec") {
                     spec.retain(|field, value| field != "checkInterval" || value != "60s");
+                    if let Some(Value::Object(rollout)) = spec.get_mut("rollout") {
+                        rollout.retain(|field, value| field != "analysis" || value["minRequests"] != 20);
+                    }
                 }
             }
             objects

@@ -49,4 +49,5 @@ mod shoots;
 mod status;
 mod testbed;
 mod upgrade;
+mod way_out;
 mod world;

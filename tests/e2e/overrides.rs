@@ -163,8 +163,11 @@ async fn an_exemption_spares_its_namespaces_alone_and_outlasts_a_change_and_a_de
     a.api.try_create(&fixtures::namespace("cluster-scoped", json!({"scope": world.id}))).await.unwrap();
     assert_eq!(world.hub.get(&a.path()).await.unwrap()["status"]["sets"][0]["overrides"], json!([name]));
 
-    // Nothing would ever end an override on an orphan.
+    // Nothing would ever end an override on an orphan, so the marks go only after it.
     world.hub.delete(&set).await.unwrap();
+    gone(&world.hub, &set).await;
+    a.api.try_create(&spared).await.unwrap();
+    run(world.cli(&format!("override end {name}"))).await.ok();
     assert_eq!(
         a.has(&configuration, "/metadata/annotations", Value::Null).await["webhooks"][0]["matchConditions"],
         Value::Null

@@ -67,6 +67,15 @@ groups:
           summary: A change or the removal of an old CA waits for a backend
           description: The endpoint check holds a write of WebhookSet {{ $labels.set }} in {{ $value }} tenants, because calls would fail after it.
           runbook_url: docs/runbook.md#hookherdchangeheld
+      - alert: HookherdPausedInTenant
+        expr: max by (set) (hookherd_set_paused_tenants) > 0
+        for: 1m
+        labels:
+          severity: warning
+        annotations:
+          summary: Somebody in a tenant has paused the repair of a webhook
+          description: An object of WebhookSet {{ $labels.set }} is paused in {{ $value }} tenants, and its policy may be off there.
+          runbook_url: docs/runbook.md#hookherdpausedintenant
       - alert: HookherdObjectContested
         expr: max by (set) (hookherd_set_contested_tenants) > 0
         for: 5m

@@ -162,6 +162,51 @@ spec:
                 description: Each set that selects this tenant or still has objects in it.
                 items:
                   properties:
+                    analysis:
+                      description: What the tenant's real traffic showed while this revision was rolled out.
+                      nullable: true
+                      properties:
+                        baselines:
+                          description: The calls until the wave opened, so that a restart does not take later ones for them.
+                          items:
+                            properties:
+                              answered:
+                                description: The calls that were admitted or denied.
+                                format: uint64
+                                minimum: 0.0
+                                type: integer
+                              denied:
+                                format: uint64
+                                minimum: 0.0
+                                type: integer
+                              mutating:
+                                type: boolean
+                              wasSlow:
+                                description: Its 99th percentile was over 2s.
+                                type: boolean
+                              webhook:
+                                type: string
+                            required:
+                            - answered
+                            - denied
+                            - mutating
+                            - wasSlow
+                            - webhook
+                            type: object
+                          type: array
+                        message:
+                          type: string
+                        rollout:
+                          description: Identifies the rollout.
+                          type: string
+                        state:
+                          description: Passed, Failed, TooLittleTraffic, NoBaseline if denials could not be judged, or NotRead.
+                          type: string
+                      required:
+                      - message
+                      - rollout
+                      - state
+                      type: object
                     caHash:
                       description: Identifies the current CA, while every webhook of the set is seen to have it.
                       nullable: true
@@ -193,6 +238,21 @@ spec:
                       required:
                       - state
                       type: object
+                    endChecks:
+                      description: The answers to `hookherd override end`.
+                      items:
+                        properties:
+                          objection:
+                            description: Why the override should not end yet.
+                            nullable: true
+                            type: string
+                          request:
+                            description: The value of the override's annotation that asked for the check.
+                            type: string
+                        required:
+                        - request
+                        type: object
+                      type: array
                     firstStableRevision:
                       description: |-
                         The first stable revision that the tenant saw, if a first rollout created its objects. No rollback takes those away
@@ -249,6 +309,10 @@ spec:
                       items:
                         type: string
                       type: array
+                    previousRevision:
+                      description: The revision that the tenant had before a rollout brought this one. It returns to that if the rollout fails.
+                      nullable: true
+                      type: string
                     proof:
                       description: The rollout's request for a fresh probe that the tenant has passed.
                       nullable: true
@@ -687,6 +751,42 @@ spec:
                 description: Without this, all tenants get a new revision at once.
                 nullable: true
                 properties:
+                  analysis:
+                    default: {}
+                    description: While a wave is open, each of its tenants' real calls to the set's webhooks must stay within these limits.
+                    properties:
+                      enabled:
+                        default: true
+                        description: If this is false, no tenant's metrics are read.
+                        type: boolean
+                      maxDenialIncrease:
+                        default: 50
+                        description: The percentage points by which the share of denials may exceed that from before the wave opened.
+                        format: uint8
+                        maximum: 100.0
+                        minimum: 0.0
+                        type: integer
+                      maxErrorPercent:
+                        default: 5
+                        description: The share of calls that may fail.
+                        format: uint8
+                        maximum: 100.0
+                        minimum: 0.0
+                        type: integer
+                      maxLatency:
+                        description: The limit for the 99th percentile. Left out, it is 2s for each webhook that was not slower before.
+                        maxLength: 24
+                        minLength: 2
+                        nullable: true
+                        pattern: ^([0-9]{1,3}s)?([0-9]{1,6}ms)?$
+                        type: string
+                      minRequests:
+                        default: 20
+                        description: A webhook with fewer calls than this in a tenant is not judged there.
+                        format: uint32
+                        minimum: 1.0
+                        type: integer
+                    type: object
                   deadline:
                     default: 10m
                     description: How long each wave has to become Ready.
@@ -980,10 +1080,19 @@ spec:
                     type: string
                   namespace:
                     type: string
+                  refusesPauses:
+                    description: This is true if it runs with --allow-tenant-pause=false.
+                    nullable: true
+                    type: boolean
                 required:
                 - instance
                 - namespace
                 type: object
+              observedCommand:
+                description: The number of the last `hookherd rollback` or `hookherd rollout` that the controller has seen.
+                format: int64
+                nullable: true
+                type: integer
               observedGeneration:
                 format: int64
                 nullable: true
@@ -1024,10 +1133,39 @@ spec:
                 description: The revision that is being delivered. While the spec is unusable, it is the last good one.
                 nullable: true
                 type: string
+              rollback:
+                description: While the spec's revision is rolled back.
+                nullable: true
+                properties:
+                  attempt:
+                    description: Identifies the spec.
+                    type: string
+                  cause:
+                    type: string
+                  from:
+                    type: string
+                  to:
+                    description: The revision that a person has chosen for all tenants. After a failed rollout, each has what it had before.
+                    nullable: true
+                    type: string
+                required:
+                - attempt
+                - cause
+                - from
+                type: object
               rollout:
                 description: While one is under way, halted or rolled back.
                 nullable: true
                 properties:
+                  pausedBy:
+                    description: Who has run `hookherd rollout pause`.
+                    nullable: true
+                    type: string
+                  soakEndsAt:
+                    description: Time is a wrapper around time.Time which supports correct marshaling to YAML and JSON.  Wrappers are provided for many of the factory methods that the time package offers.
+                    format: date-time
+                    nullable: true
+                    type: string
                   stage:
                     description: Delivering, Soaking, Proving, Halted or RolledBack.
                     type: string

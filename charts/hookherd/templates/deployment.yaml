@@ -61,6 +61,9 @@ spec:
             {{- if .Values.interpreters }}
             - --interpreters
             {{- end }}
+            {{- if eq (toString .Values.allowTenantPause) "false" }}
+            - --allow-tenant-pause=false
+            {{- end }}
             {{- if .Values.allowRedirect }}
             - --allow-redirect
             {{- end }}

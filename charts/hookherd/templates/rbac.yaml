@@ -67,7 +67,7 @@ rules:
     verbs: [create]
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
-    resourceNames: [hookherd{{ if gt (int .Values.shards) 1 }}{{ range until (int .Values.shards) }}, hookherd-shard-{{ . }}{{ end }}{{ end }}]
+    resourceNames: [hookherd, hookherd-heartbeat{{ if gt (int .Values.shards) 1 }}{{ range until (int .Values.shards) }}, hookherd-shard-{{ . }}{{ end }}{{ end }}]
     verbs: [get, update]
 ---
 {{ include "hookherd.binding" $own }}

@@ -4,7 +4,9 @@
 #![allow(clippy::duplicated_attributes)]
 
 mod acknowledge;
+mod analysis;
 mod ca;
+mod command;
 mod condition;
 mod endpoint;
 mod gardener;
@@ -31,17 +33,19 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub use acknowledge::Acknowledge;
+pub use analysis::{Analysis, AnalysisState, AnalysisStatus, Baseline};
 pub use ca::{Ca, KeyRef, Location, ManagedCa, ObjectRef, Span};
+pub use command::{Command, CommandAction};
 pub use condition::{Condition, ConditionStatus, ConditionType, Conditions};
 pub use endpoint::{Endpoint, EndpointMode, EndpointService};
 pub use gardener::Gardener;
 pub use kinds::{Defaults, Family, Kind, KindInfo};
 pub use probe::{Expect, Probe};
 pub use reason::{Category, Class, Lifetime, Reason, State};
-pub use rollout::{HeldRemoval, OnFailure, Rollout, RolloutStatus, Wave};
+pub use rollout::{HeldRemoval, OnFailure, RollbackStatus, Rollout, RolloutStatus, Wave};
 pub use tenant_cluster::{
-    CheckState, CheckStatus, Delivery, Hashes, ObjectStatus, SecretRef, SetStatus, TenantCluster, TenantClusterSpec,
-    TenantClusterStatus, UnappliedOverride,
+    CheckState, CheckStatus, Delivery, EndCheck, Hashes, ObjectStatus, SecretRef, SetStatus, TenantCluster,
+    TenantClusterSpec, TenantClusterStatus, UnappliedOverride,
 };
 pub use url::Url;
 pub use verdict::{Verdict, first_few};

@@ -24,6 +24,27 @@ pub const CHECK: &str = "hookherd.dev/check";
 /// The name of the matchCondition that keeps a new webhook from matching anything until its check has passed.
 pub const DISARMED: &str = "hookherd.dev/disarmed";
 
+/// Annotation on a delivered object: the time, in RFC 3339, until which it is not repaired.
+pub const PAUSED_UNTIL: &str = "hookherd.dev/paused-until";
+
+/// Annotation beside [`PAUSED_UNTIL`]: why.
+pub const PAUSED_REASON: &str = "hookherd.dev/paused-reason";
+
+/// The name of the matchCondition with which `hookherd rescue` disables a webhook.
+pub const RESCUED: &str = "hookherd.dev/rescued";
+
+/// Annotation on a delivered object: the tenant's own values that a revision has overwritten, as JSON.
+pub const OVERWRITTEN: &str = "hookherd.dev/overwritten";
+
+/// Annotation on a WebhookSet: the last `hookherd rollback` or `hookherd rollout`, as JSON.
+pub const COMMAND: &str = "hookherd.dev/command";
+
+/// Annotation on a WebhookOverride: the user for whom a command made it.
+pub const CREATED_BY: &str = "hookherd.dev/created-by";
+
+/// Annotation on a WebhookOverride. Each new value has its tenants check whether it can end.
+pub const END_CHECK: &str = "hookherd.dev/end-check";
+
 /// Label on a WebhookOverride that `hookherd debug` made.
 pub const DEBUG: &str = "hookherd.dev/debug";
 

@@ -28,6 +28,8 @@ pub enum Reason {
     /// A webhook is in force, and does not answer.
     BackendDown,
     ProbeFailed,
+    /// Somebody in the tenant has stopped the repair of an object for a time.
+    PausedInTenant,
     RolledBack,
     RolloutHalted,
     RemovalHeld,
@@ -51,6 +53,8 @@ pub enum Reason {
     Expired,
     /// An override fits no webhook that can be overridden.
     NotOverridable,
+    /// No controller is running, so a status that says Synced may be out of date. Only `hookherd status` says this.
+    NoController,
     /// Also stands for a reason that another version wrote and this one does not know.
     #[serde(other)]
     Progressing,
@@ -86,6 +90,8 @@ pub enum Category {
     Dependency,
     /// An object that the revision names is somebody else's.
     Ownership,
+    /// The tenant holds the set back, whatever its revision.
+    Paused,
     Other,
 }
 
@@ -115,7 +121,7 @@ impl Reason {
     /// This match has no catch-all, so a new reason must be given its row.
     pub const fn class(self) -> Class {
         use Category::{
-            Asleep, Connection, Dependency, Done, NoCluster, Other, Ownership, Pending, Requested, Revision,
+            Asleep, Connection, Dependency, Done, NoCluster, Other, Ownership, Paused, Pending, Requested, Revision,
         };
         use Lifetime::{Generation, Objects, Pass};
         use State::{Failed, Ready, Unknown};
@@ -125,7 +131,7 @@ impl Reason {
         match self {
             Self::Synced => row(Ready, Done, Objects),
             Self::Removed => row(Ready, Done, Pass),
-            Self::Progressing => row(Unknown, Pending, Pass),
+            Self::Progressing | Self::NoController => row(Unknown, Pending, Pass),
             Self::Suspended => row(Unknown, Requested, Pass),
             Self::Expired => row(Failed, Requested, Pass),
             Self::Hibernated | Self::ShootLeaving | Self::Skipped => row(Unknown, Asleep, Pass),
@@ -141,6 +147,7 @@ impl Reason {
             Self::BackendDown => Class { may_end_by_itself: true, ..row(Failed, Revision, Objects) },
             Self::CAUnavailable => row(Failed, Dependency, Pass),
             Self::BackendNotReady => Class { may_end_by_itself: true, ..row(Failed, Dependency, Generation) },
+            Self::PausedInTenant => Class { may_end_by_itself: true, ..row(Failed, Paused, Pass) },
             Self::Conflict => row(Failed, Ownership, Pass),
             Self::InterpreterFailed => Class { follows_refused_write: true, ..row(Failed, Other, Generation) },
             Self::HealthUnknown => row(Unknown, Other, Objects),

@@ -1,11 +1,11 @@
 //! How a new revision spreads over the fleet.
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, Time};
 use kube::KubeSchema;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Span, schema};
+use crate::{Analysis, Span, schema};
 
 /// Without this, all tenants get a new revision at once.
 #[derive(Clone, Debug, Deserialize, JsonSchema, PartialEq, Serialize)]
@@ -26,6 +26,10 @@ pub struct Rollout {
     pub max_failures: u16,
     #[serde(default)]
     pub on_failure: OnFailure,
+    // The default is left out, so that a set from before this field keeps its hash and retries no failed rollout.
+    #[serde(default, skip_serializing_if = "Analysis::is_default")]
+    #[schemars(extend("default" = {}))]
+    pub analysis: Analysis,
 }
 
 #[derive(Clone, Debug, Deserialize, KubeSchema, PartialEq, Serialize)]
@@ -51,6 +55,7 @@ pub enum OnFailure {
 }
 
 #[derive(Clone, Debug, Deserialize, JsonSchema, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
 pub struct RolloutStatus {
     /// The newest wave that is open, from 1.
     pub wave: i32,
@@ -60,6 +65,20 @@ pub struct RolloutStatus {
     pub stage: String,
     /// How many tenants the open waves have.
     pub tenants: i32,
+    pub soak_ends_at: Option<Time>,
+    /// Who has run `hookherd rollout pause`.
+    pub paused_by: Option<String>,
+}
+
+/// The spec's revision is withdrawn until the spec changes, or until `hookherd rollout retry`.
+#[derive(Clone, Debug, Deserialize, JsonSchema, PartialEq, Serialize)]
+pub struct RollbackStatus {
+    pub from: String,
+    /// The revision that a person has chosen for all tenants. After a failed rollout, each has what it had before.
+    pub to: Option<String>,
+    /// Identifies the spec.
+    pub attempt: String,
+    pub cause: String,
 }
 
 #[derive(Clone, Debug, Deserialize, JsonSchema, PartialEq, Serialize)]

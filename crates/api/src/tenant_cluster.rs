@@ -7,7 +7,7 @@ use kube::{CustomResource, KubeSchema, ResourceExt};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Conditions, DeletionPolicy, EndpointMode, Kind, Reason, Verdict, schema};
+use crate::{AnalysisStatus, Conditions, DeletionPolicy, EndpointMode, Kind, Reason, Verdict, schema};
 
 /// How to reach one tenant cluster, and what is particular to it.
 #[derive(Clone, CustomResource, Debug, Default, Deserialize, KubeSchema, PartialEq, Serialize)]
@@ -121,6 +121,12 @@ pub struct SetStatus {
     /// The revision that the tenant is to have, while that is another.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub wanted_revision: Option<String>,
+    /// The revision that the tenant had before a rollout brought this one. It returns to that if the rollout fails.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub previous_revision: Option<String>,
+    /// What the tenant's real traffic showed while this revision was rolled out.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub analysis: Option<AnalysisStatus>,
     /// The first stable revision that the tenant saw, if a first rollout created its objects. No rollback takes those away
     /// after that, even if the set's record is restored from an earlier time.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -146,6 +152,9 @@ pub struct SetStatus {
     /// The WebhookOverrides that select this tenant and are not in force.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub unapplied_overrides: Vec<UnappliedOverride>,
+    /// The answers to `hookherd override end`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub end_checks: Vec<EndCheck>,
     /// Since when the tenant has been ready at this revision.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ready_since: Option<Time>,
@@ -200,6 +209,15 @@ pub enum CheckState {
     PathUnproven,
     #[serde(other)]
     NotChecked,
+}
+
+#[derive(Clone, Debug, Deserialize, JsonSchema, PartialEq, Serialize)]
+pub struct EndCheck {
+    /// The value of the override's annotation that asked for the check.
+    pub request: String,
+    /// Why the override should not end yet.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub objection: Option<String>,
 }
 
 #[derive(Clone, Debug, Deserialize, JsonSchema, PartialEq, Serialize)]

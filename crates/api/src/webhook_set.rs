@@ -8,8 +8,8 @@ use serde_json::Value;
 use strum::{EnumString, IntoStaticStr};
 
 use crate::{
-    Acknowledge, Ca, Conditions, DeletionPolicy, Endpoint, Gardener, HeldRemoval, Kind, Probe, Reason, Rollout,
-    RolloutStatus, Span, State, schema,
+    Acknowledge, Ca, Conditions, DeletionPolicy, Endpoint, Gardener, HeldRemoval, Kind, Probe, Reason, RollbackStatus,
+    Rollout, RolloutStatus, Span, State, schema,
 };
 
 /// Webhook configurations, and the tenants that receive them.
@@ -167,6 +167,10 @@ pub struct WebhookSetStatus {
     pub stable_revision: Option<String>,
     /// While one is under way, halted or rolled back.
     pub rollout: Option<RolloutStatus>,
+    /// While the spec's revision is rolled back.
+    pub rollback: Option<RollbackStatus>,
+    /// The number of the last `hookherd rollback` or `hookherd rollout` that the controller has seen.
+    pub observed_command: Option<i64>,
     /// While removals wait for `hookherd approve`.
     pub removal_held: Option<HeldRemoval>,
     #[serde(default)]
@@ -186,6 +190,8 @@ pub struct Controller {
     /// As I/N, the shards that no process leads. Their tenants' own status is stale.
     #[serde(default)]
     pub dead_shards: Vec<String>,
+    /// This is true if it runs with --allow-tenant-pause=false.
+    pub refuses_pauses: Option<bool>,
 }
 
 /// `ready`, `failed` and `unknown` add up to `matched`.

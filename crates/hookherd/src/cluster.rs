@@ -31,23 +31,32 @@ impl ClusterArgs {
         }
     }
 
-    /// Loads the named contexts of the kubeconfig, or all of them if `names` is empty.
-    pub async fn contexts(&self, names: &[String]) -> anyhow::Result<Vec<(String, anyhow::Result<Config>)>> {
-        let file = read(self.kubeconfig.as_ref()).map_err(without_source_text).context("cannot use the kubeconfig")?;
-        let all: Vec<_> = file.contexts.iter().map(|context| context.name.clone()).collect();
-        if let Some(unknown) = names.iter().find(|name| !all.contains(name)) {
-            bail!("the kubeconfig has no context {unknown}");
-        }
-        let mut configs = Vec::new();
-        for name in all.into_iter().filter(|name| names.is_empty() || names.contains(name)) {
-            let options = KubeConfigOptions { context: Some(name.clone()), ..KubeConfigOptions::default() };
-            configs.push((
-                name,
-                Config::from_custom_kubeconfig(file.clone(), &options).await.map_err(without_source_text),
-            ));
-        }
-        Ok(configs)
+    pub async fn contexts(&self, names: &[String]) -> anyhow::Result<Contexts> {
+        contexts(self.kubeconfig.as_ref(), names).await
     }
+}
+
+/// By name, each context's settings or why it cannot be used.
+pub type Contexts = Vec<(String, anyhow::Result<Config>)>;
+
+pub fn current_context(path: Option<&PathBuf>) -> anyhow::Result<String> {
+    let file = read(path).map_err(without_source_text).context("cannot use the kubeconfig")?;
+    file.current_context.context("the kubeconfig has no current-context: name a context")
+}
+
+/// Loads the named contexts of the kubeconfig, or all of them if `names` is empty.
+pub async fn contexts(path: Option<&PathBuf>, names: &[String]) -> anyhow::Result<Contexts> {
+    let file = read(path).map_err(without_source_text).context("cannot use the kubeconfig")?;
+    let all: Vec<_> = file.contexts.iter().map(|context| context.name.clone()).collect();
+    if let Some(unknown) = names.iter().find(|name| !all.contains(name)) {
+        bail!("the kubeconfig has no context {unknown}");
+    }
+    let mut configs = Vec::new();
+    for name in all.into_iter().filter(|name| names.is_empty() || names.contains(name)) {
+        let options = KubeConfigOptions { context: Some(name.clone()), ..KubeConfigOptions::default() };
+        configs.push((name, Config::from_custom_kubeconfig(file.clone(), &options).await.map_err(without_source_text)));
+    }
+    Ok(configs)
 }
 
 pub async fn load(path: Option<&PathBuf>, context: Option<String>) -> anyhow::Result<Config> {

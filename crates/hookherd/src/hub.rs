@@ -3,15 +3,17 @@
 use std::collections::BTreeMap;
 use std::fmt::Debug;
 use std::sync::Arc;
+use std::time::Duration;
 
-use anyhow::{Context, anyhow};
+use anyhow::{Context, anyhow, bail};
 use hookherd_api::{TenantCluster, WebhookSet};
 use hookherd_client::http::{CallError, Fence, build, call};
 use hookherd_manifest::Labels;
 use hookherd_plan::model::TenantSummary;
 use hookherd_reconciler::Shard;
+use k8s_openapi::api::authentication::v1::SelfSubjectReview;
 use k8s_openapi::api::core::v1::Namespace;
-use kube::api::ListParams;
+use kube::api::{ListParams, PostParams};
 use kube::core::PartialObjectMeta;
 use kube::{Api, Client, Resource, ResourceExt};
 use serde::de::DeserializeOwned;
@@ -24,7 +26,28 @@ pub struct Hub {
 
 impl Hub {
     pub async fn connect(args: &ClusterArgs) -> anyhow::Result<Self> {
-        Ok(Self { client: build(&args.load().await?, Fence::open())? })
+        let config = args.load().await?;
+        let client = build(&config, Fence::open())?;
+        // A refusal is left to the command's own requests, which say what was refused.
+        match call(client.apiserver_version()).await {
+            Err(error @ (CallError::Timeout | CallError::Transport(_) | CallError::Api { code: 502..=504, .. })) => {
+                bail!(
+                    "the hub at {} does not answer: {error}. Check --context. If the hub is down and a webhook blocks \
+                 clusters, `hookherd rescue` works without it",
+                    config.cluster_url
+                )
+            }
+            Err(error @ CallError::Tls(_)) => bail!("the hub at {}: {error}", config.cluster_url),
+            _ => Ok(Self { client }),
+        }
+    }
+
+    /// Who the hub takes the user for. A webhook may be in the way of that question, so it is not waited for.
+    pub async fn user(&self) -> String {
+        let reviews = Api::all(self.client.clone());
+        let ask = async { reviews.create(&PostParams::default(), &SelfSubjectReview::default()).await.ok() };
+        let review = tokio::time::timeout(Duration::from_secs(1), ask).await.ok().flatten();
+        review.and_then(|review| review.status?.user_info?.username).unwrap_or_else(|| "an unknown user".to_owned())
     }
 
     /// Every object of a kind, in all namespaces.

@@ -64,6 +64,11 @@ impl InstallationArgs {
 }
 
 impl Installation {
+    pub fn record(&self, set: &str) -> anyhow::Result<&SetRecord> {
+        let record = self.records.get(set).filter(|record| !record.revisions.is_empty());
+        record.map(AsRef::as_ref).with_context(|| format!("no controller has stored a revision of WebhookSet {set}"))
+    }
+
     pub fn owner(&self, cluster: &TenantCluster) -> Owner {
         Owner::new(&self.instance, &cluster.namespace().unwrap_or_default(), &cluster.name_any())
     }

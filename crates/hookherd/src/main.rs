@@ -7,10 +7,14 @@ mod commands;
 mod hub;
 mod input;
 mod installation;
+mod liveness;
 mod logging;
 mod output;
 mod reach;
 mod server;
+mod set_command;
+mod set_name;
+mod wait;
 
 use std::process::ExitCode;
 

@@ -64,7 +64,7 @@ pub fn is_read(text: &str) -> anyhow::Result<bool> {
     }
 }
 
-fn yaml(object: &Value) -> Result<String, serde_saphyr::SerializeError> {
+pub fn yaml(object: &Value) -> Result<String, serde_saphyr::SerializeError> {
     // Folded lines are harder to search and to compare.
     serde_saphyr::to_string_with_options(object, serde_saphyr::ser_options! { folded_wrap_chars: usize::MAX })
 }

@@ -16,6 +16,12 @@ pub struct Reach {
     /// A whole command line that a Secret may name as its exec plugin, as for `run`. Repeatable
     #[arg(long, value_name = "COMMAND")]
     allow_exec: Vec<AllowedCommand>,
+    #[command(flatten)]
+    pub parallel: Parallel,
+}
+
+#[derive(clap::Args)]
+pub struct Parallel {
     /// How many clusters are worked on at once
     #[arg(long, value_name = "N", default_value = "64")]
     concurrency: NonZeroUsize,
@@ -28,7 +34,9 @@ impl Reach {
     pub async fn connect(&self, hub: &Hub, cluster: &TenantCluster) -> Result<TenantClient, Verdict> {
         TenantClient::from_secret(&hub.client, cluster, &self.allow_exec).await
     }
+}
 
+impl Parallel {
     /// The result of each job, in their order. A slow one keeps no other from starting.
     pub async fn each<T>(
         &self,

@@ -4,8 +4,10 @@ use std::sync::{Arc, LazyLock};
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
+use hookherd_api::Webhook;
 use hookherd_pki::{Certificate, decode_bundle};
 use quick_cache::sync::Cache;
+use serde_json::Value;
 
 /// Results are cached, because most tenants have the same few bundles and every plan reads them.
 type Memo<T> = LazyLock<Cache<String, T>>;
@@ -31,6 +33,25 @@ pub fn certificates(bundle: &str) -> Arc<[Certificate]> {
 /// Encodes certificates as a `caBundle`.
 pub fn encode<'a>(certificates: impl IntoIterator<Item = &'a Certificate>) -> String {
     BASE64_STANDARD.encode(certificates.into_iter().map(Certificate::pem).collect::<String>())
+}
+
+/// The webhook with these certificates added to its bundle, unless it has them all or has no bundle.
+pub fn with_certificates(webhook: Webhook<'_>, added: &[Certificate]) -> Option<Value> {
+    let present = certificates(webhook.ca_bundle()?);
+    let added: Vec<_> = added.iter().filter(|it| !present.contains(it)).collect();
+    (!added.is_empty()).then(|| {
+        let mut copy = webhook.0.clone();
+        copy["clientConfig"]["caBundle"] = encode(present.iter().chain(added)).into();
+        copy
+    })
+}
+
+/// The webhook with the certificates that `new`, if there is one, has for the same server. Adding a certificate waits for
+/// nothing, even if the rest of the webhook does.
+pub fn with_certificates_of(old: Webhook<'_>, new: Option<&Value>) -> Value {
+    let new = new.map(Webhook).filter(|new| old.client_config().server() == new.client_config().server());
+    let added = new.and_then(Webhook::ca_bundle).filter(|bundle| old.ca_bundle() != Some(bundle)).map(certificates);
+    added.and_then(|added| with_certificates(old, &added)).unwrap_or_else(|| old.0.clone())
 }
 
 /// Identifies a certificate in statuses and records.

@@ -3,10 +3,8 @@
 use hookherd_api::{Webhook, marks};
 use serde_json::{Value, json};
 
+use crate::conditions::{self, MAX_CONDITIONS};
 use crate::{Content, normalise};
-
-/// An API server takes no more matchConditions than this on one webhook.
-const MAX_CONDITIONS: usize = 64;
 
 /// Appends a condition. If the list is full, the webhook's last condition makes room.
 pub(crate) fn push_condition(webhook: &mut Value, name: &str, expression: &str) {
@@ -29,11 +27,7 @@ pub fn arm(content: &mut Content) {
     if !content.webhooks().iter().any(|webhook| Webhook(webhook).is_disarmed()) {
         return;
     }
-    for webhook in normalise::items(content.body.get_mut("webhooks")).filter_map(Value::as_object_mut) {
-        let Some(Value::Array(conditions)) = webhook.get_mut("matchConditions") else { continue };
-        conditions.retain(|condition| condition["name"] != marks::DISARMED);
-        if conditions.is_empty() {
-            webhook.remove("matchConditions");
-        }
+    for webhook in normalise::items(content.body.get_mut("webhooks")) {
+        conditions::remove(webhook, &[marks::DISARMED]);
     }
 }

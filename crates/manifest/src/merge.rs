@@ -7,7 +7,7 @@ use jsonptr::PointerBuf;
 use serde_json::Value;
 
 use crate::render::Desired;
-use crate::{Content, Labels, Owner, disarm, normalise};
+use crate::{Content, Labels, Owner, disarm, normalise, pause};
 
 /// Returns what the tenant should store. `removed_webhooks` were last seen on the live object and are now gone.
 pub fn merge(desired: &Desired, owner: &Owner, live: Option<&Content>, removed_webhooks: &[Value]) -> Content {
@@ -50,9 +50,10 @@ pub fn merge(desired: &Desired, owner: &Owner, live: Option<&Content>, removed_w
             take_field(webhook, seen, *field);
         }
     }
-    // Tenant-owned matchConditions may have brought the disarming one along.
+    // Tenant-owned matchConditions may have brought ours along.
     let mut content = Content { labels, annotations, body };
     disarm::arm(&mut content);
+    pause::enable(&mut content);
     content
 }
 
@@ -86,7 +87,7 @@ fn backend(webhook: &Value) -> [Option<&str>; 3] {
 }
 
 /// Gives `webhook` the value, or the absence, that `field` has in `source`.
-fn take_field(webhook: &mut Value, source: &Value, field: OwnedField) {
+pub(crate) fn take_field(webhook: &mut Value, source: &Value, field: OwnedField) {
     let mut steps = <&str>::from(field).split('.');
     let Some(key) = steps.next_back() else { return };
     let parent = PointerBuf::from_tokens(steps);

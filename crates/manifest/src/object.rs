@@ -19,6 +19,15 @@ impl Owner {
         Self(hash(&[instance, namespace, name], Self::DIGITS))
     }
 
+    /// The owner of a delivered object, whoever that is.
+    pub fn of(object: &LiveObject) -> Option<Self> {
+        object.content.labels.get(marks::OWNER).filter(|label| Self::is_well_formed(label)).cloned().map(Self)
+    }
+
+    fn is_well_formed(label: &str) -> bool {
+        label.len() == Self::DIGITS && label.bytes().all(|b| matches!(b, b'0'..=b'9' | b'a'..=b'f'))
+    }
+
     pub fn as_str(&self) -> &str {
         &self.0
     }
@@ -34,11 +43,7 @@ impl Owner {
 
     /// Whether the object carries somebody else's well-formed label, as opposed to none or a mangled one.
     pub fn excluded_from(&self, object: &LiveObject) -> bool {
-        object.content.labels.get(marks::OWNER).is_some_and(|label| {
-            *label != self.0
-                && label.len() == Self::DIGITS
-                && label.bytes().all(|b| matches!(b, b'0'..=b'9' | b'a'..=b'f'))
-        })
+        object.content.labels.get(marks::OWNER).is_some_and(|label| *label != self.0 && Self::is_well_formed(label))
     }
 }
 

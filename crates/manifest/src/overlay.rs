@@ -8,6 +8,7 @@ use hookherd_rules::INJECT_ANNOTATIONS;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
+use crate::conditions::{self, add as add_condition};
 use crate::{Content, Labels, ObjectKey, Override, normalise};
 
 /// The value of [`marks::DISPLACED`]. The matchConditions that were added are known by their names.
@@ -23,7 +24,13 @@ struct Displaced {
     /// These are the annotations that were removed.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     annotations: Labels,
+    /// These are the names of the overrides that are for a set which held the object before.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    inherited: BTreeSet<String>,
 }
+
+/// The twin of a redirected webhook has this before its name.
+pub const REDIRECT_PREFIX: &str = "hookherd-redirect.";
 
 const DISABLED: &str = "hookherd.dev/disabled";
 const EXEMPT: &str = "hookherd.dev/exempt";
@@ -46,6 +53,9 @@ pub fn apply(key: &ObjectKey, mut content: Content, overrides: &[Arc<Override>])
         let redirect = if has(OverrideAction::Disable) { None } else { redirects.next().map(|(_, to)| to) };
         losers.extend(redirects.map(|(name, _)| name.clone()));
         is_touched |= covering().next().is_some();
+        let holder = content.annotations.get(marks::SET);
+        let of_other_sets = covering().filter(|it| holder != Some(&it.spec.set));
+        displaced.inherited.extend(of_other_sets.map(|it| it.name.clone()));
 
         let mut parts = redirect.map_or_else(|| vec![original.clone()], |to| redirected(original, to));
         let exempt: BTreeSet<&String> =
@@ -106,7 +116,7 @@ fn redirected(original: &Value, to: &Redirect) -> Vec<Value> {
     let test = terms.join(" && ");
     add_condition(&mut rest, REDIRECTED, &format!("!({test})"));
     add_condition(&mut copy, REDIRECTED, &test);
-    copy["name"] = json!(format!("hookherd-redirect.{}", Webhook(original).name()));
+    copy["name"] = json!(format!("{REDIRECT_PREFIX}{}", Webhook(original).name()));
     vec![rest, copy]
 }
 
@@ -116,22 +126,25 @@ fn in_namespaces(names: &impl Serialize) -> String {
     format!("has(request.namespace) && request.namespace in {}", json!(names))
 }
 
-fn add_condition(webhook: &mut Value, name: &str, expression: &str) {
-    let mut conditions = Webhook(webhook).match_conditions().to_vec();
-    conditions.push(json!({"name": name, "expression": expression}));
-    webhook["matchConditions"] = conditions.into();
+fn displaced_in(stored: &Content) -> Displaced {
+    stored.annotations.get(marks::DISPLACED).and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default()
+}
+
+/// The names of the overrides that an object has kept from a set that held it before.
+pub fn inherited(stored: &Content) -> BTreeSet<String> {
+    displaced_in(stored).inherited
 }
 
 /// Returns the object without its overrides, or None if it has none.
 pub fn lift(stored: &Content) -> Option<Content> {
-    let is_ours = |condition: &Value| [DISABLED, EXEMPT, REDIRECTED].iter().any(|name| condition["name"] == *name);
-    let mut conditions = stored.webhooks().iter().flat_map(|webhook| Webhook(webhook).match_conditions());
-    if !stored.annotations.contains_key(marks::DISPLACED) && !conditions.any(is_ours) {
+    const OURS: [&str; 3] = [DISABLED, EXEMPT, REDIRECTED];
+    let has_ours = |webhook| conditions::has(Webhook(webhook), &OURS);
+    if !stored.annotations.contains_key(marks::DISPLACED) && !stored.webhooks().iter().any(has_ours) {
         return None;
     }
+    let mut displaced = displaced_in(stored);
     let mut content = stored.clone();
-    let mark = content.annotations.remove(marks::DISPLACED);
-    let mut displaced: Displaced = mark.and_then(|text| serde_json::from_str(&text).ok()).unwrap_or_default();
+    content.annotations.remove(marks::DISPLACED);
     content
         .annotations
         .extend(displaced.annotations.into_iter().filter(|(key, _)| INJECT_ANNOTATIONS.contains(&key.as_str())));
@@ -140,11 +153,9 @@ pub fn lift(stored: &Content) -> Option<Content> {
     }
     for webhook in normalise::items(content.body.get_mut("webhooks")) {
         let fields = displaced.webhooks.remove(Webhook(webhook).name()).unwrap_or_default();
+        conditions::remove(webhook, &OURS);
         let Some(webhook) = webhook.as_object_mut() else { continue };
         webhook.extend(fields);
-        if let Some(Value::Array(conditions)) = webhook.get_mut("matchConditions") {
-            conditions.retain(|condition| !is_ours(condition));
-        }
         webhook.retain(|_, value| !value.is_null() && value.as_array().is_none_or(|items| !items.is_empty()));
     }
     Some(content)
@@ -186,6 +197,7 @@ mod tests {
                 spec: serde_json::from_value(spec).unwrap(),
                 created: None,
                 hash: String::new(),
+                end_check: None,
             })
         };
         specs.into_iter().enumerate().map(of).collect()

@@ -1,7 +1,7 @@
 //! An expiring change to a set's webhooks, and what it applies to.
 
 use hookherd_api::json::name_of;
-use hookherd_api::{Exempt, Kind, OverrideAction, TenantCluster, Webhook, WebhookOverride, WebhookOverrideSpec};
+use hookherd_api::{Exempt, Kind, OverrideAction, TenantCluster, Webhook, WebhookOverride, WebhookOverrideSpec, marks};
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use kube::ResourceExt;
@@ -18,6 +18,8 @@ pub struct Override {
     pub created: Option<Timestamp>,
     /// This is a hash of the override's name and of what it does to a webhook.
     pub hash: String,
+    /// The token with which `hookherd override end` asks whether the override can end.
+    pub end_check: Option<String>,
 }
 
 impl Override {
@@ -27,6 +29,7 @@ impl Override {
             hash: hash(&(object.name_any(), webhooks, action, exempt, redirect), 8),
             name: object.name_any(),
             spec: object.spec.clone(),
+            end_check: object.annotations().get(marks::END_CHECK).cloned(),
             created: object.creation_timestamp().map(|time| time.0),
         }
     }

@@ -37,6 +37,8 @@ pub struct SetSample {
     pub name: String,
     pub tenants: TenantCounts,
     pub stalled: bool,
+    /// This is 0 if there is no rollout.
+    pub wave: i32,
     pub troubles: Troubles,
     /// This is a Unix time in seconds, if any of the set's webhooks has a certificate.
     pub ca_expiry: Option<i64>,
@@ -51,6 +53,7 @@ pub struct Troubles {
     backend_not_ready: i64,
     probe_failed: i64,
     not_checked: i64,
+    paused: i64,
 }
 
 impl Troubles {
@@ -59,6 +62,7 @@ impl Troubles {
         self.backend_down += i64::from(entry.is_backend_down());
         self.backend_not_ready += i64::from(entry.reason == Reason::BackendNotReady);
         self.probe_failed += i64::from(entry.reason == Reason::ProbeFailed);
+        self.paused += i64::from(entry.reason == Reason::PausedInTenant);
         self.not_checked += i64::from(entry.check_state() == Some(CheckState::NotChecked));
     }
 }
@@ -66,7 +70,8 @@ impl Troubles {
 /// The name of a gauge, its help, and the count that it shows.
 type TroubleGauge = (&'static str, &'static str, fn(&Troubles) -> i64);
 
-const TROUBLES: [TroubleGauge; 5] = [
+const TROUBLES: [TroubleGauge; 6] = [
+    ("hookherd_set_paused_tenants", "Tenants in which an object of the set is paused.", |it| it.paused),
     ("hookherd_set_contested_tenants", "Tenants in which an object of the set is contested.", |it| it.contested),
     ("hookherd_set_backend_down_tenants", "Tenants in which a webhook of the set does not answer.", |it| {
         it.backend_down
@@ -103,6 +108,8 @@ impl Fleet {
 
         let counts = gauge("hookherd_set_tenants", "Tenants that the set selects.", &["set", "state"])?;
         let stalled = gauge("hookherd_set_stalled", "1 if the set is Stalled, else 0.", &["set"])?;
+        let wave =
+            gauge("hookherd_rollout_wave", "The newest open wave of the set's rollout, from 1, or 0.", &["set"])?;
         for (name, help, count) in TROUBLES {
             let trouble = gauge(name, help, &["set"])?;
             for set in &self.sets {
@@ -129,6 +136,7 @@ impl Fleet {
                 counts.with_label_values(&[set.name.as_str(), state.into()]).set(count.into());
             }
             stalled.with_label_values(&[&set.name]).set(set.stalled.into());
+            wave.with_label_values(&[&set.name]).set(set.wave.into());
         }
 
         let active = gauge("hookherd_overrides_active", "Overrides that have not expired.", &["set", "action"])?;

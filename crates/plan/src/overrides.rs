@@ -1,27 +1,52 @@
 //! An override's status, from what the tenants report.
 
-use hookherd_api::{Kind, Reason, State, TenantCounts, TenantProblem, Verdict, WebhookOverrideStatus, WebhookRef};
+use hookherd_api::{
+    Kind, Reason, SetStatus, State, TenantCounts, TenantProblem, Verdict, WebhookOverrideStatus, WebhookRef,
+};
 use hookherd_manifest::Override;
 use jiff::Timestamp;
 use serde_json::Value;
 
 use crate::model::{MAX_PROBLEMS, SetView, TenantSummary};
 
+/// The entry of the set under which a tenant has the override in force. That is not the override's own set if the object
+/// has changed hands.
+pub fn entry_in_force<'a>(it: &Override, tenant: &'a TenantSummary) -> Option<&'a SetStatus> {
+    tenant.cluster.status.as_ref()?.sets.iter().find(|entry| entry.override_hashes.contains(&it.hash))
+}
+
 /// What has become of an override in each tenant that it selects and that has objects of its set. `Synced` means that it
 /// is in force, and `Progressing` that it is on its way.
 pub fn outcomes(it: &Override, tenants: &[TenantSummary]) -> Vec<TenantProblem> {
     let outcome = |tenant: &TenantSummary| {
-        let entry = tenant.entry(&it.spec.set).filter(|entry| !entry.objects.is_empty())?;
+        let in_force = entry_in_force(it, tenant);
+        let entry = in_force.or(tenant.entry(&it.spec.set))?;
+        // An object of that name is in the tenant, and may be the very one that fails requests.
+        let is_foreign =
+            entry.reason == Reason::Conflict && (entry.objects.is_empty() || entry.wanted_revision.is_none());
         tenant.namespace_labels.as_ref().filter(|labels| it.selects(&tenant.cluster, labels))?;
         let (reason, message) = match entry.unapplied_overrides.iter().find(|other| other.name == it.name) {
-            _ if entry.override_hashes.contains(&it.hash) => (Reason::Synced, String::new()),
+            _ if is_foreign => (entry.reason, format!("no override reaches this object: {}", entry.message)),
+            _ if entry.objects.is_empty() => return None,
             _ if entry.reason.is_of_connection() => (entry.reason, entry.message.clone()),
+            _ if in_force.is_some() => (Reason::Synced, String::new()),
             Some(unapplied) => (unapplied.reason, unapplied.message.clone()),
             None => (Reason::Progressing, String::new()),
         };
         Some(TenantProblem { tenant: tenant.cluster.qualified_name(), reason, message })
     };
     tenants.iter().filter_map(outcome).collect()
+}
+
+/// The tenants that have not taken an override out yet.
+pub fn leftovers(it: &Override, tenants: &[TenantSummary]) -> Vec<TenantProblem> {
+    let leftover = |tenant: &TenantSummary| {
+        let entry = entry_in_force(it, tenant)?;
+        let reason = Some(entry.reason).filter(|reason| reason.is_of_connection()).unwrap_or(Reason::Progressing);
+        let message = if reason == Reason::Progressing { "it is being ended" } else { &entry.message };
+        Some(TenantProblem { tenant: tenant.cluster.qualified_name(), reason, message: message.to_owned() })
+    };
+    tenants.iter().filter_map(leftover).collect()
 }
 
 /// Why the override, or a part of it, can have no effect on the set as it is written.
@@ -62,12 +87,12 @@ pub fn status(
     refusal: Option<Verdict>,
     now: Timestamp,
 ) -> WebhookOverrideStatus {
-    let mut outcomes = if it.is_active(now) { outcomes(it, tenants) } else { Vec::new() };
+    let mut outcomes = if it.is_active(now) { outcomes(it, tenants) } else { leftovers(it, tenants) };
     let mut tenants = TenantCounts::default();
     for outcome in &outcomes {
         tenants.add(outcome.reason.state());
     }
-    outcomes.retain(|outcome| !matches!(outcome.reason, Reason::Synced | Reason::Progressing));
+    outcomes.retain(|outcome| !it.is_active(now) || !matches!(outcome.reason, Reason::Synced | Reason::Progressing));
     outcomes.truncate(MAX_PROBLEMS);
 
     let action = it.spec.action;
@@ -89,8 +114,15 @@ pub fn status(
             None => Verdict::new(Reason::Synced, &tally),
         }
     };
-    let ended = (!it.is_active(now))
-        .then(|| Verdict::new(Reason::Expired, format!("{action} of WebhookSet {name} has ended ({why})")));
+    let ended = (!it.is_active(now)).then(|| {
+        let state = match outcomes.first() {
+            Some(first) => {
+                format!("has expired, and is still in force in {} tenants, such as {}", tenants.matched, first.tenant)
+            }
+            None => "has ended".to_owned(),
+        };
+        Verdict::new(Reason::Expired, format!("{action} of WebhookSet {name} {state} ({why})"))
+    });
     // Tenants at an earlier revision may have a webhook that the set no longer does, and get the override all the same.
     let Verdict { reason, message, .. } = ended.or(refusal).or_else(|| objection(it, set?)).unwrap_or_else(verdict);
     let state = if reason == Reason::TenantsNotReady && tenants.failed == 0 { State::Unknown } else { reason.state() };

@@ -15,6 +15,7 @@ use tokio::sync::{Semaphore, mpsc};
 use tracing::{info, warn};
 
 use crate::context::Context;
+use crate::election::heartbeat::Heartbeat;
 use crate::election::lease::{self, Candidate};
 use crate::health::{Handle, Health};
 use crate::limits::Limits;
@@ -70,7 +71,14 @@ impl Controller {
         let shutdown = shutdown.shared();
         let shard = self.settings.shard;
         let Some(identity) = &self.settings.candidate else {
-            return tokio::select! { result = self.lead(Role::Both, Fence::open()) => result, () = shutdown => Ok(()) };
+            let mut heartbeat = Heartbeat::new(http::build(&self.config, Fence::open())?, &self.settings.namespace);
+            let result = tokio::select! {
+                result = self.lead(Role::Both, Fence::open()) => result,
+                () = heartbeat.keep() => Ok(()),
+                () = shutdown => Ok(()),
+            };
+            heartbeat.release().await;
+            return result;
         };
         let stand = |role: Role, lease: String| self.stand_for(role, lease, identity, shutdown.clone());
         if shard == Shard::ALL {

@@ -39,6 +39,7 @@ pub(crate) fn sample(of_fleet: Option<&Context>, of_tenants: Option<&Context>) -
             name: key.name.clone(),
             tenants: status.map(|status| status.tenants).unwrap_or_default(),
             stalled: status.is_some_and(|status| status.conditions.get(ConditionType::Stalled).is_some()),
+            wave: status.and_then(|status| status.rollout.as_ref()).map_or(0, |rollout| rollout.wave),
             troubles: troubles.get(&key.name).copied().unwrap_or_default(),
         });
     }

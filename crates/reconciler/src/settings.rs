@@ -32,6 +32,8 @@ pub struct Settings {
     pub interpreters: bool,
     /// Whether overrides with the action Redirect are applied.
     pub allow_redirect: bool,
+    /// Whether an annotation in a tenant can stop the repair of an object for a time.
+    pub allow_tenant_pause: bool,
 }
 
 impl Settings {

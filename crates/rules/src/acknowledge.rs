@@ -2,7 +2,7 @@
 
 use hookherd_api::{Acknowledge, Kind};
 
-use crate::{Finding, Level, Rule, Subject, hazard, lock_out, together};
+use crate::{Finding, Level, Rule, Subject, hazard, hub, lock_out, together};
 
 impl Rule {
     /// Says whether the rule's findings hold a delivery back.
@@ -12,7 +12,7 @@ impl Rule {
 
     /// Says whether the rule holds back only a revision that brings the finding.
     pub fn is_hazard(&self) -> bool {
-        hazard::RULES.contains(self) || *self == together::MUTUAL_DEADLOCK
+        hazard::RULES.contains(self) || [&together::MUTUAL_DEADLOCK, &hub::BLOCKS_HOOKHERD].contains(&self)
     }
 
     /// A person can accept a risk, but not an object that no API server would store.

@@ -95,7 +95,7 @@ impl<'a> CheckedWebhook<'a> {
             let request = Request {
                 operation,
                 group,
-                version: "v1",
+                version: if group == "hookherd.dev" { "v1alpha1" } else { "v1" },
                 resource: parent,
                 subresource,
                 namespace,

@@ -14,6 +14,7 @@ pub mod client_config;
 mod conditions;
 mod critical;
 mod hazard;
+mod hub;
 mod interpreter;
 pub mod karmada;
 mod lock_out;
@@ -35,6 +36,7 @@ use serde_json::{Map, Value};
 
 pub use self::backend::{INJECT_ANNOTATIONS, NO_CA, UNPROVEN_PATH, asks_for_ca};
 use self::checked_webhook::CheckedWebhook;
+pub use self::hub::blocks_hookherd;
 pub use self::opt_out::{OptOut, opt_outs};
 pub use self::pointer::step;
 pub use self::rule::{Finding, Level, Rule};
@@ -55,6 +57,7 @@ fn of_one_webhook() -> impl Iterator<Item = &'static Rule> {
 pub fn rules() -> impl Iterator<Item = &'static Rule> {
     [&refusals::INVALID, &refusals::UNKNOWN_FIELD].into_iter().chain(of_one_webhook()).chain([
         &together::MUTUAL_DEADLOCK,
+        &hub::BLOCKS_HOOKHERD,
         &together::SUMMED_TIMEOUTS,
         &interpreter::SHADOWED,
         &UNPROVEN_PATH,

@@ -170,10 +170,15 @@ impl Api {
         }))
         .await?;
         let Some(rule) = rules.get(0) else { return Ok(()) };
-        let review = json!({"apiVersion": "authorization.k8s.io/v1", "kind": "SubjectAccessReview", "spec": {
-            "user": user,
-            "resourceAttributes": {"group": rule["apiGroups"][0], "resource": rule["resources"][0], "verb": rule["verbs"][0]},
-        }});
+        let verb = &rule["verbs"][0];
+        let spec = match rule.get("nonResourceURLs") {
+            Some(urls) => json!({"user": user, "nonResourceAttributes": {"path": urls[0], "verb": verb}}),
+            None => json!({
+                "user": user,
+                "resourceAttributes": {"group": rule["apiGroups"][0], "resource": rule["resources"][0], "verb": verb},
+            }),
+        };
+        let review = json!({"apiVersion": "authorization.k8s.io/v1", "kind": "SubjectAccessReview", "spec": spec});
         crate::wait::until("RBAC to apply", async || {
             anyhow::ensure!(self.create(&review).await?["status"]["allowed"] == true, "not allowed yet");
             Ok(())

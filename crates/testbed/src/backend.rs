@@ -5,6 +5,8 @@
 //! | `/deny` | Refuses objects with the label `verdict=deny` |
 //! | `/mutate` | Adds the annotation `mutated=yes` |
 //! | `/deny-all` | Refuses everything |
+//! | `/flaky` | Is `/deny`, but fails every fifth call about an object named `subject` |
+//! | `/slow/MILLISECONDS` | Is `/deny`, after this long |
 //! | `/status/CODE` | Answers with this HTTP status, as a gateway does |
 //! | `/secrets/404`, `/secrets/drop`, `/secrets/patch` | Admits Secrets. For any other kind it answers 404, drops the connection, or sends a patch that does not apply |
 
@@ -39,7 +41,14 @@ pub struct Backend {
 
 /// For serving in plain HTTP.
 pub fn routes() -> Router {
+    let count = Arc::<AtomicUsize>::default();
+    let flaky = move |review: Json<Value>| {
+        let fails = review["request"]["name"] == "subject" && count.fetch_add(1, Ordering::Relaxed) % 5 == 4;
+        async move { if fails { Err(StatusCode::INTERNAL_SERVER_ERROR) } else { Ok(deny(review).await) } }
+    };
     Router::new()
+        .route("/flaky", post(flaky))
+        .route("/slow/{milliseconds}", post(slow))
         .route("/deny", post(deny))
         .route("/mutate", post(mutate))
         .route("/deny-all", post(async |Json(review): Json<Value>| reply(&review, json!({"allowed": false}))))
@@ -105,6 +114,11 @@ fn reply(review: &Value, mut response: Value) -> Json<Value> {
 async fn deny(Json(review): Json<Value>) -> Json<Value> {
     let allowed = review["request"]["object"]["metadata"]["labels"]["verdict"] != "deny";
     reply(&review, json!({"allowed": allowed, "status": {"message": "objects labelled verdict=deny are not welcome"}}))
+}
+
+async fn slow(Path(milliseconds): Path<u64>, review: Json<Value>) -> Json<Value> {
+    tokio::time::sleep(std::time::Duration::from_millis(milliseconds)).await;
+    deny(review).await
 }
 
 async fn status(Path(code): Path<u16>) -> (StatusCode, String) {

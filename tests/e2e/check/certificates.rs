@@ -111,3 +111,32 @@ async fn a_managed_ca_waits_for_a_server_that_is_slow_to_load_each_certificate()
     a.denies(&world.id).await;
     site.no_request_failed().await;
 }
+
+#[tokio::test]
+async fn a_new_inline_ca_also_reaches_the_tenants_that_wait_for_their_wave_or_are_suspended() {
+    let fleet = crate::world::fleet::Fleet::new(&["a", "b", "c"], json!({"soak": "1h"})).await;
+    let world = &fleet.world;
+    let flows = (0..3).map(|index| (fleet.tenants[index].api.clone(), fixtures::subject(&fleet.scope(index), "allow")));
+    let traffic = Traffic::start(flows);
+    world.patch_spec(&fleet.tenants[2].path(), json!({"suspend": true})).await;
+    let next = Authority::new("next").unwrap();
+    let [old, new] = [&world.backend.ca, &next].map(|ca| certificates(&ca.pem()).remove(0));
+    fleet.put(&[&fleet.with(BUNDLE, json!(next.base64()))]).await;
+    world.verdict_saying(&fleet.tenants[0].path(), "False", "BackendNotReady", "keeps its old CA").await;
+    for tenant in &fleet.tenants[1..] {
+        tenant.trusts(&fleet.good, &[&old, &new]).await;
+    }
+    world.backend.serve(&next.issue("backend", &["127.0.0.1"]).unwrap()).unwrap();
+    fleet.stage(1, "Soaking").await;
+    world.rest(&fleet.all()).await;
+
+    // Taking the change back takes the new CA out again, once the server can do without it.
+    fleet.put(&[&fleet.good]).await;
+    world.verdict_saying(&fleet.tenants[1].path(), "False", "BackendNotReady", "keeps its old CA").await;
+    fleet.tenants[0].trusts(&fleet.good, &[&old, &new]).await;
+    world.backend.serve(&world.backend.ca.issue("backend", &["127.0.0.1"]).unwrap()).unwrap();
+    for tenant in &fleet.tenants[..2] {
+        tenant.trusts(&fleet.good, &[&old]).await;
+    }
+    no_request_failed(&traffic).await;
+}

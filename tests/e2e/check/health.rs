@@ -45,7 +45,11 @@ async fn a_backend_that_dies_is_reported_under_any_policy_and_underneath_an_over
     site.way.set(Mode::Fail);
     site.is("BackendDown", "Do not end the override").await;
     site.way.set(Mode::Pass);
-    site.world.verdict_saying(&site.a.path(), "True", "Synced", "applied and probed").await;
+    site.world.verdict_saying(&site.a.path(), "True", "Synced", "overridden by").await;
+    eventually("the probe", async || {
+        check!(site.world.hub.get(&site.a.path()).await?.to_string().contains("Its probe passes underneath"))
+    })
+    .await;
     site.world.patch_spec(&site.set, json!({"probe": {"allowed": [fixtures::subject(&site.world.id, "deny")]}})).await;
     site.is("ProbeFailed", r#"probe.allowed[0] was not admitted: admission webhook "deny.example.com""#).await;
     gauge(&site.world, "probe_failed", 1).await;
@@ -141,4 +145,41 @@ async fn without_the_right_delivery_goes_on_with_what_the_service_shows() {
     world.verdict_saying(&set, "False", "BackendDown", "does not exist").await;
     a.grant("check", json!([{"apiGroups": [""], "resources": ["configmaps"], "verbs": ["create"]}])).await;
     world.verdict_saying(&set, "False", "BackendDown", "fails the check").await;
+}
+
+#[tokio::test]
+async fn a_timeout_that_is_too_short_is_held_and_judges_no_other_webhook() {
+    let mut site = Site::empty().await;
+    let Site { world, set, .. } = &site;
+    let slow = with(&site.good, URL, json!(world.backend.url("/slow/1200")));
+    let within = |configuration: &Value, seconds: u8| with(configuration, "/webhooks/0/timeoutSeconds", json!(seconds));
+    site.put(&within(&slow, 8)).await;
+    world.ready(set, 1).await;
+    site.put(&within(&slow, 1)).await;
+    site.is("BackendNotReady", "is not changed").await;
+    site.world.rests_across_restart(&[&site.a]).await;
+    let Site { world, a, set, .. } = &site;
+    site.put(&within(&slow, 8)).await;
+    world.ready(set, 1).await;
+
+    let renamed = with(&slow, "/metadata/name", json!(format!("{}-impatient", world.id)));
+    let impatient = world.set("impatient", &[&within(&renamed, 1)], json!({})).await;
+    world.verdict_saying(&impatient, "False", "BackendNotReady", "is not enforced").await;
+    let calls = world.backend.calls();
+    let is_ready = async || check!(condition(&world.hub.get(set).await?, "Ready")["status"] == "True");
+    throughout("the patient set", is_ready, tokio::time::sleep(A_WHILE * 5)).await;
+    assert!(world.backend.calls() > calls);
+    world.rest(&[a]).await;
+    site.no_request_failed().await;
+}
+
+#[tokio::test]
+async fn a_webhook_is_not_widened_onto_a_kind_for_which_its_backend_has_given_an_error() {
+    let site = Site::empty().await;
+    let (configuration, _) = on_secrets(&site.world, VALIDATING, "/secrets/404");
+    site.put(&configuration).await;
+    site.world.verdict_saying(&site.set, "True", "Synced", "path unproven").await;
+    site.put(&with(&configuration, "/webhooks/0/rules/0/resources", json!(["secrets", "configmaps"]))).await;
+    site.is("BackendNotReady", "is not changed").await;
+    site.no_request_failed().await;
 }

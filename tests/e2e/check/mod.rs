@@ -12,9 +12,9 @@ use serde_json::{Value, json};
 
 use crate::world::*;
 
-const URL: &str = "/webhooks/0/clientConfig/url";
-const POLICY: &str = "/webhooks/0/failurePolicy";
-const CONDITIONS: &str = "/webhooks/0/matchConditions";
+pub const URL: &str = "/webhooks/0/clientConfig/url";
+pub const POLICY: &str = "/webhooks/0/failurePolicy";
+pub const CONDITIONS: &str = "/webhooks/0/matchConditions";
 
 /// One tenant with requests flowing, and a webhook that reaches its backend through a relay.
 struct Site {
@@ -58,7 +58,7 @@ impl Site {
     }
 }
 
-async fn no_request_failed(traffic: &Traffic) {
+pub async fn no_request_failed(traffic: &Traffic) {
     let tally = traffic.tally().await.unwrap();
     assert!(
         tally.failures.is_empty(),
@@ -74,7 +74,7 @@ async fn some_request_fails(traffic: &Traffic) {
 }
 
 /// The configuration with one field set, whose parent must exist.
-fn with(configuration: &Value, pointer: &str, value: Value) -> Value {
+pub fn with(configuration: &Value, pointer: &str, value: Value) -> Value {
     let (parent, field) = pointer.rsplit_once('/').unwrap();
     let mut changed = configuration.clone();
     changed.pointer_mut(parent).unwrap()[field] = value;

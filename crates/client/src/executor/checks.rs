@@ -1,6 +1,7 @@
 //! Runs a tenant's checks beside its loop. Each has a deadline of its own.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
@@ -86,6 +87,12 @@ pub(super) async fn of_tenant(request: CheckRequest, client: Option<&TenantClien
         (CheckRequest::Access, Some(client)) => CheckResult::Access(client.check_access().await),
         (CheckRequest::Endpoint(call), Some(client)) => CheckResult::Endpoint(client.check_endpoint(&call).await),
         (CheckRequest::Namespace(name), Some(client)) => CheckResult::Namespace(client.namespace_labels(&name).await),
+        (CheckRequest::IsHub, Some(client)) => CheckResult::IsHub(client.is_hub().await),
+        (CheckRequest::Metrics(names), Some(client)) => {
+            CheckResult::Metrics(client.read_metrics(&names).await.map(Arc::new))
+        }
+        (CheckRequest::IsHub, None) => CheckResult::IsHub(None),
+        (CheckRequest::Metrics(_), None) => CheckResult::Metrics(Err(unconnected())),
         (CheckRequest::Backend(..), None) => CheckResult::Backend(BackendResult::Unknown(unconnected())),
         (CheckRequest::Probe(..), None) => CheckResult::Probe(ProbeResult::NotSent(unconnected())),
         (CheckRequest::Access, None) => CheckResult::Access(AccessResult::Unknown(unconnected())),

@@ -107,7 +107,8 @@ impl DryRun {
                 Ok(()) => {}
                 Err(StepError::Connection(error)) => return Err(error.for_command()),
                 Err(StepError::HubSecret(name, error)) => {
-                    return Err(Verdict::new(Reason::SecretMissing, format!("Secret {name} cannot be read: {error}")));
+                    let reason = if error.code() == Some(403) { Reason::Forbidden } else { Reason::Unreachable };
+                    return Err(Verdict::new(reason, format!("Secret {name} cannot be read from the hub: {error}")));
                 }
             }
         }

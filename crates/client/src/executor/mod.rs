@@ -6,8 +6,10 @@ mod dry_run;
 mod hub;
 mod writes;
 
-use futures::future::BoxFuture;
-use futures::{StreamExt, TryStreamExt, stream};
+use std::time::Duration;
+
+use futures::future::{BoxFuture, Shared, join};
+use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 use hookherd_api::Kind;
 use hookherd_interpreter::{Reply, Request};
 use hookherd_plan::model::HubWrite;
@@ -24,6 +26,16 @@ use crate::tenant::{ConnectionError, Session};
 /// The number of requests in flight for one set in one tenant.
 const PARALLEL: usize = 8;
 
+/// A step that has taken this long makes way for an override.
+const SLOW: Duration = Duration::from_millis(300);
+
+/// This ends when the requests of a step are to be given up, so that the planner can put an override into force.
+type Interrupt = Shared<BoxFuture<'static, ()>>;
+
+fn interrupt(hub: &dyn HubAccess) -> Interrupt {
+    join(hub.new_override(), tokio::time::sleep(SLOW)).map(drop).boxed().shared()
+}
+
 pub enum Mode<'a> {
     /// The writes are real.
     Live(&'a dyn HubAccess),
@@ -35,6 +47,9 @@ pub enum Mode<'a> {
 pub trait HubAccess: Sync {
     /// Returns once the planner's view of the hub shows the write, or whatever kept it from happening.
     fn write<'a>(&'a self, write: &'a HubWrite) -> BoxFuture<'a, Result<HubWritten, CallError>>;
+
+    /// Ends when the tenant has an override that the step was not planned with.
+    fn new_override(&self) -> BoxFuture<'static, ()>;
 
     /// Calls the interpreter webhook for a kind, and gives its name with its reply.
     fn interpret(&self, kind: Kind, request: Request) -> BoxFuture<'static, Result<(String, Reply), String>>;
@@ -84,6 +99,24 @@ impl Executor {
         session: Option<&mut Session>,
         planner: &mut Planner,
     ) -> Result<(), StepError> {
+        // The planner asks again for what it has heard nothing of.
+        let interrupt = match (&step, &mode) {
+            (Step::Read(_) | Step::WriteSecrets(_), Mode::Live(hub)) => interrupt(*hub).left_future(),
+            _ => std::future::pending().right_future(),
+        };
+        tokio::select! {
+            result = self.carry_out(step, mode, session, planner) => result,
+            () = interrupt => Ok(()),
+        }
+    }
+
+    async fn carry_out(
+        &mut self,
+        step: Step,
+        mode: Mode<'_>,
+        session: Option<&mut Session>,
+        planner: &mut Planner,
+    ) -> Result<(), StepError> {
         let frozen = if let Mode::DryRun(dry_run) = &mode { Some(dry_run.now) } else { None };
         let mut observe = |event| planner.observe(event, frozen.unwrap_or_else(clock::now));
         match (step, session, mode) {
@@ -100,8 +133,8 @@ impl Executor {
                     observe(event);
                 }
             }
-            (Step::Write(batches), Some(session), Mode::Live(_)) => {
-                writes::send(batches, session.client(), observe).await?
+            (Step::Write(batches), Some(session), Mode::Live(hub)) => {
+                writes::send(batches, session.client(), &interrupt(hub), observe).await?
             }
             (Step::Write(batches), Some(session), Mode::DryRun(dry_run)) => {
                 for batch in batches {

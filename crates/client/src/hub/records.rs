@@ -61,9 +61,24 @@ fn unpack(map: &ConfigMap) -> io::Result<SetRecord> {
     Ok(serde_json::from_slice(&json)?)
 }
 
-pub fn pack(set: &str, record: &SetRecord, version: Option<String>) -> io::Result<ConfigMap> {
+/// Whether a ConfigMap can hold the record. One may have 1 MiB.
+pub fn fits(record: &SetRecord) -> bool {
+    const MAX_PACKED: usize = 1_000_000;
+    // Most records fit even unpacked, which spares packing them twice.
+    serde_json::to_vec(record).is_ok_and(|json| {
+        json.len() <= MAX_PACKED
+            || (json.len() as u64 <= MAX_UNPACKED && compress(&json).is_ok_and(|packed| packed.len() <= MAX_PACKED))
+    })
+}
+
+fn compress(json: &[u8]) -> io::Result<Vec<u8>> {
     let mut packer = GzEncoder::new(Vec::new(), Compression::default());
-    io::Write::write_all(&mut packer, &serde_json::to_vec(record)?)?;
+    io::Write::write_all(&mut packer, json)?;
+    packer.finish()
+}
+
+pub fn pack(set: &str, record: &SetRecord, version: Option<String>) -> io::Result<ConfigMap> {
+    let packed = compress(&serde_json::to_vec(record)?)?;
     let one = |key: &str, value: &str| Some(BTreeMap::from([(key.to_owned(), value.to_owned())]));
     Ok(ConfigMap {
         metadata: ObjectMeta {
@@ -74,7 +89,7 @@ pub fn pack(set: &str, record: &SetRecord, version: Option<String>) -> io::Resul
             ..ObjectMeta::default()
         },
         data: one(FORMAT_KEY, FORMAT),
-        binary_data: Some(BTreeMap::from([(RECORD_KEY.to_owned(), ByteString(packer.finish()?))])),
+        binary_data: Some(BTreeMap::from([(RECORD_KEY.to_owned(), ByteString(packed))])),
         immutable: None,
     })
 }

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use futures::future::join_all;
-use hookherd_api::ObjectRef;
 use hookherd_api::names::is_object_name;
+use hookherd_api::{ObjectRef, WebhookSet};
 use hookherd_manifest::render::RenderedProbe;
 use hookherd_plan::tenant::{BackendResult, NamespaceResult, ProbeResult, Route};
 use k8s_openapi::api::core::v1::{Namespace, Service};
@@ -73,6 +73,14 @@ impl TenantClient {
         }
     }
 
+    /// Whether the tenant serves hookherd's own kinds. This is None if it gives no answer.
+    pub async fn is_hub(&self) -> Option<bool> {
+        match call(self.0.client.list_api_group_resources(&WebhookSet::api_version(&()))).await {
+            Ok(_) => Some(true),
+            Err(error) => matches!(error.code(), Some(403 | 404)).then_some(false),
+        }
+    }
+
     /// Sends all of the probe's objects, and returns the first result that is no pass.
     pub async fn probe(&self, probe: &RenderedProbe, route: Option<&Route>) -> ProbeResult {
         if let Some(route) = route
@@ -91,7 +99,7 @@ impl TenantClient {
                 Err(why) => return ProbeResult::NotSent(why.to_owned()),
             };
             let reply = reply.as_ref().map_err(String::as_str);
-            index.map_or_else(|| probe.judge(reply), |index| RenderedProbe::judge_allowed(index, reply)).into()
+            index.map_or_else(|| probe.judge(reply), |index| probe.judge_allowed(index, reply)).into()
         };
         let sends: Vec<_> = objects.map(send).collect();
         join_all(sends).await.into_iter().find(|result| *result != ProbeResult::Passed).unwrap_or(ProbeResult::Passed)
@@ -119,6 +127,7 @@ impl TenantClient {
         let namespace =
             (scope == Scope::Namespaced).then(|| object["metadata"]["namespace"].as_str().unwrap_or("default"));
         let reply = self.post_dry_run(DynamicObject::url_path(&resource, namespace), object).await;
+        self.0.dry_runs.add(&resource, namespace.unwrap_or_default(), object, &reply);
         if reply.as_ref().is_err_and(|error| error.code() == Some(404)) {
             self.0.resources.lock().clear();
         }

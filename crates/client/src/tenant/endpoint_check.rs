@@ -9,6 +9,7 @@ use hookherd_metrics::CheckOutcome;
 use hookherd_plan::tenant::{AccessResult, EndpointCall, NotSent, Route};
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::Resource;
+use kube::api::ApiResource;
 use serde_json::Value;
 
 use super::TenantClient;
@@ -117,7 +118,9 @@ impl TenantClient {
     }
 
     async fn send_config_map(&self, config_map: Value, route: &Route) -> Result<Refusal, NotSent> {
-        self.read_reply(self.post_dry_run(ConfigMap::url_path(&(), Some(route.namespace)), &config_map).await, route)
+        let reply = self.post_dry_run(ConfigMap::url_path(&(), Some(route.namespace)), &config_map).await;
+        self.0.dry_runs.add(&ApiResource::erase::<ConfigMap>(&()), route.namespace, &config_map, &reply);
+        self.read_reply(reply, route)
     }
 
     fn read_reply(&self, reply: Result<Value, CallError>, route: &Route) -> Result<Refusal, NotSent> {

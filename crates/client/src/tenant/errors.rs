@@ -75,7 +75,8 @@ impl ErrorClassifier {
             CallError::Api { code: 403, message } if message.contains(" cannot ") && message.contains(" resource ") => {
                 Outcome::Forbidden(Verdict::new(Reason::Forbidden, self.forbidden(&message)))
             }
-            CallError::Api { code: 408 | 410 | 429 | 500.., .. } => Outcome::Failed(Verdict::new(
+            // One write that hangs must not cost the other sets their connection. Pings find a server that hangs.
+            CallError::Timeout | CallError::Api { code: 408 | 410 | 429 | 500.., .. } => Outcome::Failed(Verdict::new(
                 Reason::Unreachable,
                 format!(
                     "{}: {} is overloaded or failing, and does not take the write: check the cluster",

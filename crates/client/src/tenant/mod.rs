@@ -3,6 +3,7 @@
 mod checks;
 mod endpoint_check;
 mod errors;
+mod metrics;
 mod session;
 mod writes;
 
@@ -21,6 +22,7 @@ use serde_json::Value;
 use self::checks::ResourceCache;
 pub use self::errors::ConnectionError;
 use self::errors::ErrorClassifier;
+use self::metrics::DryRunCounts;
 pub use self::session::Session;
 use crate::credentials::{AllowedCommand, Credentials, Invalid};
 use crate::http::{BuildError, CallError, Fence, build, call};
@@ -37,6 +39,7 @@ struct Inner {
     protocol: Version,
     kubernetes_version: Option<String>,
     resources: ResourceCache,
+    dry_runs: DryRunCounts,
 }
 
 /// The verdict for credentials that cannot be used. `secret` is where they are, as `namespace/name`.
@@ -74,12 +77,15 @@ impl TenantClient {
         };
         let namespace = cluster.namespace().unwrap_or_default();
         let place = format!("{namespace}/{name}");
-        let missing = |why: String| Verdict::new(Reason::SecretMissing, format!("Secret {place} {why}"));
+        let unread = |error: CallError| {
+            let reason = if error.code() == Some(403) { Reason::Forbidden } else { Reason::Unreachable };
+            Verdict::new(reason, format!("Secret {place} cannot be read from the hub: {error}"))
+        };
         let invalid = |why| invalid_credentials(&place, &why);
         let secret = call(Api::<Secret>::namespaced(hub.clone(), &namespace).get_opt(name))
             .await
-            .map_err(|error| missing(format!("cannot be read: {error}")))?
-            .ok_or_else(|| missing("does not exist".to_owned()))?;
+            .map_err(unread)?
+            .ok_or_else(|| Verdict::new(Reason::SecretMissing, format!("Secret {place} does not exist")))?;
         let data = secret.data.unwrap_or_default();
         let credentials =
             Credentials::read(&data, key.as_deref(), cluster.spec.server.as_deref(), allowed).map_err(invalid)?;
@@ -117,6 +123,7 @@ impl TenantClient {
             protocol,
             kubernetes_version,
             resources: ResourceCache::default(),
+            dry_runs: DryRunCounts::new(),
         })))
     }
 

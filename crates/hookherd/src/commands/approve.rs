@@ -4,14 +4,15 @@ use anyhow::{Context, bail, ensure};
 use hookherd_api::{HeldRemoval, WebhookSet, marks};
 use hookherd_client::http::call;
 use hookherd_plan::model::SetView;
-use kube::Api;
 use kube::api::{Patch, PatchParams};
+use kube::{Api, ResourceExt};
 use serde_json::json;
 
 use crate::cli::object_name;
 use crate::cluster::ClusterArgs;
 use crate::hub::Hub;
 use crate::output::{self, say};
+use crate::set_name;
 
 /// Approve the removals that the guard holds back
 ///
@@ -19,8 +20,7 @@ use crate::output::{self, say};
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  hookherd approve images --dry-run\n  hookherd approve images --id 3f2a9c01de")]
 pub struct Args {
-    /// The WebhookSet
-    #[arg(value_parser = object_name)]
+    #[arg(value_parser = object_name, help = set_name::HELP)]
     set: String,
     /// Only print the list and its id
     #[arg(long)]
@@ -38,8 +38,8 @@ fn held(set: &WebhookSet) -> Option<HeldRemoval> {
 
 pub async fn run(args: Args) -> anyhow::Result<()> {
     let hub = Hub::connect(&args.hub).await?;
-    let name = &args.set;
-    let set = hub.set(name).await?;
+    let set = set_name::find(&hub, &args.set).await?;
+    let name = &set.name_any();
     let HeldRemoval { id, count } =
         held(&set).with_context(|| format!("WebhookSet {name} has no removal that is held"))?;
     let view = SetView::new(&set)?;

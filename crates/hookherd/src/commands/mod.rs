@@ -6,6 +6,7 @@ pub mod completions;
 pub mod crds;
 pub mod debug;
 pub mod diff;
+pub mod history;
 pub mod import;
 pub mod interpret;
 pub mod lint;
@@ -13,6 +14,9 @@ pub mod onboard;
 pub mod overrides;
 pub mod proxy;
 pub mod purge;
+pub mod rescue;
+pub mod rollback;
+pub mod rollout;
 pub mod rotate_ca;
 pub mod run;
 pub mod status;
@@ -47,7 +51,11 @@ enum Command {
     Audit(audit::Args),
     Purge(purge::Args),
     Approve(approve::Args),
+    History(history::Args),
+    Rollback(rollback::Args),
+    Rollout(rollout::Args),
     Override(Box<overrides::Args>),
+    Rescue(rescue::Args),
     Debug(Box<debug::Args>),
     RotateCa(rotate_ca::Args),
     Proxy(Box<proxy::Args>),
@@ -73,7 +81,11 @@ impl Cli {
             Command::Audit(args) => return block_on(few_threads(), audit::run(args)),
             Command::Purge(args) => return block_on(few_threads(), purge::run(args)),
             Command::Approve(args) => block_on(few_threads(), approve::run(args)),
-            Command::Status(args) => block_on(few_threads(), status::run(args)),
+            Command::Status(args) => return block_on(few_threads(), status::run(args)),
+            Command::History(args) => block_on(few_threads(), history::run(args)),
+            Command::Rollback(args) => return block_on(few_threads(), rollback::run(args)),
+            Command::Rollout(args) => return block_on(few_threads(), rollout::run(args)),
+            Command::Rescue(args) => return block_on(few_threads(), rescue::run(args)),
             Command::Override(args) => return block_on(few_threads(), overrides::run(*args)),
             Command::Debug(args) => block_on(few_threads(), debug::run(*args)),
             Command::Completions(args) => completions::run(&args, Self::command()),

@@ -1,14 +1,15 @@
 use anyhow::{Context, ensure};
 use hookherd_api::{WebhookSet, marks};
 use hookherd_client::http::call;
-use kube::Api;
 use kube::api::{Patch, PatchParams};
+use kube::{Api, ResourceExt};
 use serde_json::{Value, json};
 
 use crate::cli::object_name;
 use crate::cluster::ClusterArgs;
 use crate::hub::Hub;
 use crate::output::say;
+use crate::set_name;
 
 /// Start a rotation of a set's managed CA
 ///
@@ -16,8 +17,7 @@ use crate::output::say;
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  hookherd rotate-ca images")]
 pub struct Args {
-    /// The WebhookSet
-    #[arg(value_parser = object_name)]
+    #[arg(value_parser = object_name, help = set_name::HELP)]
     set: String,
     #[command(flatten)]
     hub: ClusterArgs,
@@ -25,7 +25,8 @@ pub struct Args {
 
 pub async fn run(Args { set: name, hub }: Args) -> anyhow::Result<()> {
     let hub = Hub::connect(&hub).await?;
-    let set = hub.set(&name).await?;
+    let set = set_name::find(&hub, &name).await?;
+    let name = set.name_any();
     let sets: Api<WebhookSet> = Api::all(hub.client);
     ensure!(
         set.spec.ca.is_some_and(|ca| ca.managed.is_some()),

@@ -63,6 +63,9 @@ pub struct Args {
     /// Apply Redirect overrides, with which `hookherd debug` sends a tenant's requests, Secrets included, elsewhere
     #[arg(long)]
     allow_redirect: bool,
+    /// Stop repairing an object while it has the annotation hookherd.dev/paused-until, as `hookherd rescue` needs
+    #[arg(long, value_name = "BOOL", default_value_t = true, num_args = 0..=1, default_missing_value = "true", action = ArgAction::Set)]
+    allow_tenant_pause: bool,
     #[arg(long, value_name = "FORMAT", value_enum, default_value = "text")]
     log_format: LogFormat,
 }
@@ -102,6 +105,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         discover: args.discover,
         interpreters: args.interpreters,
         allow_redirect: args.allow_redirect,
+        allow_tenant_pause: args.allow_tenant_pause,
     };
     let listener = server::bind(&args.listen).await?;
     let version = env!("CARGO_PKG_VERSION");

@@ -68,6 +68,12 @@ impl Entry {
         Self::new(owner, webhooks.map(|webhook| (webhook, on_creation(webhook, &MATCH_FIELDS))).collect(), false)
     }
 
+    /// The same entry, which only webhooks with this timeout share.
+    #[must_use]
+    pub fn apart(self) -> Self {
+        Self { id: hash(&(&self.id, self.timeout), 16), ..self }
+    }
+
     pub fn id(&self) -> &str {
         &self.id
     }

@@ -27,7 +27,8 @@ use crate::{Content, Labels, ObjectKey, Owner, normalise};
 pub const NAMESPACES: [&str; 2] = ["default", TENANT_NAMESPACE];
 
 const KIND: Kind = Kind::MutatingWebhookConfiguration;
-const DOMAIN: &str = "check.hookherd.dev";
+/// The name of each of the check object's webhooks ends in this.
+pub const DOMAIN: &str = "check.hookherd.dev";
 const IS_DRY_RUN: &str = "has(request.dryRun) && request.dryRun";
 
 /// The map keys that the conditions look up in vain. The API server quotes the key in its error.

@@ -22,7 +22,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use self::escape::Syntax;
-use crate::{CaSource, Content, ObjectKey, Revision, RevisionSpec, hash, normalise};
+use crate::{CaSource, Content, ObjectKey, Revision, RevisionSpec, bundle, hash, normalise};
 
 pub use self::error::{Fault, FaultLocation, RenderError};
 pub use self::hosts::{host_of, hosts};
@@ -59,7 +59,7 @@ impl Desired {
 }
 
 /// A whole set for one tenant.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Rendering {
     pub set: String,
     pub revision: String,
@@ -74,6 +74,8 @@ pub struct Rendering {
     pub lock_out: Option<Verdict>,
     /// These are the lock-outs that hold only a revision which brings them, each with its object.
     pub hazards: Vec<(ObjectKey, Finding)>,
+    /// The bundles also have certificates from another revision.
+    pub is_extended: bool,
     first_expiry: Option<Timestamp>,
 }
 
@@ -85,6 +87,25 @@ impl Rendering {
     /// Whether the two come from the same revision and values, and so differ at most in their CA.
     pub fn has_source_of(&self, other: &Self) -> bool {
         self.revision == other.revision && self.variables == other.variables
+    }
+
+    /// This rendering with the certificates that `other` brings to its webhooks, if it brings any.
+    pub fn with_certificates_of(&self, other: &Self) -> Option<Self> {
+        let extend = |desired: &Arc<Desired>| {
+            let new = &other.object(&desired.key)?.content;
+            let old = desired.content.webhooks();
+            let webhooks: Vec<_> =
+                old.iter().map(Webhook).map(|it| bundle::with_certificates_of(it, new.webhook(it.name()))).collect();
+            (webhooks != old).then(|| {
+                let mut extended = Desired::clone(desired);
+                extended.content.set_webhooks(webhooks);
+                extended.hash = hash(&extended, 16);
+                Arc::new(extended)
+            })
+        };
+        let objects: Vec<_> = self.objects.iter().map(|it| extend(it).unwrap_or_else(|| it.clone())).collect();
+        let is_extended = objects.iter().zip(&self.objects).any(|(new, old)| new.hash != old.hash);
+        is_extended.then(|| Self { objects, is_extended, ..self.clone() })
     }
 
     pub fn lock_out_at(&self, now: Timestamp) -> Option<Verdict> {
@@ -129,6 +150,7 @@ pub fn render(
             .collect(),
         // A set's own CA is not in them yet, and its source has checks of its own.
         first_expiry: lock_out::first_expiry(objects.iter()),
+        is_extended: false,
         set: set.to_owned(),
         revision: revision.id.clone(),
         ca: revision.spec.ca.clone(),

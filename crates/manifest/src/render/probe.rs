@@ -10,6 +10,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::{Desired, Fault, Lookup, RenderError, substitute};
+use crate::Refusal;
 
 #[derive(Clone, Debug, Serialize)]
 pub struct RenderedProbe {
@@ -67,24 +68,33 @@ impl RenderedProbe {
     }
 
     /// Judges the reply to one of the objects that must be admitted.
-    pub fn judge_allowed(index: usize, reply: Result<&Value, &str>) -> Result<(), ProbeFailure> {
-        reply
-            .map(drop)
-            .map_err(|words| ProbeFailure::refused(format!("probe.allowed[{index}] was not admitted: {words}")))
+    pub fn judge_allowed(&self, index: usize, reply: Result<&Value, &str>) -> Result<(), ProbeFailure> {
+        reply.map(drop).map_err(|words| self.refused(&format!("probe.allowed[{index}] was not admitted: {words}")))
     }
 
     /// Judges the reply to the object that must be denied or mutated. `reply` is the admitted object, or the API server's error message.
     pub fn judge(&self, reply: Result<&Value, &str>) -> Result<(), ProbeFailure> {
-        let is_ours = |words: &str| {
-            self.webhooks.iter().any(|name| words.contains(&format!("admission webhook \"{name}\" denied the request")))
-        };
+        let is_ours = |words: &str| matches!(Refusal::read(words), Some(Refusal::DeniedBy(name)) if self.webhooks.contains(&name));
         match (reply, &self.result) {
             (Err(words), None) if is_ours(words) => Ok(()),
             (Ok(admitted), Some(result)) if contains(admitted, result) => Ok(()),
-            (Err(words), _) => Err(ProbeFailure::refused(words.to_owned())),
+            (Err(words), _) => Err(self.refused(words)),
             (Ok(_), None) => Err(ProbeFailure::NotDenied),
             (Ok(_), Some(_)) => Err(ProbeFailure::NotMutated),
         }
+    }
+
+    fn refused(&self, words: &str) -> ProbeFailure {
+        let advice = match Refusal::read(words).filter(|refusal| !self.webhooks.contains(refusal.webhook())) {
+            Some(other) => format!(
+                ". {} is not one of this set's webhooks, so that says nothing about them: choose an object that it admits, \
+                 or repair it. `hookherd audit` shows whose it is",
+                other.webhook()
+            ),
+            None if words.contains(" cannot create resource ") => GRANT.to_owned(),
+            None => String::new(),
+        };
+        ProbeFailure::Refused { words: words.to_owned(), advice }
     }
 }
 
@@ -95,18 +105,12 @@ const GRANT: &str = ". Grant that right, as `hookherd onboard --probe-namespace`
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum ProbeFailure {
     /// The API server refused the object in these words, and not because one of the set's webhooks denied it.
-    #[error("the tenant answered: {words}{}", if *lacks_right { GRANT } else { "" })]
-    Refused { words: String, lacks_right: bool },
+    #[error("the tenant answered: {words}{advice}")]
+    Refused { words: String, advice: String },
     #[error("its object was admitted, and not denied. {IGNORED_CALL}")]
     NotDenied,
     #[error("its object was admitted without probe.result in it. {IGNORED_CALL}")]
     NotMutated,
-}
-
-impl ProbeFailure {
-    fn refused(words: String) -> Self {
-        Self::Refused { lacks_right: words.contains(" cannot create resource "), words }
-    }
 }
 
 /// Whether `whole` contains `part`. An element of a list may be at any position.

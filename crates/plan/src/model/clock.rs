@@ -34,6 +34,12 @@ impl Wakeup {
     }
 }
 
+impl Extend<Duration> for Wakeup {
+    fn extend<I: IntoIterator<Item = Duration>>(&mut self, ticks: I) {
+        self.0 = self.0.into_iter().chain(ticks).min();
+    }
+}
+
 impl FromIterator<Option<Duration>> for Wakeup {
     fn from_iter<I: IntoIterator<Item = Option<Duration>>>(ticks: I) -> Self {
         Self(ticks.into_iter().flatten().min())

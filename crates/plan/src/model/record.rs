@@ -3,12 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use hookherd_api::DeletionPolicy;
+use hookherd_api::{DeletionPolicy, RollbackStatus};
 use hookherd_manifest::{Revision, hash};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::Trust;
+use super::{HistoryEntry, Trust};
 
 #[derive(Clone, Debug, Default, Deserialize, PartialEq, Serialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -29,6 +29,15 @@ pub struct SetRecord {
     pub unproven: BTreeSet<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rollout: Option<RolloutState>,
+    /// The last `hookherd rollback`, while it holds.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rollback: Option<RollbackStatus>,
+    /// The number of the last command that was seen.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub command: Option<i64>,
+    /// Oldest first.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub history: Vec<HistoryEntry>,
     #[serde(skip_serializing_if = "Removals::is_empty")]
     pub removals: Removals,
     /// By the id of their source, the CAs on the hub that revisions in use name.
@@ -55,8 +64,12 @@ pub struct Tombstone {
     pub left: Vec<String>,
 }
 
-#[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
+#[derive(Clone, Debug, Default, Deserialize, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
 pub struct RolloutState {
+    /// Tells this rollout from an earlier one of the same revision.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub(crate) id: String,
     pub(crate) revision: String,
     /// The set's `attempt` when it last ran.
     pub(crate) attempt: String,
@@ -73,10 +86,13 @@ pub struct RolloutState {
     /// The names of the set's overrides when the rollout began.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub(crate) overrides: BTreeSet<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) paused_by: Option<String>,
 }
 
-#[derive(Clone, Debug, Deserialize, PartialEq, Serialize, strum::IntoStaticStr)]
+#[derive(Clone, Debug, Default, Deserialize, PartialEq, Serialize, strum::IntoStaticStr)]
 pub(crate) enum Stage {
+    #[default]
     Delivering,
     Soaking,
     /// The wave is asked for a fresh probe.

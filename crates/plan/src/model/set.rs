@@ -1,23 +1,25 @@
 //! The sets on the hub, with their records and overrides.
 
 use std::collections::BTreeMap;
+use std::ops::Deref;
 use std::sync::Arc;
 use std::time::Duration;
 
-use hookherd_api::{DeletionPolicy, Gardener, Kind, Rollout, Span, TenantCluster, Verdict, WebhookSet, marks};
+use hookherd_api::{Command, DeletionPolicy, Gardener, Kind, Rollout, Span, TenantCluster, Verdict, WebhookSet, marks};
 use hookherd_manifest::{Labels, Override, Revision, hash, render};
 use jiff::Timestamp;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, ManagedFieldsEntry};
 use kube::ResourceExt;
 use kube::core::{FinalizerExt, Selector, SelectorExt};
 
+use super::reported::Reported;
 use super::{CaSettings, SetRecord};
 
 /// A set without its status, so that two views are equal unless a tenant could care.
 #[derive(Clone, Debug, PartialEq)]
 pub struct SetView {
     pub name: String,
-    pub(crate) generation: Option<i64>,
+    pub generation: Option<i64>,
     pub(crate) created: Option<Timestamp>,
     namespace_selector: Selector,
     cluster_selector: Selector,
@@ -30,8 +32,11 @@ pub struct SetView {
     pub(crate) check_interval: Option<Duration>,
     pub(crate) rollout: Option<Rollout>,
     /// Of the spec but for `suspend`. A rollout that has failed is tried again when this changes.
-    pub(crate) attempt: String,
-    reported_stable: ReportedStable,
+    pub attempt: String,
+    pub(crate) reported: Unwatched<Reported>,
+    /// The field manager that last wrote the revision's fields, and when.
+    pub(crate) author: Unwatched<Option<(String, Option<Timestamp>)>>,
+    pub command: Unwatched<Option<Command>>,
     pub(crate) approval: Option<String>,
     pub(crate) adopt: bool,
     pub(crate) gardener: Gardener,
@@ -42,14 +47,34 @@ pub struct SetView {
     pub ca: CaSettings,
 }
 
-/// `status.stableRevision`. It only repeats what the record has said, so its change is no reason to wake a tenant.
+/// A part of a set whose change is no reason to wake a tenant, because the record will follow it or has gone before.
 #[derive(Clone, Debug)]
-struct ReportedStable(Option<String>);
+pub struct Unwatched<T>(T);
 
-impl PartialEq for ReportedStable {
+impl<T> PartialEq for Unwatched<T> {
     fn eq(&self, _: &Self) -> bool {
         true
     }
+}
+
+impl<T> Deref for Unwatched<T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        &self.0
+    }
+}
+
+fn author(set: &WebhookSet) -> Option<(String, Option<Timestamp>)> {
+    const FIELDS: [&str; 6] = ["f:acknowledge", "f:tenantOwned", "f:probe", "f:ca", "f:endpoint", "f:configurations"];
+    let rank = |entry: &ManagedFieldsEntry| {
+        let spec = &entry.fields_v1.as_ref()?.0["f:spec"];
+        // Times have whole seconds, and of two writers in the same one the owner of the configurations is likelier.
+        Some((entry.time.as_ref().map(|time| time.0), FIELDS.iter().rposition(|field| spec.get(field).is_some())?))
+    };
+    let ((time, _), entry) =
+        set.managed_fields().iter().filter_map(|it| Some((rank(it)?, it))).max_by_key(|it| it.0)?;
+    Some((entry.manager.clone()?, time))
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -78,7 +103,9 @@ impl SetView {
             check_interval: Some(check_interval.duration().unsigned_abs()).filter(|interval| !interval.is_zero()),
             rollout: set.spec.rollout.clone(),
             attempt: hash(&unsuspended, 12),
-            reported_stable: ReportedStable(set.status.as_ref().and_then(|status| status.stable_revision.clone())),
+            reported: Unwatched(set.status.as_ref().map(Reported::of).unwrap_or_default()),
+            author: Unwatched(author(set)),
+            command: Unwatched(set.annotations().get(marks::COMMAND).and_then(|text| serde_json::from_str(text).ok())),
             approval: set.annotations().get(marks::APPROVE).cloned(),
             target: Arc::new(target),
             ca: CaSettings::of(set.spec.ca.as_ref(), set.annotations().get(marks::ROTATE_CA)),
@@ -100,19 +127,6 @@ impl SetView {
     #[must_use]
     pub fn uninstalling(self) -> Self {
         Self { policy: DeletionPolicy::Orphan, ..self }
-    }
-
-    pub(crate) fn reported_stable(&self) -> Option<&String> {
-        self.reported_stable.0.as_ref()
-    }
-
-    /// The revision that the set's status calls stable, if the record is from before that. A status that merely lags
-    /// names a revision that the record knows and has moved on from.
-    pub(crate) fn forgotten_stable(&self, record: &SetRecord) -> Option<&String> {
-        let reported = self.reported_stable().filter(|id| record.stable.as_ref() != Some(id))?;
-        let is_unknown = record.revision(reported).is_none() && record.revision(&self.target.id).is_none();
-        let is_doubted = record.unproven.contains(reported) || record.failed.contains(reported);
-        (record.stable.is_none() || is_unknown || is_doubted || *reported == self.target.id).then_some(reported)
     }
 
     pub(crate) fn managed_resource(&self) -> String {
@@ -139,6 +153,14 @@ pub struct Sets {
     pub hooks: Hooks,
     /// By their own names, those that the controller may apply.
     pub overrides: BTreeMap<String, Arc<Override>>,
+    pub controller: ControllerSettings,
+}
+
+/// The controller's flags that bear on what a tenant gets.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct ControllerSettings {
+    pub namespace: String,
+    pub refuses_pauses: bool,
 }
 
 /// The interpreter webhooks that are consulted about each kind. Each is a hash, which changes when the hook does.

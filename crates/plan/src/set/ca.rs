@@ -6,7 +6,7 @@ use hookherd_api::{CheckState, DeletionPolicy, Delivery, Location, Reason, SetSt
 use hookherd_manifest::render::{self, TenantVariables};
 use hookherd_manifest::{CaSource, Revision};
 
-use super::{FleetView, list, status};
+use super::{FleetView, list, revisions, status};
 use crate::model::{SetView, TenantSummary, Trust};
 
 /// A CA that the hub keeps for a set.
@@ -19,8 +19,7 @@ pub struct WantedCa<'a> {
 /// By id, the sources of the set's own revision, the stable one, and those that tenants may be at.
 pub fn wanted<'a>(set: &'a SetView, view: &FleetView<'a>) -> BTreeMap<String, WantedCa<'a>> {
     let concerned = || view.tenants.iter().filter(|tenant| tenant.is_concerned_by(set));
-    let reported = view.tenants.iter().filter_map(|tenant| tenant.entry(&set.name)?.revision.as_ref());
-    let in_use: BTreeSet<&String> = reported.chain(view.record.and_then(|record| record.stable.as_ref())).collect();
+    let in_use = revisions::in_use(set, view);
     // Status lags behind the tenants. One that has not answered the set's present generation may be at any stored
     // revision, and so no CA loses its history until all have.
     let is_uncertain = || -> bool {

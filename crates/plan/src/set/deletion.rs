@@ -1,6 +1,6 @@
 //! Ends a set once its tenants have cleaned up, and leaves a tombstone for those that could not.
 
-use hookherd_api::Reason;
+use hookherd_api::{DeletionPolicy, Delivery, Reason};
 
 use super::{FleetView, SetAction};
 use crate::model::{SetRecord, SetView, TenantSummary, Tombstone};
@@ -13,12 +13,21 @@ impl TenantSummary {
             None => self.is_selected_by(set),
         }
     }
+
+    /// Whether it orphans the set's objects only once an override has ended. The tombstone tells it to do so then.
+    fn awaits_override_end(&self, set: &SetView) -> bool {
+        let spec = &self.cluster.spec;
+        [set.policy, spec.deletion_policy].contains(&DeletionPolicy::Orphan)
+            && spec.delivery == Delivery::Direct
+            && self.is_overridden(set)
+            && self.entry(&set.name).is_some_and(|entry| entry.set_generation == set.generation)
+    }
 }
 
 /// The next write for a set that is terminating.
 pub(super) fn finish(set: &SetView, view: &FleetView<'_>) -> Option<SetAction> {
     let owing: Vec<&TenantSummary> = view.tenants.iter().filter(|tenant| tenant.owes_cleanup(set)).collect();
-    if !view.overdue && owing.iter().any(|tenant| tenant.is_managed()) {
+    if !view.overdue && owing.iter().any(|tenant| tenant.is_managed() && !tenant.awaits_override_end(set)) {
         return None;
     }
     let left: Vec<String> = owing.iter().map(|tenant| tenant.cluster.qualified_name()).collect();

@@ -1,12 +1,16 @@
 //! The planner for one set across the fleet: its finalizer, its record and its status.
 
 pub mod ca;
+mod commands;
 mod deletion;
+mod history;
 mod index;
 pub mod preview;
 mod recovery;
 mod removals;
+mod revisions;
 mod rollout;
+mod rollout_status;
 mod status;
 mod waves;
 
@@ -14,17 +18,15 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use hookherd_api::first_few;
-use hookherd_manifest::{Override, Revision, hash};
+use hookherd_manifest::{Override, hash};
 use jiff::{SignedDuration, Timestamp};
 
 use crate::model::{MAX_PROBLEMS, SetRecord, SetView, TenantSummary, Trust};
 
 pub use self::index::TenantIndex;
 pub use self::removals::{Departures, departures};
+pub use self::revisions::{KEPT_REVISIONS, shed_revision};
 pub use self::status::status;
-
-/// This many of the newest revisions are kept even if no status names them, since status lags behind the tenants.
-const RECENT: usize = 3;
 
 /// One write to the hub.
 #[derive(Debug, PartialEq)]
@@ -94,35 +96,31 @@ fn record(set: &SetView, view: &FleetView<'_>) -> SetRecord {
     let mut record = SetRecord { tombstone: None, cas: view.cas.clone(), ..view.record.cloned().unwrap_or_default() };
     record.needed_certificates = ca::needed_certificates(set, view);
     record.removals.advance(set, view);
-    recovery::recover_stable(set, view, &mut record);
+    recovery::recover(set, view, &mut record);
+    record.rollback.take_if(|rollback| rollback.attempt != set.attempt);
     if set.invalid.is_some() {
         rollout::abandon(set, &mut record);
-        return record;
-    }
-    if record.revision(&set.target.id).is_none() {
+    } else {
         if record.revisions.is_empty() && set.rollout.is_some() {
             record.id = Some(hash(&(&set.name, view.now), 8));
         }
-        // Old revisions are dropped here, where a write is due anyway.
-        record.revisions.push(set.target.clone());
-        let reported = view.tenants.iter().filter_map(|tenant| tenant.entry(&set.name)?.revision.clone());
-        let recent = record.revisions.iter().rev().take(RECENT).map(|revision: &Arc<Revision>| revision.id.clone());
-        let keep: BTreeSet<String> =
-            reported.chain(recent).chain(record.stable.clone()).chain(set.reported_stable().cloned()).collect();
-        record.revisions.retain(|revision| keep.contains(&revision.id));
-        record.failed.retain(|id| keep.contains(id));
-        record.unproven.retain(|id| keep.contains(id));
-    }
-    match &set.rollout {
-        Some(spec) => rollout::advance(set, spec, view, &mut record),
-        None => {
-            record.rollout = None;
-            record.unproven.clear();
-            record.failed.remove(&set.target.id);
-            if record.stable.as_ref() != Some(&set.target.id) && status::is_accepted(set, view.tenants) {
-                record.stable = Some(set.target.id.clone());
-            }
+        revisions::store_target(set, view, &mut record);
+        match &set.rollout {
+            _ if record.rollback.is_some() => {}
+            Some(spec) => rollout::advance(set, spec, view, &mut record),
+            None => deliver_at_once(set, view, &mut record),
         }
     }
+    commands::carry_out(set, view, &mut record);
+    history::update(set, view, &mut record);
     record
+}
+
+fn deliver_at_once(set: &SetView, view: &FleetView<'_>, record: &mut SetRecord) {
+    record.rollout = None;
+    record.unproven.clear();
+    record.failed.remove(&set.target.id);
+    if record.stable.as_ref() != Some(&set.target.id) && status::is_accepted(set, view.tenants) {
+        record.stable = Some(set.target.id.clone());
+    }
 }

@@ -52,6 +52,9 @@ pub fn preview(
     if !tenants.iter().any(|tenant| tenant.is_selected_by(set)) {
         preview.notes.push("it selects no tenant".to_owned());
     }
+    if let Some(to) = set.manual_rollback_in(&preview.record).and_then(|rollback| rollback.to.as_ref()) {
+        preview.notes.push(format!("this spec is rolled back to revision {to}, and only a changed one is delivered"));
+    }
     preview.open_waves(set, tenants);
     preview.release(set, &departures(&view));
     for (id, wanted) in ca::wanted(set, &view) {

@@ -1,12 +1,32 @@
-//! Finds the stable revision again after the record was lost, or restored from an earlier time.
+//! Finds the stable revision, and a rollback, again after the record was lost or restored from an earlier time.
 
-use hookherd_api::{Reason, SetStatus, State};
+use hookherd_api::{Reason, RollbackStatus, SetStatus, State};
 
 use super::FleetView;
-use crate::model::{SetRecord, SetView};
+use crate::model::{RolloutState, SetRecord, SetView, Stage};
 
 /// Call before the set's own revision is added to the record.
-pub(super) fn recover_stable(set: &SetView, view: &FleetView<'_>, record: &mut SetRecord) {
+pub(super) fn recover(set: &SetView, view: &FleetView<'_>, record: &mut SetRecord) {
+    recover_stable(set, view, record);
+    if let Some(rollback) = set.forgotten_rollback(view.record) {
+        recover_rollback(rollback.clone(), record);
+    }
+}
+
+fn recover_rollback(rollback: RollbackStatus, record: &mut SetRecord) {
+    record.failed.insert(rollback.from.clone());
+    if rollback.to.is_some() {
+        record.rollout = None;
+        record.rollback = Some(rollback);
+        return;
+    }
+    let RollbackStatus { from: revision, attempt, cause, .. } = rollback;
+    let known = record.rollout.take().filter(|rollout| rollout.revision == revision).unwrap_or_default();
+    record.rollback = None;
+    record.rollout = Some(RolloutState { revision, attempt, stage: Stage::RolledBack(cause), ..known });
+}
+
+fn recover_stable(set: &SetView, view: &FleetView<'_>, record: &mut SetRecord) {
     let from_tenants = || {
         let is_lost = record.revisions.is_empty();
         let common = is_lost.then(|| common_revision(set, view)).flatten();

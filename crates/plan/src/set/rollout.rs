@@ -1,13 +1,12 @@
 //! Opens a rollout's waves one by one, and ends it. Every step is stored before a tenant acts on it.
 
-use std::collections::BTreeSet;
-
-use hookherd_api::{OnFailure, Reason, Rollout, RolloutStatus, Verdict};
+use hookherd_api::{OnFailure, Rollout};
+use hookherd_manifest::hash;
 use jiff::{SignedDuration, Timestamp};
 
 use super::waves::{self, Tally};
-use super::{FleetView, count, list};
-use crate::model::{RolloutState, SetRecord, SetView, Stage, TenantSummary};
+use super::{FleetView, count};
+use crate::model::{RolloutState, SetRecord, SetView, Stage};
 
 /// After a start, tenants get this long to report before a deadline that passed meanwhile is held against them.
 const WARM_UP: SignedDuration = SignedDuration::from_secs(30);
@@ -17,7 +16,12 @@ impl RolloutState {
         (self.stage, self.since) = (stage, Some(now));
     }
 
-    fn open_next(&mut self, now: Timestamp) {
+    /// The newest open wave as people count it, from 1. The spec lists `waves`, and a last one follows them.
+    pub(super) fn wave_number(&self, waves: usize) -> i32 {
+        count(self.wave.min(waves) + 1)
+    }
+
+    pub(super) fn open_next(&mut self, now: Timestamp) {
         self.earlier.append(&mut self.current);
         (self.wave, self.excused) = (self.wave + 1, false);
         self.enter(Stage::Delivering, now);
@@ -41,13 +45,16 @@ impl RolloutState {
             self.since = None;
             return Ok(false);
         }
-        self.since.get_or_insert(now);
-        while self.stage == Stage::Delivering && waves::fill(self, spec.waves.get(self.wave), set, view) {
+        let is_paused = self.paused_by.is_some();
+        self.since = (!is_paused).then(|| self.since.unwrap_or(now));
+        while !is_paused && self.stage == Stage::Delivering && waves::fill(self, spec.waves.get(self.wave), set, view) {
             self.open_next(now);
         }
         let tally = Tally::of(self, set, view);
         if let Some(first) = tally.failures.first().filter(|_| tally.failures.len() > spec.max_failures.into()) {
             return Err(format!("{} of its tenants failed; {first}", tally.failures.len()));
+        } else if is_paused {
+            return Ok(false);
         }
 
         let elapsed = now.duration_since(self.since.unwrap_or(now));
@@ -70,7 +77,7 @@ impl RolloutState {
                 self.since = None;
             }
             Stage::Delivering if is_overdue => {
-                return Err(format!("it was not Ready by the deadline: {}", tally.obstacle()));
+                return Err(format!("it was not Ready by the deadline: {}", tally.obstacle(set)));
             }
             Stage::Soaking | Stage::Proving if !is_ready(self.excused) => self.enter(Stage::Delivering, now),
             Stage::Soaking if elapsed >= spec.soak.duration() => self.enter(Stage::Proving, now),
@@ -91,31 +98,25 @@ pub(super) fn advance(set: &SetView, spec: &Rollout, view: &FleetView<'_>, recor
     let old = record.rollout.take();
     if record.stable.as_ref() == Some(target) {
         return record.unproven.clear();
+    } else if record.was_good(target) && old.as_ref().is_none_or(|old| old.revision != *target) {
+        return record.complete_rollout(target);
     }
     let resumed = old.filter(|old| old.revision == *target && (old.is_running() || old.attempt == set.attempt));
     let mut rollout = resumed.unwrap_or_else(|| RolloutState {
+        id: hash(&(target, view.now, record.command), 8),
         revision: target.clone(),
-        attempt: String::new(),
-        wave: 0,
-        earlier: BTreeSet::new(),
-        current: BTreeSet::new(),
-        stage: Stage::Delivering,
-        since: None,
-        excused: false,
         overrides: (view.overrides.values())
             .filter(|it| it.spec.set == set.name && it.is_active(view.now))
             .map(|it| it.name.clone())
             .collect(),
+        ..RolloutState::default()
     });
     if rollout.is_running() {
         rollout.attempt.clone_from(&set.attempt);
         record.failed.remove(target);
         record.unproven.insert(target.clone());
         match rollout.step(set, spec, view) {
-            Ok(true) => {
-                record.unproven.clear();
-                return record.stable = Some(target.clone());
-            }
+            Ok(true) => return record.complete_rollout(target),
             Ok(false) => {}
             Err(why) if spec.on_failure == OnFailure::Halt => rollout.stage = Stage::Halted(why),
             Err(why) => {
@@ -137,62 +138,18 @@ pub(super) fn abandon(set: &SetView, record: &mut SetRecord) {
 }
 
 impl SetRecord {
+    /// Makes a revision the stable one, which every tenant may have.
+    pub(super) fn complete_rollout(&mut self, revision: &String) {
+        self.rollout = None;
+        self.unproven.clear();
+        self.failed.remove(revision);
+        self.stable = Some(revision.clone());
+    }
+
     /// Without a stable revision, a rollback undoes only its own rollout.
     fn fail_unproven(&mut self) {
         if self.stable.is_some() {
             self.failed.append(&mut self.unproven);
         }
     }
-}
-
-/// The rollout of the set's target, and what it makes of the set's Ready.
-pub(super) fn report(set: &SetView, view: &FleetView<'_>) -> Option<(RolloutStatus, Option<Verdict>)> {
-    let (spec, record) = set.rollout.as_ref().zip(view.record)?;
-    let rollout = record.rollout.as_ref().filter(|rollout| rollout.revision == set.target.id)?;
-    let wave = rollout.wave.min(spec.waves.len()) + 1;
-    let waves = spec.waves.len() + 1;
-    let at = format!("revision {} in wave {wave} of {waves}", rollout.revision);
-    let is_left = |tenant: &TenantSummary| {
-        let is_halted = tenant.entry(&set.name).is_some_and(|entry| entry.reason == Reason::RolloutHalted);
-        is_halted || (tenant.holds(set) && !rollout.admits(&tenant.cluster.qualified_name()))
-    };
-    let stable = record.stable.as_ref().filter(|id| record.revision(id).is_some());
-    const RETRY: &str = "It is tried again when the spec changes";
-    let (reason, message) = match (&rollout.stage, stable) {
-        (Stage::Delivering, _) => (Reason::Progressing, format!("{at}: {}", Tally::of(rollout, set, view).obstacle())),
-        (Stage::Soaking, _) => (Reason::Progressing, format!("{at}: soaking")),
-        (Stage::Proving, _) => (Reason::Progressing, format!("{at}: waiting for a fresh probe")),
-        (Stage::Halted(why), _) => (Reason::RolloutHalted, format!("{at} was halted, because {why}. {RETRY}")),
-        (Stage::RolledBack(why), Some(stable)) => {
-            let is_behind = |tenant: &&TenantSummary| {
-                tenant.entry(&set.name).and_then(|it| it.revision.as_ref()).is_some_and(|id| record.failed.contains(id))
-            };
-            let behind: Vec<String> =
-                view.tenants.iter().filter(is_behind).map(|tenant| tenant.cluster.qualified_name()).collect();
-            let except = if behind.is_empty() { String::new() } else { format!(" (not yet in {})", list(&behind)) };
-            (Reason::RolledBack, format!("{at} was rolled back to {stable}{except}, because {why}. {RETRY}"))
-        }
-        (Stage::RolledBack(why), None) if let Some(lost) = &record.stable => (
-            Reason::RolloutHalted,
-            format!(
-                "{at} was halted, because {why}. The record no longer has the stable revision {lost}: apply that spec again"
-            ),
-        ),
-        (Stage::RolledBack(why), None) if view.tenants.iter().any(is_left) => (
-            Reason::RolloutHalted,
-            format!("{at} was halted, with no stable revision to return to, because {why}. {RETRY}"),
-        ),
-        (Stage::RolledBack(why), None) => {
-            (Reason::RolledBack, format!("{at} was taken away again, because {why}. {RETRY}"))
-        }
-    };
-    let status = RolloutStatus {
-        wave: count(wave),
-        waves: count(waves),
-        stage: <&str>::from(&rollout.stage).to_owned(),
-        tenants: count(rollout.earlier.len() + rollout.current.len()),
-    };
-    let is_paused =
-        rollout.is_running() && rollout.since.is_none() && !Tally::of(rollout, set, view).awaits_override_end();
-    Some((status, (!is_paused).then(|| Verdict::new(reason, message))))
 }

@@ -1,14 +1,15 @@
 //! A set's status, from what its tenants report.
 
 use std::cmp::Reverse;
+use std::collections::BTreeSet;
 
 use hookherd_api::{
-    Category, CheckState, ConditionType, HeldRemoval, Reason, RolloutStatus, SetStatus, State, TenantCounts,
-    TenantProblem, Verdict, WebhookSetStatus, first_few,
+    Category, CheckState, ConditionType, Reason, SetStatus, State, TenantCounts, TenantProblem, Verdict,
+    WebhookSetStatus, first_few,
 };
 use jiff::Timestamp;
 
-use super::{FleetView, ca, list, removals, rollout};
+use super::{FleetView, ca, list, removals, rollout_status};
 use crate::model::{MAX_PROBLEMS, SetView, TenantSummary};
 
 /// What a tenant says about the set as it is now. A verdict on an older generation does not count.
@@ -50,6 +51,15 @@ pub(super) fn is_accepted(set: &SetView, tenants: &[TenantSummary]) -> bool {
         })
 }
 
+/// Whether every tenant has answered, and most of them have taken the set's revision.
+pub(super) fn is_in_most_tenants(set: &SetView, tenants: &[TenantSummary]) -> bool {
+    let selected = || tenants.iter().filter(|tenant| tenant.is_selected_by(set));
+    let answers = || selected().map(|tenant| reported_verdict(tenant, set).0);
+    let refusals = || answers().filter(|it| matches!(it.category(), Category::Revision | Category::Dependency)).count();
+    let successes = || selected().filter(|it| reported_verdict(it, set).0 == Reason::Synced && !it.is_overridden(set));
+    answers().all(|reason| reason.category() != Category::Pending) && successes().count() > refusals()
+}
+
 /// `unstorable` is why the set's record or finalizer cannot be written, if so.
 pub fn status(
     set: &SetView,
@@ -77,9 +87,10 @@ pub fn status(
         })
         .collect();
 
-    let (removal_held, of_removals): (Option<HeldRemoval>, Option<Verdict>) = removals::held(set, view).unzip();
-    let (rollout, of_rollout): (Option<RolloutStatus>, Option<Option<Verdict>>) = rollout::report(set, view).unzip();
+    let (removal_held, of_removals) = removals::held(set, view).unzip();
+    let (rollout, of_rollout) = rollout_status::of_rollout(set, view).unzip();
     let own = of_the_set(set, view, unstorable).or(of_removals).or(of_rollout.flatten());
+    let own = own.or_else(|| rollout_status::of_manual_rollback(set, view));
     let (state, Verdict { reason, message, .. }) = match own {
         Some(problem) => (problem.reason.state(), problem),
         None => of_its_tenants(
@@ -107,6 +118,8 @@ pub fn status(
         revision,
         stable_revision,
         rollout,
+        rollback: set.forgotten_rollback(view.record).cloned().or_else(|| set.rollback_in(view.record?)),
+        observed_command: view.record.and_then(|record| record.command).max(old.observed_command),
         removal_held,
         controller: None,
         tenants: counts,
@@ -129,7 +142,11 @@ fn of_the_set(set: &SetView, view: &FleetView<'_>, unstorable: Option<&Verdict>)
 
 fn proof(set: &SetView, view: &FleetView<'_>) -> String {
     let selected = || view.tenants.iter().filter(|tenant| tenant.is_selected_by(set));
+    let overrides: BTreeSet<_> = selected().filter_map(|it| it.entry(&set.name)).flat_map(|it| &it.overrides).collect();
+    let overridden = selected().filter(|tenant| tenant.is_overridden(set)).count();
+    let of_overrides = format!("applied, and overridden in {overridden} of them by {}", list(overrides));
     let mut words = match set.target.spec.probe {
+        _ if overridden > 0 => &of_overrides,
         None => "applied, not probed",
         Some(_) if selected().any(|tenant| tenant.cannot_be_probed(set)) => {
             "applied, and probed where there is a connection"
@@ -145,7 +162,7 @@ fn proof(set: &SetView, view: &FleetView<'_>) -> String {
             words += &format!("; {what} in {}: see status.sets there", first_few(&names, 3));
         }
     }
-    words
+    words + &rollout_status::unjudged(set, view)
 }
 
 fn of_its_tenants(
@@ -165,7 +182,10 @@ fn of_its_tenants(
         Some(first) if failed > 0 || !is_moving => {
             // When every tenant has the same objection to the content, the fault is the set's.
             let is_unanimous = failed == matched
-                && matches!(first.reason.category(), Category::Revision | Category::Dependency | Category::Ownership)
+                && matches!(
+                    first.reason.category(),
+                    Category::Revision | Category::Dependency | Category::Ownership | Category::Paused
+                )
                 && unready.iter().all(|reason| *reason == first.reason);
             let reason = if is_unanimous { first.reason } else { Reason::TenantsNotReady };
             let message = format!("{tally}; {} is {}: {}", first.tenant, first.reason, first.message);

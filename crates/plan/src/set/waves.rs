@@ -2,7 +2,7 @@
 
 use std::cell::LazyCell;
 
-use hookherd_api::{Category, Delivery, Reason, SetStatus, State, Wave};
+use hookherd_api::{AnalysisState, Category, Delivery, Reason, SetStatus, State, Wave};
 use hookherd_manifest::{Override, hash, risk};
 use kube::ResourceExt;
 use kube::core::{Selector, SelectorExt};
@@ -23,7 +23,9 @@ impl TenantSummary {
         self.is_idle(set)
             || self.is_overridden(set)
             || self.cannot_be_probed(set)
-            || self.entry(&set.name).is_some_and(|entry| is_unreachable(entry.reason))
+            || self
+                .entry(&set.name)
+                .is_some_and(|entry| is_unreachable(entry.reason) || entry.reason == Reason::PausedInTenant)
     }
 
     /// Whether it is suspended or asleep, and so counts neither for nor against a revision.
@@ -117,9 +119,11 @@ pub(super) struct Tally {
     pub(super) proofs: usize,
     pub(super) pending: Vec<String>,
     pub(super) unreachable: Vec<String>,
-    /// The tenants whose verdict means nothing because of an override.
+    /// The tenants whose verdict means nothing because of an override, or a pause in the tenant.
     masked: Vec<String>,
-    tenants: usize,
+    is_some_paused: bool,
+    /// For each tenant that can give no verdict, a clause that says why.
+    silent: Vec<String>,
 }
 
 impl Tally {
@@ -134,14 +138,22 @@ impl Tally {
             let is_about_it = entry.and_then(SetStatus::subject) == Some(&rollout.revision);
             let reason =
                 if reason == Reason::BackendDown && is_about_it && *is_harmless { Reason::Synced } else { reason };
-            tally.tenants += usize::from(is_current);
+            let analysis = entry.and_then(|entry| entry.analysis.as_ref()).filter(|it| it.rollout == rollout.id);
+            let mut is_silent = |why: &str| tally.silent.extend(is_current.then(|| format!("{name} {why}")));
             match reason {
-                _ if !rollout.admits(&name) || tenant.is_idle(set) || reason == Reason::Suspended => {}
+                _ if !rollout.admits(&name) => {}
+                _ if tenant.cluster.spec.suspend || reason == Reason::Suspended => is_silent("is suspended"),
+                _ if tenant.is_idle(set) => is_silent("is hibernated, leaving or skipped"),
+                _ if let Some(analysis) = analysis.filter(|it| it.state == AnalysisState::Failed) => {
+                    tally.failures.push(format!("in {name}, {}", analysis.message))
+                }
                 _ if is_unreachable(reason) => tally.unreachable.extend(is_current.then_some(name)),
-                _ if entry.is_some_and(|entry| is_masked(entry, rollout, set, view)) => {
+                _ if reason == Reason::PausedInTenant || entry.is_some_and(|it| is_masked(it, rollout, set, view)) => {
+                    tally.is_some_paused |= is_current && reason == Reason::PausedInTenant;
                     tally.masked.extend(is_current.then_some(name))
                 }
-                Reason::Synced if !is_current || tenant.cannot_be_probed(set) => {}
+                Reason::Synced if !is_current => {}
+                Reason::Synced if tenant.cannot_be_probed(set) => is_silent("cannot be probed without a secretRef"),
                 Reason::Synced => {
                     tally.successes += 1;
                     tally.proofs += usize::from(entry.is_some_and(|entry| entry.proof == rollout.proof(&name)));
@@ -165,21 +177,25 @@ impl Tally {
     }
 
     /// Why the wave is not Ready.
-    pub(super) fn obstacle(&self) -> String {
+    pub(super) fn obstacle(&self, set: &SetView) -> String {
+        let promote = format!("run `hookherd rollout promote {}`", set.name);
         if !self.pending.is_empty() {
             format!("waiting for {}", list(&self.pending))
         } else if self.awaits_override_end() {
+            let (state, way_on) = match self.is_some_paused {
+                true => ("paused in the tenant or overridden", "End that"),
+                false => ("overridden", "End the override once no tenant is BackendDown"),
+            };
+            let names = list(&self.masked);
             format!(
-                "the revision cannot be proven while {} is overridden, so the deadline does not run. End the override once no tenant is BackendDown",
-                list(&self.masked)
+                "the revision cannot be proven while {names} is {state}, so the deadline does not run. {way_on}, or {promote}"
             )
         } else if !self.unreachable.is_empty() {
             format!("cannot reach {}", list(&self.unreachable))
-        } else if self.tenants == 0 {
+        } else if self.silent.is_empty() {
             "the wave selects no tenant: check its clusterSelector".to_owned()
         } else {
-            "no tenant of the wave has given a success, and one that is asleep, suspended or not probed gives none"
-                .to_owned()
+            format!("no tenant of the wave can give a success, since {}. Change that, or {promote}", list(&self.silent))
         }
     }
 }

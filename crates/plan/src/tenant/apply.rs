@@ -2,15 +2,16 @@
 
 use std::sync::Arc;
 
-use hookherd_api::DeletionPolicy;
+use hookherd_api::{DeletionPolicy, Webhook};
 use hookherd_manifest::diff::{Change, diff};
 use hookherd_manifest::render::{Desired, Rendering};
-use hookherd_manifest::{Content, LiveObject, ObjectKey, hash};
+use hookherd_manifest::{Content, LiveObject, ObjectKey, bundle, hash};
 
 use super::checks::{self, Checks};
 use super::endpoints::{self, Proven, Prover};
 use super::inputs::Inputs;
 use super::ownership::Ownership;
+use super::pause::{self, Pauses};
 use super::record::{self, altered_hash, compare, retained_hash};
 use super::set_plan::SetPlan;
 use super::state::{ObjectCache, TenantState};
@@ -29,6 +30,10 @@ pub(super) struct Given<'a> {
 }
 
 impl<'a> Given<'a> {
+    pub(super) fn pauses(self, state: &'a TenantState) -> Pauses<'a> {
+        Pauses { state, inputs: self.inputs, tenant_objects: self.tenant_objects }
+    }
+
     pub(super) fn prover(self, selection: &'a Selection, state: &'a TenantState, checks: &'a mut Checks) -> Prover<'a> {
         let Self { inputs, tenant_objects, .. } = self;
         Prover { set: &selection.set, rendering: selection.rendering.as_deref(), state, inputs, tenant_objects, checks }
@@ -51,12 +56,12 @@ pub(super) fn plan(
                 if let Some(rendering) = &selection.rendering {
                     deliver(rendering, selection, plan, given, state, checks);
                 } else if selection.assignment.undo.is_some() {
-                    prune::unwanted(DeletionPolicy::Delete, plan, ownership, state, inputs.now);
+                    prune::unwanted(DeletionPolicy::Delete, plan, ownership, state, inputs);
                 }
                 keep::outside_rendering(selection, plan, given, state, checks);
             }
-            SetTarget::Remove(policy) => prune::unwanted(*policy, plan, ownership, state, inputs.now),
-            SetTarget::Suspended => keep::suspended(plan, state, inputs),
+            SetTarget::Remove(policy) => prune::unwanted(*policy, plan, ownership, state, inputs),
+            SetTarget::Suspended(incoming) => keep::suspended(plan, incoming.as_deref(), state, inputs),
             SetTarget::Missing => prune::forget_deleted(plan.set, state),
         }
         batches.extend(batch(plan, state, checks));
@@ -88,6 +93,14 @@ fn deliver(
         } else if let Some(conflict) = ownership.conflict(plan.set, key) {
             plan.problems.push(conflict);
             has_conflict = true;
+        } else if given.pauses(state).paused(key).is_some() && state.objects.get(key).is_some() {
+            if let Some(write) = paused_object(desired, given, state) {
+                plan.add_write(write, &state.limits, inputs.now);
+            }
+        } else if selection.awaits_check && state.objects.get(key).is_some_and(|live| pause::has_rescued_webhooks(live))
+        {
+            // The change that is being checked may be the fix, and the rescue must not end a moment before it arrives.
+            plan.stall(Cause::Drift);
         } else if let Some(write) = object(desired, selection, plan, given, state, checks) {
             plan.add_write(write, &state.limits, inputs.now);
         }
@@ -98,9 +111,11 @@ fn deliver(
     }
 
     if rendering.objects.iter().any(|it| state.inventory.get(&it.key).is_some_and(|entry| entry.set == plan.set)) {
-        let set = state.sets.entry(plan.set.to_owned()).or_default();
-        set.revision = Some(rendering.revision.clone());
-        set.last_good = Some(rendering.clone());
+        state.sets.entry(plan.set.to_owned()).or_default().reach(
+            rendering,
+            &selection.set,
+            inputs.view.record(plan.set),
+        );
     }
     for live in state.live_objects(plan.set) {
         if let Some(hook) = inputs.view.sets.hooks.health.get(&live.key.kind).filter(|_| !state.uses_payloads) {
@@ -109,8 +124,28 @@ fn deliver(
     }
     // What a revision drops may be what it replaces, so that goes last, and not at all after an error.
     if selection.blocked_by.is_none() && !has_conflict {
-        prune::unwanted(selection.prune_policy(), plan, ownership, state, inputs.now);
+        prune::unwanted(selection.prune_policy(), plan, ownership, state, inputs);
     }
+}
+
+/// The rest of `desired` counts as held, and so is a repair once the pause has ended.
+fn paused_object(desired: &Arc<Desired>, given: Given<'_>, state: &mut TenantState) -> Option<Write> {
+    let key = &desired.key;
+    let add_certificates = |old: Webhook<'_>| bundle::with_certificates_of(old, desired.content.webhook(old.name()));
+    let content = given.pauses(state).content(key, add_certificates)?;
+    let live = state.objects.get(key)?.clone();
+    let changes = diff(&live.content, &content);
+    let held = desired.hash.clone();
+    if changes.is_empty() {
+        record::applied(desired, Some(held), &[], None, state);
+        return None;
+    }
+    Some(Write {
+        goal: hash(&("paused", &held), 16),
+        desired: Some(desired.clone()),
+        interim: Some(Arc::new(Interim { held, content: content.clone() })),
+        ..store(key, &desired.set, content, Cause::Drift, changes, Some(live), given.inputs)
+    })
 }
 
 /// The write that one object needs, if it needs one and that can be made now.
@@ -134,7 +169,10 @@ fn object(
     let contested = state.limits.repairs.throttled(key, &desired.hash, inputs.now.tick).cloned();
 
     // First comes what is wanted, with the tenant's own fields and the changes of a Retain hook.
-    let (mut content, changes) = compare(desired, state);
+    let (mut content, mut changes) = compare(desired, state);
+    if let Some(live) = live.as_ref().filter(|_| pause::remove_ended(&mut content, inputs.now.wall)) {
+        changes = diff(&live.content, &content);
+    }
     let may_stage = selection.unproven.as_ref().is_some_and(|it| it.has_failed);
     if is_altered(&changes) && !may_stage {
         plan.problems.push(contention::altered(key, &changes));

@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use hookherd_api::{Reason, Verdict};
-use hookherd_manifest::Revision;
+use hookherd_api::{Analysis, Reason, Rollout, Verdict};
+use hookherd_manifest::{Revision, risk};
 
 use super::state::{Origin, TenantState};
-use crate::model::{SetRecord, SetView, Stage, TenantView};
+use crate::model::{RolloutState, SetRecord, SetView, Stage, TenantView};
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Assignment {
@@ -20,6 +20,8 @@ pub(crate) struct Assignment {
     pub(crate) origin: Option<Origin>,
     /// The token to report after a fresh probe.
     pub(crate) proof: Option<String>,
+    /// The id of the rollout that judges the revision by this tenant's traffic, and its limits.
+    pub(crate) analysis: Option<(String, Analysis)>,
 }
 
 /// The assignment from a set that selects the tenant.
@@ -27,9 +29,15 @@ pub(super) fn of_selected(set: &SetView, state: &TenantState, view: &TenantView)
     let record = view.record(&set.name);
     let stable = record.and_then(|record| record.stable.as_ref());
     let target = Assignment { revision: Some(set.target.clone()), ..Assignment::default() };
-    if set.rollout.is_none() || stable == Some(&set.target.id) {
-        return target;
+    if set.forgotten_rollback(record).is_some() {
+        // The set's loop is about to put that right.
+        return keep_current(set, None, state, view);
+    } else if let Some(to) = record.and_then(|record| set.manual_rollback_in(record)?.to.as_ref()) {
+        let message = format!("revision {} was rolled back to {to}: see the WebhookSet", set.target.id);
+        let verdict = Some(Verdict::new(Reason::RolledBack, message));
+        return Assignment { revision: view.revision(&set.name, to).cloned(), verdict, ..Assignment::default() };
     }
+    let Some(spec) = set.rollout.as_ref().filter(|_| stable != Some(&set.target.id)) else { return target };
     let tenant = view.cluster.qualified_name();
     let rollout = current_record(set, view).and_then(|record| record.rollout.as_ref());
     match rollout.filter(|rollout| rollout.revision == set.target.id && rollout.admits(&tenant)) {
@@ -37,6 +45,8 @@ pub(super) fn of_selected(set: &SetView, state: &TenantState, view: &TenantView)
         Some(rollout) => Assignment {
             origin: stable.is_none().then(|| Origin::new(&set.target.id, record)),
             proof: rollout.proof(&tenant),
+            analysis: is_analysed(&tenant, rollout, spec, set, view)
+                .then(|| (rollout.id.clone(), spec.analysis.clone())),
             ..target
         },
         None => {
@@ -49,6 +59,16 @@ pub(super) fn of_selected(set: &SetView, state: &TenantState, view: &TenantView)
             Assignment { verdict, ..current }
         }
     }
+}
+
+/// The last wave does not soak. A revision that only opens or narrows webhooks is no cause of failed calls, and may be the cure.
+fn is_analysed(tenant: &str, rollout: &RolloutState, spec: &Rollout, set: &SetView, view: &TenantView) -> bool {
+    let stable = view.record(&set.name).and_then(|record| record.revision(record.stable.as_ref()?));
+    let is_relaxed_by = |old: &Revision, new: &Revision| risk::only_relaxes(&old.spec, &new.spec);
+    spec.analysis.enabled
+        && rollout.is_running()
+        && (rollout.wave < spec.waves.len() || rollout.earlier.contains(tenant))
+        && !stable.is_some_and(|stable| is_relaxed_by(stable, &set.target) && !is_relaxed_by(&set.target, stable))
 }
 
 /// The assignment from a set that no longer selects the tenant. It is None once the set may be removed.
@@ -88,14 +108,27 @@ fn keep_current(set: &SetView, otherwise: Option<&String>, state: &TenantState, 
 
 fn roll_back(failed: &str, set: &SetView, state: &TenantState, view: &TenantView) -> Assignment {
     let record = view.record(&set.name);
-    let stable = record.and_then(|record| record.revision(record.stable.as_ref()?)).cloned();
+    // The tenant returns to what it had, which need not be the stable revision.
+    let known = state.sets.get(&set.name);
+    let had = known.into_iter().flat_map(|known| known.revision.iter().chain(&known.previous));
+    let had =
+        had.filter(|id| *id != failed && record.is_some_and(|it| it.stable.is_some() && !it.failed.contains(*id)));
+    let stable =
+        had.chain(record.and_then(|it| it.stable.as_ref())).find_map(|id| view.revision(&set.name, id)).cloned();
     let rollout = record.and_then(|record| record.rollout.as_ref()).filter(|it| it.revision == failed);
     let is_in_its_waves = rollout.is_none_or(|rollout| rollout.admits(&view.cluster.qualified_name()));
     let was_stable = state.status.set(&set.name).is_some_and(|entry| entry.first_stable_revision.is_some());
-    let undo = (stable.is_none() && is_in_its_waves && !was_stable).then(|| Origin::new(failed, record));
+    let undo = (record.is_none_or(|it| it.stable.is_none()) && is_in_its_waves && !was_stable)
+        .then(|| Origin::new(failed, record));
     let is_undone = |key| undo.as_ref().is_some_and(|origin| state.inventory.was_created_by(key, origin));
     let (reason, outcome) = match stable {
         Some(_) => (Reason::RolledBack, "was rolled back"),
+        None if state
+            .revision(&set.name)
+            .is_some_and(|own| record.is_some_and(|it| it.stable.as_ref() == Some(own))) =>
+        {
+            (Reason::RolledBack, "was rolled back")
+        }
         None if state.inventory.of_set(&set.name).all(is_undone) => (Reason::RolledBack, "was taken away again"),
         None => {
             (Reason::RolloutHalted, "stays in the objects that it did not create, since there is no stable revision")

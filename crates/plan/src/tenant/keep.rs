@@ -6,7 +6,10 @@ use std::sync::Arc;
 
 use hookherd_api::{Webhook, marks};
 use hookherd_manifest::diff::diff;
-use hookherd_manifest::{Content, ObjectKey, hash};
+use hookherd_manifest::pause::enable;
+use hookherd_manifest::render::Rendering;
+use hookherd_manifest::{Content, LiveObject, ObjectKey, bundle, hash};
+use hookherd_pki::Certificate;
 use serde_json::Value;
 
 use super::apply::{Given, store};
@@ -17,8 +20,8 @@ use super::record::compare;
 use super::set_plan::SetPlan;
 use super::state::TenantState;
 use super::target::Selection;
-use super::trust;
 use super::write::{Cause, Interim, Write};
+use super::{pause, trust};
 
 pub(super) fn outside_rendering(
     selection: &Selection,
@@ -27,8 +30,13 @@ pub(super) fn outside_rendering(
     state: &TenantState,
     checks: &mut Checks,
 ) {
-    let is_kept = selection.rendering.is_none() && selection.bundle.is_some() && plan.writes.is_empty();
-    let kept = state.live_objects(plan.set).filter(|_| is_kept).map(|live| &live.key);
+    let is_kept = selection.rendering.is_none() && plan.writes.is_empty();
+    let may_change = |live: &&Arc<LiveObject>| {
+        selection.bundle.is_some()
+            || pause::has_rescued_webhooks(live)
+            || given.pauses(state).paused(&live.key).is_some()
+    };
+    let kept = state.live_objects(plan.set).filter(|_| is_kept).filter(may_change).map(|live| &live.key);
     let is_free = |key: &&ObjectKey| {
         selection.objects().all(|desired| desired.key != **key)
             && state.objects.why_unavailable(key.kind).is_none()
@@ -56,11 +64,25 @@ fn object(
 ) -> Option<Write> {
     let live = state.objects.get(key).cloned();
     let stored = live.as_ref().map(|live| live.content.clone()).unwrap_or_default();
+    let certificates = bundle::certificates(bundle.unwrap_or_default());
+    if let Some(content) = given.pauses(state).content(key, |webhook| with_certificates(webhook, &certificates)) {
+        let changes = diff(&stored, &content);
+        return (!changes.is_empty()).then(|| store(key, plan.set, content, Cause::Drift, changes, live, given.inputs));
+    }
     let mut content = stored.clone();
     content.set_webhooks(stored.armed_webhooks().map(|webhook| webhook.0.clone()).collect());
-    if let Some(bundle) = bundle {
-        content.set_bundle(bundle);
-        content = endpoints::hold_back(&mut given.prover(selection, state, checks), key, content, false, plan)?.content;
+    // A rescue can be taken out without a rendering.
+    let ends_rescue = live.as_deref().is_some_and(pause::has_rescued_webhooks) && !selection.awaits_check;
+    if ends_rescue {
+        enable(&mut content);
+        pause::remove_ended(&mut content, given.inputs.now.wall);
+    }
+    if ends_rescue || bundle.is_some() {
+        if let Some(bundle) = bundle {
+            content.set_bundle(bundle);
+        }
+        content =
+            endpoints::hold_back(&mut given.prover(selection, state, checks), key, content, ends_rescue, plan)?.content;
     }
     let Some((webhooks, held)) = endpoints::staged(selection, key, &content, state) else {
         let changes = diff(&stored, &content);
@@ -84,6 +106,10 @@ fn object(
     })
 }
 
+fn with_certificates(webhook: Webhook<'_>, certificates: &[Certificate]) -> Value {
+    bundle::with_certificates(webhook, certificates).unwrap_or_else(|| webhook.0.clone())
+}
+
 /// An object with nothing in force gets the labels and annotations that its injector needs. Any other gets only our marks.
 fn take_metadata(content: &mut Content, wanted: Content) {
     if content.webhooks().is_empty() {
@@ -96,11 +122,25 @@ fn take_metadata(content: &mut Content, wanted: Content) {
 }
 
 /// A suspended set still gets each new CA, or its tenant would be cut off when the server switches.
-pub(super) fn suspended(plan: &mut SetPlan<'_>, state: &TenantState, inputs: &Inputs<'_>) {
-    let Some(trust) = trust::in_force(plan.set, state, inputs) else { return };
+pub(super) fn suspended(
+    plan: &mut SetPlan<'_>,
+    incoming: Option<&Rendering>,
+    state: &TenantState,
+    inputs: &Inputs<'_>,
+) {
+    let of_source = trust::in_force(plan.set, state, inputs).map_or(&[][..], |trust| &trust.current);
     for live in state.live_objects(plan.set) {
-        let extended =
-            |it: &Value| endpoints::with_certificates(Webhook(it), &trust.current).unwrap_or_else(|| it.clone());
+        let extended = |webhook: &Value| {
+            let name = Webhook(webhook).name();
+            // A bundle that the tenant has injected is left to its injector.
+            let is_ours = webhook_in(state.rendering_in_force(plan.set).map(AsRef::as_ref), &live.key, name)
+                .is_some_and(|it| Webhook(it).ca_bundle().is_some());
+            let webhook = bundle::with_certificates_of(
+                Webhook(webhook),
+                webhook_in(incoming, &live.key, name).filter(|_| is_ours),
+            );
+            with_certificates(Webhook(&webhook), of_source)
+        };
         let mut content = live.content.clone();
         content.set_webhooks(live.content.webhooks().iter().map(extended).collect());
         let changes = diff(&live.content, &content);
@@ -109,4 +149,8 @@ pub(super) fn suspended(plan: &mut SetPlan<'_>, state: &TenantState, inputs: &In
             plan.add_write(write, &state.limits, inputs.now);
         }
     }
+}
+
+fn webhook_in<'a>(rendering: Option<&'a Rendering>, key: &ObjectKey, name: &str) -> Option<&'a Value> {
+    rendering?.object(key)?.content.webhook(name)
 }

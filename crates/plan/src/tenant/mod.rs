@@ -4,6 +4,7 @@
 //! again until it has settled. Each stage of [`Planner::pass`] is a function in a file of its own. A stage that needs
 //! something done ends the pass with a step, so the later stages run only once the earlier ones have nothing left to do.
 
+mod analysis;
 pub(crate) mod apply;
 mod assignment;
 pub(crate) mod backoff;
@@ -16,6 +17,7 @@ pub(crate) mod inputs;
 mod keep;
 mod overrides;
 mod ownership;
+mod pause;
 mod prune;
 pub(crate) mod record;
 mod renderings;
@@ -39,6 +41,7 @@ use hookherd_manifest::{ObjectKey, Owner};
 use jiff::Timestamp;
 use kube::core::FinalizerExt;
 
+use self::analysis::Analyses;
 use self::checks::Checks;
 pub use self::checks::{
     AccessResult, BackendResult, Check, CheckId, CheckKey, CheckRequest, CheckResult, EndpointCall, HealthResult,
@@ -46,6 +49,7 @@ pub use self::checks::{
 };
 use self::delivery::Delivery;
 use self::inputs::Inputs;
+use self::pause::Pauses;
 use self::renderings::RenderCache;
 pub use self::serving_secret::SecretOutcome;
 use self::serving_secret::ServingSecrets;
@@ -60,6 +64,7 @@ pub struct Planner {
     state: TenantState,
     delivery: Box<dyn Delivery>,
     checks: Checks,
+    analyses: Analyses,
     renderings: RenderCache,
     secrets: ServingSecrets,
     /// What the present connection has been asked to watch.
@@ -73,6 +78,7 @@ impl Planner {
             checks: Checks::new(&owner),
             state: TenantState::new(owner, status, delivery.uses_payloads()),
             delivery,
+            analyses: Analyses::default(),
             renderings: RenderCache::default(),
             secrets: ServingSecrets::default(),
             watches: Watches::default(),
@@ -103,7 +109,7 @@ impl Planner {
 
     /// The pipeline.
     fn pass(&mut self, view: &TenantView, now: Now) -> Flow<Step> {
-        let Self { state, delivery, checks, renderings, secrets, watches, is_preview } = self;
+        let Self { state, delivery, checks, analyses, renderings, secrets, watches, is_preview } = self;
         delivery.prepare(state, view)?;
         // The finalizer comes before the first write.
         stop_for((!*is_preview && !view.cluster.has_finalizer(marks::FINALIZER)).then_some(Step::Idle))?;
@@ -115,13 +121,15 @@ impl Planner {
         watches::update(watches, &names, &wanted_secrets, state, view)?;
         let inputs = Inputs::new(view, secrets.trusts(&wanted_secrets, state, now), *is_preview, now);
 
+        renderings.recall(state, &inputs);
         let (targets, ownership) = select::targets(names, state, &inputs, &**delivery, renderings, checks);
+        analyses.read(&targets, state, &inputs, checks);
         checks.start_due()?;
-        delivery.read(watches::unread_objects(&targets, state, now), state, now)?;
 
         // Overrides go first, so that nothing else that fails can keep one out.
         let mut plans: Vec<_> = targets.iter().map(|(name, target)| SetPlan::new(name, target)).collect();
         delivery.write(overrides::plan(&mut plans, state, &inputs), state, checks, now)?;
+        delivery.read(watches::unread_objects(&targets, state, now), state, now)?;
         secrets.plan(&wanted_secrets, &mut plans, state, *is_preview, now)?;
 
         let given = apply::Given { ownership: &ownership, inputs: &inputs, tenant_objects: delivery.tenant_objects() };
@@ -131,16 +139,21 @@ impl Planner {
         endpoints::health(&mut plans, state, &inputs, delivery.tenant_objects(), checks);
         delivery.publish(&mut plans, state, &inputs, checks)?;
 
+        let next_pause =
+            Pauses { state, inputs: &inputs, tenant_objects: delivery.tenant_objects() }.report(&mut plans);
         checks::probe(&mut plans, delivery.tenant_objects().unwrap_or(&state.objects), state, checks, now);
         checks.start_due()?;
         endpoints::run_checks(&plans, state, &inputs, checks)?;
 
+        let next_reading = analyses.report(&mut plans, state, now.tick);
         status::report(&plans, state, &inputs, &**delivery);
         state.forget_expired(plans.iter().any(SetPlan::awaits_check), now);
         checks.forget_unused();
         let timers = [
             state.next_timer(now),
             inputs.next_expiry(),
+            next_pause,
+            next_reading,
             secrets.next_timer(now),
             checks.next_due(),
             delivery.next_timer(now),
@@ -179,6 +192,7 @@ impl Planner {
             // A new connection may come with other rights, so refused writes get a dry run at once.
             self.state.limits.backoff.make_due();
             self.checks = Checks::new(&self.state.objects.owner);
+            self.analyses = Analyses::default();
             self.secrets = ServingSecrets::default();
             self.watches = Watches::default();
         }
@@ -230,6 +244,7 @@ impl Planner {
         let only_removes_marks = view.policy(DeletionPolicy::Delete) == DeletionPolicy::Orphan;
         view.terminating()
             && !self.state.uses_payloads
-            && (was_never_reached || (only_removes_marks && cause.reason == Reason::SecretMissing))
+            && (was_never_reached
+                || (only_removes_marks && matches!(cause.reason, Reason::SecretMissing | Reason::Forbidden)))
     }
 }

@@ -2,9 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use hookherd_api::{Reason, UnappliedOverride, Verdict};
+use hookherd_api::{DeletionPolicy, EndCheck, OverrideAction, Reason, UnappliedOverride, Verdict};
 use hookherd_manifest::diff::diff;
-use hookherd_manifest::{LiveObject, hash, overlay};
+use hookherd_manifest::{LiveObject, Override, hash, overlay};
 
 use super::inputs::Inputs;
 use super::set_plan::SetPlan;
@@ -14,18 +14,22 @@ use super::write::{Batch, Cause, Write, WriteAction};
 
 /// Returns the writes that overrides need. Once there are none, each plan says which overrides are in force.
 pub(super) fn plan(plans: &mut [SetPlan<'_>], state: &TenantState, inputs: &Inputs<'_>) -> Vec<Batch> {
-    let staying = plans.iter_mut().filter(|plan| !matches!(plan.target, SetTarget::Remove(_)));
+    let stays = |plan: &&mut SetPlan<'_>| match plan.target {
+        SetTarget::Remove(policy) => *policy == DeletionPolicy::Orphan && !state.uses_payloads,
+        _ => true,
+    };
+    let staying = plans.iter_mut().filter(stays);
     staying.filter_map(|plan| of_set(plan, state, inputs)).collect()
 }
 
 fn of_set(plan: &mut SetPlan<'_>, state: &TenantState, inputs: &Inputs<'_>) -> Option<Batch> {
-    let active = inputs.overrides(plan.set);
+    let active = inputs.overrides(plan.set, state.live_objects(plan.set).map(AsRef::as_ref));
     let now = inputs.now.tick;
     let mut writes = Vec::new();
     let mut yielding = BTreeSet::new();
     for live in state.live_objects(plan.set).filter(|live| !active.is_empty() || live.overridden.is_some()) {
         let key = &live.key;
-        let (wanted, losers) = overlay::apply(key, live.content.clone(), active);
+        let (wanted, losers) = overlay::apply(key, live.content.clone(), &inputs.overrides(plan.set, [&**live]));
         yielding.extend(losers);
         if !key.kind.is_admission_webhook() {
             plan.notes.push(format!("{key} is of a kind that cannot be overridden"));
@@ -45,7 +49,7 @@ fn of_set(plan: &mut SetPlan<'_>, state: &TenantState, inputs: &Inputs<'_>) -> O
     }
 
     let stuck = Verdict::worst(&plan.problems);
-    for it in active {
+    for it in &active {
         let name = &it.name;
         let why = if let Some(stuck) = &stuck {
             stuck.clone()
@@ -68,4 +72,37 @@ fn of_set(plan: &mut SetPlan<'_>, state: &TenantState, inputs: &Inputs<'_>) -> O
         }
     }
     (!writes.is_empty()).then_some(Batch { writes, dry_run_first: false })
+}
+
+/// The answer that the tenant has given already to `hookherd override end`.
+fn known_end_check<'a>(it: &Override, set: &str, state: &'a TenantState) -> Option<&'a EndCheck> {
+    state.status.set(set)?.end_checks.iter().find(|known| Some(&known.request) == it.end_check.as_ref())
+}
+
+/// Whether `hookherd override end` waits for a fresh check of this set.
+pub(super) fn owes_end_check(plan: &SetPlan<'_>, state: &TenantState) -> bool {
+    plan.overrides.iter().any(|it| it.end_check.is_some() && known_end_check(it, plan.set, state).is_none())
+}
+
+/// Call once the endpoint check and the probe have had their turn.
+pub(super) fn end_checks(plan: &SetPlan<'_>, state: &TenantState) -> Vec<EndCheck> {
+    let answer = |it: &Override| {
+        let request = it.end_check.clone()?;
+        let fresh = || (!plan.awaits_check()).then(|| EndCheck { request, objection: objection_to_end(it, plan) });
+        known_end_check(it, plan.set, state).cloned().or_else(fresh)
+    };
+    plan.overrides.iter().map(AsRef::as_ref).filter_map(answer).collect()
+}
+
+/// What would fail requests without this override, and is not kept from that by another.
+fn objection_to_end(it: &Override, plan: &SetPlan<'_>) -> Option<String> {
+    let others =
+        |action| plan.overrides.iter().filter(move |other| other.name != it.name && other.spec.action == action);
+    let down = plan.down.iter().find(|down| {
+        let covers = |it: &Override| it.covers(down.key.kind, &down.key.name, &down.webhook);
+        covers(it) && !others(OverrideAction::Disable).chain(others(OverrideAction::FailOpen)).any(|it| covers(it))
+    });
+    let is_hidden = others(OverrideAction::Disable).any(|other| other.spec.webhooks.is_empty());
+    let probe = plan.problems.iter().find(|problem| problem.reason == Reason::ProbeFailed && !is_hidden);
+    down.map(|down| &down.verdict).or(probe).map(|verdict| verdict.message.clone())
 }

@@ -71,7 +71,7 @@ fn obstacle(taker: &SetView, key: &ObjectKey, targets: &Targets, state: &TenantS
         Some(SetTarget::Deliver(other)) if other.blocked_by.is_some() || other.claims.contains(key) => true,
         Some(SetTarget::Deliver(other)) => other.policy == DeletionPolicy::Orphan && !taker.adopt,
         Some(SetTarget::Remove(policy)) => *policy == DeletionPolicy::Orphan && !taker.adopt,
-        Some(SetTarget::Suspended) => true,
+        Some(SetTarget::Suspended(_)) => true,
         Some(SetTarget::Missing) | None => {
             return (!taker.adopt && state.objects.get(key).is_some()).then(|| {
                 format!(

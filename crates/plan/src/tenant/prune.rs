@@ -1,15 +1,15 @@
 //! Takes away what a set holds and no longer wants.
 
-use hookherd_api::{DeletionPolicy, Reason, Verdict};
+use hookherd_api::{DeletionPolicy, Reason, Verdict, marks};
 use hookherd_manifest::diff::diff;
 use hookherd_manifest::merge::unmark;
 use hookherd_manifest::{Content, LiveObject};
 
+use super::inputs::Inputs;
 use super::ownership::Ownership;
 use super::set_plan::SetPlan;
 use super::state::TenantState;
 use super::write::{Cause, Write, WriteAction};
-use crate::model::Now;
 
 /// Deletes or orphans each object of the set that no set claims.
 pub(super) fn unwanted(
@@ -17,7 +17,7 @@ pub(super) fn unwanted(
     plan: &mut SetPlan<'_>,
     ownership: &Ownership,
     state: &mut TenantState,
-    now: Now,
+    inputs: &Inputs<'_>,
 ) {
     let keys: Vec<_> = state.inventory.of_set(plan.set).cloned().collect();
     for key in keys {
@@ -36,9 +36,16 @@ pub(super) fn unwanted(
             state.inventory.remove(&key);
             continue;
         };
-        let rest = if policy == DeletionPolicy::Orphan { unmark(&live.content) } else { Content::default() };
-        let changes = diff(&live.content, &rest);
+        let rest = if policy == DeletionPolicy::Orphan { orphaned(live) } else { Content::default() };
+        let changes = diff(live.stored(), &rest);
         let action = match policy {
+            // Nobody would end an override on an orphan. Only a TenantCluster that is going cannot wait for that.
+            DeletionPolicy::Orphan
+                if live.overridden.is_some() && !state.uses_payloads && !inputs.view.terminating() =>
+            {
+                plan.problems.push(waiting("is orphaned once its override has ended".to_owned()));
+                continue;
+            }
             DeletionPolicy::Orphan if changes.is_empty() => {
                 state.inventory.remove(&key);
                 continue;
@@ -51,8 +58,16 @@ pub(super) fn unwanted(
             }
             DeletionPolicy::Delete => WriteAction::Delete(live.preconditions()),
         };
-        plan.add_write(Write::over(live, plan.set, action, Cause::Removal, changes), &state.limits, now);
+        plan.add_write(Write::over(live, plan.set, action, Cause::Removal, changes), &state.limits, inputs.now);
     }
+}
+
+/// An override stays in force, with the annotation that says what it has displaced.
+fn orphaned(live: &LiveObject) -> Content {
+    let mut content = unmark(live.stored());
+    let displaced = live.stored().annotations.get_key_value(marks::DISPLACED);
+    content.annotations.extend(displaced.map(|(key, value)| (key.clone(), value.clone())));
+    content
 }
 
 /// Drops from the inventory those of the set's objects that somebody else has deleted.

@@ -4,7 +4,7 @@ use hookherd_api::Hashes;
 use hookherd_manifest::diff::{Change, diff};
 use hookherd_manifest::merge::merge;
 use hookherd_manifest::render::Desired;
-use hookherd_manifest::{Content, hash};
+use hookherd_manifest::{Content, hash, overwritten};
 
 use super::backoff::Schedule;
 use super::checks::Checks;
@@ -24,6 +24,11 @@ pub(super) fn compare(desired: &Desired, state: &TenantState) -> (Content, Vec<C
     };
     if let Some(origin) = live.and_then(Origin::of) {
         origin.mark(&mut content);
+    }
+    if let Some(live) = live.filter(|_| !state.uses_payloads) {
+        let before = state.rendering_in_force(&desired.set).and_then(|rendering| rendering.object(&desired.key));
+        let before = before.filter(|it| it.hash != desired.hash && !state.inventory.has_applied(desired));
+        overwritten::hand_over(&mut content, desired, before.map(AsRef::as_ref), live);
     }
     let changes = diff(live.unwrap_or(&Content::default()), &content);
     (content, changes)

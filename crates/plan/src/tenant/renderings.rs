@@ -26,6 +26,17 @@ impl RenderCache {
         self.previous = Vec::new();
     }
 
+    /// After a restart, finds out what each set has wanted until now.
+    pub(super) fn recall(&mut self, state: &mut TenantState, inputs: &Inputs<'_>) {
+        let unknown = state.sets.keys().filter(|set| state.rendering_in_force(set).is_none());
+        let render = |set: &String| {
+            self.render(set, state.revision_in_force(set, inputs.view)?, &inputs.variables, state, inputs).ok()
+        };
+        for rendering in unknown.filter_map(render).collect::<Vec<_>>() {
+            state.sets.entry(rendering.set.clone()).or_default().recalled = Some(rendering.clone());
+        }
+    }
+
     /// Renders a revision with the present bundle of its CA, if that has one yet.
     pub(super) fn render(
         &mut self,
@@ -38,7 +49,11 @@ impl RenderCache {
         let trust = revision.spec.ca.as_ref().and_then(|source| inputs.trust(set, source));
         let bundle = trust.filter(|trust| !trust.current.is_empty()).map(Trust::bundle);
         let is_same = |known: &&Arc<Rendering>| {
-            known.set == set && known.revision == revision.id && known.variables == *variables && known.bundle == bundle
+            !known.is_extended
+                && known.set == set
+                && known.revision == revision.id
+                && known.variables == *variables
+                && known.bundle == bundle
         };
         if let Some(known) = state.last_good(set).into_iter().chain(&self.current).find(is_same) {
             return Ok(known.clone());

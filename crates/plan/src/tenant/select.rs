@@ -41,6 +41,9 @@ pub(super) fn targets(
         is_held_back |= selection.blocked_by.is_some();
     }
     let ownership = if is_held_back { selector.settle_conflicts(&mut targets) } else { ownership };
+    for (name, target) in &mut targets {
+        selector.add_incoming_certificates(name, target);
+    }
     selector.renderings.end_pass();
     (targets, ownership)
 }
@@ -68,7 +71,7 @@ fn assign<'a>(
     if set.terminating || view.terminating() {
         Err(remove)
     } else if set.suspend || view.cluster.spec.suspend {
-        Err(SetTarget::Suspended)
+        Err(SetTarget::Suspended(None))
     } else if view.selected_by(set) {
         Ok((set, assignment::of_selected(set, state, view)))
     } else {
@@ -199,6 +202,35 @@ impl Selector<'_> {
             }
         }
         claim_objects(selection);
+    }
+
+    /// A server that several tenants share switches its certificate for all of them at once. So the newest revision's CAs
+    /// also reach the tenants that are suspended, are held, or wait for their wave.
+    fn add_incoming_certificates(&mut self, name: &str, target: &mut SetTarget) {
+        let Self { state, inputs, .. } = *self;
+        let view = inputs.view;
+        if !state.inventory.has_any(name) {
+            return;
+        }
+        let mut incoming = || {
+            let set = view.sets.views.get(name).filter(|set| set.waits_for_backend && view.selected_by(set))?;
+            let record = view.record(name).filter(|record| set.forgotten_rollback(Some(record)).is_none())?;
+            let revision = record.revision(&set.target.id).filter(|it| !record.failed.contains(&it.id))?;
+            let rendering = self.renderings.render(name, revision, &inputs.variables, state, inputs).ok()?;
+            (rendering.lock_out_at(inputs.now.wall).is_none() && rendering.hazards.is_empty()).then_some(rendering)
+        };
+        match target {
+            SetTarget::Suspended(slot) => *slot = incoming(),
+            SetTarget::Deliver(selection) => {
+                let Some(own) = selection.rendering.as_mut() else { return };
+                if let Some(extended) =
+                    incoming().filter(|it| !it.has_source_of(own)).and_then(|it| own.with_certificates_of(&it))
+                {
+                    *own = Arc::new(extended);
+                }
+            }
+            SetTarget::Remove(_) | SetTarget::Missing => {}
+        }
     }
 
     /// Replaces the assigned revision with the last good one.

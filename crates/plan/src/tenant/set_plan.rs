@@ -2,13 +2,20 @@
 
 use std::sync::Arc;
 
-use hookherd_api::{CheckStatus, UnappliedOverride, Verdict};
-use hookherd_manifest::Override;
+use hookherd_api::{AnalysisStatus, CheckStatus, UnappliedOverride, Verdict};
+use hookherd_manifest::{ObjectKey, Override};
 
 use super::state::WriteLimits;
 use super::target::SetTarget;
 use super::write::{Cause, Write};
 use crate::model::Now;
+
+/// A webhook that is in force and does not answer.
+pub(super) struct DownWebhook {
+    pub(super) key: ObjectKey,
+    pub(super) webhook: String,
+    pub(super) verdict: Verdict,
+}
 
 pub(crate) struct SetPlan<'a> {
     pub(crate) set: &'a str,
@@ -22,10 +29,14 @@ pub(crate) struct SetPlan<'a> {
     pub(super) is_probed: bool,
     /// What the endpoint check knows of the webhooks in force.
     pub(super) check: Option<CheckStatus>,
-    /// The verdict on those that do not answer.
-    pub(super) backend_down: Option<Verdict>,
-    /// A call has been missed or is about to be made, so that verdict may come in a moment.
+    pub(super) down: Vec<DownWebhook>,
+    /// A call has been missed or is about to be made, so a webhook may be found down in a moment.
     pub(super) is_backend_in_doubt: bool,
+    /// The verdict on the objects that are paused in the tenant. It comes before any other.
+    pub(super) paused: Option<Verdict>,
+    /// Why a pause has no effect. This is said whatever the verdict is.
+    pub(super) ignored_pause: Option<String>,
+    pub(super) analysis: Option<AnalysisStatus>,
     /// The overrides that are in force.
     pub(super) overrides: Vec<Arc<Override>>,
     pub(super) unapplied_overrides: Vec<UnappliedOverride>,
@@ -46,7 +57,10 @@ impl<'a> SetPlan<'a> {
             notes: Vec::new(),
             is_probed: false,
             check: None,
-            backend_down: None,
+            down: Vec::new(),
+            paused: None,
+            ignored_pause: None,
+            analysis: None,
             is_backend_in_doubt: false,
             overrides: Vec::new(),
             unapplied_overrides: Vec::new(),
@@ -79,6 +93,10 @@ impl<'a> SetPlan<'a> {
         } else {
             self.writes.push(write);
         }
+    }
+
+    pub(super) fn backend_down(&self) -> Option<Verdict> {
+        Verdict::worst(self.down.iter().map(|down| &down.verdict))
     }
 
     pub(super) fn override_names(&self) -> Vec<String> {

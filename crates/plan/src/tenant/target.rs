@@ -16,7 +16,8 @@ pub(crate) type Targets = BTreeMap<String, SetTarget>;
 pub(crate) enum SetTarget {
     Deliver(Box<Selection>),
     Remove(DeletionPolicy),
-    Suspended,
+    /// This has the set's newest revision, whose certificates are added even so.
+    Suspended(Option<Arc<Rendering>>),
     /// The hub has neither the set nor its tombstone. It may be half restored, so nothing is touched.
     Missing,
 }

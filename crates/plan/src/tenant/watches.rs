@@ -29,7 +29,10 @@ pub(super) fn update(
 
 fn custom_kinds(sets: &BTreeSet<String>, state: &TenantState, view: &TenantView) -> BTreeSet<Kind> {
     let targets = sets.iter().filter_map(|set| view.sets.views.get(set)).map(|set| &set.target);
-    let stored = sets.iter().filter_map(|set| view.record(set)).flat_map(|record| &record.revisions);
+    let stable = sets.iter().filter_map(|set| view.revision(set, view.record(set)?.stable.as_ref()?));
+    let own =
+        state.sets.iter().flat_map(|(name, set)| set.revision.iter().chain(&set.previous).map(move |id| (name, id)));
+    let stored = stable.chain(own.filter_map(|(set, id)| view.revision(set, id)));
     let manifests = targets.chain(stored).flat_map(|revision| &revision.spec.configurations);
     let wanted = manifests.filter_map(Kind::of);
     wanted.chain(state.inventory.keys().map(|key| key.kind)).filter(|kind| !kind.is_built_in()).collect()
@@ -39,6 +42,6 @@ fn custom_kinds(sets: &BTreeSet<String>, state: &TenantState, view: &TenantView)
 pub(super) fn unread_objects(targets: &Targets, state: &mut TenantState, now: Now) -> Vec<ObjectKey> {
     let claimed = targets.values().filter_map(SetTarget::selection).flat_map(|selection| &selection.claims);
     let relevant: BTreeSet<_> = state.inventory.keys().chain(claimed).collect();
-    state.objects.retain(|key| relevant.contains(key));
+    state.objects.retain(|key| relevant.contains(key), |key| state.sets.values().any(|set| set.dropped.contains(key)));
     relevant.into_iter().filter(|key| state.objects.needs_read(key, now.tick)).cloned().collect()
 }

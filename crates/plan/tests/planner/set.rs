@@ -69,14 +69,14 @@ fn revisions_stay_while_they_are_recent_stable_or_held_by_a_tenant() {
     assert_eq!(record.stable, None, "nobody has accepted it");
     let away = member("away", json!({"reason": "Unreachable", "revision": id(1)}));
     record = stored(&version(2), record, &[away.clone(), member("a", at_revision(2))]);
-    for number in 3..=9 {
+    for number in 3..=15 {
         let refusing = member("b", json!({"reason": "Rejected", "setGeneration": 1}));
         record = stored(&version(number), record, &[away.clone(), member("a", at_revision(number)), refusing]);
     }
     assert_eq!(record.stable, Some(id(2)));
     assert_eq!(
         record.revisions.iter().map(|revision| revision.id.clone()).collect::<Vec<_>>(),
-        [1, 2, 7, 8, 9].map(id)
+        [1, 2, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15].map(id)
     );
 }
 

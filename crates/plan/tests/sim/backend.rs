@@ -100,6 +100,7 @@ pub fn check(request: CheckRequest, world: &World, tenant: usize) -> CheckResult
             let answer = entries(world, tenant, &request.route).next().map(|entry| call(world, tenant, entry));
             CheckResult::Endpoint(answer.ok_or(NotSent::Failed("the entry is not loaded".into())))
         }
+        CheckRequest::Metrics(_) => CheckResult::Metrics(Err("it has no traffic".into())),
         other => panic!("{other:?} without an interpreter or an opt-out label"),
     }
 }

@@ -63,7 +63,8 @@ impl Cluster {
 /// The way in which an override, or a person, has made an object weaker than its manifest.
 pub fn override_on(object: &Value) -> Option<OverrideAction> {
     let webhook = Webhook(&object["webhooks"][0]);
-    let mut conditions = webhook.match_conditions().iter().filter(|condition| condition["name"] != marks::DISARMED);
+    let mut conditions =
+        webhook.match_conditions().iter().filter(|it| it["name"] != marks::DISARMED && it["name"] != marks::RESCUED);
     match conditions.next().and_then(|condition| condition["expression"].as_str()) {
         Some("false") => Some(OverrideAction::Disable),
         Some(_) => Some(OverrideAction::Exempt),
@@ -73,4 +74,8 @@ pub fn override_on(object: &Value) -> Option<OverrideAction> {
 
 pub fn is_disarmed(object: &Value) -> bool {
     Webhook(&object["webhooks"][0]).is_disarmed()
+}
+
+pub fn is_rescued(object: &Value) -> bool {
+    hookherd_manifest::pause::is_rescued(Webhook(&object["webhooks"][0]))
 }

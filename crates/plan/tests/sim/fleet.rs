@@ -3,14 +3,15 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use hookherd_api::marks;
+use hookherd_api::{CommandAction, marks};
+use hookherd_manifest::{LiveObject, pause};
 use hookherd_plan::model::SetRecord;
 use kube::ResourceExt;
 use serde_json::{Value, json};
 
 use crate::backend::{Backends, issued_ca};
 use crate::cluster::Writer;
-use crate::history::{Delivery, Event, History, Manifest, Setup};
+use crate::history::{Delivery, Event, History, Manifest, Setup, Verb};
 use crate::hub::{DEADLINE, OBJECTS, SOAK};
 use crate::invariants::{self, Monitor, Violation, ensure};
 use crate::resource_manager;
@@ -101,6 +102,23 @@ impl Fleet {
             Event::BlockSecrets(index) => world.clusters[index % size].blocks_secrets = true,
             Event::Tamper(index) => edit_by_hand(world, index % size, "timeoutSeconds", json!(1)),
             Event::OpenByHand(index) => edit_by_hand(world, index % size, "failurePolicy", json!("Ignore")),
+            Event::Rescue(index, seconds) => rescue(world, index % size, seconds),
+            Event::Rollback => {
+                if let Some(to) = world.hub.rollback_target() {
+                    self.monitor.before_rollback(world.hub.manifest_of(&to).unwrap());
+                    world.hub.command(CommandAction::Rollback { to }, world.now().wall);
+                }
+            }
+            Event::Rollout(verb) => {
+                let wave = world.hub.set.status.as_ref().and_then(|it| it.rollout.as_ref()).map_or(0, |it| it.wave);
+                let action = match verb {
+                    Verb::Pause => CommandAction::Pause,
+                    Verb::Resume => CommandAction::Resume,
+                    Verb::Promote => CommandAction::Promote { wave, full: false },
+                    Verb::Retry => CommandAction::Retry,
+                };
+                world.hub.command(action, world.now().wall);
+            }
             Event::DeleteObject(index) => _ = world.clusters[index % size].store(Writer::Person, OBJECTS[0], None),
             Event::StopResourceManager => world.is_resource_manager_stopped = true,
             Event::StartResourceManager => world.is_resource_manager_stopped = false,
@@ -114,6 +132,7 @@ impl Fleet {
             }
             Event::RebuildHub => {
                 (world.hub.record, world.hub.set.status, self.backup) = (None, None, None);
+                world.hub.set.annotations_mut().remove(marks::COMMAND);
                 for cluster in &mut world.hub.clusters {
                     Arc::make_mut(cluster).status = None;
                 }
@@ -212,6 +231,8 @@ impl Fleet {
             Event::StartResourceManager,
             Event::EndOverride,
             Event::Suspend(false),
+            Event::Wait(1),
+            Event::Rollout(Verb::Resume),
             Event::MoveCanary(canary.or(Some(0))),
             Event::Wait(CONVERGENCE),
         ])?;
@@ -221,7 +242,8 @@ impl Fleet {
         }
         // A failed rollout and a refused revision wait for a person, who applies something else.
         let manifest = self.world.hub.manifest();
-        if manifest.is_invalid || self.world.hub.stage().is_object() {
+        let is_rolled_back = self.world.hub.set.status.as_ref().is_some_and(|status| status.rollback.is_some());
+        if manifest.is_invalid || is_rolled_back || self.world.hub.stage().is_object() {
             let next = Manifest { backend: (manifest.backend + 1) % 2, is_invalid: false, ..manifest };
             self.play(&[Event::Apply(next), Event::Wait(CONVERGENCE)])?;
             self.stays()?;
@@ -244,5 +266,17 @@ fn edit_by_hand(world: &mut World, tenant: usize, field: &str, value: Value) {
     if let Some(mut object) = cluster.objects.get(OBJECTS[0]).cloned().filter(|_| can_be_seen) {
         object["webhooks"][0][field] = value;
         cluster.store(Writer::Person, OBJECTS[0], Some(object));
+    }
+}
+
+fn rescue(world: &mut World, tenant: usize, seconds: u8) {
+    let until = world.now().wall + Duration::from_secs(seconds.into());
+    let can_be_seen = world.setup.tenants[tenant] != Delivery::ManagedResourceWithoutConnection;
+    let cluster = &mut world.clusters[tenant];
+    for (name, object) in cluster.objects.clone().into_iter().filter(|_| can_be_seen) {
+        let live = LiveObject::from_json(object).unwrap();
+        let mut content = live.stored().clone();
+        pause::rescue(&mut content, until, "incident");
+        cluster.store(Writer::Person, &name, Some(json!(LiveObject::request(&live.key, content, Some(&live)))));
     }
 }

@@ -57,6 +57,14 @@ impl Setup {
     }
 }
 
+#[derive(Clone, Copy, Debug)]
+pub enum Verb {
+    Pause,
+    Resume,
+    Promote,
+    Retry,
+}
+
 /// A tenant is given by its index, modulo the size of the fleet.
 #[derive(Clone, Debug)]
 pub enum Event {
@@ -83,6 +91,10 @@ pub enum Event {
     Tamper(usize),
     /// A person sets a webhook to `Ignore`.
     OpenByHand(usize),
+    /// `hookherd rescue` in this tenant, for this many seconds.
+    Rescue(usize, u8),
+    Rollback,
+    Rollout(Verb),
     DeleteObject(usize),
     StopResourceManager,
     StartResourceManager,
@@ -157,6 +169,9 @@ fn event() -> impl Strategy<Value = Event> {
         1 => Just(Event::StopReloading),
         1 => Just(Event::Reload),
         1 => tenant().prop_map(Event::OpenByHand),
+        2 => (tenant(), select(vec![10, 100])).prop_map(|(tenant, seconds)| Event::Rescue(tenant, seconds)),
+        2 => Just(Event::Rollback),
+        2 => select(vec![Verb::Pause, Verb::Resume, Verb::Promote, Verb::Retry]).prop_map(Event::Rollout),
         1 => backend().prop_map(Event::BackendUp),
         1 => tenant().prop_map(Event::Disconnect),
         1 => tenant().prop_map(Event::Reconnect),

@@ -3,10 +3,11 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use hookherd_api::{OverrideAction, TenantCluster, WebhookOverride, WebhookSet};
+use hookherd_api::{Command, CommandAction, OverrideAction, TenantCluster, WebhookOverride, WebhookSet, marks};
 use hookherd_plan::ca::Serving;
 use hookherd_plan::ca::hub::Keyring;
-use hookherd_plan::model::SetRecord;
+use hookherd_plan::model::{SetRecord, SetView};
+use kube::ResourceExt;
 use serde_json::{Value, json};
 
 use crate::history::{Delivery, Manifest, SERVICE_BACKEND, Setup, Waves};
@@ -25,6 +26,7 @@ pub struct Hub {
     pub record: Option<Arc<SetRecord>>,
     pub clusters: Vec<Arc<TenantCluster>>,
     pub overriding: Option<WebhookOverride>,
+    commands: i64,
     pub keyring: Keyring,
     pub serving: Option<Serving>,
     /// For each tenant, the Secrets and ManagedResources of its namespace by kind and name.
@@ -109,6 +111,7 @@ impl Hub {
             record: None,
             clusters: setup.tenants.iter().enumerate().map(cluster).collect(),
             overriding: None,
+            commands: 0,
             keyring: Keyring::default(),
             serving: None,
             namespaces: vec![BTreeMap::new(); setup.tenants.len()],
@@ -136,6 +139,20 @@ impl Hub {
 
     pub fn apply(&mut self, manifest: Manifest) {
         self.edit(|spec| spec.configurations = manifest.configurations());
+    }
+
+    /// Where `hookherd rollback` would return to, if it would do anything.
+    pub fn rollback_target(&self) -> Option<String> {
+        let (set, record) = (SetView::new(&self.set).unwrap(), self.record.as_ref()?);
+        let to = record.previous_good(set.revision()).filter(|id| record.revision(id).is_some());
+        to.filter(|_| set.manual_rollback_in(record).is_none())
+    }
+
+    pub fn command(&mut self, action: CommandAction, at: jiff::Timestamp) {
+        self.commands += 1;
+        let attempt = SetView::new(&self.set).unwrap().attempt;
+        let command = Command { number: self.commands, attempt, by: "someone".into(), at, action };
+        self.set.annotations_mut().insert(marks::COMMAND.into(), json!(command).to_string());
     }
 
     pub fn move_canary(&mut self, to: Option<usize>) {

@@ -5,7 +5,7 @@ use hookherd_api::{Location, OnFailure, OverrideAction, Reason};
 use crate::backend::{backend_of, fails_requests};
 use crate::fleet::Fleet;
 use crate::history::Event::*;
-use crate::history::{Delivery, Event, History, Manifest, Setup, Waves};
+use crate::history::{Delivery, Event, History, Manifest, Setup, Verb, Waves};
 
 const FIX: Manifest = Manifest { backend: 1, has_second_object: false, is_invalid: false };
 
@@ -154,4 +154,40 @@ fn an_outage_is_reported_within_80_s_and_its_end_within_10() {
         fleet.play(&[BackendUp(0), Wait(10)]).unwrap();
         assert_eq!((reasons(&fleet), to_tenants(&fleet)), (vec![Reason::Synced; 3], writes));
     }
+}
+
+#[test]
+fn a_rollback_reaches_all_at_once_and_outlasts_the_record() {
+    for setup in [staged(), Setup { rollout: None, ..staged() }] {
+        for loss in [Restart, LoseRecord, RestoreRecord] {
+            let events = [Wait(90), Apply(FIX), Wait(5), BackUpRecord, Wait(90), Rollback, Wait(2)];
+            assert_eq!(backends_after(setup.clone(), &events), [0; 3]);
+            let events = [&events[..], &[Wait(5), loss, Apply(FIX), Wait(90)]].concat();
+            assert_eq!(backends_after(setup.clone(), &events), [0; 3]);
+            let events = [&events[..], &[Rollout(Verb::Retry), Wait(90)]].concat();
+            assert_eq!(backends_after(setup.clone(), &events), [1; 3]);
+        }
+    }
+}
+
+#[test]
+fn a_revision_that_was_stable_skips_the_waves() {
+    assert_eq!(
+        backends_after(staged(), &[Wait(90), Apply(FIX), Wait(90), Apply(Manifest::default()), Wait(1)]),
+        [0; 3]
+    );
+}
+
+#[test]
+fn a_rescue_outlasts_the_resource_managers_runs_and_ends_with_its_pause() {
+    let mut fleet = Fleet::new(&Setup { ca: Some(Location::Hub), ..staged() });
+    let rescued = |fleet: &Fleet| {
+        let clusters = fleet.world.clusters.iter();
+        clusters.map(|cluster| cluster.objects.values().all(crate::cluster::is_rescued)).collect::<Vec<_>>()
+    };
+    fleet.play(&[Wait(90), Rescue(0, 100), Rescue(2, 100), Wait(1), Override(OverrideAction::FailOpen, None)]).unwrap();
+    fleet.play(&[Wait(5), RotateCa, Restart, Wait(5), EndOverride, BackendDown(0), Wait(200)]).unwrap();
+    assert_eq!(rescued(&fleet), [true, false, true]);
+    fleet.play(&[BackendUp(0), Wait(10)]).unwrap();
+    assert_eq!(rescued(&fleet), [false; 3]);
 }

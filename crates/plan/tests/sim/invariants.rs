@@ -6,8 +6,8 @@ use hookherd_api::{Location, OverrideAction, Reason, marks};
 use serde_json::Value;
 
 use crate::backend::{backend_of, fails_requests};
-use crate::cluster::{Change, Writer, is_disarmed, override_on};
-use crate::history::{Delivery, Event, Manifest, Setup};
+use crate::cluster::{Change, Writer, is_disarmed, is_rescued, override_on};
+use crate::history::{Delivery, Event, Manifest, Setup, Verb};
 use crate::hub::SET;
 use crate::world::World;
 
@@ -34,6 +34,12 @@ pub struct Monitor {
     stable: Option<Manifest>,
     /// The record's stable revision when it was last looked at.
     recorded_stable: Option<String>,
+    /// The manifests to which a person has rolled back.
+    rolled_back_to: Vec<Manifest>,
+    /// The manifest that the set's status has called rolled back, until a person does something about it.
+    withdrawn: Option<Manifest>,
+    /// A person has given a command or a spec that the set's status does not follow yet.
+    awaits_status: bool,
     /// For each tenant, how many of its changes have been checked.
     checked: Vec<usize>,
     /// For each tenant, whether an override may still be in its payload.
@@ -54,6 +60,9 @@ impl Monitor {
             applied: vec![world.hub.manifest()],
             stable: None,
             recorded_stable: None,
+            rolled_back_to: Vec::new(),
+            withdrawn: None,
+            awaits_status: false,
             checked: vec![0; world.clusters.len()],
             was_overridden: vec![false; world.clusters.len()],
             rollout_may_fail: has_reason_to_fail(world),
@@ -64,7 +73,16 @@ impl Monitor {
         }
     }
 
+    pub fn before_rollback(&mut self, to: Manifest) {
+        self.rolled_back_to.push(to);
+    }
+
     pub fn after_event(&mut self, event: &Event, world: &World) {
+        let is_other_manifest = self.withdrawn.is_some_and(|withdrawn| withdrawn != world.hub.manifest());
+        if is_other_manifest || matches!(event, Event::Rollout(Verb::Retry) | Event::RestoreSet | Event::RebuildHub) {
+            self.withdrawn = None;
+        }
+        self.awaits_status |= matches!(event, Event::Apply(_) | Event::Rollout(Verb::Retry));
         self.is_racing |= self.has_work_in_flight && matches!(event, Event::BackendDown(_));
         if self.applied.last() != Some(&world.hub.manifest()) {
             self.applied.push(world.hub.manifest());
@@ -85,6 +103,7 @@ impl Monitor {
             for change in &cluster.changes[self.checked[index]..] {
                 self.keeps_what_is_stable(world, index, change)?;
                 self.fails_no_request(world, index, change)?;
+                self.undoes_no_way_out(world, index, change)?;
             }
             self.checked[index] = cluster.changes.len();
         }
@@ -96,6 +115,9 @@ impl Monitor {
             self.applied = vec![world.hub.manifest()];
         }
         self.recorded_stable = stable;
+        if !self.awaits_status && world.hub.set.status.as_ref().is_some_and(|status| status.rollback.is_some()) {
+            self.withdrawn = Some(world.hub.manifest());
+        }
 
         // A working revision is never rolled back, which keeps an operator's fix from being undone.
         let stage = world.hub.stage();
@@ -115,14 +137,18 @@ impl Monitor {
         let is_late =
             *writer == Writer::ResourceManager && before.as_ref().is_none_or(|old| Manifest::of(old) != stable);
         let Some(after) = after else {
-            let was_dropped = self.applied.iter().any(|manifest| !manifest.objects().contains(&name.as_str()));
+            let was_dropped = self
+                .applied
+                .iter()
+                .chain(&self.rolled_back_to)
+                .any(|manifest| !manifest.objects().contains(&name.as_str()));
             ensure!(was_dropped || is_late, "t{tenant} lost {name}, which was stable");
             return Ok(());
         };
         let manifest = Manifest::of(after);
         let had_it = before.as_ref().is_none_or(|old| Manifest::of(old) == manifest);
         ensure!(
-            had_it || is_late || self.applied.contains(&manifest),
+            had_it || is_late || self.applied.contains(&manifest) || self.rolled_back_to.contains(&manifest),
             "t{tenant} was taken back to {manifest:?}, from before the stable {stable:?}"
         );
         let effect = override_on(after);
@@ -155,6 +181,25 @@ impl Monitor {
         Ok(())
     }
 
+    /// hookherd undoes neither a rescue while its pause lasts, nor a rollback, whatever becomes of the record.
+    fn undoes_no_way_out(&self, world: &World, tenant: usize, change: &Change) -> Result<(), Violation> {
+        let Change { writer: Writer::Controller, name, before: Some(before), after: Some(after), .. } = change else {
+            return Ok(());
+        };
+        let until = before["metadata"]["annotations"][marks::PAUSED_UNTIL].as_str().map(|text| text.parse().unwrap());
+        let is_changed = Manifest::of(before) != Manifest::of(after);
+        ensure!(
+            until.is_none_or(|until| world.now().wall >= until) || (is_rescued(after) && !is_changed),
+            "{name} in t{tenant} was changed while it was paused"
+        );
+        ensure!(
+            !is_changed || self.withdrawn != Some(Manifest::of(after)),
+            "t{tenant} got {:?} again, which was rolled back",
+            self.withdrawn
+        );
+        Ok(())
+    }
+
     /// A webhook that fails requests is reported within 80 s.
     fn reports_outages(&self, world: &World) -> Result<(), Violation> {
         for (index, cluster) in world.clusters.iter().enumerate() {
@@ -178,6 +223,7 @@ impl Monitor {
     pub fn at_rest(&mut self, world: &World) -> Result<(), Violation> {
         self.has_work_in_flight = false;
         self.is_racing = false;
+        self.awaits_status = false;
         self.reports_outages(world)?;
         for (index, cluster) in world.clusters.iter().enumerate() {
             let is_connected = match world.setup.tenants[index] {
@@ -232,6 +278,12 @@ pub fn statuses_are_true(world: &World) -> Result<(), Violation> {
         let is_opened_by_hand = |it| entry.reason != Reason::Synced && is_open(it) && displaced(it).is_none();
         let is_plain = |it| override_on(it).is_none() || is_opened_by_hand(it);
         ensure!(cluster.objects.values().all(is_plain), "t{index} is still overridden");
+        let is_left_alone = !cluster.objects.values().any(is_rescued);
+        ensure!(is_left_alone || entry.reason.state() != hookherd_api::State::Ready, "t{index} is still rescued");
+        let to = status.rollback.as_ref().and_then(|rollback| world.hub.manifest_of(rollback.to.as_ref()?));
+        if let Some(to) = to.filter(|to| !to.is_invalid && can_converge(&world.setup)) {
+            ensure!(cluster.objects.values().all(|it| Manifest::of(it) == to), "t{index} is not rolled back to {to:?}");
+        }
         let Some(revision) = entry.revision.as_ref().filter(|_| entry.reason == Reason::Synced) else { continue };
         let manifest = world.hub.manifest_of(revision).ok_or(format!("t{index} is Synced at an unknown revision"))?;
         let listed: Vec<_> = entry.objects.iter().map(|object| object.name.as_str()).collect();

@@ -40,7 +40,7 @@ impl Reconciler for OverrideReconciler {
                 "the controller applies a Redirect only with --allow-redirect (the chart's allowRedirect)",
             )
         });
-        let tenants = if it.is_active(now.wall) { store.state().tenants.of_set(&it.spec.set) } else { Vec::new() };
+        let tenants = store.all_tenants();
         let set = store.sets().views.get(&it.spec.set).cloned();
         let old = object.status.clone().unwrap_or_default();
         let status =

@@ -145,7 +145,7 @@ impl SetReconciler {
 
     async fn act(
         &mut self,
-        action: SetAction,
+        mut action: SetAction,
         object: Option<&WebhookSet>,
         record_version: Option<String>,
         view: &FleetView<'_>,
@@ -158,6 +158,9 @@ impl SetReconciler {
             warn!(set = name, %error, "cannot delete the set's CA yet");
             return self.backoff.pause().await;
         }
+        if let SetAction::Store(record) = &mut action {
+            while !records::fits(record) && set::shed_revision(view, record) {}
+        }
         let result = match (&action, object) {
             (SetAction::Store(record), _) => writer.record(name, Some(record), record_version).await,
             (SetAction::DeleteRecord, _) => writer.record(name, None, record_version).await,
@@ -167,7 +170,10 @@ impl SetReconciler {
         };
         match (result, action, object) {
             (Ok(true), SetAction::Release { left }, Some(object)) if !left.is_empty() => {
-                let note = format!("not cleaned up in {}, which will be once they can be reached", left.join(", "));
+                let note = format!(
+                    "not cleaned up in {}, which will be once they can be reached and no override is in force",
+                    left.join(", ")
+                );
                 writer.event(object, EventType::Warning, "CleanupIncomplete", &note).await;
             }
             (Ok(_), ..) => self.backoff.reset(),
@@ -188,6 +194,9 @@ impl SetReconciler {
                 let verdict = match action {
                     SetAction::AddFinalizer => {
                         Verdict::new(Reason::StoreFailed, format!("cannot add the finalizer: {cause}"))
+                    }
+                    SetAction::Store(record) if !records::fits(&record) => {
+                        self.unstorable("with the revisions that are in use, it is over 1 MiB: split the set")
                     }
                     _ => self.unstorable(&format!("{cause}: check --namespace and the controller's RBAC")),
                 };
@@ -211,6 +220,7 @@ impl SetReconciler {
             namespace: settings.namespace.clone(),
             instance: settings.instance.clone(),
             dead_shards: store.dead_shards(),
+            refuses_pauses: (!settings.allow_tenant_pause).then_some(true),
         });
         let old = object.status.clone().unwrap_or_default();
         let unstorable = other_format.as_ref().or(self.failure.as_ref().map(|(verdict, _)| verdict));

@@ -19,7 +19,10 @@ use crate::health::{Handle, Health};
 use crate::settings::Settings;
 
 /// Its holder runs the fleet's loops, and without shards the tenants' too.
-pub(crate) const FLEET: &str = "hookherd";
+pub const FLEET: &str = "hookherd";
+
+/// A controller that runs without an election renews this one.
+pub const HEARTBEAT: &str = "hookherd-heartbeat";
 
 /// The number of shards while it is being changed, which no shard has.
 const CHANGING: &str = "changing";
@@ -30,7 +33,7 @@ const DEFERENCE: Duration = Duration::from_secs(5);
 pub const DURATION: Duration = Duration::from_secs(15);
 /// How long after sending its last successful renewal the leader may write.
 const RENEW_DEADLINE: Duration = Duration::from_secs(10);
-const RENEW_EVERY: Duration = Duration::from_secs(2);
+pub const RENEW_EVERY: Duration = Duration::from_secs(2);
 const POLL_EVERY: Duration = Duration::from_millis(500);
 const RELEASE_WITHIN: Duration = Duration::from_secs(2);
 

@@ -178,12 +178,11 @@ impl WatchedKind for WebhookSets {
 
     /// Making the view renders the set, so that is done here and not under the store's lock.
     fn keep(self, object: Self::Object) -> (Key, Option<Self::Kept>) {
+        // The view reads the managed fields, which the entry drops.
+        let view = object.0.as_ref().ok().map(SetView::new);
         let (key, entry) = entry(object);
-        let kept = entry.map(|entry| {
-            let view = SetView::new(&entry.object).inspect_err(|error| warn!(%error, "ignoring WebhookSet {key}"));
-            SetEntry { entry, view: view.ok().map(Arc::new) }
-        });
-        (key, kept)
+        let view = view.and_then(|view| view.inspect_err(|error| warn!(%error, "ignoring WebhookSet {key}")).ok());
+        (key, entry.map(|entry| SetEntry { entry, view: view.map(Arc::new) }))
     }
 
     fn cache(self, state: &mut State) -> &mut BTreeMap<Key, Self::Kept> {

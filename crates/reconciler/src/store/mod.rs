@@ -16,7 +16,9 @@ use hookherd_client::hub::records::StoredRecord;
 use hookherd_interpreter::Cache;
 use hookherd_manifest::Labels;
 use hookherd_plan::discovery::Candidate;
-use hookherd_plan::model::{ManagedResource, SecretMeta, SetView, Sets, Shoot, TenantSummary, TenantView};
+use hookherd_plan::model::{
+    ControllerSettings, ManagedResource, SecretMeta, SetView, Sets, Shoot, TenantSummary, TenantView,
+};
 use hookherd_plan::set::TenantIndex;
 use k8s_openapi::api::core::v1::Namespace;
 use kube::core::{ApiResource, SelectorExt};
@@ -133,6 +135,8 @@ pub(crate) struct Store {
 
 impl Store {
     pub(crate) fn new(settings: Settings) -> Self {
+        let controller =
+            ControllerSettings { namespace: settings.namespace.clone(), refuses_pauses: !settings.allow_tenant_pause };
         Self {
             state: Mutex::default(),
             settings,
@@ -141,7 +145,7 @@ impl Store {
                 overrides: WorkQueue::new(ApiResource::erase::<WebhookOverride>(&())),
                 discovery: WorkQueue::new(ApiResource::erase::<Namespace>(&())),
             },
-            sets: watch::Sender::default(),
+            sets: watch::Sender::new(Arc::new(Sets { controller, ..Sets::default() })),
             objects_changed: watch::Sender::default(),
             tasks_changed: watch::Sender::default(),
         }

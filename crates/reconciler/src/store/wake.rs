@@ -30,6 +30,11 @@ impl Store {
                 TenantSummary { cluster: entry.object.clone(), namespace_labels: self.covered(state, &key.namespace) };
             Shard::hide_if_among(&state.dead_shards, summary)
         });
+        // An override follows its objects into other sets.
+        let statuses = state.tenants.all().get(key).into_iter().chain(&summary).flat_map(|it| &it.cluster.status);
+        for name in statuses.flat_map(|status| &status.sets).flat_map(|entry| &entry.overrides) {
+            self.queues.overrides.wake(name, Urgency::Soon);
+        }
         let sets = self.sets();
         for set in state.tenants.update_tenant(key, summary, &sets) {
             self.wake_set(state, &set, Urgency::Soon);

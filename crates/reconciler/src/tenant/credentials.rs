@@ -39,8 +39,8 @@ impl CredentialsKey {
         }
     }
 
-    fn missing(&self, why: &str) -> Verdict {
-        Verdict::new(Reason::SecretMissing, format!("Secret {} {why}", self.secret))
+    fn unavailable(&self, reason: Reason, why: &str) -> Verdict {
+        Verdict::new(reason, format!("Secret {} {why}", self.secret))
     }
 }
 
@@ -60,18 +60,21 @@ impl CredentialsCache {
         wanted: &CredentialsKey,
         terminating: bool,
     ) -> Result<Result<Credentials, Verdict>, CallError> {
-        let result = match &self.current {
-            Some((known, result)) if known == wanted => result.clone(),
-            _ => match fetch(context, wanted).await {
-                Err(error) if error.code() == Some(403) => {
-                    Err(wanted.missing("may not be read by the controller: grant it get"))
-                }
-                fetched => self.current.insert((wanted.clone(), fetched?)).1.clone(),
-            },
-        };
+        let result =
+            match &self.current {
+                Some((known, result)) if known == wanted => result.clone(),
+                _ => match fetch(context, wanted).await {
+                    Err(error) if error.code() == Some(403) => Err(wanted
+                        .unavailable(Reason::Forbidden, "may not be read by the controller: grant it get on the hub")),
+                    fetched => self.current.insert((wanted.clone(), fetched?)).1.clone(),
+                },
+            };
         self.last_good = result.clone().ok().or(self.last_good.take());
         Ok(result.or_else(|problem| {
-            self.last_good.clone().filter(|_| terminating && problem.reason == Reason::SecretMissing).ok_or(problem)
+            self.last_good
+                .clone()
+                .filter(|_| terminating && problem.reason != Reason::CredentialsInvalid)
+                .ok_or(problem)
         }))
     }
 }
@@ -79,11 +82,15 @@ impl CredentialsCache {
 async fn fetch(context: &Context, wanted: &CredentialsKey) -> Result<Result<Credentials, Verdict>, CallError> {
     let Key { namespace, name } = &wanted.secret;
     if !context.settings.reads_secrets_in(namespace) {
-        return Ok(Err(wanted.missing(&format!("is not read: add {namespace} to --secret-namespaces"))));
+        return Ok(Err(
+            wanted.unavailable(Reason::Forbidden, &format!("is not read: add {namespace} to --secret-namespaces"))
+        ));
     }
     let api: Api<Secret> = Api::namespaced(context.client.clone(), namespace);
     let Some(secret) = call(api.get_opt(name)).await? else {
-        return Ok(Err(wanted.missing("does not exist: create it, or correct spec.secretRef")));
+        return Ok(Err(
+            wanted.unavailable(Reason::SecretMissing, "does not exist: create it, or correct spec.secretRef")
+        ));
     };
     let key = wanted.key.as_deref();
     let server = wanted.server.as_deref();

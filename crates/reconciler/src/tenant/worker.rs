@@ -11,7 +11,7 @@ use hookherd_client::executor::{Executor, Mode, StepError};
 use hookherd_client::http::CallError;
 use hookherd_client::tenant::{ConnectionError, Session};
 use hookherd_plan::delivery;
-use hookherd_plan::model::Sets;
+use hookherd_plan::model::{Sets, TenantView};
 use hookherd_plan::tenant::{Cause, Connection, Event, Planner, Step};
 use tokio::sync::watch;
 use tracing::warn;
@@ -158,10 +158,11 @@ impl<'a> Worker<'a> {
                 }
                 // These are no work on the tenant's objects, so they neither take a slot nor count.
                 Step::Watch(_) | Step::Check(_) | Step::Staged(_) => {
-                    _ = self.execute(step, session.as_deref_mut()).await?
+                    _ = self.execute(step, &view, session.as_deref_mut()).await?
                 }
                 step => {
-                    let is_on_track = context.limits.steps.run(|| self.execute(step, session.as_deref_mut())).await?;
+                    let is_on_track =
+                        context.limits.steps.run(|| self.execute(step, &view, session.as_deref_mut())).await?;
                     steps += 1;
                     if steps > STEPS_WITHOUT_PAUSE || !is_on_track {
                         backoff.pause().await;
@@ -172,10 +173,15 @@ impl<'a> Worker<'a> {
     }
 
     /// Returns false if the hub did not answer.
-    async fn execute(&mut self, step: Step, mut session: Option<&mut Session>) -> Result<bool, ConnectionError> {
+    async fn execute(
+        &mut self,
+        step: Step,
+        view: &TenantView,
+        mut session: Option<&mut Session>,
+    ) -> Result<bool, ConnectionError> {
         let _busy = self.context.health.busy(format!("tenant {}", self.key));
         let is_change = matches!(&step, Step::Write(batches) if batches.iter().flat_map(|it| &it.writes).any(|it| it.cause == Cause::Change));
-        let hub = TenantHub { context: self.context, tenant: self.key };
+        let hub = TenantHub { context: self.context, tenant: self.key, view };
         let execution = self.executor.execute(step, Mode::Live(&hub), session.as_deref_mut(), &mut self.planner);
         match tokio::time::timeout(STEP_DEADLINE, Box::pin(execution)).await {
             Ok(Ok(())) => {

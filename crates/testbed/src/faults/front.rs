@@ -6,10 +6,11 @@ use std::sync::Arc;
 
 use anyhow::{Result, bail};
 use bytes::Bytes;
+use futures::{StreamExt, stream};
 use http::{Request, Response, StatusCode};
 use http_body_util::combinators::UnsyncBoxBody;
-use http_body_util::{BodyExt, Full, StreamBody};
-use hyper::body::Incoming;
+use http_body_util::{BodyExt, BodyStream, Full, StreamBody};
+use hyper::body::{Frame, Incoming};
 use hyper::client::conn::http2::{SendRequest, handshake};
 use hyper::server::conn::http2::Builder;
 use hyper::service::service_fn;
@@ -104,7 +105,15 @@ impl Route {
                 });
                 pending().await
             }
-            Fate::TooLate => pending().await,
+            Fate::Suffer(Fault::Pad(bytes)) => {
+                let (head, body) = server.send_request(request).await?.into_parts();
+                let lines = Bytes::from(format!("# {}\n", "x".repeat(97)).repeat(100));
+                let padding =
+                    stream::iter(std::iter::repeat_n(lines, bytes / 10_000)).map(|lines| Ok(Frame::data(lines)));
+                let body = BodyExt::boxed_unsync(StreamBody::new(padding.chain(BodyStream::new(body))));
+                Ok(Response::builder().status(head.status).body(body)?)
+            }
+            Fate::TooLate | Fate::Suffer(Fault::Hang) => pending().await,
         }
     }
 }

@@ -23,9 +23,9 @@ pub struct Call {
 }
 
 impl Call {
-    /// Whether it tries to change something, dry runs aside.
+    /// Whether it tries to change something, dry runs and the controller's heartbeat aside.
     pub fn is_write(&self) -> bool {
-        self.method != Method::GET && !self.asks("dryRun=All")
+        self.method != Method::GET && !self.asks("dryRun=All") && !self.uri.path().ends_with("/hookherd-heartbeat")
     }
 
     fn asks(&self, parameter: &str) -> bool {
@@ -41,6 +41,10 @@ pub enum Fault {
     LoseReply,
     /// The server acts, and the answer is a Status with this code, as when etcd is late to confirm.
     Disown(u16),
+    /// The server is not asked, and nothing is answered.
+    Hang,
+    /// The server's answer comes after this many bytes of comments, as a large reply of metrics does.
+    Pad(usize),
 }
 
 enum Fate {

@@ -66,7 +66,7 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     };
     let mut rows = Vec::new();
     let mut missed = Vec::new();
-    for ((cluster, _), result) in targets.iter().zip(args.reach.each(targets.iter().map(look)).await) {
+    for ((cluster, _), result) in targets.iter().zip(args.reach.parallel.each(targets.iter().map(look)).await) {
         match result {
             Ok(found) => rows.extend(found),
             Err(problem) => missed.push(Missed { cluster: cluster.clone(), error: problem.to_string() }),

@@ -38,8 +38,7 @@ use crate::server;
     after_help = "Example:\n  hookherd debug images --tenant tenant-dev/dev --to http://127.0.0.1:8080 --only-user alice"
 )]
 pub struct Args {
-    /// The WebhookSet
-    #[arg(value_parser = object_name)]
+    #[arg(value_parser = object_name, help = crate::set_name::HELP)]
     set: String,
     /// The TenantCluster
     #[arg(long, value_name = "NAMESPACE/NAME", value_parser = tenant)]
@@ -123,8 +122,9 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         namespaces: args.only_namespace,
         fail_closed: args.fail_closed,
     };
+    let hub = Hub::connect(&args.hub).await?;
     let spec = WebhookOverrideSpec {
-        set: args.set,
+        set: overrides::set_to_override(&hub, args.set).await?,
         webhooks: overrides::webhooks(args.webhook),
         tenants: OverrideTenants { names: vec![args.tenant], ..OverrideTenants::default() },
         action: OverrideAction::Redirect,
@@ -133,7 +133,6 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         reason: format!("hookherd debug, run by {}", std::env::var("USER").unwrap_or_else(|_| "somebody".to_owned())),
         expires_at: Time(Timestamp::now()),
     };
-    let hub = Hub::connect(&args.hub).await?;
     let lease = RedirectLease::take(&hub, spec).await?;
     say(format_args!("Listening on {address} as {public}, for {}", args.to));
     let serve = hookherd_proxy::tap(listener, &serving, move |request| forwarder.clone().answer(request));

@@ -65,8 +65,11 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     }
     let hub = Hub::connect(&args.cluster).await?;
     let proposal = Proposal::new(&hub, sets, &args.installation).await?;
-    let results =
-        args.reach.each(proposal.tenants.iter().map(|member| dry_run(&hub, &args.reach, &proposal, member))).await;
+    let results = args
+        .reach
+        .parallel
+        .each(proposal.tenants.iter().map(|member| dry_run(&hub, &args.reach, &proposal, member)))
+        .await;
     let forecasts: Vec<(&TenantSummary, Forecast)> = proposal
         .tenants
         .iter()

@@ -55,6 +55,9 @@ impl Proposal {
             tokio::try_join!(hub.list::<WebhookSet>(), hub.members(), hub.list::<WebhookOverride>())?;
         let installation = args.find(hub, &stored).await?;
         let mut all = Sets { records: installation.records.clone(), ..Sets::default() };
+        let controller = stored.iter().find_map(|set| set.status.as_ref()?.controller.as_ref());
+        all.controller.namespace = installation.namespaces.first().cloned().unwrap_or_default();
+        all.controller.refuses_pauses = controller.is_some_and(|it| it.refuses_pauses == Some(true));
         let views = stored.iter().filter_map(|set| SetView::new(set).ok());
         all.views = views.map(|view| (view.name.clone(), Arc::new(view))).collect();
         all.hooks.retain =
@@ -125,7 +128,7 @@ async fn try_on_hub(hub: &Hub, mut document: Value, old: Option<&WebhookSet>) ->
     let mut request = match old {
         Some(old) if old.metadata.deletion_timestamp.is_some() => bail!("it is being deleted: wait until it is gone"),
         Some(old) => {
-            // Applying keeps the annotations that `approve` and `rotate-ca` have set.
+            // Applying keeps the annotations that commands have set.
             let mut annotations: serde_json::Map<String, Value> =
                 old.annotations().iter().map(|(key, value)| (key.clone(), json!(value))).collect();
             annotations.extend(document["metadata"]["annotations"].as_object().cloned().unwrap_or_default());

@@ -43,6 +43,9 @@ pub fn check_right() -> Right {
     Right { group: "", resources: vec!["configmaps"], verbs: &["create"] }
 }
 
+/// A rollout reads the API server's counts of its calls to webhooks here.
+const METRICS_URL: &str = "/metrics";
+
 const RBAC: &str = "rbac.authorization.k8s.io";
 
 fn object(api_version: &str, kind: &str, namespace: Option<&str>, name: &str, mut fields: Value) -> Value {
@@ -105,7 +108,8 @@ pub fn probe_namespace(namespace: &str, resources: &[String]) -> [Value; 3] {
 pub fn account() -> Vec<Value> {
     let rule =
         |Right { group, resources, verbs }| json!({"apiGroups": [group], "resources": resources, "verbs": verbs});
-    let rules: Vec<_> = rights().into_iter().map(rule).collect();
+    let mut rules: Vec<_> = rights().into_iter().map(rule).collect();
+    rules.push(json!({"nonResourceURLs": [METRICS_URL], "verbs": ["get"]}));
     let rbac = format!("{RBAC}/v1");
     vec![
         object("v1", "Namespace", None, NAME, json!({})),

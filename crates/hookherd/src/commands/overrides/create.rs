@@ -2,7 +2,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context, bail, ensure};
 use hookherd_api::{
-    Exempt, OverrideAction, OverrideTenants, Reason, WebhookOverride, WebhookOverrideSpec, WebhookRef, selector,
+    Exempt, OverrideAction, OverrideTenants, Reason, WebhookOverride, WebhookOverrideSpec, WebhookRef, marks, selector,
 };
 use hookherd_client::http::call;
 use hookherd_manifest::Override;
@@ -13,16 +13,16 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, Time};
 use kube::api::PostParams;
 use kube::{Api, ResourceExt};
 
-use super::wait::Waiting;
-use crate::cli::{object_name, tenant};
+use crate::cli::{duration, object_name, reason, tenant};
 use crate::hub::Hub;
 use crate::output::{self, say};
+use crate::set_name;
+use crate::wait::Waiting;
 
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("tenants").required(true).multiple(true))]
 pub struct Args {
-    /// The WebhookSet
-    #[arg(value_parser = object_name)]
+    #[arg(value_parser = object_name, help = set_name::HELP)]
     set: String,
     /// Why, for whoever finds it later
     #[arg(long, value_parser = reason)]
@@ -52,17 +52,6 @@ pub struct Args {
     waiting: Waiting,
 }
 
-fn reason(text: &str) -> Result<String, &'static str> {
-    (!text.trim().is_empty() && text.chars().count() <= 512)
-        .then(|| text.to_owned())
-        .ok_or("say why, in at most 512 characters")
-}
-
-pub(super) fn duration(text: &str) -> Result<SignedDuration, &'static str> {
-    let parsed: Option<SignedDuration> = humantime::parse_duration(text).ok().and_then(|it| it.try_into().ok());
-    parsed.filter(|it| it.as_secs() > 0).ok_or("write at least a second, as in 90s, 10m or 24h")
-}
-
 /// An empty shell variable must not mean the whole fleet.
 fn non_empty_selector(text: &str) -> Result<LabelSelector, String> {
     if text.trim().is_empty() {
@@ -74,6 +63,15 @@ fn non_empty_selector(text: &str) -> Result<LabelSelector, String> {
 
 pub fn webhooks(names: Vec<String>) -> Vec<WebhookRef> {
     names.into_iter().map(|webhook| WebhookRef { webhook, kind: None, configuration: None }).collect()
+}
+
+/// Tenants may hold objects of a set that the hub has lost.
+pub async fn set_to_override(hub: &Hub, name: String) -> anyhow::Result<String> {
+    match set_name::find(hub, &name).await {
+        Ok(set) => Ok(set.name_any()),
+        Err(_) if hub.members().await?.iter().any(|tenant| tenant.entry(&name).is_some()) => Ok(name),
+        Err(error) => Err(error),
+    }
 }
 
 /// Refuses an override that a typo keeps from doing anything. One that might still work goes on, with a warning.
@@ -121,6 +119,8 @@ pub(super) async fn run(
     exempt: Option<Exempt>,
 ) -> anyhow::Result<ExitCode> {
     let Args { set, reason, all, tenant: names, namespace_selector, cluster_selector, .. } = args;
+    let (set, user) = tokio::join!(set_to_override(hub, set), hub.user());
+    let set = set?;
     let end = Timestamp::now()
         .checked_add(args.lasts)
         .and_then(|end| end.round(jiff::Unit::Second))
@@ -140,6 +140,7 @@ pub(super) async fn run(
     let mut object = WebhookOverride::new("", spec);
     object.metadata.name = args.name;
     object.metadata.generate_name = Some(prefix);
+    object.annotations_mut().insert(marks::CREATED_BY.to_owned(), user);
     check(hub, &object).await?;
 
     let api = Api::all(hub.client.clone());
@@ -147,5 +148,6 @@ pub(super) async fn run(
     let name = object.name_any();
     output::data(&format!("{name}\n"))?;
     say(format_args!("It ends at {end}. To end it sooner: hookherd override end {name}"));
-    args.waiting.until_in_force(hub, &Override::new(&object)).await
+    let it = Override::new(&object);
+    args.waiting.follow(hub, "In force in", |tenants| overrides::outcomes(&it, tenants)).await
 }

@@ -1,26 +1,24 @@
 //! Break-glass and exemptions.
 
 mod create;
-mod wait;
+mod end;
 
 use std::process::ExitCode;
 
 use anyhow::{Context, ensure};
-use hookherd_api::{Exempt, OverrideAction, WebhookOverride};
+use hookherd_api::{Exempt, OverrideAction, WebhookOverride, marks};
 use hookherd_client::http::call;
-use hookherd_manifest::Override;
 use jiff::{SignedDuration, Timestamp};
-use kube::api::{DeleteParams, Patch, PatchParams};
+use kube::api::{Patch, PatchParams};
 use kube::{Api, ResourceExt};
 use serde_json::json;
 
-use self::wait::Waiting;
-use crate::cli::{namespace_name, object_name};
+use crate::cli::{duration, namespace_name, object_name};
 use crate::cluster::ClusterArgs;
 use crate::hub::Hub;
 use crate::output::{self, Listing, say};
 
-pub use self::create::{check, webhooks};
+pub use self::create::{check, set_to_override, webhooks};
 
 /// Open, disable or narrow a set's webhooks for a time
 ///
@@ -53,9 +51,9 @@ enum Verb {
         #[arg(long, visible_aliases = ["namespace", "namespaces"], required = true, value_name = "NAME", value_delimiter = ',', value_parser = namespace_name)]
         exempt_namespace: Vec<String>,
     },
-    /// Show the overrides that have not expired
+    /// Show the overrides that have not ended
     List {
-        /// The expired ones too
+        /// Those that have ended too
         #[arg(long)]
         all: bool,
         #[arg(short, long, value_enum, default_value_t)]
@@ -66,16 +64,14 @@ enum Verb {
         #[arg(value_parser = object_name)]
         name: String,
         /// How much longer
-        #[arg(long = "for", value_name = "DURATION", value_parser = create::duration)]
+        #[arg(long = "for", value_name = "DURATION", value_parser = duration)]
         longer: SignedDuration,
     },
     /// End an override now, and delete it
-    End {
-        #[arg(value_parser = object_name)]
-        name: String,
-        #[command(flatten)]
-        waiting: Waiting,
-    },
+    ///
+    /// Its tenants first check the webhooks underneath it. If one does not answer or fails its probe, the override stays, and
+    /// the command exits with 1.
+    End(end::Args),
 }
 
 pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
@@ -103,18 +99,15 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
                 .context("cannot change the override")?;
             say(format_args!("{name} now ends at {end}"));
         }
-        Verb::End { name, waiting } => {
-            let it = Override::new(&get(&name).await?);
-            call(api.delete(&name, &DeleteParams::default())).await.context("cannot delete the override")?;
-            return waiting.until_lifted(&hub, &it).await;
-        }
+        Verb::End(args) => return end::run(&hub, &get(&args.name).await?, &args).await,
     }
     Ok(ExitCode::SUCCESS)
 }
 
 fn list(mut objects: Vec<WebhookOverride>, all: bool, output: Listing) -> anyhow::Result<()> {
     let now = Timestamp::now();
-    objects.retain(|object| all || now < object.spec.expires_at.0);
+    let lingers = |object: &WebhookOverride| object.status.as_ref().is_some_and(|status| status.tenants.matched > 0);
+    objects.retain(|object| all || now < object.spec.expires_at.0 || lingers(object));
     objects.sort_by_key(|object| object.spec.expires_at.0);
     for object in &mut objects {
         object.metadata.managed_fields = None;
@@ -134,14 +127,20 @@ fn list(mut objects: Vec<WebhookOverride>, all: bool, output: Listing) -> anyhow
             object.name_any(),
             spec.set.clone(),
             spec.action.to_string(),
-            format!("{}/{}", status.tenants.ready, status.tenants.matched),
+            match left {
+                Some(_) => format!("{}/{}", status.tenants.ready, status.tenants.matched),
+                None => status.tenants.matched.to_string(),
+            },
             status.conditions.ready().map_or("-".to_owned(), |ready| ready.reason.to_string()),
-            left.map_or("ended".to_owned(), |left| humantime::format_duration(left).to_string()),
+            left.map_or(if lingers(object) { "overdue" } else { "ended" }.to_owned(), |left| {
+                humantime::format_duration(left).to_string()
+            }),
             spec.reason.clone(),
+            object.annotations().get(marks::CREATED_BY).map_or("-".to_owned(), String::clone),
         ]
     };
     output::data(&output::table(
-        ["NAME", "SET", "ACTION", "IN FORCE", "STATUS", "ENDS IN", "REASON"],
+        ["NAME", "SET", "ACTION", "IN FORCE", "STATUS", "ENDS IN", "REASON", "BY"],
         objects.iter().map(row),
     ))
 }

@@ -84,7 +84,7 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let purges: Vec<Purge<'_>> = (members.iter())
         .map(|member| Purge { args: &args, hub: &hub, installation: &installation, sets: &sets, member, acts: &acts })
         .collect();
-    let results = args.reach.each(purges.iter().map(Purge::run)).await;
+    let results = args.reach.parallel.each(purges.iter().map(Purge::run)).await;
     let missed: Vec<(&TenantSummary, String)> =
         members.iter().zip(results).filter_map(|(member, result)| Some((member, result.err()?.to_string()))).collect();
 

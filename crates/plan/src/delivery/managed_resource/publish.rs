@@ -54,7 +54,7 @@ impl<'a> Publisher<'a> {
         match plan.target {
             SetTarget::Deliver(selection) => self.deliver(selection, plan, known, wakeup, checks),
             SetTarget::Remove(policy) => self.remove(*policy, plan, known),
-            SetTarget::Suspended => self.publish_suspended(plan.set, known),
+            SetTarget::Suspended(_) => self.publish_suspended(plan.set, known),
             SetTarget::Missing => Ok(()),
         }
     }

@@ -61,10 +61,16 @@ enum Freshness {
 }
 
 #[derive(Clone)]
-struct Outcome {
-    answer: Answer,
+pub(in crate::tenant) struct Outcome {
+    pub(in crate::tenant) answer: Answer,
     started_at: Duration,
     ended_at: Duration,
+}
+
+impl Outcome {
+    pub(in crate::tenant) fn took(&self) -> Duration {
+        self.ended_at - self.started_at
+    }
 }
 
 struct Running {
@@ -91,6 +97,8 @@ struct Known {
     is_loaded: bool,
     /// The answer depended on a timeout that the webhook no longer has.
     needs_new_timeout: bool,
+    /// A call has used up a timeout of this many seconds.
+    timed_out_after: Option<i64>,
 }
 
 impl Known {
@@ -130,6 +138,16 @@ impl Calls {
     pub(super) fn start_pass(&mut self) {
         self.asked.clear();
         self.wakeup = Wakeup::default();
+    }
+
+    /// Webhooks with one endpoint share its calls, at the shortest of their timeouts. Once that has been too short, those
+    /// that wait longer get calls of their own.
+    pub(super) fn with_own_timeout(&self, call: Call) -> Call {
+        let timed_out_after = self.known.get(&call.id()).and_then(|known| known.timed_out_after);
+        match timed_out_after.is_some_and(|timeout| timeout < call.entry.timeout) {
+            true => Call { entry: call.entry.apart(), ..call },
+            false => call,
+        }
     }
 
     fn ask(&mut self, call: Call) -> (&mut Asked, &mut Known) {
@@ -183,8 +201,9 @@ impl Calls {
     }
 
     /// The latest answer about the check's ConfigMap, without asking for another.
-    pub(super) fn latest(&self, entry: &Entry) -> Option<&Answer> {
-        self.known.get(entry.id())?.latest()
+    pub(super) fn latest(&self, entry: &Entry) -> Option<&Outcome> {
+        let call = self.with_own_timeout(Call { set: String::new(), entry: entry.clone(), object: None });
+        self.known.get(&call.id())?.outcomes.front()
     }
 
     pub(super) fn make_due(&mut self) {
@@ -284,6 +303,9 @@ impl Calls {
         known.is_due = known.needs_new_timeout;
         if known.needs_new_timeout {
             return is_about_config_map;
+        }
+        if now - started_at >= shorter {
+            known.timed_out_after = Some(running.wanted_timeout);
         }
         if known.freshness == Freshness::Started {
             known.freshness = Freshness::Done;

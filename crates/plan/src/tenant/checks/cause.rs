@@ -55,7 +55,7 @@ mod tests {
             let words = format!(
                 r#"failed calling webhook "{webhook}": failed to call webhook: Post "https://h/?timeout=10s": {cause}"#
             );
-            of_probe(&ProbeFailure::Refused { words, lacks_right: false })
+            of_probe(&ProbeFailure::Refused { words, advice: String::new() })
         };
         let down = failed("a", "EOF");
         for cause in ["read tcp 127.0.0.1:1->127.0.0.1:2: read: connection reset by peer", "context deadline exceeded"]

@@ -7,7 +7,7 @@ use hookherd_api::{Kind, TENANT_NAMESPACE};
 use hookherd_manifest::check::{Answer, Entry};
 use hookherd_manifest::{LiveObject, ObjectKey, Owner};
 
-use super::calls::{Call, Calls, Health, Start};
+use super::calls::{self, Call, Calls, Health, Start};
 use super::check_object::{StoredCheckObject, Wanted};
 use super::{AccessResult, Check, CheckId, CheckKey, CheckRequest, EndpointCall, NotSent, Route};
 use crate::model::{Wakeup, WatchEvent};
@@ -78,6 +78,7 @@ impl EndpointChecks {
 
     /// The answer to a call that was started after the first pass asked for it.
     pub(in crate::tenant) fn fresh(&mut self, call: Call, now: Duration) -> Result<Answer, NoAnswer> {
+        let call = self.calls.with_own_timeout(call);
         let obstacle = self.stored.obstacle(&call.entry, now);
         let result = self.calls.fresh(call);
         obstacle.map_or(Ok(()), Err)?;
@@ -92,6 +93,7 @@ impl EndpointChecks {
         is_miss: impl Fn(&Answer) -> bool,
         now: Duration,
     ) -> Result<Health, NoAnswer> {
+        let call = self.calls.with_own_timeout(call);
         let obstacle = self.stored.obstacle(&call.entry, now);
         let result = self.calls.health(call, interval, is_miss);
         obstacle.map_or(Ok(()), Err)?;
@@ -99,7 +101,7 @@ impl EndpointChecks {
     }
 
     /// The latest answer, without asking for another.
-    pub(in crate::tenant) fn latest(&self, entry: &Entry) -> Option<&Answer> {
+    pub(in crate::tenant) fn latest(&self, entry: &Entry) -> Option<&calls::Outcome> {
         self.calls.latest(entry)
     }
 

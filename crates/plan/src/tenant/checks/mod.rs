@@ -8,7 +8,8 @@ mod interpreter;
 mod probe;
 mod request;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 use std::time::Duration;
 
 use hookherd_api::ObjectRef;
@@ -23,6 +24,7 @@ pub use self::request::{
     NamespaceResult, NotSent, ProbeResult, Route,
 };
 use super::step::{Connection, Flow, Step, stop_for_any};
+use crate::model::Scrape;
 
 #[derive(Debug)]
 struct Entry {
@@ -112,6 +114,27 @@ impl Checks {
         let request = || CheckRequest::Namespace(name.to_owned());
         match self.ask(CheckKey::Namespace(name.to_owned()), String::new(), now, request) {
             Some(CheckResult::Namespace(result)) => Some(result),
+            _ => None,
+        }
+    }
+
+    pub(super) fn is_hub(&mut self, now: Duration) -> Option<bool> {
+        match self.ask(CheckKey::IsHub, String::new(), now, || CheckRequest::IsHub) {
+            Some(CheckResult::IsHub(result)) => *result,
+            _ => None,
+        }
+    }
+
+    /// The API server's metrics are read once for each `reading`.
+    pub(super) fn metrics(
+        &mut self,
+        set: &str,
+        reading: String,
+        webhooks: impl FnOnce() -> BTreeSet<String>,
+        now: Duration,
+    ) -> Option<Result<Arc<Scrape>, String>> {
+        match self.ask(CheckKey::Metrics(set.to_owned()), reading, now, || CheckRequest::Metrics(webhooks())) {
+            Some(CheckResult::Metrics(result)) => Some(result.clone()),
             _ => None,
         }
     }

@@ -44,7 +44,10 @@ pub(in crate::tenant) fn probe(
 
         let hashes: Vec<_> = rendering.objects.iter().map(|it| &it.hash).collect();
         let way = route.as_ref().map(|route| route.entry.id());
-        let subject = hash(&(&rendering.revision, &**probe, hashes, &selection.assignment.proof, way), 16);
+        // The rollout and `hookherd override end` each ask for a fresh probe with a token.
+        let tokens: Vec<_> =
+            plan.overrides.iter().flat_map(|it| &it.end_check).chain(&selection.assignment.proof).collect();
+        let subject = hash(&(&rendering.revision, &**probe, hashes, tokens, way), 16);
         // Any write, ours or not, calls for a new probe.
         let version = |key| objects.get(key).map(|live| &live.metadata.resource_version);
         let versions: Vec<_> = rendering.objects.iter().map(|it| version(&it.key)).collect();

@@ -1,5 +1,6 @@
 //! The checks that there are, their results, and how often each is repeated.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,6 +10,7 @@ use hookherd_manifest::render::{ProbeFailure, RenderedProbe};
 use hookherd_manifest::{Labels, ObjectKey};
 use serde_json::Value;
 
+use crate::model::Scrape;
 use crate::tenant::backoff::Schedule;
 
 #[derive(Clone, Debug)]
@@ -37,6 +39,9 @@ pub enum CheckKey {
     /// The call with this id through the check object.
     Endpoint(String),
     Namespace(String),
+    IsHub,
+    /// A reading of the API server's metrics for the set with this name.
+    Metrics(String),
 }
 
 #[derive(Clone, Debug)]
@@ -61,6 +66,10 @@ pub enum CheckRequest {
     Endpoint(Box<EndpointCall>),
     /// Read this namespace's labels.
     Namespace(String),
+    /// Look whether the tenant serves hookherd's own kinds.
+    IsHub,
+    /// Read what the API server has counted of the webhooks with these names.
+    Metrics(BTreeSet<String>),
 }
 
 /// The way to an entry of the check object.
@@ -124,6 +133,10 @@ pub enum CheckResult {
     Access(AccessResult),
     Endpoint(Result<Answer, NotSent>),
     Namespace(NamespaceResult),
+    /// This is None if the tenant gave no answer.
+    IsHub(Option<bool>),
+    /// The text says why the metrics cannot be read.
+    Metrics(Result<Arc<Scrape>, String>),
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -168,12 +181,14 @@ impl CheckResult {
             Self::Access(result) => !matches!(result, AccessResult::Unknown(_)),
             Self::Endpoint(result) => result.as_ref().is_ok_and(Answer::is_review),
             Self::Namespace(result) => *result != NamespaceResult::Unknown,
+            Self::IsHub(result) => result.is_some(),
+            Self::Metrics(result) => result.is_ok(),
         }
     }
 
     /// Whether the result stands until its subject changes, or something else shows that it is wrong.
     pub(super) fn is_final(&self) -> bool {
-        matches!(self, Self::Retain(Ok(_)) | Self::Access(AccessResult::Allowed(_)))
+        matches!(self, Self::Retain(Ok(_)) | Self::Access(AccessResult::Allowed(_)) | Self::Metrics(_))
     }
 }
 
@@ -195,7 +210,7 @@ impl CheckKey {
             (Self::Backend(.., Some(interval)), 0) => *interval,
             (Self::Namespace(_), _) | (Self::Backend(..), 0) => seconds(5),
             (_, 0) => seconds(30),
-            (Self::Backend(..), _) => seconds(2),
+            (Self::Backend(..) | Self::IsHub | Self::Metrics(_), _) => seconds(2),
             (Self::Probe(_) | Self::Access, 1 | 2) => seconds(1),
             (Self::Probe(_) | Self::Access | Self::Endpoint(_), _) => seconds(5),
             (Self::Retain(_) | Self::Health(_), _) => {

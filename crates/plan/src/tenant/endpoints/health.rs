@@ -3,21 +3,21 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use hookherd_api::{CheckState, CheckStatus, Reason, Verdict, Webhook, first_few};
-use hookherd_manifest::ObjectKey;
+use hookherd_api::{CheckState, CheckStatus, Reason, Span, Webhook, first_few};
 use hookherd_manifest::check::{Answer, Entry};
+use hookherd_manifest::{ObjectKey, pause};
 
 use super::proof::{Failure, Given, Prover};
 use crate::tenant::checks::{BackendResult, Checks, Health, NoAnswer};
 use crate::tenant::inputs::Inputs;
-use crate::tenant::set_plan::SetPlan;
+use crate::tenant::overrides::owes_end_check;
+use crate::tenant::set_plan::{DownWebhook, SetPlan};
 use crate::tenant::state::{ObjectCache, TenantState};
-use crate::tenant::target::Selection;
 
 /// What is found about all of one set's webhooks.
 #[derive(Default)]
 struct Findings {
-    down: Vec<Verdict>,
+    down: Vec<DownWebhook>,
     /// The names of the webhooks whose servers give an error that may be about the check's kind.
     unproven: Vec<String>,
     /// Why some webhook is not checked.
@@ -25,6 +25,13 @@ struct Findings {
     answered: BTreeSet<String>,
     is_pending: bool,
     is_in_doubt: bool,
+}
+
+/// Which calls one set's webhooks get.
+#[derive(Clone, Copy)]
+struct Calls {
+    interval: Option<Duration>,
+    needs_fresh: bool,
 }
 
 pub(in crate::tenant) fn health(
@@ -35,18 +42,22 @@ pub(in crate::tenant) fn health(
     checks: &mut Checks,
 ) {
     for plan in plans.iter_mut().filter(|_| !inputs.is_preview) {
-        let is_checked = |it: &&Selection| it.set.waits_for_backend || it.set.check_interval.is_some();
-        let Some(selection) = plan.target.selection().filter(is_checked) else { continue };
-        let rendering = selection.rendering.as_ref().or(selection.unproven.as_ref().map(|it| &it.rendering));
-        let set = &*selection.set;
-        let mut prover = Prover { set, rendering: rendering.map(AsRef::as_ref), state, inputs, tenant_objects, checks };
+        let selection = plan.target.selection();
+        // `hookherd override end` gets its check even if the set is suspended, or is not checked at rest.
+        let is_asked = owes_end_check(plan, state);
+        let set = inputs.view.sets.views.get(plan.set).filter(|_| selection.is_some() || is_asked);
+        let Some(set) = set.filter(|set| set.waits_for_backend || set.check_interval.is_some()) else { continue };
+        let selected = selection.and_then(|it| it.rendering.as_ref().or(it.unproven.as_ref().map(|it| &it.rendering)));
+        let rendering = selected.or(state.rendering_in_force(plan.set)).map(AsRef::as_ref);
+        let mut prover = Prover { set, rendering, state, inputs, tenant_objects, checks };
         let previous = state.status.set(plan.set);
-        // At the end of a wave's soak, the rollout asks for a fresh answer.
-        let needs_fresh = selection
-            .assignment
-            .proof
-            .as_ref()
-            .is_some_and(|proof| previous.is_none_or(|it| it.proof.as_ref() != Some(proof)));
+        // At the end of a wave's soak, the rollout asks for a fresh answer too.
+        let proof = selection.and_then(|selection| selection.assignment.proof.as_ref());
+        let calls = Calls {
+            interval: set.check_interval.or(is_asked.then(|| Span::check_interval().duration().unsigned_abs())),
+            needs_fresh: is_asked
+                || proof.is_some_and(|proof| previous.is_none_or(|it| it.proof.as_ref() != Some(proof))),
+        };
         let known = previous.and_then(|entry| entry.check.as_ref());
 
         let mut findings = Findings::default();
@@ -59,11 +70,14 @@ pub(in crate::tenant) fn health(
                 if !webhook.is_disarmed() {
                     has_webhooks = true;
                     let called = prover.as_called(&live.key, webhook);
-                    examine(&mut prover, &live.key, Webhook(&called), needs_fresh, plan, &mut findings);
+                    examine(&mut prover, &live.key, Webhook(&called), calls, plan, &mut findings);
                 }
             }
         }
-        if has_webhooks || !findings.answered.is_empty() {
+        if selection.is_none() {
+            plan.pending = findings.is_pending.then(String::new);
+            plan.down = findings.down;
+        } else if has_webhooks || !findings.answered.is_empty() {
             report(findings, known, set.check_interval, plan);
         }
     }
@@ -73,7 +87,7 @@ fn examine(
     prover: &mut Prover<'_>,
     key: &ObjectKey,
     webhook: Webhook<'_>,
-    needs_fresh: bool,
+    Calls { interval, needs_fresh }: Calls,
     plan: &SetPlan<'_>,
     findings: &mut Findings,
 ) {
@@ -85,16 +99,15 @@ fn examine(
         findings.is_pending = true;
         return;
     }
-    let interval = prover.set.check_interval;
     let is_miss = prover.failure_test(key, webhook);
     let fresh = needs_fresh.then(|| prover.call(entry.clone(), None));
     let call = prover.call(entry, None);
     let health = prover.checks.usable_endpoints(&prover.state.connection, now).and_then(|endpoints| {
         let Some(interval) = interval else { return Ok(None) };
-        let lacks_fresh = fresh.is_some_and(|call| !endpoints.fresh(call, now).is_ok_and(|it| !is_miss(&it)));
-        match endpoints.health(call, interval, &is_miss, now)? {
-            Health::Up { .. } if lacks_fresh => Err(NoAnswer::Pending),
-            health => Ok(Some(health)),
+        let is_fresh_miss = fresh.map(|call| endpoints.fresh(call, now).map(|answer| is_miss(&answer)));
+        match (endpoints.health(call, interval, &is_miss, now)?, is_fresh_miss) {
+            (_, Some(Err(NoAnswer::Pending))) | (Health::Up { .. }, Some(Ok(true) | Err(_))) => Err(NoAnswer::Pending),
+            (health, _) => Ok(Some(health)),
         }
     });
     match health {
@@ -130,12 +143,14 @@ fn examine(
     }
 }
 
-fn down(failure: Failure, key: &ObjectKey, webhook: Webhook<'_>, plan: &SetPlan<'_>) -> Verdict {
+fn down(failure: Failure, key: &ObjectKey, webhook: Webhook<'_>, plan: &SetPlan<'_>) -> DownWebhook {
     let name = webhook.name();
     let overrides = plan.overrides.iter().filter(|it| it.covers(key.kind, &key.name, name));
     let overrides: Vec<_> = overrides.map(|it| it.name.as_str()).collect();
     let (effect, way_out) = if !overrides.is_empty() {
         ("does not answer", format!("Do not end the override {} yet", overrides.join(", ")))
+    } else if pause::is_rescued(webhook) {
+        ("stays disabled by `hookherd rescue`", "It is restored once it answers".to_owned())
     } else if webhook.fails_closed() {
         (
             "fails the requests that it matches",
@@ -144,15 +159,16 @@ fn down(failure: Failure, key: &ObjectKey, webhook: Webhook<'_>, plan: &SetPlan<
     } else {
         ("lets requests through unchecked", format!("If they are slow, run: hookherd override disable {}", plan.set))
     };
-    failure.verdict(Reason::BackendDown, &format!("{key}: webhook {name} {effect}"), webhook, &way_out)
+    let verdict = failure.verdict(Reason::BackendDown, &format!("{key}: webhook {name} {effect}"), webhook, &way_out);
+    DownWebhook { key: key.clone(), webhook: name.to_owned(), verdict }
 }
 
 fn report(findings: Findings, known: Option<&CheckStatus>, interval: Option<Duration>, plan: &mut SetPlan<'_>) {
     let Findings { down, unproven, not_checked, answered, is_pending, is_in_doubt } = findings;
     plan.is_backend_in_doubt = is_in_doubt;
-    plan.backend_down = Verdict::worst(&down);
+    plan.down = down;
     // That requests are failing matters more than what is held back because of it.
-    plan.problems.splice(0..0, plan.backend_down.clone());
+    plan.problems.splice(0..0, plan.backend_down());
     let state = if let Some(why) = not_checked {
         plan.notes.push(format!("Its endpoints are not checked, because {why}"));
         CheckState::NotChecked
@@ -171,7 +187,7 @@ fn report(findings: Findings, known: Option<&CheckStatus>, interval: Option<Dura
         }
         CheckState::Checked
     };
-    let found = CheckStatus { state, backend_down: !down.is_empty(), answered: answered.into_iter().collect() };
+    let found = CheckStatus { state, backend_down: !plan.down.is_empty(), answered: answered.into_iter().collect() };
     plan.check = if is_pending {
         plan.await_result("applied, and waiting for the endpoint check".to_owned());
         known.cloned().or(Some(found).filter(|found| found.backend_down))

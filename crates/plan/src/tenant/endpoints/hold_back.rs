@@ -5,7 +5,7 @@ use hookherd_manifest::disarm::disarmed;
 use hookherd_manifest::{Content, ObjectKey, bundle};
 use serde_json::Value;
 
-use super::judge::{Judgement, judge, with_certificates};
+use super::judge::{Judgement, judge};
 use super::proof::{Proof, Prover};
 use crate::tenant::record::compare;
 use crate::tenant::set_plan::SetPlan;
@@ -38,12 +38,13 @@ pub(in crate::tenant) fn hold_back(
     for new in content.webhooks().iter().map(Webhook) {
         let stored = live.and_then(|live| live.webhook(new.name())).map(Webhook);
         let old = stored.filter(|stored| !stored.is_disarmed());
-        let Judgement { with_old_certificates, of_removal, of_change } = judge(prover, key, old, new, is_repair);
+        let Judgement { with_old_certificates, of_removal, returns_bundle, of_change } =
+            judge(prover, key, old, new, is_repair);
         is_checked |= matches!(of_removal, Proof::Passed) || matches!(of_change, Proof::Passed);
         match of_removal {
             // A repair is one write if it can be, or a fight with an injector would never be noticed.
             Proof::Pending => {
-                must_wait |= is_repair && !was_partial;
+                must_wait |= returns_bundle || (is_repair && !was_partial);
                 plan.await_result(format!("{key} waits for a check without its old CA"));
             }
             Proof::Failed(why) => plan.problems.push(why),
@@ -63,7 +64,7 @@ pub(in crate::tenant) fn hold_back(
                 plan.problems.push(why);
                 must_wait |= old.is_none() && !may_disarm;
                 webhooks.push(match (old, stored) {
-                    (Some(old), _) => with_new_certificates(old, Webhook(&wanted)),
+                    (Some(old), _) => bundle::with_certificates_of(old, Some(&wanted)),
                     (None, Some(stored)) if is_repair => stored.0.clone(),
                     (None, _) => disarmed(Webhook(&wanted)),
                 });
@@ -73,13 +74,6 @@ pub(in crate::tenant) fn hold_back(
     let is_partial = webhooks != content.webhooks();
     content.set_webhooks(webhooks);
     (!must_wait).then_some(Proven { content, is_partial, is_checked })
-}
-
-/// Adding a certificate waits for nothing, even if the rest of the webhook does.
-fn with_new_certificates(old: Webhook<'_>, new: Webhook<'_>) -> Value {
-    let is_same_server = old.client_config().server() == new.client_config().server();
-    let certificates = bundle::certificates(new.ca_bundle().filter(|_| is_same_server).unwrap_or_default());
-    with_certificates(old, &certificates).unwrap_or_else(|| old.0.clone())
 }
 
 /// The disarmed webhooks that an object is to have beside those in `base`, and the hash of the object that they come from.

@@ -1,9 +1,11 @@
 //! Which proof a change to one webhook needs, and what of the change can be written until there is one.
 
+use std::time::Duration;
+
 use hookherd_api::{Reason, Webhook, first_few};
 use hookherd_manifest::check::Entry;
 use hookherd_manifest::risk::Risk;
-use hookherd_manifest::{ObjectKey, bundle};
+use hookherd_manifest::{ObjectKey, bundle, overwritten};
 use hookherd_pki::Certificate;
 use serde_json::Value;
 
@@ -15,6 +17,8 @@ pub(crate) struct Judgement {
     pub(super) with_old_certificates: Option<Value>,
     /// The proof that those certificates are no longer needed.
     pub(super) of_removal: Proof,
+    /// The tenant's own bundle returns. That takes one write, or what stayed in it would pass for the tenant's too.
+    pub(super) returns_bundle: bool,
     /// The proof for the rest of the change.
     pub(crate) of_change: Proof,
 }
@@ -27,24 +31,35 @@ pub(crate) fn judge(
     new: Webhook<'_>,
     is_repair: bool,
 ) -> Judgement {
-    let mut judgement =
-        Judgement { with_old_certificates: None, of_removal: Proof::NotNeeded, of_change: Proof::NotNeeded };
+    let mut judgement = Judgement {
+        with_old_certificates: None,
+        of_removal: Proof::NotNeeded,
+        returns_bundle: false,
+        of_change: Proof::NotNeeded,
+    };
     if !prover.set.waits_for_backend || !key.kind.is_admission_webhook() || old.is_some_and(|old| old.0 == new.0) {
         return judgement;
     }
     let risk = Risk::of(old, new);
     // A webhook that moves is checked with exactly its new bundle.
     if let Some(old) = old.filter(|_| risk < Some(Risk::Moved)) {
-        let (kept, proof) = judge_removal(prover, key, old, new, is_repair);
-        judgement.with_old_certificates = with_certificates(new, &kept);
+        let live = prover.state.objects.get(key);
+        judgement.returns_bundle = live.is_some_and(|live| overwritten::returns_bundle(&live.content, new));
+        let (kept, proof) = judge_removal(prover, key, old, new, is_repair || judgement.returns_bundle);
+        judgement.with_old_certificates = bundle::with_certificates(new, &kept);
         judgement.of_removal = proof;
     }
     let written = judgement.with_old_certificates.as_ref().map_or(new, Webhook);
     let written = prover.as_called(key, written);
     let needs_proof = match risk {
         Some(Risk::New | Risk::Moved | Risk::FailsClosed) => true,
-        Some(Risk::Wider) => is_repair || old.is_some_and(|old| may_be_down(prover, key, old)),
-        Some(Risk::ShorterTimeout) => is_repair,
+        Some(Risk::Wider | Risk::ShorterTimeout)
+            if is_repair || old.is_some_and(|old| is_too_slow(prover, key, old, new)) =>
+        {
+            true
+        }
+        Some(Risk::Wider) => old.is_some_and(|old| may_fail(prover, key, old)),
+        Some(Risk::ShorterTimeout) => false,
         None => false,
     };
     if needs_proof {
@@ -53,28 +68,36 @@ pub(crate) fn judge(
     judgement
 }
 
-/// The webhook with these certificates added to its bundle, unless it has them all.
-pub(in crate::tenant) fn with_certificates(webhook: Webhook<'_>, certificates: &[Certificate]) -> Option<Value> {
-    let present = bundle::certificates(webhook.ca_bundle()?);
-    let added: Vec<_> = certificates.iter().filter(|it| !present.contains(it)).collect();
-    (!added.is_empty()).then(|| {
-        let mut copy = webhook.0.clone();
-        copy["clientConfig"]["caBundle"] = bundle::encode(present.iter().chain(added)).into();
-        copy
-    })
+/// Whether a webhook that answers now may not do so within its new timeout.
+fn is_too_slow(prover: &mut Prover<'_>, key: &ObjectKey, old: Webhook<'_>, new: Webhook<'_>) -> bool {
+    if !new.fails_closed() || new.timeout_seconds() >= old.timeout_seconds() {
+        return false;
+    }
+    let latest = |webhook| {
+        prover.checks.endpoints.latest(&Entry::for_endpoint(prover.owner(), Webhook(&prover.as_called(key, webhook))))
+    };
+    let is_down = latest(old).is_some_and(|outcome| outcome.answer.fails_for_any_kind());
+    match latest(new).or(latest(old)) {
+        Some(outcome) => !is_down && outcome.took() >= Duration::from_secs(new.timeout_seconds().unsigned_abs()),
+        None => awaits_first_check(prover),
+    }
 }
 
-/// Whether the last check of a webhook in force has failed, or the first is still to come.
-fn may_be_down(prover: &mut Prover<'_>, key: &ObjectKey, old: Webhook<'_>) -> bool {
+fn awaits_first_check(prover: &mut Prover<'_>) -> bool {
+    prover.set.check_interval.is_some() && !prover.inputs.is_preview && !cannot_check(prover)
+}
+
+/// Whether the last check of a webhook in force gave an error, or the first is still to come. An error that is only about
+/// the check's kind counts too, since the webhook may now cover that kind.
+fn may_fail(prover: &mut Prover<'_>, key: &ObjectKey, old: Webhook<'_>) -> bool {
     if prover.set.check_interval.is_none() {
         return false;
     }
     let old = prover.as_called(key, old);
-    if let Some(answer) = prover.checks.endpoints.latest(&Entry::for_endpoint(prover.owner(), Webhook(&old))) {
-        return answer.failure().is_some() && prover.failure_test(key, Webhook(&old))(answer);
+    if let Some(outcome) = prover.checks.endpoints.latest(&Entry::for_endpoint(prover.owner(), Webhook(&old))) {
+        return outcome.answer.failure().is_some();
     }
-    let is_first_to_come = !prover.inputs.is_preview && !cannot_check(prover);
-    is_first_to_come || prover.state.status.set(&prover.set.name).is_some_and(|entry| entry.is_backend_down())
+    awaits_first_check(prover) || prover.state.status.set(&prover.set.name).is_some_and(|entry| entry.is_backend_down())
 }
 
 fn cannot_check(prover: &mut Prover<'_>) -> bool {

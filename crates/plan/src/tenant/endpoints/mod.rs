@@ -15,7 +15,6 @@ use hookherd_api::CheckState;
 pub(super) use self::health::health;
 pub(super) use self::hold_back::{Proven, hold_back, staged};
 pub(crate) use self::judge::judge;
-pub(super) use self::judge::with_certificates;
 pub(crate) use self::proof::{Proof, Prover};
 use super::checks::Checks;
 use super::inputs::Inputs;
@@ -34,7 +33,7 @@ pub(super) fn run_checks(plans: &[SetPlan<'_>], state: &TenantState, inputs: &In
             selection.blocked_by.is_none() && plan.problems.is_empty() && !plan.awaits_check()
         }
         SetTarget::Remove(_) => true,
-        SetTarget::Suspended | SetTarget::Missing => inputs.view.terminating() || !state.inventory.has_any(plan.set),
+        SetTarget::Suspended(_) | SetTarget::Missing => inputs.view.terminating() || !state.inventory.has_any(plan.set),
     };
     let may_be_refused = state.sets.values().any(|set| set.was_refused)
         || state.status.sets.iter().any(|set| set.check_state() == Some(CheckState::NotChecked));

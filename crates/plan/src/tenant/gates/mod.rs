@@ -6,7 +6,9 @@ mod ca;
 mod conflict;
 mod endpoint;
 mod hazard;
+mod hub;
 mod lock_out;
+mod paused;
 mod refused;
 mod stored;
 
@@ -29,8 +31,8 @@ use crate::model::SetView;
 
 /// The gates are asked in this order. [`Conflict`] and then [`Endpoint`] come after them, because those need the claims of
 /// all sets.
-pub(super) const FOR_EACH_SET: [&dyn Gate; 5] =
-    [&ca::Ca, &lock_out::LockOut, &stored::Stored, &refused::Refused, &hazard::Hazard];
+pub(super) const FOR_EACH_SET: [&dyn Gate; 7] =
+    [&ca::Ca, &lock_out::LockOut, &stored::Stored, &paused::Paused, &refused::Refused, &hazard::Hazard, &hub::Hub];
 
 pub(super) trait Gate {
     fn check(&self, rendering: &Rendering, context: &mut Context<'_>) -> Decision;

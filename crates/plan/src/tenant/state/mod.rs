@@ -16,7 +16,7 @@ pub(crate) use self::objects::ObjectCache;
 use super::backoff::WriteBackoff;
 use super::repair_limiter::RepairLimiter;
 use super::step::Connection;
-use crate::model::{Now, TenantView, Wakeup};
+use crate::model::{Now, SetRecord, SetView, TenantView, Wakeup};
 
 /// All that is known of one set in this tenant, beside its objects.
 #[derive(Debug, Default)]
@@ -25,10 +25,34 @@ pub(crate) struct SetState {
     pub(crate) revision: Option<String>,
     /// The rendering that is in force. It outlives the values that it was made from.
     pub(crate) last_good: Option<Arc<Rendering>>,
+    /// The revision in force as it renders now, until there is a `last_good` after a restart.
+    pub(crate) recalled: Option<Arc<Rendering>>,
+    /// The revision that was in force before a rollout brought this one.
+    pub(crate) previous: Option<String>,
+    /// The objects that the last change has dropped. What the tenant had put into them returns if that is taken back.
+    pub(crate) dropped: Vec<ObjectKey>,
     /// The stored status told of a refused write. This holds until the first verdict.
     pub(crate) was_refused: bool,
     /// Whether the last verdict rested on a probe. None until this process has given one.
     pub(crate) was_probed: Option<bool>,
+}
+
+impl SetState {
+    /// Notes that a rendering is in force.
+    pub(crate) fn reach(&mut self, rendering: &Arc<Rendering>, set: &SetView, record: Option<&SetRecord>) {
+        let before = self.last_good.replace(rendering.clone()).or(self.recalled.take());
+        let Some(old) = self.revision.replace(rendering.revision.clone()).filter(|old| *old != rendering.revision)
+        else {
+            return;
+        };
+        let keys = before.iter().flat_map(|before| &before.objects).map(|object| &object.key);
+        self.dropped = keys.filter(|key| rendering.object(key).is_none()).cloned().collect();
+        if set.rollout.is_none() {
+            self.previous = None;
+        } else if !record.is_some_and(|record| record.unproven.contains(&old) || record.failed.contains(&old)) {
+            self.previous = Some(old);
+        }
+    }
 }
 
 /// What slows down writes that do not last.
@@ -58,6 +82,7 @@ impl TenantState {
     pub(crate) fn new(owner: Owner, status: TenantClusterStatus, uses_payloads: bool) -> Self {
         let set = |entry: &SetStatus| SetState {
             revision: entry.revision.clone(),
+            previous: entry.previous_revision.clone(),
             was_refused: entry.reason.class().follows_refused_write,
             ..SetState::default()
         };
@@ -87,6 +112,11 @@ impl TenantState {
         self.sets.get(set)?.last_good.as_ref()
     }
 
+    /// The rendering in force, or after a restart what it must have been like.
+    pub(crate) fn rendering_in_force(&self, set: &str) -> Option<&Arc<Rendering>> {
+        self.last_good(set).or_else(|| self.sets.get(set)?.recalled.as_ref())
+    }
+
     pub(crate) fn live_objects<'a>(&'a self, set: &'a str) -> impl Iterator<Item = &'a Arc<LiveObject>> {
         self.inventory.of_set(set).filter_map(|key| self.objects.get(key))
     }
@@ -103,8 +133,7 @@ impl TenantState {
         // A set that holds nothing here is at no revision.
         let holders: BTreeSet<_> = self.inventory.sets().collect();
         for (_, set) in self.sets.iter_mut().filter(|(name, _)| !holders.contains(name)) {
-            set.revision = None;
-            set.last_good = None;
+            *set = SetState { was_refused: set.was_refused, was_probed: set.was_probed, ..SetState::default() };
         }
     }
 

@@ -172,8 +172,15 @@ impl ObjectCache {
         self.entries.values().filter_map(due).min()
     }
 
-    /// Forgets the names that the watch does not show and `matters` has no use for.
-    pub(crate) fn retain(&mut self, matters: impl Fn(&ObjectKey) -> bool) {
-        self.entries.retain(|key, entry| matches!(entry.cached, Cached::Watched(_)) || matters(key));
+    /// Forgets the names that the watch does not show and `matters` has no use for. Of one that `may_return`, the removed
+    /// webhooks are kept.
+    pub(crate) fn retain(&mut self, matters: impl Fn(&ObjectKey) -> bool, may_return: impl Fn(&ObjectKey) -> bool) {
+        self.entries.retain(|key, entry| {
+            if matches!(entry.cached, Cached::Watched(_)) || matters(key) {
+                return true;
+            }
+            entry.cached = Cached::Unknown;
+            may_return(key)
+        });
     }
 }

@@ -2,7 +2,7 @@
 
 mod verdict;
 
-use hookherd_api::{CheckState, CheckStatus, Reason, SetStatus, State, TenantClusterStatus, Verdict};
+use hookherd_api::{CheckState, CheckStatus, Reason, SetStatus, State, TenantClusterStatus, Verdict, first_few};
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 
@@ -11,7 +11,7 @@ use super::delivery::Delivery;
 use super::inputs::Inputs;
 use super::set_plan::SetPlan;
 use super::state::TenantState;
-use super::trust;
+use super::{overrides, trust};
 use crate::model::{Now, TenantView};
 
 /// Records the verdicts of a pass that has nothing left to read or write.
@@ -35,9 +35,11 @@ pub(super) fn report(plans: &[SetPlan<'_>], state: &mut TenantState, inputs: &In
     let overall = if view.cluster.spec.suspend && !view.terminating() {
         suspended("TenantCluster")
     } else {
-        Verdict::worst(&unready)
-            .or_else(|| delivery.tenant_verdict(state, view))
-            .unwrap_or_else(|| Verdict::new(Reason::Synced, summary(&entries, probed, state.connection.is_up())))
+        Verdict::worst(&unready).or_else(|| delivery.tenant_verdict(state, view)).unwrap_or_else(|| {
+            let ignored_pause = plans.iter().find_map(|plan| plan.ignored_pause.as_ref());
+            let summary = Verdict::new(Reason::Synced, summary(&entries, probed, state.connection.is_up()));
+            summary.followed_by(&ignored_pause.map(|words| format!("; {words}")).unwrap_or_default())
+        })
     };
     replace(state, entries, &overall, view, inputs.now);
 }
@@ -65,6 +67,7 @@ pub(super) fn report_disconnected(
             set_generation: old.and_then(|old| old.set_generation),
             certificates: old.map(|old| old.certificates.clone()).unwrap_or_default(),
             check: old.and_then(|old| old.check.clone()).map(|check| CheckStatus { backend_down: false, ..check }),
+            analysis: old.and_then(|old| old.analysis.clone()),
             overrides: old.map(|old| old.overrides.clone()).unwrap_or_default(),
             override_hashes: old.map(|old| old.override_hashes.clone()).unwrap_or_default(),
             ..entry(&name, why.clone(), state, now)
@@ -92,6 +95,8 @@ fn settled_entry(plan: &SetPlan<'_>, verdict: Verdict, state: &TenantState, inpu
         ca_hash: trust::confirmed_hash(plan.set, unproven.map(|it| &*it.rendering), state, inputs),
         certificates: trust::certificate_ids(plan.set, state),
         check: plan.check.clone(),
+        analysis: plan.analysis.clone(),
+        end_checks: overrides::end_checks(plan, state),
         overrides: plan.override_names(),
         override_hashes: plan.overrides.iter().map(|it| it.hash.clone()).collect(),
         unapplied_overrides: plan.unapplied_overrides.clone(),
@@ -114,6 +119,9 @@ fn entry(set: &str, verdict: Verdict, state: &TenantState, now: Now) -> SetStatu
         certificates: Vec::new(),
         check: None,
         wanted_revision: None,
+        previous_revision: state.sets.get(set).and_then(|set| set.previous.clone()),
+        analysis: None,
+        end_checks: Vec::new(),
         first_stable_revision: state
             .status
             .set(set)
@@ -144,7 +152,9 @@ fn replace(state: &mut TenantState, sets: Vec<SetStatus>, overall: &Verdict, vie
 
 fn summary(sets: &[SetStatus], probed: usize, is_connected: bool) -> String {
     let count = sets.iter().filter(|set| set.reason == Reason::Synced).count();
+    let overrides: Vec<_> = sets.iter().flat_map(|set| &set.overrides).map(String::as_str).collect();
     let mut proof = match probed {
+        _ if !overrides.is_empty() => format!("applied, and overridden by {}", first_few(&overrides, 3)),
         0 => proof_words(false).to_owned(),
         _ if probed == count => proof_words(true).to_owned(),
         _ => format!("applied, {probed} probed"),

@@ -29,7 +29,7 @@ pub(super) fn of_set(plan: &SetPlan<'_>, state: &TenantState, inputs: &Inputs<'_
     let otherwise = match plan.target {
         SetTarget::Deliver(selection) => return Some(delivered(selection, plan, state, inputs)),
         SetTarget::Remove(_) => set.filter(|set| set.terminating).map(|_| Verdict::new(Reason::Removed, "cleaned up")),
-        SetTarget::Suspended => (has_objects || set.is_some_and(|set| view.selected_by(set)))
+        SetTarget::Suspended(_) => (has_objects || set.is_some_and(|set| view.selected_by(set)))
             .then(|| suspended(if view.cluster.spec.suspend { "TenantCluster" } else { "WebhookSet" })),
         SetTarget::Missing => has_objects.then(|| {
             let objects: Vec<_> = state.inventory.of_set(plan.set).map(ToString::to_string).collect();
@@ -44,6 +44,10 @@ pub(super) fn of_set(plan: &SetPlan<'_>, state: &TenantState, inputs: &Inputs<'_
 }
 
 fn delivered(selection: &Selection, plan: &SetPlan<'_>, state: &TenantState, inputs: &Inputs<'_>) -> SetVerdict {
+    if let Some(paused) = plan.paused.clone() {
+        let is_down = plan.check.as_ref().is_some_and(|check| check.backend_down);
+        return paused.followed_by(if is_down { ". Its backend does not answer yet" } else { "" }).into();
+    }
     let problem = (blocked_by(selection, plan))
         .or_else(|| Verdict::worst(&plan.problems))
         .or_else(|| trust::local_problem(plan.set, state, inputs));
@@ -56,6 +60,9 @@ fn delivered(selection: &Selection, plan: &SetPlan<'_>, state: &TenantState, inp
         None => plan.pending.is_some(),
     };
     if let Some(previous) = previous.filter(|_| awaits_result) {
+        if previous.reason == Reason::Synced && previous.overrides != plan.override_names() {
+            return synced(selection, plan, state);
+        }
         // After a restart, a Synced verdict on this very revision must have rested on its probe.
         let can_probe =
             || selection.rendering.as_ref().is_some_and(|it| it.probe.is_some()) && state.connection.is_up();
@@ -66,13 +73,21 @@ fn delivered(selection: &Selection, plan: &SetPlan<'_>, state: &TenantState, inp
     let assignment = &selection.assignment;
     let pending = plan.pending.as_ref().filter(|_| assignment.verdict.is_none());
     let Some(mut problem) = problem.or_else(|| pending.map(|what| Verdict::new(Reason::Progressing, what))) else {
-        return assignment.verdict.clone().map_or_else(|| synced(selection, plan, state), SetVerdict::from);
+        let verdict = assignment.verdict.clone().map(|verdict| with_ignored_pause(verdict, plan));
+        return verdict.map_or_else(|| synced(selection, plan, state), SetVerdict::from);
     };
+    problem = with_ignored_pause(problem, plan);
     let in_force = state.revision(plan.set);
     if let Some(revision) = in_force.filter(|id| assignment.revision.as_ref().is_some_and(|it| it.id != **id)) {
         problem = problem.followed_by(&format!(". The tenant stays at revision {revision}"));
     }
     previous.map(SetStatus::verdict).filter(|old| old.has_cause_of(&problem)).unwrap_or(problem).into()
+}
+
+fn with_ignored_pause(verdict: Verdict, plan: &SetPlan<'_>) -> Verdict {
+    let Some(words) = &plan.ignored_pause else { return verdict };
+    let cause = verdict.cause.as_ref().map(|cause| hash(&(cause, words), 8));
+    Verdict { cause, ..verdict.followed_by(&format!(". {words}")) }
 }
 
 /// Why the set is not at its assigned revision, and what else must not go unsaid because of that.
@@ -81,22 +96,24 @@ fn blocked_by(selection: &Selection, plan: &SetPlan<'_>) -> Option<Verdict> {
     // The tenant has refused the change even disarmed, so no backend would help.
     let refusal = plan.problems.iter().find(|it| it.reason == Reason::Rejected && selection.unproven.is_some());
     let held = refusal.cloned().unwrap_or(held);
-    let Some(down) = plan.backend_down.as_ref().filter(|_| held.reason != Reason::Progressing) else {
+    let Some(down) = plan.backend_down().filter(|_| held.reason != Reason::Progressing) else {
         return Some(held);
     };
     let cause = hash(&(held.cause.as_ref().unwrap_or(&held.message), &down.cause), 8);
-    Some(held.followed_by(&format!(". Also, {}", down.message)).with_cause(cause))
+    // A long message loses its middle, and that requests are failing matters most.
+    Some(Verdict::new(held.reason, format!("{}. Also, {}", down.message, held.message)).with_cause(cause))
 }
 
 fn synced(selection: &Selection, plan: &SetPlan<'_>, state: &TenantState) -> SetVerdict {
-    let mut sentences = vec![proof_words(plan.is_probed).to_owned()];
-    if !plan.overrides.is_empty() {
-        sentences.push(format!("Overridden by {}", plan.override_names().join(", ")));
-    }
+    let mut sentences = match plan.override_names().join(", ").as_str() {
+        "" => vec![proof_words(plan.is_probed).to_owned()],
+        names if plan.is_probed => vec![format!("applied. Overridden by {names}. Its probe passes underneath")],
+        names => vec![format!("applied. Overridden by {names}")],
+    };
     if state.revision(plan.set).is_some_and(|id| *id != selection.set.target.id) {
         sentences.push("The set's rollout has not brought its newest revision here".to_owned());
     }
-    sentences.extend(plan.notes.iter().cloned());
+    sentences.extend(plan.ignored_pause.iter().chain(&plan.notes).cloned());
     SetVerdict { verdict: Verdict::new(Reason::Synced, sentences.join(". ")), is_probed: plan.is_probed }
 }
 
