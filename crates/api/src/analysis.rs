@@ -73,4 +73,7 @@ pub struct Baseline {
     pub denied: u64,
     /// Its 99th percentile was over 2s.
     pub was_slow: bool,
+    /// The share of calls that are known to have taken over 2s.
+    #[serde(default)]
+    pub slow_percent: u8,
 }

@@ -7,7 +7,7 @@ use kube::{CustomResource, KubeSchema, ResourceExt};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{AnalysisStatus, Conditions, DeletionPolicy, EndpointMode, Kind, Reason, Verdict, schema};
+use crate::{AnalysisStatus, Baseline, Conditions, DeletionPolicy, EndpointMode, Kind, Reason, Verdict, schema};
 
 /// How to reach one tenant cluster, and what is particular to it.
 #[derive(Clone, CustomResource, Debug, Default, Deserialize, KubeSchema, PartialEq, Serialize)]
@@ -127,6 +127,10 @@ pub struct SetStatus {
     /// What the tenant's real traffic showed while this revision was rolled out.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub analysis: Option<AnalysisStatus>,
+    /// The calls from before a revision that failed here. Later rollouts compare with these until one has passed, since the
+    /// API server's counts include that revision's calls.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub baselines_before_failure: Vec<Baseline>,
     /// The first stable revision that the tenant saw, if a first rollout created its objects. No rollback takes those away
     /// after that, even if the set's record is restored from an earlier time.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -198,6 +202,9 @@ pub struct CheckStatus {
     /// A webhook does not answer. This holds even while the entry's reason is about something else.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub backend_down: bool,
+    /// That webhook fails closed, and neither an override nor a rescue covers it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub fails_requests: bool,
     /// Identifies the paths that have answered the check, so that a later error there counts as an outage.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub answered: Vec<String>,

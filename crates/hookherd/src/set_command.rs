@@ -59,6 +59,11 @@ async fn store(hub: &Hub, seen: &WebhookSet, action: CommandAction) -> anyhow::R
         ensure!(set.metadata.generation == seen.metadata.generation, "the set's spec has just changed: look again");
         let view = SetView::new(&set)?;
         let observed = set.status.as_ref().and_then(|status| status.observed_command);
+        let is_rollback = |action: &CommandAction| matches!(action, CommandAction::Rollback { .. });
+        let waiting = view.command.as_ref().filter(|it| Some(it.number) > observed && it.attempt == view.attempt);
+        if let Some(waiting) = waiting.filter(|it| is_rollback(&it.action) && !is_rollback(&action)) {
+            bail!("the rollback by {} still waits for a controller, and this command would cancel it", waiting.by);
+        }
         let last = view.command.as_ref().map(|command| command.number).max(observed).unwrap_or(0);
         let now = Timestamp::now();
         let command = Command {

@@ -123,3 +123,39 @@ async fn an_override_ends_only_after_a_fresh_check_unless_that_is_forced() {
     pair.cli(&format!("{end} --force")).await.ok();
     pair.a.denies(&pair.world.id).await;
 }
+
+#[tokio::test]
+async fn a_disabled_tenant_that_waits_for_the_fix_objects_to_the_end_of_its_override() {
+    let pair = Pair::delivered(canary_first("1h")).await;
+    pair.put(&pair.calling("/slow/1")).await;
+    pair.world.verdict_saying(&pair.set, "Unknown", "Progressing", "soaking").await;
+    let name = pair.world.overrides(&format!("disable {} --all --for 1h", pair.name)).await;
+    let refused = pair.cli(&format!("override end {name}")).await;
+    assert_says(&refused.stderr, &["is not ended", &pair.b.namespace, "--full"]);
+    pair.cli("rollout promote SET --full").await.ok();
+    pair.both_have(&pair.calling("/slow/1"), URL).await;
+    pair.cli(&format!("override end {name}")).await.ok();
+}
+
+#[tokio::test]
+async fn a_new_override_brings_a_check_and_a_pause_does_not_hide_failing_requests() {
+    let pair = Pair::delivered(json!({"checkInterval": "1h"})).await;
+    pair.way.set(Mode::Refuse);
+    let name = pair.world.overrides(&format!("fail-open {} --all --for 1h", pair.name)).await;
+    pair.world.verdict_saying(&pair.a.path(), "False", "BackendDown", "Do not end the override").await;
+    pair.a.edit(&pair.good, |object| object["metadata"]["annotations"][PAUSED_UNTIL] = json!(in_seconds(600))).await;
+    pair.cli(&format!("override end {name} --force")).await;
+    pair.world.verdict_saying(&pair.a.path(), "False", "PausedInTenant", "fails the requests that it matches").await;
+}
+
+#[tokio::test]
+async fn a_rollback_that_waits_for_a_controller_is_not_cancelled_by_another_command() {
+    let mut pair = Pair::delivered(canary_first("1h")).await;
+    pair.put(&pair.calling("/slow/1")).await;
+    pair.world.verdict_saying(&pair.set, "Unknown", "Progressing", "soaking").await;
+    pair.world.stop().await;
+    assert_says(&pair.cli("rollback SET --timeout 1s").await.stderr, &["It is stored"]);
+    assert_says(&pair.cli("rollout pause SET --timeout 1s").await.stderr, &["would cancel it"]);
+    pair.world.start(&[]).await;
+    pair.both_have(&pair.good, URL).await;
+}

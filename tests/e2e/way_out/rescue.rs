@@ -62,7 +62,7 @@ async fn a_rescue_needs_no_hub_and_the_controller_restores_the_objects_once_that
     pair.world.hub_relay.set(Mode::Pass);
     pair.world.start(&[]).await;
     let message = pair.world.verdict_saying(&pair.set, "False", "PausedInTenant", "does not answer yet").await;
-    assert_says(&message, &["(outage)", "--undo"]);
+    assert_says(&message, &["(outage)", "--for 1s"]);
     let gauge = format!("hookherd_set_paused_tenants{{set=\"{}\"}}", pair.name);
     assert_eq!(pair.world.controller().metric(&gauge).await.unwrap(), Some(2.0));
     pair.world.rests_across_restart(&[&pair.a, &pair.b]).await;

@@ -34,6 +34,14 @@ async fn is_rolled_back(path: &str, policy: &str, words: &[&str]) {
     pair.both_have(&pair.good, URL).await;
     pair.world.rest(&pair.both()).await;
     assert_eq!((pair.b.writes().len(), readings(&pair.b)), (1, 0));
+
+    // The failed calls are in the API server's counts now, and must not excuse the next attempt.
+    let analysis = async || pair.world.hub.get(&pair.a.path()).await.unwrap()["status"]["sets"][0].take();
+    let baselines = analysis().await["baselinesBeforeFailure"].take();
+    assert_eq!(baselines[0]["wasSlow"], false);
+    pair.cli("rollout retry SET").await.ok();
+    assert_says(&pair.world.verdict(&pair.set, "False", "RolledBack").await, words);
+    assert_eq!(analysis().await["baselinesBeforeFailure"], baselines);
 }
 
 #[tokio::test]

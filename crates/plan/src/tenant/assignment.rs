@@ -18,6 +18,8 @@ pub(crate) struct Assignment {
     pub(crate) verdict: Option<Verdict>,
     /// For a rollout that has nothing to roll back to, the marks for the objects that it creates.
     pub(crate) origin: Option<Origin>,
+    /// A rollout is under way, and has not opened the tenant's wave.
+    pub(crate) awaits_wave: bool,
     /// The token to report after a fresh probe.
     pub(crate) proof: Option<String>,
     /// The id of the rollout that judges the revision by this tenant's traffic, and its limits.
@@ -56,7 +58,7 @@ pub(super) fn of_selected(set: &SetView, state: &TenantState, view: &TenantView)
                 current.revision.is_none().then(|| Verdict::new(Reason::Progressing, message))
             };
             let verdict = current.verdict.clone().or_else(|| set.invalid.clone()).or_else(waiting);
-            Assignment { verdict, ..current }
+            Assignment { verdict, awaits_wave: rollout.is_some_and(RolloutState::is_running), ..current }
         }
     }
 }

@@ -104,5 +104,16 @@ fn objection_to_end(it: &Override, plan: &SetPlan<'_>) -> Option<String> {
     });
     let is_hidden = others(OverrideAction::Disable).any(|other| other.spec.webhooks.is_empty());
     let probe = plan.problems.iter().find(|problem| problem.reason == Reason::ProbeFailed && !is_hidden);
-    down.map(|down| &down.verdict).or(probe).map(|verdict| verdict.message.clone())
+    // A webhook that denies too much answers every check, and only the next revision may end that.
+    let awaits_fix = || {
+        let selection = plan.target.selection().filter(|it| it.assignment.awaits_wave && !is_hidden)?;
+        (it.spec.action == OverrideAction::Disable).then(|| {
+            let (set, revision) = (plan.set, &selection.set.target.id);
+            format!(
+                "revision {revision} has not reached this tenant's wave, so the one before it would be enforced again. \
+                 Wait for that, or run: hookherd rollout promote {set} --full"
+            )
+        })
+    };
+    down.map(|down| &down.verdict).or(probe).map(|verdict| verdict.message.clone()).or_else(awaits_fix)
 }

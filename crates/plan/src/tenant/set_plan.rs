@@ -14,6 +14,8 @@ use crate::model::Now;
 pub(super) struct DownWebhook {
     pub(super) key: ObjectKey,
     pub(super) webhook: String,
+    /// It fails closed, and neither an override nor a rescue covers it.
+    pub(super) fails_requests: bool,
     pub(super) verdict: Verdict,
 }
 

@@ -84,6 +84,7 @@ async fn check(
                 None => (Reason::Progressing, String::new()),
                 Some(None) => (Reason::Synced, String::new()),
                 Some(Some(why)) if entry.reason == Reason::ProbeFailed => (entry.reason, why.clone()),
+                Some(Some(why)) if entry.reason == Reason::Synced => (Reason::Conflict, why.clone()),
                 Some(Some(why)) => (Reason::BackendDown, why.clone()),
             };
         Some(TenantProblem { tenant: tenant.cluster.qualified_name(), reason, message })

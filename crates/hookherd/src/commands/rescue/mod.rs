@@ -102,11 +102,11 @@ pub async fn run(mut args: Args) -> anyhow::Result<ExitCode> {
         Change::Undo { .. } => "enabled".to_owned(),
     };
     let verb = if args.dry_run { "would be" } else { "is" };
-    say(format_args!(
-        "{name} {verb} {state} in {}; {} missed, {without} without it",
-        several(done, "context"),
-        missed.len()
-    ));
+    let counts = format!("{} missed, {without} without it", missed.len());
+    match done {
+        0 => say(format_args!("{name} {verb} {state} in no context: check the name. {counts}")),
+        _ => say(format_args!("{name} {verb} {state} in {}; {counts}", several(done, "context"))),
+    }
     for (context, why) in &missed {
         say(plain(&format!("missed {context}: {why}")));
     }

@@ -23,6 +23,8 @@ pub(super) struct TenantRow {
     pub(super) revision: Option<String>,
     pub(super) reason: Reason,
     pub(super) overrides: Vec<String>,
+    #[serde(skip)]
+    pub(super) fails_requests: bool,
     pub(super) message: String,
 }
 
@@ -59,6 +61,7 @@ pub(super) fn tenant_rows(member: &TenantSummary, sets: &[SetView], is_stale: bo
         revision: None,
         reason,
         overrides: Vec::new(),
+        fails_requests: false,
         message,
     };
     let status = member.cluster.status.as_ref();
@@ -74,6 +77,7 @@ pub(super) fn tenant_rows(member: &TenantSummary, sets: &[SetView], is_stale: bo
         TenantRow {
             revision: entry.revision.clone(),
             overrides: entry.overrides.clone(),
+            fails_requests: entry.check.as_ref().is_some_and(|check| check.fails_requests),
             ..row(Some(&entry.name), answer(entry.reason, &entry.message, is_current))
         }
     };

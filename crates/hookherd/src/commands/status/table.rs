@@ -52,11 +52,13 @@ pub(super) fn of_tenants(rows: &[TenantRow], each: bool) -> String {
     let mut groups = Vec::new();
     let mut places = BTreeMap::new();
     for row in rows {
-        let key = (&row.set, &row.revision, <&str>::from(row.reason), &row.overrides, each.then_some(&row.tenant));
+        let state = (<&str>::from(row.reason), row.fails_requests);
+        let key = (&row.set, &row.revision, state, &row.overrides, each.then_some(&row.tenant));
         let place = *places.entry(key).or_insert(groups.len());
         groups.resize_with(groups.len().max(place + 1), Vec::new);
         groups[place].push(row);
     }
+    groups.sort_by_key(|group| !group[0].fails_requests);
     let cells = |group: &Vec<&TenantRow>| {
         let first = group[0];
         let names: Vec<_> = group.iter().map(|row| row.tenant.as_str()).collect();
@@ -94,11 +96,14 @@ mod tests {
             revision: Some("r".into()),
             reason: if index < 40 { Reason::Unreachable } else { Reason::Synced },
             overrides: Vec::new(),
+            fails_requests: false,
             message: format!("server {index}"),
         };
-        let rows: Vec<_> = (0..1000).map(row).collect();
+        let mut rows: Vec<_> = (0..1000).map(row).collect();
         let table = of_tenants(&rows, false);
         assert!(table.lines().count() == 3 && table.contains("n/t0, n/t1, n/t2 and 37 more"), "{table}");
         assert_eq!(of_tenants(&rows, true).lines().count(), 1001);
+        rows[30].fails_requests = true;
+        assert!(of_tenants(&rows, false).lines().nth(1).unwrap().ends_with("server 30"));
     }
 }

@@ -12,6 +12,9 @@ use crate::tenant::target::Selection;
 
 const DEFAULT_MAX_LATENCY: Duration = Duration::from_secs(2);
 
+/// Where calls were slow before, the default limit is that their share grows by no more than these percentage points.
+const MAX_SLOW_INCREASE: u8 = 25;
+
 /// The texts quote the figures.
 #[derive(Debug, PartialEq)]
 enum Judgement {
@@ -34,6 +37,7 @@ pub(super) fn baselines(scrape: &Scrape, webhooks: &BTreeMap<WebhookId, Webhook<
             answered,
             denied: real.denied.min(answered),
             was_slow: too_slow(all, DEFAULT_MAX_LATENCY).is_some(),
+            slow_percent: slow_percent(all),
         }
     };
     scrape.webhooks.iter().map(baseline).collect()
@@ -93,6 +97,10 @@ fn percent(part: u64, whole: u64) -> f64 {
     part as f64 * 100.0 / whole.max(1) as f64
 }
 
+fn slow_percent(counts: &CallCounts) -> u8 {
+    percent(counts.slower_than(DEFAULT_MAX_LATENCY).0, counts.timed()) as u8
+}
+
 fn of_webhook(counts: &CallCounts, baseline: Option<&Baseline>, limits: &Analysis) -> Judgement {
     let least = u64::from(limits.min_requests);
     let calls = counts.calls;
@@ -120,7 +128,9 @@ fn of_webhook(counts: &CallCounts, baseline: Option<&Baseline>, limits: &Analysi
     }
 
     // Without a limit of its own, a set whose backend has always been slow could never pass a rollout.
-    let by_default = || baseline.is_none_or(|it| !it.was_slow).then_some(DEFAULT_MAX_LATENCY);
+    let is_as_before =
+        |it: &Baseline| it.was_slow && slow_percent(counts) <= it.slow_percent.saturating_add(MAX_SLOW_INCREASE);
+    let by_default = || (!baseline.is_some_and(is_as_before)).then_some(DEFAULT_MAX_LATENCY);
     let limit = limits.max_latency.as_ref().map(|span| span.duration().unsigned_abs()).or_else(by_default);
     match limit.and_then(|limit| Some((too_slow(counts, limit)?, limit))) {
         Some((words, limit)) => Judgement::Failed(format!("{words}, and maxLatency is {limit:?}")),
@@ -162,22 +172,29 @@ mod tests {
 
     #[test]
     fn each_limit_holds_exactly_and_only_with_enough_calls() {
-        let baseline =
-            |answered, denied, was_slow| Baseline { webhook: "w".into(), mutating: false, answered, denied, was_slow };
-        let usual = baseline(100, 10, false);
+        let baseline = |answered, denied, slow_percent| Baseline {
+            webhook: "w".into(),
+            mutating: false,
+            answered,
+            denied,
+            was_slow: slow_percent > 1,
+            slow_percent,
+        };
+        let usual = baseline(100, 10, 0);
         for (counts, baseline, expected) in [
             (counts(&[(19, 1)], 19, 0), &usual, "TooLittleTraffic"),
             (counts(&[(20, 1)], 1, 0), &usual, "Passed"),
             (counts(&[(20, 1)], 2, 0), &usual, "failed 2 of 20 real calls (10.0%)"),
             (counts(&[(100, 1)], 0, 60), &usual, "Passed"),
             (counts(&[(100, 1)], 0, 61), &usual, "denied 61 of 100 real requests (61.0%), against 10.0% before"),
-            (counts(&[(100, 1)], 0, 100), &baseline(19, 0, false), "NoBaseline(\"denied 100 of 100"),
+            (counts(&[(100, 1)], 0, 100), &baseline(19, 0, 0), "NoBaseline(\"denied 100 of 100"),
             (counts(&[(100, 1900)], 0, 0), &usual, "Passed"),
             (counts(&[(100, 2100)], 0, 0), &usual, "took 2.10s on average"),
             (counts(&[(19, 400), (1, 29_000)], 0, 0), &usual, "Passed"),
             (counts(&[(198, 1), (2, 3000)], 0, 0), &usual, "Passed"),
             (counts(&[(197, 1), (3, 3000)], 0, 0), &usual, "took over 2.5s for 3 of 200 calls, and maxLatency is 2s"),
-            (counts(&[(100, 3000)], 0, 0), &baseline(100, 0, true), "Passed"),
+            (counts(&[(100, 3000)], 0, 0), &baseline(100, 0, 90), "Passed"),
+            (counts(&[(100, 3000)], 0, 0), &baseline(100, 0, 5), "took over 2.5s for 100 of 100 calls"),
         ] {
             let judgement = format!("{:?}", of_webhook(&counts, Some(baseline), &Analysis::default()));
             assert!(judgement.contains(expected), "{judgement} for {counts:?}");

@@ -123,7 +123,9 @@ impl Analyses {
             let stored = state.live_objects(set).flat_map(|live| webhooks_in(live.key.kind, live.stored())).collect();
             if run.baselines.is_none() {
                 let earlier = own_calls::before_connection(&scrape, selection.set.created, now.wall);
-                run.baselines = Some(judge::baselines(&scrape, &stored, earlier));
+                let kept = state.status.set(set).map(|entry| entry.baselines_before_failure.clone());
+                let kept = kept.filter(|baselines| !baselines.is_empty());
+                run.baselines = kept.or_else(|| Some(judge::baselines(&scrape, &stored, earlier)));
             }
             run.window.add(scrape, &stored, read_at, run.counts_from);
         }
@@ -170,6 +172,15 @@ impl Analyses {
             plan.notes.extend(unjudged.map(|analysis| format!("In this revision's rollout, {}", analysis.message)));
         }
         wakeup.tick()
+    }
+}
+
+/// The baselines that the status keeps for the next rollout.
+pub(super) fn baselines_before_failure(plan: &SetPlan<'_>, state: &TenantState) -> Vec<Baseline> {
+    match &plan.analysis {
+        Some(AnalysisStatus { state: AnalysisState::Failed, baselines, .. }) => baselines.clone(),
+        Some(AnalysisStatus { state: AnalysisState::Passed, .. }) => Vec::new(),
+        _ => state.status.set(plan.set).map(|old| old.baselines_before_failure.clone()).unwrap_or_default(),
     }
 }
 

@@ -14,6 +14,9 @@ use crate::tenant::overrides::owes_end_check;
 use crate::tenant::set_plan::{DownWebhook, SetPlan};
 use crate::tenant::state::{ObjectCache, TenantState};
 
+/// These make the command that a message suggests a whole one.
+const OVERRIDE_FLAGS: &str = "--all --for 1h --reason outage";
+
 /// What is found about all of one set's webhooks.
 #[derive(Default)]
 struct Findings {
@@ -55,7 +58,9 @@ pub(in crate::tenant) fn health(
         let proof = selection.and_then(|selection| selection.assignment.proof.as_ref());
         let calls = Calls {
             interval: set.check_interval.or(is_asked.then(|| Span::check_interval().duration().unsigned_abs())),
+            // A new override suggests an outage that the checks at rest have not met yet.
             needs_fresh: is_asked
+                || plan.overrides.iter().any(|it| previous.is_some_and(|old| !old.override_hashes.contains(&it.hash)))
                 || proof.is_some_and(|proof| previous.is_none_or(|it| it.proof.as_ref() != Some(proof))),
         };
         let known = previous.and_then(|entry| entry.check.as_ref());
@@ -154,13 +159,14 @@ fn down(failure: Failure, key: &ObjectKey, webhook: Webhook<'_>, plan: &SetPlan<
     } else if webhook.fails_closed() {
         (
             "fails the requests that it matches",
-            format!("To let them through, run: hookherd override fail-open {}", plan.set),
+            format!("To let them through, run: hookherd override fail-open {} {OVERRIDE_FLAGS}", plan.set),
         )
     } else {
-        ("lets requests through unchecked", format!("If they are slow, run: hookherd override disable {}", plan.set))
+        ("lets requests through unchecked", format!("If they are slow, run: hookherd override disable {} {OVERRIDE_FLAGS}", plan.set))
     };
     let verdict = failure.verdict(Reason::BackendDown, &format!("{key}: webhook {name} {effect}"), webhook, &way_out);
-    DownWebhook { key: key.clone(), webhook: name.to_owned(), verdict }
+    let fails_requests = overrides.is_empty() && !pause::is_rescued(webhook) && webhook.fails_closed();
+    DownWebhook { key: key.clone(), webhook: name.to_owned(), fails_requests, verdict }
 }
 
 fn report(findings: Findings, known: Option<&CheckStatus>, interval: Option<Duration>, plan: &mut SetPlan<'_>) {
@@ -182,12 +188,12 @@ fn report(findings: Findings, known: Option<&CheckStatus>, interval: Option<Dura
     } else {
         if interval.is_none() {
             plan.notes.push("Its endpoints are not checked at rest, because checkInterval is 0s".to_owned());
-        } else if !plan.overrides.is_empty() {
+        } else if !plan.overrides.is_empty() && !is_pending && !is_in_doubt {
             plan.notes.push("Its endpoints answer underneath".to_owned());
         }
         CheckState::Checked
     };
-    let found = CheckStatus { state, backend_down: !plan.down.is_empty(), answered: answered.into_iter().collect() };
+    let found = CheckStatus { state, backend_down: !plan.down.is_empty(), fails_requests: plan.down.iter().any(|down| down.fails_requests), answered: answered.into_iter().collect() };
     plan.check = if is_pending {
         plan.await_result("applied, and waiting for the endpoint check".to_owned());
         known.cloned().or(Some(found).filter(|found| found.backend_down))

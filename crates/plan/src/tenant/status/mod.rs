@@ -11,7 +11,7 @@ use super::delivery::Delivery;
 use super::inputs::Inputs;
 use super::set_plan::SetPlan;
 use super::state::TenantState;
-use super::{overrides, trust};
+use super::{analysis, overrides, trust};
 use crate::model::{Now, TenantView};
 
 /// Records the verdicts of a pass that has nothing left to read or write.
@@ -66,7 +66,7 @@ pub(super) fn report_disconnected(
         matters.then(|| SetStatus {
             set_generation: old.and_then(|old| old.set_generation),
             certificates: old.map(|old| old.certificates.clone()).unwrap_or_default(),
-            check: old.and_then(|old| old.check.clone()).map(|check| CheckStatus { backend_down: false, ..check }),
+            check: old.and_then(|old| old.check.clone()).map(|check| CheckStatus { backend_down: false, fails_requests: false, ..check }),
             analysis: old.and_then(|old| old.analysis.clone()),
             overrides: old.map(|old| old.overrides.clone()).unwrap_or_default(),
             override_hashes: old.map(|old| old.override_hashes.clone()).unwrap_or_default(),
@@ -96,6 +96,7 @@ fn settled_entry(plan: &SetPlan<'_>, verdict: Verdict, state: &TenantState, inpu
         certificates: trust::certificate_ids(plan.set, state),
         check: plan.check.clone(),
         analysis: plan.analysis.clone(),
+        baselines_before_failure: analysis::baselines_before_failure(plan, state),
         end_checks: overrides::end_checks(plan, state),
         overrides: plan.override_names(),
         override_hashes: plan.overrides.iter().map(|it| it.hash.clone()).collect(),
@@ -121,6 +122,7 @@ fn entry(set: &str, verdict: Verdict, state: &TenantState, now: Now) -> SetStatu
         wanted_revision: None,
         previous_revision: state.sets.get(set).and_then(|set| set.previous.clone()),
         analysis: None,
+        baselines_before_failure: state.status.set(set).map(|old| old.baselines_before_failure.clone()).unwrap_or_default(),
         end_checks: Vec::new(),
         first_stable_revision: state
             .status

@@ -7,7 +7,7 @@ use crate::tenant::inputs::Inputs;
 use crate::tenant::set_plan::SetPlan;
 use crate::tenant::state::TenantState;
 use crate::tenant::target::{Selection, SetTarget};
-use crate::tenant::trust;
+use crate::tenant::{pause, trust};
 
 pub(super) struct SetVerdict {
     pub(super) verdict: Verdict,
@@ -30,7 +30,11 @@ pub(super) fn of_set(plan: &SetPlan<'_>, state: &TenantState, inputs: &Inputs<'_
         SetTarget::Deliver(selection) => return Some(delivered(selection, plan, state, inputs)),
         SetTarget::Remove(_) => set.filter(|set| set.terminating).map(|_| Verdict::new(Reason::Removed, "cleaned up")),
         SetTarget::Suspended(_) => (has_objects || set.is_some_and(|set| view.selected_by(set)))
-            .then(|| suspended(if view.cluster.spec.suspend { "TenantCluster" } else { "WebhookSet" })),
+            .then(|| {
+                let is_rescued = state.live_objects(plan.set).any(|live| pause::has_rescued_webhooks(live));
+                suspended(if view.cluster.spec.suspend { "TenantCluster" } else { "WebhookSet" })
+                    .followed_by(if is_rescued { ". Until then its webhooks stay disabled by `hookherd rescue`" } else { "" })
+            }),
         SetTarget::Missing => has_objects.then(|| {
             let objects: Vec<_> = state.inventory.of_set(plan.set).map(ToString::to_string).collect();
             let message = format!(
@@ -45,6 +49,14 @@ pub(super) fn of_set(plan: &SetPlan<'_>, state: &TenantState, inputs: &Inputs<'_
 
 fn delivered(selection: &Selection, plan: &SetPlan<'_>, state: &TenantState, inputs: &Inputs<'_>) -> SetVerdict {
     if let Some(paused) = plan.paused.clone() {
+        let failing = Verdict::worst(plan.down.iter().filter(|down| down.fails_requests).map(|down| &down.verdict));
+        if let Some(failing) = failing {
+            let cause = hash(&(&paused.message, &failing.cause), 8);
+            let both = Verdict::new(paused.reason, format!("{}. Also, {}", failing.message, paused.message));
+            let both = both.with_cause(cause);
+            let old = state.status.set(plan.set).map(SetStatus::verdict);
+            return old.filter(|old| old.has_cause_of(&both)).unwrap_or(both).into();
+        }
         let is_down = plan.check.as_ref().is_some_and(|check| check.backend_down);
         return paused.followed_by(if is_down { ". Its backend does not answer yet" } else { "" }).into();
     }
