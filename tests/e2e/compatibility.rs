@@ -71,6 +71,8 @@ fn describe(root: &str, Field { path, is_required, schema }: &Field) -> Vec<Stri
         .into_iter()
         .flatten()
         .map(|rule| &rule["rule"])
+        // The rule against unknown fields only repeats the fields, each of which has a line of its own.
+        .filter(|rule| !rule.as_str().unwrap().starts_with("size(dyn(self))"))
         .collect::<Vec<_>>();
     let own = format!(
         "{root} {path} {}{limits}{}",

@@ -43,7 +43,8 @@ async fn every_kind_of_drift_costs_one_repair_from_the_watch() {
     assert_ne!(repaired().await["metadata"]["uid"], good["metadata"]["uid"]);
     a.denies(&world.id).await;
 
-    assert_eq!(world.rest(&[&a]).await.len(), before.len() + 9 + 1, "one write each, and the new UID to the hub");
+    let after = world.rest(&[&a]).await;
+    assert_eq!(after.len(), before.len() + 9 + 1, "one write each, and the new UID to the hub: {after:#?}");
     assert_eq!(a.requests().iter().filter(|request| request.verb == "list").count(), 2, "each kind is listed once");
     let repairs = world.controller().metric(r#"hookherd_drift_repairs_total{set="policy"}"#).await.unwrap();
     assert_eq!(repairs, Some(9.0));

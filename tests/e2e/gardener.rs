@@ -41,6 +41,8 @@ async fn the_secret_is_what_direct_delivery_sends_and_is_replaced_only_once_the_
         // The name and the owner are each tenant's own.
         let mut metadata = sent["metadata"].take();
         metadata["labels"]["hookherd.dev/owner"] = packed["metadata"]["labels"]["hookherd.dev/owner"].clone();
+        // Nobody copies an object within a payload.
+        metadata["annotations"].as_object_mut().unwrap().remove("hookherd.dev/name").unwrap();
         sent["metadata"] = json!({"name": format!("{}-hooks-a", world.id), "labels": metadata["labels"], "annotations": metadata["annotations"]});
         assert_eq!(packed, sent);
     }

@@ -29,6 +29,7 @@ mod lint;
 mod managed_ca;
 mod manifests;
 mod monitoring;
+mod never_lost;
 mod onboard;
 mod operations;
 mod overrides;

@@ -17,6 +17,7 @@ async fn bad_specs_are_refused_with_the_cause() {
         (&set, "/spec", "tenants", json!({}), "namespaceSelector: Required"),
         (&set, "/spec/tenants", "namespaceSelector", term(json!({"key": "a", "operator": "In"})), "need values"),
         (&set, "/spec/tenants", "clusterSelector", term(json!({"key": "a", "operator": "Is"})), "Unsupported value"),
+        (&set, "/spec/tenants", "clusterSelector", json!({"matchLabels": {"tier": null}}), "a label has no value"),
         (&set, "/spec", "configurations", json!([]), "at least 1"),
         (&set, "/spec/configurations/0", "kind", json!("ConfigMap"), "Unsupported value"),
         (

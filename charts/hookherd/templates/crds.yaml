@@ -63,16 +63,13 @@ spec:
                 - URL
                 - ServiceURL
                 - null
-                nullable: true
                 type: string
               secretRef:
                 description: The Secret, in this namespace, that holds the cluster's credentials.
-                nullable: true
                 properties:
                   key:
                     description: The key that holds the kubeconfig. Without it, the well-known layouts are tried.
                     maxLength: 253
-                    nullable: true
                     pattern: ^[-._a-zA-Z0-9]+$
                     type: string
                   name:
@@ -82,10 +79,13 @@ spec:
                 required:
                 - name
                 type: object
+                x-kubernetes-preserve-unknown-fields: true
+                x-kubernetes-validations:
+                - message: has an unknown field, which `hookherd lint` names. Its fields are key, name
+                  rule: "size(dyn(self)) == (has(self.key) ? 1 : 0) + (has(self.name) ? 1 : 0)"
               server:
                 description: Replaces the Secret's server address.
                 maxLength: 2048
-                nullable: true
                 type: string
                 x-kubernetes-validations:
                 - message: server must be an https URL without user info, query or fragment
@@ -107,7 +107,10 @@ spec:
                 description: The values of `${values.KEY}` in this tenant.
                 type: object
             type: object
+            x-kubernetes-preserve-unknown-fields: true
             x-kubernetes-validations:
+            - message: has an unknown field, which `hookherd lint` names. Its fields are deletionPolicy, delivery, endpointMode, secretRef, server, suspend, toleratedSelectorKeys, values
+              rule: "size(dyn(self)) == (has(self.deletionPolicy) ? 1 : 0) + (has(self.delivery) ? 1 : 0) + (has(self.endpointMode) ? 1 : 0) + (has(self.secretRef) ? 1 : 0) + (has(self.server) ? 1 : 0) + (has(self.suspend) ? 1 : 0) + (has(self.toleratedSelectorKeys) ? 1 : 0) + (has(self.values) ? 1 : 0)"
             - message: "Direct delivery needs secretRef: the Secret in this namespace that holds the cluster's credentials"
               rule: self.delivery != 'Direct' || has(self.secretRef)
             - message: "delivery cannot change: set deletionPolicy: Orphan, delete this TenantCluster, and create it anew"
@@ -115,6 +118,10 @@ spec:
           status:
             nullable: true
             properties:
+              clusterId:
+                description: The UID of the cluster's `kubernetes` Service, by which it is told from other clusters.
+                nullable: true
+                type: string
               conditions:
                 default: []
                 items:
@@ -181,6 +188,13 @@ spec:
                                 type: integer
                               mutating:
                                 type: boolean
+                              slowPercent:
+                                default: 0
+                                description: The share of calls that are known to have taken over 2s.
+                                format: uint8
+                                maximum: 255.0
+                                minimum: 0.0
+                                type: integer
                               wasSlow:
                                 description: Its 99th percentile was over 2s.
                                 type: boolean
@@ -207,6 +221,43 @@ spec:
                       - rollout
                       - state
                       type: object
+                    baselinesBeforeFailure:
+                      description: |-
+                        The calls from before a revision that failed here. Later rollouts compare with these until one has passed, since the
+                        API server's counts include that revision's calls.
+                      items:
+                        properties:
+                          answered:
+                            description: The calls that were admitted or denied.
+                            format: uint64
+                            minimum: 0.0
+                            type: integer
+                          denied:
+                            format: uint64
+                            minimum: 0.0
+                            type: integer
+                          mutating:
+                            type: boolean
+                          slowPercent:
+                            default: 0
+                            description: The share of calls that are known to have taken over 2s.
+                            format: uint8
+                            maximum: 255.0
+                            minimum: 0.0
+                            type: integer
+                          wasSlow:
+                            description: Its 99th percentile was over 2s.
+                            type: boolean
+                          webhook:
+                            type: string
+                        required:
+                        - answered
+                        - denied
+                        - mutating
+                        - wasSlow
+                        - webhook
+                        type: object
+                      type: array
                     caHash:
                       description: Identifies the current CA, while every webhook of the set is seen to have it.
                       nullable: true
@@ -231,6 +282,9 @@ spec:
                           type: array
                         backendDown:
                           description: A webhook does not answer. This holds even while the entry's reason is about something else.
+                          type: boolean
+                        failsRequests:
+                          description: That webhook fails closed, and neither an override nor a rescue covers it.
                           type: boolean
                         state:
                           description: Checked, PathUnproven if a server was reached and gave an error that may be about the check's kind, or NotChecked.
@@ -267,6 +321,9 @@ spec:
                       description: The objects that the set holds in the tenant. Each stays listed until its removal is confirmed.
                       items:
                         properties:
+                          adopted:
+                            description: It was there before a set with `adopt` took it over.
+                            type: boolean
                           hashes:
                             default: {}
                             properties:
@@ -286,10 +343,16 @@ spec:
                                 nullable: true
                                 type: string
                             type: object
+                          inherited:
+                            description: It comes from another set, and stays as it is until this set's revision reaches the tenant.
+                            type: boolean
                           kind:
                             type: string
                           name:
                             type: string
+                          stray:
+                            description: It was delivered by a revision that the hub has lost, and stays until the set names it or leaves the tenant.
+                            type: boolean
                           uid:
                             description: Tells this object, if it loses its marks, from another that takes its name.
                             nullable: true
@@ -326,6 +389,10 @@ spec:
                       type: string
                     revision:
                       description: The revision that the tenant is held at. After a bad edit it is the last good one.
+                      nullable: true
+                      type: string
+                    saved:
+                      description: "What a repair needs after a restart, as JSON: the tenant's own fields, and the values that are in force."
                       nullable: true
                       type: string
                     setGeneration:
@@ -422,7 +489,6 @@ spec:
                   properties:
                     configuration:
                       description: Narrows the entry to configurations of this name.
-                      nullable: true
                       type: string
                     kind:
                       description: Narrows the entry to configurations of this kind.
@@ -431,7 +497,6 @@ spec:
                       - ValidatingWebhookConfiguration
                       - ResourceInterpreterWebhookConfiguration
                       - null
-                      nullable: true
                       type: string
                     reason:
                       description: Why the risk is accepted.
@@ -450,6 +515,10 @@ spec:
                   - rule
                   - webhook
                   type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                  x-kubernetes-validations:
+                  - message: has an unknown field, which `hookherd lint` names. Its fields are configuration, kind, reason, rule, webhook
+                    rule: "size(dyn(self)) == (has(self.configuration) ? 1 : 0) + (has(self.kind) ? 1 : 0) + (has(self.reason) ? 1 : 0) + (has(self.rule) ? 1 : 0) + (has(self.webhook) ? 1 : 0)"
                 type: array
               adopt:
                 default: false
@@ -457,11 +526,9 @@ spec:
                 type: boolean
               ca:
                 description: With this, hookherd owns every caBundle of the set.
-                nullable: true
                 properties:
                   certificateRef:
                     description: The ca.crt of a cert-manager Certificate on the hub.
-                    nullable: true
                     properties:
                       name:
                         maxLength: 253
@@ -475,9 +542,12 @@ spec:
                     - name
                     - namespace
                     type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                    x-kubernetes-validations:
+                    - message: has an unknown field, which `hookherd lint` names. Its fields are name, namespace
+                      rule: "size(dyn(self)) == (has(self.name) ? 1 : 0) + (has(self.__namespace__) ? 1 : 0)"
                   configMapRef:
                     description: PEM in a ConfigMap on the hub.
-                    nullable: true
                     properties:
                       key:
                         default: ca.crt
@@ -494,6 +564,10 @@ spec:
                     - name
                     - namespace
                     type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                    x-kubernetes-validations:
+                    - message: has an unknown field, which `hookherd lint` names. Its fields are key, name, namespace
+                      rule: "size(dyn(self)) == (has(self.key) ? 1 : 0) + (has(self.name) ? 1 : 0) + (has(self.__namespace__) ? 1 : 0)"
                   keepPrevious:
                     default: 24h
                     description: How long a certificate stays in the bundle after it is replaced.
@@ -503,7 +577,6 @@ spec:
                     type: string
                   managed:
                     description: hookherd issues and rotates the CA and the serving certificate.
-                    nullable: true
                     properties:
                       location:
                         default: Hub
@@ -527,6 +600,10 @@ spec:
                         - name
                         - namespace
                         type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                        x-kubernetes-validations:
+                        - message: has an unknown field, which `hookherd lint` names. Its fields are name, namespace
+                          rule: "size(dyn(self)) == (has(self.name) ? 1 : 0) + (has(self.__namespace__) ? 1 : 0)"
                       validity:
                         default: 2160h
                         description: Of the CA and its certificates alike. Rotation starts at two thirds of it.
@@ -540,9 +617,12 @@ spec:
                     required:
                     - servingSecret
                     type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                    x-kubernetes-validations:
+                    - message: has an unknown field, which `hookherd lint` names. Its fields are location, servingSecret, validity
+                      rule: "size(dyn(self)) == (has(self.location) ? 1 : 0) + (has(self.servingSecret) ? 1 : 0) + (has(self.validity) ? 1 : 0)"
                   secretRef:
                     description: PEM in a Secret on the hub.
-                    nullable: true
                     properties:
                       key:
                         default: ca.crt
@@ -559,8 +639,15 @@ spec:
                     - name
                     - namespace
                     type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                    x-kubernetes-validations:
+                    - message: has an unknown field, which `hookherd lint` names. Its fields are key, name, namespace
+                      rule: "size(dyn(self)) == (has(self.key) ? 1 : 0) + (has(self.name) ? 1 : 0) + (has(self.__namespace__) ? 1 : 0)"
                 type: object
+                x-kubernetes-preserve-unknown-fields: true
                 x-kubernetes-validations:
+                - message: has an unknown field, which `hookherd lint` names. Its fields are certificateRef, configMapRef, keepPrevious, managed, secretRef
+                  rule: "size(dyn(self)) == (has(self.certificateRef) ? 1 : 0) + (has(self.configMapRef) ? 1 : 0) + (has(self.keepPrevious) ? 1 : 0) + (has(self.managed) ? 1 : 0) + (has(self.secretRef) ? 1 : 0)"
                 - message: ca takes exactly one of secretRef, configMapRef, certificateRef and managed
                   rule: "[has(self.secretRef), has(self.configMapRef), has(self.certificateRef), has(self.managed)].exists_one(x, x)"
               checkInterval:
@@ -568,7 +655,6 @@ spec:
                 description: How often each distinct server is called at rest. 0s turns these checks off.
                 maxLength: 24
                 minLength: 2
-                nullable: true
                 pattern: ^([0-9]{1,6}h)?([0-9]{1,6}m)?([0-9]{1,8}s)?$
                 type: string
               configurations:
@@ -635,7 +721,6 @@ spec:
                 type: string
               endpoint:
                 description: Re-points every clientConfig. Each webhook keeps its path.
-                nullable: true
                 properties:
                   mode:
                     enum:
@@ -645,27 +730,26 @@ spec:
                     type: string
                   service:
                     description: For modes Service and ServiceURL. Parts that are left out come from the manifest.
-                    nullable: true
                     properties:
                       name:
                         minLength: 1
-                        nullable: true
                         type: string
                       namespace:
                         minLength: 1
-                        nullable: true
                         type: string
                       port:
                         format: int32
                         maximum: 65535.0
                         minimum: 1.0
-                        nullable: true
                         type: integer
                     type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                    x-kubernetes-validations:
+                    - message: has an unknown field, which `hookherd lint` names. Its fields are name, namespace, port
+                      rule: "size(dyn(self)) == (has(self.name) ? 1 : 0) + (has(self.__namespace__) ? 1 : 0) + (has(self.port) ? 1 : 0)"
                   url:
                     description: "For mode URL: the base that the webhook's path is appended to. It may hold variables."
                     maxLength: 2048
-                    nullable: true
                     type: string
                     x-kubernetes-validations:
                     - message: url must start with https://; `hookherd proxy` puts TLS in front of a plain-HTTP webhook
@@ -675,8 +759,11 @@ spec:
                 required:
                 - mode
                 type: object
+                x-kubernetes-preserve-unknown-fields: true
+                x-kubernetes-validations:
+                - message: has an unknown field, which `hookherd lint` names. Its fields are mode, service, url
+                  rule: "size(dyn(self)) == (has(self.mode) ? 1 : 0) + (has(self.service) ? 1 : 0) + (has(self.url) ? 1 : 0)"
               gardener:
-                nullable: true
                 properties:
                   compress:
                     default: true
@@ -689,13 +776,15 @@ spec:
                   managedResourceName:
                     description: The name of the ManagedResource in each tenant's namespace. Left out, it is hookherd-<set>.
                     maxLength: 244
-                    nullable: true
                     pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                     type: string
                 type: object
+                x-kubernetes-preserve-unknown-fields: true
+                x-kubernetes-validations:
+                - message: has an unknown field, which `hookherd lint` names. Its fields are compress, createIfNotExists, managedResourceName
+                  rule: "size(dyn(self)) == (has(self.compress) ? 1 : 0) + (has(self.createIfNotExists) ? 1 : 0) + (has(self.managedResourceName) ? 1 : 0)"
               probe:
                 description: Objects that are sent through each tenant's own API server as dry runs. Nothing is stored.
-                nullable: true
                 properties:
                   allowed:
                     description: Objects that must be admitted. A new endpoint that denies one is never enforced. String values may hold variables.
@@ -719,7 +808,6 @@ spec:
                     - Denied
                     - Mutated
                     - null
-                    nullable: true
                     type: string
                   object:
                     description: An object that the set's webhooks must deny or mutate. String values may hold variables.
@@ -740,7 +828,10 @@ spec:
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
                 type: object
+                x-kubernetes-preserve-unknown-fields: true
                 x-kubernetes-validations:
+                - message: has an unknown field, which `hookherd lint` names. Its fields are allowed, expect, object, result
+                  rule: "size(dyn(self)) == (has(self.allowed) ? 1 : 0) + (has(self.expect) ? 1 : 0) + (has(self.object) ? 1 : 0) + (has(self.result) ? 1 : 0)"
                 - message: "expect: Mutated needs result, a fragment that only the reply contains; Denied takes none"
                   rule: (has(self.expect) && self.expect == 'Mutated') == has(self.result)
                 - message: object and expect go together
@@ -749,7 +840,6 @@ spec:
                   rule: has(self.object) || (has(self.allowed) && size(self.allowed) > 0)
               rollout:
                 description: Without this, all tenants get a new revision at once.
-                nullable: true
                 properties:
                   analysis:
                     default: {}
@@ -777,7 +867,6 @@ spec:
                         description: The limit for the 99th percentile. Left out, it is 2s for each webhook that was not slower before.
                         maxLength: 24
                         minLength: 2
-                        nullable: true
                         pattern: ^([0-9]{1,3}s)?([0-9]{1,6}ms)?$
                         type: string
                       minRequests:
@@ -787,6 +876,10 @@ spec:
                         minimum: 1.0
                         type: integer
                     type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                    x-kubernetes-validations:
+                    - message: has an unknown field, which `hookherd lint` names. Its fields are enabled, maxDenialIncrease, maxErrorPercent, maxLatency, minRequests
+                      rule: "size(dyn(self)) == (has(self.enabled) ? 1 : 0) + (has(self.maxDenialIncrease) ? 1 : 0) + (has(self.maxErrorPercent) ? 1 : 0) + (has(self.maxLatency) ? 1 : 0) + (has(self.minRequests) ? 1 : 0)"
                   deadline:
                     default: 10m
                     description: How long each wave has to become Ready.
@@ -846,7 +939,10 @@ spec:
                                 - key
                                 - operator
                                 type: object
+                                x-kubernetes-preserve-unknown-fields: true
                                 x-kubernetes-validations:
+                                - message: has an unknown field, which `hookherd lint` names. Its fields are key, operator, values
+                                  rule: "size(dyn(self)) == (has(self.key) ? 1 : 0) + (has(self.operator) ? 1 : 0) + (has(self.values) ? 1 : 0)"
                                 - message: In and NotIn need values; Exists and DoesNotExist take none
                                   rule: (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) > 0)
                               maxItems: 64
@@ -854,26 +950,40 @@ spec:
                             matchLabels:
                               additionalProperties:
                                 maxLength: 63
+                                nullable: true
                                 pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
                                 type: string
                               maxProperties: 64
                               type: object
+                              x-kubernetes-validations:
+                              - message: "a label has no value: give it one, or write \"\" for the empty value"
+                                rule: self.all(key, type(self[key]) == string)
                           type: object
                           x-kubernetes-map-type: atomic
+                          x-kubernetes-preserve-unknown-fields: true
+                          x-kubernetes-validations:
+                          - message: has an unknown field, which `hookherd lint` names. Its fields are matchExpressions, matchLabels
+                            rule: "size(dyn(self)) == (has(self.matchExpressions) ? 1 : 0) + (has(self.matchLabels) ? 1 : 0)"
                         percent:
                           description: Of the set's tenants, counting those of earlier waves, rounded up.
                           format: uint8
                           maximum: 100.0
                           minimum: 1.0
-                          nullable: true
                           type: integer
                       type: object
+                      x-kubernetes-preserve-unknown-fields: true
                       x-kubernetes-validations:
+                      - message: has an unknown field, which `hookherd lint` names. Its fields are clusterSelector, percent
+                        rule: "size(dyn(self)) == (has(self.clusterSelector) ? 1 : 0) + (has(self.percent) ? 1 : 0)"
                       - message: a wave takes exactly one of clusterSelector and percent
                         rule: has(self.clusterSelector) != has(self.percent)
                     maxItems: 16
                     type: array
                 type: object
+                x-kubernetes-preserve-unknown-fields: true
+                x-kubernetes-validations:
+                - message: has an unknown field, which `hookherd lint` names. Its fields are analysis, deadline, maxFailures, onFailure, soak, waves
+                  rule: "size(dyn(self)) == (has(self.analysis) ? 1 : 0) + (has(self.deadline) ? 1 : 0) + (has(self.maxFailures) ? 1 : 0) + (has(self.onFailure) ? 1 : 0) + (has(self.soak) ? 1 : 0) + (has(self.waves) ? 1 : 0)"
               suspend:
                 default: false
                 description: Stops all tenant writes for this set, except overrides, their undoing, adding a CA, and clean-up on deletion.
@@ -884,7 +994,6 @@ spec:
                   properties:
                     configuration:
                       description: Narrows the entry to configurations of this name.
-                      nullable: true
                       type: string
                     fields:
                       items:
@@ -918,7 +1027,6 @@ spec:
                       - ValidatingWebhookConfiguration
                       - ResourceInterpreterWebhookConfiguration
                       - null
-                      nullable: true
                       type: string
                     webhook:
                       description: The name of the webhook.
@@ -928,6 +1036,10 @@ spec:
                   - fields
                   - webhook
                   type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                  x-kubernetes-validations:
+                  - message: has an unknown field, which `hookherd lint` names. Its fields are configuration, fields, kind, webhook
+                    rule: "size(dyn(self)) == (has(self.configuration) ? 1 : 0) + (has(self.fields) ? 1 : 0) + (has(self.kind) ? 1 : 0) + (has(self.webhook) ? 1 : 0)"
                 type: array
               tenants:
                 description: Which tenants receive the set. Both selectors must match.
@@ -959,7 +1071,10 @@ spec:
                           - key
                           - operator
                           type: object
+                          x-kubernetes-preserve-unknown-fields: true
                           x-kubernetes-validations:
+                          - message: has an unknown field, which `hookherd lint` names. Its fields are key, operator, values
+                            rule: "size(dyn(self)) == (has(self.key) ? 1 : 0) + (has(self.operator) ? 1 : 0) + (has(self.values) ? 1 : 0)"
                           - message: In and NotIn need values; Exists and DoesNotExist take none
                             rule: (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) > 0)
                         maxItems: 64
@@ -967,12 +1082,20 @@ spec:
                       matchLabels:
                         additionalProperties:
                           maxLength: 63
+                          nullable: true
                           pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
                           type: string
                         maxProperties: 64
                         type: object
+                        x-kubernetes-validations:
+                        - message: "a label has no value: give it one, or write \"\" for the empty value"
+                          rule: self.all(key, type(self[key]) == string)
                     type: object
                     x-kubernetes-map-type: atomic
+                    x-kubernetes-preserve-unknown-fields: true
+                    x-kubernetes-validations:
+                    - message: has an unknown field, which `hookherd lint` names. Its fields are matchExpressions, matchLabels
+                      rule: "size(dyn(self)) == (has(self.matchExpressions) ? 1 : 0) + (has(self.matchLabels) ? 1 : 0)"
                   namespaceSelector:
                     description: On the labels of hub namespaces. `{}` selects all.
                     properties:
@@ -1000,7 +1123,10 @@ spec:
                           - key
                           - operator
                           type: object
+                          x-kubernetes-preserve-unknown-fields: true
                           x-kubernetes-validations:
+                          - message: has an unknown field, which `hookherd lint` names. Its fields are key, operator, values
+                            rule: "size(dyn(self)) == (has(self.key) ? 1 : 0) + (has(self.operator) ? 1 : 0) + (has(self.values) ? 1 : 0)"
                           - message: In and NotIn need values; Exists and DoesNotExist take none
                             rule: (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) > 0)
                         maxItems: 64
@@ -1008,26 +1134,41 @@ spec:
                       matchLabels:
                         additionalProperties:
                           maxLength: 63
+                          nullable: true
                           pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
                           type: string
                         maxProperties: 64
                         type: object
+                        x-kubernetes-validations:
+                        - message: "a label has no value: give it one, or write \"\" for the empty value"
+                          rule: self.all(key, type(self[key]) == string)
                     type: object
                     x-kubernetes-map-type: atomic
+                    x-kubernetes-preserve-unknown-fields: true
+                    x-kubernetes-validations:
+                    - message: has an unknown field, which `hookherd lint` names. Its fields are matchExpressions, matchLabels
+                      rule: "size(dyn(self)) == (has(self.matchExpressions) ? 1 : 0) + (has(self.matchLabels) ? 1 : 0)"
                 required:
                 - namespaceSelector
                 type: object
+                x-kubernetes-preserve-unknown-fields: true
+                x-kubernetes-validations:
+                - message: has an unknown field, which `hookherd lint` names. Its fields are clusterSelector, namespaceSelector
+                  rule: "size(dyn(self)) == (has(self.clusterSelector) ? 1 : 0) + (has(self.namespaceSelector) ? 1 : 0)"
               waitForBackend:
                 default: true
                 description: |-
                   A write that could make calls fail waits until the tenant's API server has called the endpoint. If this is false,
                   hookherd writes at once, and status still says whether the webhooks answer.
-                nullable: true
                 type: boolean
             required:
             - configurations
             - tenants
             type: object
+            x-kubernetes-preserve-unknown-fields: true
+            x-kubernetes-validations:
+            - message: has an unknown field, which `hookherd lint` names. Its fields are acknowledge, adopt, ca, checkInterval, configurations, deletionPolicy, endpoint, gardener, probe, rollout, suspend, tenantOwned, tenants, waitForBackend
+              rule: "size(dyn(self)) == (has(self.acknowledge) ? 1 : 0) + (has(self.adopt) ? 1 : 0) + (has(self.ca) ? 1 : 0) + (has(self.checkInterval) ? 1 : 0) + (has(self.configurations) ? 1 : 0) + (has(self.deletionPolicy) ? 1 : 0) + (has(self.endpoint) ? 1 : 0) + (has(self.gardener) ? 1 : 0) + (has(self.probe) ? 1 : 0) + (has(self.rollout) ? 1 : 0) + (has(self.suspend) ? 1 : 0) + (has(self.tenantOwned) ? 1 : 0) + (has(self.tenants) ? 1 : 0) + (has(self.waitForBackend) ? 1 : 0)"
           status:
             nullable: true
             properties:
@@ -1097,6 +1238,10 @@ spec:
                 format: int64
                 nullable: true
                 type: integer
+              observedSelectors:
+                description: "`spec.tenants` as the controller last saw it, as JSON, so that an edit is told from a change of labels."
+                nullable: true
+                type: string
               problems:
                 default: []
                 description: At most ten of the tenants that are not ready, failures first.
@@ -1277,7 +1422,6 @@ spec:
                 - Redirect
                 type: string
               exempt:
-                nullable: true
                 properties:
                   namespaces:
                     description: In the tenants. Requests in them are not sent to the webhooks.
@@ -1289,6 +1433,10 @@ spec:
                 required:
                 - namespaces
                 type: object
+                x-kubernetes-preserve-unknown-fields: true
+                x-kubernetes-validations:
+                - message: has an unknown field, which `hookherd lint` names. Its fields are namespaces
+                  rule: "size(dyn(self)) == (has(self.namespaces) ? 1 : 0)"
               expiresAt:
                 description: When it ends by itself.
                 format: date-time
@@ -1299,12 +1447,10 @@ spec:
                 pattern: \S
                 type: string
               redirect:
-                nullable: true
                 properties:
                   caBundle:
                     description: PEM, in base64. Left out, the API server's own roots apply.
                     format: byte
-                    nullable: true
                     type: string
                   failClosed:
                     description: Refuses the redirected requests while the target does not answer. Otherwise they are admitted.
@@ -1327,6 +1473,10 @@ spec:
                 required:
                 - url
                 type: object
+                x-kubernetes-preserve-unknown-fields: true
+                x-kubernetes-validations:
+                - message: has an unknown field, which `hookherd lint` names. Its fields are caBundle, failClosed, namespaces, url, users
+                  rule: "size(dyn(self)) == (has(self.caBundle) ? 1 : 0) + (has(self.failClosed) ? 1 : 0) + (has(self.namespaces) ? 1 : 0) + (has(self.url) ? 1 : 0) + (has(self.users) ? 1 : 0)"
               set:
                 description: The name of the WebhookSet.
                 maxLength: 253
@@ -1363,7 +1513,10 @@ spec:
                           - key
                           - operator
                           type: object
+                          x-kubernetes-preserve-unknown-fields: true
                           x-kubernetes-validations:
+                          - message: has an unknown field, which `hookherd lint` names. Its fields are key, operator, values
+                            rule: "size(dyn(self)) == (has(self.key) ? 1 : 0) + (has(self.operator) ? 1 : 0) + (has(self.values) ? 1 : 0)"
                           - message: In and NotIn need values; Exists and DoesNotExist take none
                             rule: (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) > 0)
                         maxItems: 64
@@ -1371,12 +1524,20 @@ spec:
                       matchLabels:
                         additionalProperties:
                           maxLength: 63
+                          nullable: true
                           pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
                           type: string
                         maxProperties: 64
                         type: object
+                        x-kubernetes-validations:
+                        - message: "a label has no value: give it one, or write \"\" for the empty value"
+                          rule: self.all(key, type(self[key]) == string)
                     type: object
                     x-kubernetes-map-type: atomic
+                    x-kubernetes-preserve-unknown-fields: true
+                    x-kubernetes-validations:
+                    - message: has an unknown field, which `hookherd lint` names. Its fields are matchExpressions, matchLabels
+                      rule: "size(dyn(self)) == (has(self.matchExpressions) ? 1 : 0) + (has(self.matchLabels) ? 1 : 0)"
                   names:
                     description: TenantClusters, as namespace/name.
                     items:
@@ -1410,7 +1571,10 @@ spec:
                           - key
                           - operator
                           type: object
+                          x-kubernetes-preserve-unknown-fields: true
                           x-kubernetes-validations:
+                          - message: has an unknown field, which `hookherd lint` names. Its fields are key, operator, values
+                            rule: "size(dyn(self)) == (has(self.key) ? 1 : 0) + (has(self.operator) ? 1 : 0) + (has(self.values) ? 1 : 0)"
                           - message: In and NotIn need values; Exists and DoesNotExist take none
                             rule: (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) > 0)
                         maxItems: 64
@@ -1418,14 +1582,25 @@ spec:
                       matchLabels:
                         additionalProperties:
                           maxLength: 63
+                          nullable: true
                           pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
                           type: string
                         maxProperties: 64
                         type: object
+                        x-kubernetes-validations:
+                        - message: "a label has no value: give it one, or write \"\" for the empty value"
+                          rule: self.all(key, type(self[key]) == string)
                     type: object
                     x-kubernetes-map-type: atomic
+                    x-kubernetes-preserve-unknown-fields: true
+                    x-kubernetes-validations:
+                    - message: has an unknown field, which `hookherd lint` names. Its fields are matchExpressions, matchLabels
+                      rule: "size(dyn(self)) == (has(self.matchExpressions) ? 1 : 0) + (has(self.matchLabels) ? 1 : 0)"
                 type: object
+                x-kubernetes-preserve-unknown-fields: true
                 x-kubernetes-validations:
+                - message: has an unknown field, which `hookherd lint` names. Its fields are all, clusterSelector, names, namespaceSelector
+                  rule: "size(dyn(self)) == (has(self.all) ? 1 : 0) + (has(self.clusterSelector) ? 1 : 0) + (has(self.names) ? 1 : 0) + (has(self.namespaceSelector) ? 1 : 0)"
                 - message: "tenants takes exactly one of: names, selectors, and all: true"
                   rule: "[has(self.names) && size(self.names) > 0, has(self.namespaceSelector) || has(self.clusterSelector), has(self.all) && self.all].exists_one(x, x)"
               webhooks:
@@ -1434,7 +1609,6 @@ spec:
                   properties:
                     configuration:
                       description: Narrows the entry to configurations of this name.
-                      nullable: true
                       type: string
                     kind:
                       description: Narrows the entry to configurations of this kind.
@@ -1443,7 +1617,6 @@ spec:
                       - ValidatingWebhookConfiguration
                       - ResourceInterpreterWebhookConfiguration
                       - null
-                      nullable: true
                       type: string
                     webhook:
                       description: The name of the webhook.
@@ -1452,6 +1625,10 @@ spec:
                   required:
                   - webhook
                   type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                  x-kubernetes-validations:
+                  - message: has an unknown field, which `hookherd lint` names. Its fields are configuration, kind, webhook
+                    rule: "size(dyn(self)) == (has(self.configuration) ? 1 : 0) + (has(self.kind) ? 1 : 0) + (has(self.webhook) ? 1 : 0)"
                 minItems: 1
                 type: array
             required:
@@ -1461,7 +1638,10 @@ spec:
             - set
             - tenants
             type: object
+            x-kubernetes-preserve-unknown-fields: true
             x-kubernetes-validations:
+            - message: has an unknown field, which `hookherd lint` names. Its fields are action, exempt, expiresAt, reason, redirect, set, tenants, webhooks
+              rule: "size(dyn(self)) == (has(self.action) ? 1 : 0) + (has(self.exempt) ? 1 : 0) + (has(self.expiresAt) ? 1 : 0) + (has(self.reason) ? 1 : 0) + (has(self.redirect) ? 1 : 0) + (has(self.set) ? 1 : 0) + (has(self.tenants) ? 1 : 0) + (has(self.webhooks) ? 1 : 0)"
             - message: "action: Exempt needs exempt.namespaces, and no other action takes it"
               rule: (self.action == 'Exempt') == has(self.exempt)
             - message: "action: Redirect needs redirect, and no other action takes it"

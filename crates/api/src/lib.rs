@@ -19,6 +19,7 @@ mod reason;
 mod rollout;
 mod schema;
 pub mod selector;
+mod strict;
 mod tenant_cluster;
 mod url;
 mod verdict;
@@ -82,5 +83,5 @@ fn yes() -> bool {
 
 /// Returns the definition of every custom resource.
 pub fn crds() -> Vec<CustomResourceDefinition> {
-    vec![TenantCluster::crd(), WebhookSet::crd(), WebhookOverride::crd()]
+    [TenantCluster::crd(), WebhookSet::crd(), WebhookOverride::crd()].map(strict::with_strict_spec).into()
 }

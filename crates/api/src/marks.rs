@@ -36,6 +36,15 @@ pub const RESCUED: &str = "hookherd.dev/rescued";
 /// Annotation on a delivered object: the tenant's own values that a revision has overwritten, as JSON.
 pub const OVERWRITTEN: &str = "hookherd.dev/overwritten";
 
+/// Annotation on a delivered object: its own name, which a copy under another one does not have. Old objects lack it.
+pub const NAME: &str = "hookherd.dev/name";
+
+/// Annotation on a delivered object that was there before a set with `adopt` took it over.
+pub const ADOPTED: &str = "hookherd.dev/adopted";
+
+/// Annotation on a delivered object that was overridden when it changed hands: the TenantCluster that held it.
+pub const PREVIOUS_TENANT: &str = "hookherd.dev/previous-tenant";
+
 /// Annotation on a WebhookSet: the last `hookherd rollback` or `hookherd rollout`, as JSON.
 pub const COMMAND: &str = "hookherd.dev/command";
 

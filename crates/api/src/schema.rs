@@ -16,11 +16,22 @@ pub(crate) fn label_keys(_: &mut SchemaGenerator) -> Schema {
 
 pub(crate) fn selector(_: &mut SchemaGenerator) -> Schema {
     let value = json!({"type": "string", "maxLength": 63, "pattern": LABEL_VALUE});
+    // A template with a missing value gives a null, which would be dropped along with its label. So it is kept, and refused.
+    let mut or_null = value.clone();
+    or_null["nullable"] = json!(true);
     json_schema!({
         "type": "object",
         "x-kubernetes-map-type": "atomic",
         "properties": {
-            "matchLabels": {"type": "object", "maxProperties": 64, "additionalProperties": value},
+            "matchLabels": {
+                "type": "object",
+                "maxProperties": 64,
+                "additionalProperties": or_null,
+                "x-kubernetes-validations": [{
+                    "rule": "self.all(key, type(self[key]) == string)",
+                    "message": "a label has no value: give it one, or write \"\" for the empty value",
+                }],
+            },
             "matchExpressions": {
                 "type": "array",
                 "maxItems": 64,

@@ -97,6 +97,8 @@ pub struct TenantClusterStatus {
     pub conditions: Conditions,
     pub observed_generation: Option<i64>,
     pub kubernetes_version: Option<String>,
+    /// The UID of the cluster's `kubernetes` Service, by which it is told from other clusters.
+    pub cluster_id: Option<String>,
     /// Each set that selects this tenant or still has objects in it.
     #[serde(default)]
     pub sets: Vec<SetStatus>,
@@ -172,6 +174,9 @@ pub struct SetStatus {
     /// The objects that the set holds in the tenant. Each stays listed until its removal is confirmed.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub objects: Vec<ObjectStatus>,
+    /// What a repair needs after a restart, as JSON: the tenant's own fields, and the values that are in force.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub saved: Option<String>,
 }
 
 impl SetStatus {
@@ -245,6 +250,15 @@ pub struct ObjectStatus {
     pub uid: Option<String>,
     #[serde(default)]
     pub hashes: Hashes,
+    /// It was there before a set with `adopt` took it over.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub adopted: bool,
+    /// It comes from another set, and stays as it is until this set's revision reaches the tenant.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub inherited: bool,
+    /// It was delivered by a revision that the hub has lost, and stays until the set names it or leaves the tenant.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub stray: bool,
 }
 
 #[derive(Clone, Debug, Default, Deserialize, Eq, JsonSchema, PartialEq, Serialize)]

@@ -171,6 +171,8 @@ pub struct WebhookSetStatus {
     pub rollback: Option<RollbackStatus>,
     /// The number of the last `hookherd rollback` or `hookherd rollout` that the controller has seen.
     pub observed_command: Option<i64>,
+    /// `spec.tenants` as the controller last saw it, as JSON, so that an edit is told from a change of labels.
+    pub observed_selectors: Option<String>,
     /// While removals wait for `hookherd approve`.
     pub removal_held: Option<HeldRemoval>,
     #[serde(default)]

@@ -2,7 +2,7 @@
 //!
 //! - [`render`] turns a [`Revision`] into one tenant's objects.
 //! - [`LiveObject`] is an object as a tenant stores it, and [`diff`] compares the [`Content`] of two.
-//! - [`merge`] combines what a set wants with what belongs to the tenant.
+//! - [`merge`] combines what a set wants with what belongs to the tenant, which is its [`tenant_part`].
 //! - [`overwritten`] keeps the tenant's values that a revision overwrites, and [`pause`] is a tenant's stop to repairs.
 //! - [`overlay`] lays an [`Override`] over an object, and lifts it off again.
 //! - [`risk`] says how a write could make calls fail, and [`check`] is the object through which that is ruled out.
@@ -26,6 +26,7 @@ mod refusal;
 pub mod render;
 mod revision;
 pub mod risk;
+pub mod tenant_part;
 
 use std::collections::BTreeMap;
 

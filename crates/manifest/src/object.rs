@@ -59,6 +59,12 @@ pub struct LiveObject {
     pub metadata: ObjectMeta,
     /// These are the managed fields of everyone but hookherd.
     pub writers: Vec<ManagedFieldsEntry>,
+    /// The API server counts hookherd among the managers of its webhooks. An orphan keeps that, and a copy by kubectl does not.
+    pub was_written_by_hookherd: bool,
+}
+
+fn has_webhooks(entry: &ManagedFieldsEntry) -> bool {
+    entry.fields_v1.as_ref().is_some_and(|fields| fields.0.get("f:webhooks").is_some())
 }
 
 impl LiveObject {
@@ -67,7 +73,8 @@ impl LiveObject {
         let mut body = if let Value::Object(body) = data { body } else { Map::new() };
         normalise::body(kind, &mut body);
         let mut writers = metadata.managed_fields.take().unwrap_or_default();
-        writers.retain(|entry| entry.manager.as_deref() != Some(marks::MANAGER));
+        let ours = writers.extract_if(.., |entry| entry.manager.as_deref() == Some(marks::MANAGER));
+        let was_written_by_hookherd = ours.filter(has_webhooks).count() > 0;
         writers.shrink_to_fit();
         let labels = metadata.labels.take().unwrap_or_default();
         let annotations = metadata.annotations.take().unwrap_or_default();
@@ -80,6 +87,7 @@ impl LiveObject {
             overridden,
             metadata,
             writers,
+            was_written_by_hookherd,
         }
     }
 
@@ -106,6 +114,15 @@ impl LiveObject {
     /// Returns preconditions that limit a deletion to this object at this resourceVersion.
     pub fn preconditions(&self) -> Preconditions {
         Preconditions { uid: self.metadata.uid.clone(), resource_version: self.metadata.resource_version.clone() }
+    }
+
+    pub fn has_other_webhook_writer(&self) -> bool {
+        self.writers.iter().any(has_webhooks)
+    }
+
+    /// Whether it is the very object that hookherd has marked, as opposed to a copy, if its marks say.
+    pub fn is_original(&self) -> Option<bool> {
+        self.content.annotations.get(marks::NAME).map(|name| *name == self.key.name)
     }
 
     /// Returns the content as the tenant stores it, including overrides.

@@ -57,17 +57,17 @@ fn write(mut saved: Values, content: &mut Content) {
 }
 
 /// The fields of a webhook that `desired` leaves to the tenant.
-fn tenant_fields(desired: &Desired, name: &str) -> BTreeSet<OwnedField> {
+pub(crate) fn tenant_fields(desired: &Desired, name: &str) -> BTreeSet<OwnedField> {
     let Some(webhook) = desired.content.webhook(name).map(Webhook) else { return BTreeSet::new() };
     let bundle = (webhook.ca_bundle().is_none() && !desired.owns_bundle).then_some(OwnedField::CaBundle);
     desired.tenant_owned.get(name).into_iter().flatten().copied().chain(bundle).collect()
 }
 
-fn steps(field: OwnedField) -> impl DoubleEndedIterator<Item = &'static str> {
+pub(crate) fn steps(field: OwnedField) -> impl DoubleEndedIterator<Item = &'static str> {
     <&str>::from(field).split('.')
 }
 
-fn value_of(webhook: &Value, field: OwnedField) -> &Value {
+pub(crate) fn value_of(webhook: &Value, field: OwnedField) -> &Value {
     steps(field).fold(webhook, |parent, step| &parent[step])
 }
 

@@ -1,6 +1,8 @@
 //! The content of a set at one time.
 
-use hookherd_api::{Acknowledge, Ca, Endpoint, KeyRef, Location, ObjectRef, Probe, TenantOwned, WebhookSetSpec};
+use hookherd_api::{
+    Acknowledge, Ca, Endpoint, KeyRef, Location, ObjectRef, Probe, TenantOwned, Webhook, WebhookSetSpec,
+};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -22,6 +24,12 @@ pub struct RevisionSpec {
     pub acknowledge: Vec<Acknowledge>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub probe: Option<Probe>,
+}
+
+impl RevisionSpec {
+    pub fn has_webhooks(&self) -> bool {
+        self.configurations.iter().any(|manifest| Webhook::all_in(manifest).next().is_some())
+    }
 }
 
 #[derive(Clone, Debug, Deserialize, Serialize)]

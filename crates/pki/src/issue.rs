@@ -16,6 +16,16 @@ use crate::{Certificate, Damaged};
 /// An API server whose clock is behind must still take a new certificate.
 const BACKDATE: SignedDuration = SignedDuration::from_mins(5);
 
+/// The common name of each CA begins with this.
+const AUTHORITY_NAME: &str = "hookherd CA";
+
+impl Certificate {
+    /// Whether it has the name of a CA that [`Pair::authority`] has made.
+    pub fn is_managed_authority(&self) -> bool {
+        self.subject().strip_prefix("CN=").is_some_and(|name| name.starts_with(AUTHORITY_NAME))
+    }
+}
+
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
@@ -72,7 +82,7 @@ impl Pair {
     pub fn authority(now: Timestamp, validity: SignedDuration) -> Result<Self, Error> {
         let key = KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?;
         // The name is unique, because verifiers look an issuer up by name and a bundle may hold two of our CAs.
-        let name = format!("hookherd CA {:.16}", hex::encode(key.public_key_raw()));
+        let name = format!("{AUTHORITY_NAME} {:.16}", hex::encode(key.public_key_raw()));
         let mut params = params(&name, Vec::new(), now, now.checked_add(validity).map_err(|_| Error::Validity)?)?;
         params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
         params.key_usages = vec![KeyUsagePurpose::KeyCertSign];

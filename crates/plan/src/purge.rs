@@ -4,16 +4,26 @@ use std::collections::BTreeMap;
 
 use hookherd_api::{DeletionPolicy, marks};
 use hookherd_manifest::merge::unmark;
+use hookherd_manifest::render::TenantVariables;
 use hookherd_manifest::{LiveObject, Owner};
 use kube::core::DynamicObject;
 
 use crate::delivery::managed_resource::{Payload, WantedResource, decode};
-use crate::model::{HubChange, HubKind, ManagedResource, SecretData, Seed, Shoot};
+use crate::model::{HubChange, HubKind, ManagedResource, SecretData, Seed, SetRecord, SetView, Shoot, TenantSummary};
 use crate::tenant::WriteAction;
+use crate::tenant::state::is_delivered;
 
 /// The set that an object says it is from. Empty if that mark is gone.
 pub fn set_of(live: &LiveObject) -> &str {
     live.content.annotations.get(marks::SET).map_or("", String::as_str)
+}
+
+/// Whether an object has the tenant's marks only because somebody has copied them along. `set` is the one that they name.
+pub fn is_copy(live: &LiveObject, tenant: &TenantSummary, set: Option<&SetView>, record: Option<&SetRecord>) -> bool {
+    let mut listed = tenant.cluster.status.iter().flat_map(|status| &status.sets).flat_map(|entry| &entry.objects);
+    let variables = TenantVariables::new(&tenant.cluster, &tenant.namespace_labels.clone().unwrap_or_default());
+    !listed.any(|it| it.kind == live.key.kind && it.name == live.key.name)
+        && !is_delivered(live, set.map(|set| set.has_named(&live.key, record, &variables)))
 }
 
 /// An orphan loses its overrides along with its marks, since nothing would ever end them.

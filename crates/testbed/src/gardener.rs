@@ -115,6 +115,11 @@ impl Manager {
         }
         self.prune(resource, &objects).await;
         objects.retain(|object| object["metadata"]["annotations"]["resources.gardener.cloud/mode"] != "Ignore");
+        for object in &mut objects {
+            let origin =
+                format!("seed:{}/{}", self.namespace, resource["metadata"]["name"].as_str().unwrap_or_default());
+            object["metadata"]["annotations"]["resources.gardener.cloud/origin"] = json!(origin);
+        }
         let condition = |type_: &str, status: &str, reason: &str, message: &str| -> Value {
             let at = "2027-01-01T00:00:00Z";
             json!({"type": type_, "status": status, "reason": reason, "message": message, "lastTransitionTime": at, "lastUpdateTime": at})

@@ -140,7 +140,7 @@ async fn a_disabled_tenant_that_waits_for_the_fix_objects_to_the_end_of_its_over
 #[tokio::test]
 async fn a_new_override_brings_a_check_and_a_pause_does_not_hide_failing_requests() {
     let pair = Pair::delivered(json!({"checkInterval": "1h"})).await;
-    pair.way.set(Mode::Refuse);
+    pair.way.set(Mode::Fail);
     let name = pair.world.overrides(&format!("fail-open {} --all --for 1h", pair.name)).await;
     pair.world.verdict_saying(&pair.a.path(), "False", "BackendDown", "Do not end the override").await;
     pair.a.edit(&pair.good, |object| object["metadata"]["annotations"][PAUSED_UNTIL] = json!(in_seconds(600))).await;

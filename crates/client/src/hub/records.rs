@@ -13,9 +13,12 @@ use hookherd_manifest::hash;
 use hookherd_plan::model::SetRecord;
 use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::ConfigMap;
-use kube::ResourceExt;
+use kube::api::ListParams;
 use kube::core::ObjectMeta;
+use kube::{Api, ResourceExt};
 use tracing::warn;
+
+use crate::http::{CallError, call, post_params};
 
 const FORMAT_KEY: &str = "format";
 const FORMAT: &str = "1";
@@ -54,6 +57,21 @@ impl StoredRecord {
     }
 }
 
+/// Gives a record the marks that it has lost, without which no watch shows it.
+pub async fn mark_again(api: &Api<ConfigMap>, set: &str) -> Result<(), CallError> {
+    // A list by name, since that is the right which the controller has.
+    let found = call(api.list(&ListParams::default().fields(&format!("metadata.name={}", name(set))))).await?;
+    for mut map in found.into_iter().filter(|map| map.data.as_ref().is_some_and(|data| data.contains_key(FORMAT_KEY))) {
+        let before = map.metadata.clone();
+        map.labels_mut().insert(marks::RECORD.to_owned(), "set".to_owned());
+        map.annotations_mut().insert(marks::SET.to_owned(), set.to_owned());
+        if map.metadata != before {
+            call(api.replace(&map.name_any(), &post_params(), &map)).await?;
+        }
+    }
+    Ok(())
+}
+
 fn unpack(map: &ConfigMap) -> io::Result<SetRecord> {
     let packed = map.binary_data.as_ref().and_then(|data| data.get(RECORD_KEY)).ok_or(io::ErrorKind::NotFound)?;
     let mut json = Vec::new();
@@ -61,7 +79,8 @@ fn unpack(map: &ConfigMap) -> io::Result<SetRecord> {
     Ok(serde_json::from_slice(&json)?)
 }
 
-/// Whether a ConfigMap can hold the record. One may have 1 MiB.
+/// Whether a ConfigMap can hold the record. One may have 1 MiB, and some of that is kept for the CAs of a set whose next
+/// revision does not fit.
 pub fn fits(record: &SetRecord) -> bool {
     const MAX_PACKED: usize = 1_000_000;
     // Most records fit even unpacked, which spares packing them twice.

@@ -126,6 +126,7 @@ impl TenantClient {
         let (resource, scope) = self.discover((text(&object["apiVersion"]), text(&object["kind"]))).await?;
         let namespace =
             (scope == Scope::Namespaced).then(|| object["metadata"]["namespace"].as_str().unwrap_or("default"));
+        let _in_flight = self.0.dry_runs.start();
         let reply = self.post_dry_run(DynamicObject::url_path(&resource, namespace), object).await;
         self.0.dry_runs.add(&resource, namespace.unwrap_or_default(), object, &reply);
         if reply.as_ref().is_err_and(|error| error.code() == Some(404)) {

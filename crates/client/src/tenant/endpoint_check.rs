@@ -118,6 +118,7 @@ impl TenantClient {
     }
 
     async fn send_config_map(&self, config_map: Value, route: &Route) -> Result<Refusal, NotSent> {
+        let _in_flight = self.0.dry_runs.start();
         let reply = self.post_dry_run(ConfigMap::url_path(&(), Some(route.namespace)), &config_map).await;
         self.0.dry_runs.add(&ApiResource::erase::<ConfigMap>(&()), route.namespace, &config_map, &reply);
         self.read_reply(reply, route)

@@ -14,6 +14,7 @@ use kube::client::Body;
 use parking_lot::Mutex;
 use serde::Deserialize;
 use serde_json::Value;
+use tokio::sync::watch;
 use tokio_util::bytes::BytesMut;
 use tokio_util::codec::{Decoder, LinesCodec};
 
@@ -22,6 +23,9 @@ use crate::clock;
 use crate::http::CallError;
 
 const DEADLINE: Duration = Duration::from_secs(30);
+
+/// How long a reading waits for the dry runs that the API server may have counted already.
+const IN_FLIGHT: Duration = Duration::from_secs(2);
 
 /// A longer line is passed over. Those that matter have a few hundred bytes.
 const MAX_LINE: usize = 4096;
@@ -34,11 +38,18 @@ const MAX_DRY_RUNS: usize = 512;
 pub(super) struct DryRunCounts {
     since: Duration,
     counts: Mutex<BTreeMap<OwnDryRun, u64>>,
+    /// Each dry run that is under way holds a receiver.
+    in_flight: watch::Sender<()>,
 }
 
 impl DryRunCounts {
     pub(super) fn new() -> Self {
-        Self { since: clock::tick(), counts: Mutex::default() }
+        Self { since: clock::tick(), counts: Mutex::default(), in_flight: watch::Sender::default() }
+    }
+
+    /// Hold what this returns from before a dry run is sent until it has been added.
+    pub(super) fn start(&self) -> watch::Receiver<()> {
+        self.in_flight.subscribe()
     }
 
     /// Counts a dry run if it got as far as the real webhooks.
@@ -80,6 +91,8 @@ impl TenantClient {
     pub async fn read_metrics(&self, webhooks: &BTreeSet<String>) -> Result<Scrape, String> {
         const NO_ANSWER: &str = "the tenant's API server does not send its /metrics whole, and within 30 s";
         let read = async {
+            let DryRunCounts { since, counts, in_flight } = &self.0.dry_runs;
+            let own_dry_runs_before = counts.lock().clone();
             let request = Request::get("/metrics").body(Body::empty()).map_err(|_| NO_ANSWER)?;
             let response = self.0.client.send(request).await.map_err(|_| NO_ANSWER)?;
             match response.status() {
@@ -91,9 +104,10 @@ impl TenantClient {
                 }
                 _ => return Err(NO_ANSWER),
             }
-            let DryRunCounts { since, counts } = &self.0.dry_runs;
+            _ = tokio::time::timeout(IN_FLIGHT, in_flight.closed()).await;
             let mut scrape = Scrape {
                 own_dry_runs: counts.lock().clone(),
+                own_dry_runs_before,
                 connected_for: clock::tick() - *since,
                 ..Scrape::default()
             };

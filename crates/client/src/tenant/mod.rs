@@ -13,7 +13,7 @@ use hookherd_api::{Kind, Reason, SecretRef, TenantCluster, Verdict, marks};
 use hookherd_manifest::{LiveObject, ObjectKey, Owner};
 use hookherd_metrics::Metrics;
 use http::{Request, Version};
-use k8s_openapi::api::core::v1::Secret;
+use k8s_openapi::api::core::v1::{Secret, Service};
 use kube::api::{DynamicObject, ListParams};
 use kube::client::Body;
 use kube::{Api, Client, Config, ResourceExt};
@@ -144,6 +144,11 @@ impl TenantClient {
     pub async fn get(&self, key: &ObjectKey) -> Result<Option<LiveObject>, ConnectionError> {
         let object = call(self.api(key.kind).get_opt(&key.name)).await.map_err(|error| self.broken(error))?;
         Ok(object.map(|object| LiveObject::new(key.kind, object)))
+    }
+
+    /// The UID of the Service that every API server makes for itself. The right to read Services is there for backends.
+    async fn cluster_id(&self) -> Option<String> {
+        call(Api::<Service>::namespaced(self.client(), "default").get_metadata("kubernetes")).await.ok()?.metadata.uid
     }
 
     /// What a failed call means for the connection, without any credential that it may quote.

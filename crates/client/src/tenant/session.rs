@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use futures::future::join_all;
+use futures::future::{join, join_all};
 use futures::stream::{self, AbortHandle, BoxStream, SelectAll};
 use futures::{FutureExt, StreamExt, TryStreamExt};
 use hookherd_api::{Kind, ObjectRef};
@@ -44,10 +44,11 @@ impl Session {
         config.timeout = (client.0.protocol != Version::HTTP_2).then_some(HTTP1_WATCH_SECONDS);
         let built_in = Kind::all().filter(|kind| kind.is_built_in());
         let mut streams: Vec<_> = built_in.map(|kind| built_in_objects(client.clone(), kind, config.clone())).collect();
-        let mut events =
-            vec![Event::Connection(Connection::Up { kubernetes_version: client.0.kubernetes_version.clone() })];
+        let (lists, cluster_id) = join(join_all(streams.iter_mut().map(StreamExt::next)), client.cluster_id()).await;
+        let kubernetes_version = client.0.kubernetes_version.clone();
+        let mut events = vec![Event::Connection(Connection::Up { kubernetes_version, cluster_id })];
         // The lists are in the order of the kinds, so the same fault always gives the same message.
-        for list in join_all(streams.iter_mut().map(StreamExt::next)).await.into_iter().flatten() {
+        for list in lists.into_iter().flatten() {
             events.push(list?);
         }
         Ok((Self { client, config, streams: streams.into_iter().collect(), optional: BTreeMap::new() }, events))

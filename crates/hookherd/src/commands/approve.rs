@@ -43,11 +43,13 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     let HeldRemoval { id, count } =
         held(&set).with_context(|| format!("WebhookSet {name} has no removal that is held"))?;
     let view = SetView::new(&set)?;
+    let is_emptying = view.unapproved_emptying().as_ref() == Some(&id);
+    let what = if is_emptying { "every webhook of the set" } else { "the set" };
     let left: Vec<_> = hub
         .members()
         .await?
         .iter()
-        .filter(|it| it.has_left(&view))
+        .filter(|it| if is_emptying { it.is_selected_by(&view) && it.holds(&view) } else { it.has_left(&view) })
         .map(|it| it.cluster.qualified_name() + "\n")
         .collect();
     output::data(&left.concat())?;
@@ -64,7 +66,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     if let Some(seen) = args.id.filter(|seen| *seen != id) {
         bail!("the list is no longer {seen}, so nothing is approved");
     } else if args.dry_run {
-        say(format_args!("To remove the set from these {count} tenants: hookherd approve {name} --id {id}"));
+        say(format_args!("To remove {what} from these {count} tenants: hookherd approve {name} --id {id}"));
         return Ok(());
     }
     let approval = json!({"metadata": {"annotations": {marks::APPROVE: id}}});
@@ -75,7 +77,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     for _ in 0..100 {
         match held(&hub.set(name).await?) {
             None => {
-                say(format_args!("Approved: the set is being removed from {count} tenants"));
+                say(format_args!("Approved: {what} is being removed from {count} tenants"));
                 return Ok(());
             }
             Some(now) if now.id != id => bail!("the list changed before the approval was taken up: look again"),

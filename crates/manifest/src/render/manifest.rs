@@ -82,6 +82,7 @@ pub(super) fn object(manifest: Value) -> Result<Desired, Fault> {
         tolerated_selector_keys: Vec::new(),
         owns_bundle: false,
         acknowledge: Vec::new(),
+        refusal: Default::default(),
         hash: String::new(),
     })
 }

@@ -10,19 +10,20 @@ mod probe;
 mod stand_ins;
 mod variables;
 
+use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use hookherd_api::json::{name_of, text};
-use hookherd_api::{Acknowledge, EndpointMode, OwnedField, Reason, TenantOwned, Verdict, Webhook, WebhookRef};
-use hookherd_rules::{Finding, Rule};
+use hookherd_api::{Acknowledge, EndpointMode, Kind, OwnedField, Reason, TenantOwned, Verdict, Webhook, WebhookRef};
+use hookherd_rules::{Finding, Rule, refusals};
 use jiff::Timestamp;
 use jsonptr::{PointerBuf, Token};
 use serde::Serialize;
 use serde_json::{Value, json};
 
 use self::escape::Syntax;
-use crate::{CaSource, Content, ObjectKey, Revision, RevisionSpec, bundle, hash, normalise};
+use crate::{CaSource, Content, LiveObject, ObjectKey, Revision, RevisionSpec, bundle, hash, normalise};
 
 pub use self::error::{Fault, FaultLocation, RenderError};
 pub use self::hosts::{host_of, hosts};
@@ -30,7 +31,7 @@ pub use self::lock_out::{hazards, lock_outs, to_verdict as lock_out_verdict};
 pub use self::manifest::recheck;
 pub use self::probe::{ProbeFailure, RenderedProbe};
 pub use self::stand_ins::StandIns;
-pub use self::variables::{TenantVariables, Variable};
+pub use self::variables::{TenantVariables, UsedVariables, Variable};
 
 /// One object as a set wants it in one tenant, before the tenant's own parts are merged in.
 #[derive(Clone, Debug, Serialize)]
@@ -46,12 +47,23 @@ pub struct Desired {
     pub owns_bundle: bool,
     #[serde(skip)]
     acknowledge: Vec<Acknowledge>,
-    /// This is a hash of all the fields above except `acknowledge`.
+    #[serde(skip)]
+    refusal: OnceLock<Option<String>>,
+    /// This is a hash of the public fields above.
     #[serde(skip)]
     pub hash: String,
 }
 
 impl Desired {
+    /// Why an API server would refuse the object, as far as that can be known without one.
+    pub fn refusal(&self) -> Option<&String> {
+        let find = || {
+            let object = json!(LiveObject::request(&self.key, self.content.clone(), None));
+            refusals::all(self.key.kind, &object).first().map(|it| format!("{}: {}", it.path, it.message))
+        };
+        self.refusal.get_or_init(find).as_ref()
+    }
+
     /// Whether the set accepts the risk of this rule for one of the object's webhooks.
     pub fn acknowledges(&self, rule: &Rule, webhook: &str) -> bool {
         rule.is_acknowledged(self.key.kind, &self.key.name, webhook, &self.acknowledge)
@@ -65,6 +77,8 @@ pub struct Rendering {
     pub revision: String,
     pub objects: Vec<Arc<Desired>>,
     pub variables: Arc<TenantVariables>,
+    /// This is None if nothing that can be edited on the tenant bears on the objects.
+    pub used: Option<UsedVariables>,
     pub ca: Option<CaSource>,
     pub bundle: Option<String>,
     /// A managed certificate must cover these hosts before the objects are delivered.
@@ -138,7 +152,18 @@ pub fn render(
         desired.hash = hash(&desired, 16);
         Arc::new(desired)
     };
-    let lookup: Lookup<'_> = &|variable, _| variables.get(variable);
+    let used = RefCell::new(UsedVariables {
+        values: BTreeMap::new(),
+        endpoint_mode: variables.endpoint_mode,
+        tolerated_selector_keys: variables.tolerated_selector_keys.clone(),
+    });
+    let lookup: Lookup<'_> = &|variable, _| {
+        let value = variables.get(variable)?;
+        if !matches!(variable, Variable::TenantName | Variable::TenantNamespace) {
+            used.borrow_mut().values.insert(variable.to_string(), value.clone());
+        }
+        Some(value)
+    };
     let objects = objects(&revision.spec, variables.endpoint_mode, lookup)?;
     let probe = revision.spec.probe.as_ref().map(|probe| RenderedProbe::new(probe, &objects, lookup)).transpose()?;
     Ok(Rendering {
@@ -156,8 +181,17 @@ pub fn render(
         ca: revision.spec.ca.clone(),
         objects: objects.into_iter().map(finish).collect(),
         variables: variables.clone(),
+        used: Some(used.take()).filter(|used| !used.values.is_empty() || revision.spec.endpoint.is_some()),
         hosts: if is_managed(&revision.spec) { hosts(&revision.spec, Some(variables)) } else { BTreeSet::new() },
         bundle,
+    })
+}
+
+/// The names of a revision's objects in one tenant. They are known even if the rest cannot be rendered.
+pub fn keys<'a>(spec: &'a RevisionSpec, variables: &'a TenantVariables) -> impl Iterator<Item = ObjectKey> {
+    spec.configurations.iter().filter_map(|manifest| {
+        let name = expand(name_of(manifest), Syntax::Plain, &|variable, _| variables.get(variable)).ok()?;
+        Some(ObjectKey { kind: Kind::of(manifest)?, name })
     })
 }
 

@@ -4,6 +4,7 @@ use std::fmt;
 
 use hookherd_api::{EndpointMode, TenantCluster};
 use kube::ResourceExt;
+use serde::{Deserialize, Serialize};
 
 use super::Fault;
 use crate::Labels;
@@ -65,7 +66,32 @@ pub struct TenantVariables {
     pub(super) tolerated_selector_keys: Vec<String>,
 }
 
+/// As much of that as one rendering has used, and as can change.
+#[derive(Clone, Debug, Default, Deserialize, PartialEq, Serialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct UsedVariables {
+    /// The keys are variables as a manifest has them, such as `${values.port}`.
+    pub(super) values: Labels,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) endpoint_mode: Option<EndpointMode>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(super) tolerated_selector_keys: Vec<String>,
+}
+
 impl TenantVariables {
+    /// These variables, but for those that an earlier rendering has used.
+    #[must_use]
+    pub fn with(&self, used: &UsedVariables) -> Self {
+        let UsedVariables { values, endpoint_mode, tolerated_selector_keys } = used.clone();
+        let mut variables = Self { endpoint_mode, tolerated_selector_keys, ..self.clone() };
+        for (text, value) in values {
+            if let Some(variable) = text.strip_prefix("${").and_then(|rest| Variable::parse(rest.strip_suffix('}')?)) {
+                variables.set(variable, value);
+            }
+        }
+        variables
+    }
+
     pub fn new(cluster: &TenantCluster, namespace_labels: &Labels) -> Self {
         Self {
             name: cluster.name_any(),

@@ -14,6 +14,9 @@ pub struct Keyring {
     authorities: Vec<Pair>,
     /// The last request that a rotation was started for.
     answered: Option<String>,
+    /// The CAs that were switched from, each with the time until which a server may still use it. The record has them too.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    replaced: Vec<(Certificate, Timestamp)>,
 }
 
 impl Keyring {
@@ -57,10 +60,20 @@ pub fn advance(
     let (Some(newest), Some(in_use)) = (authorities.last().filter(|newest| !is_due(newest)), in_use) else {
         let new = Pair::authority(now, input.settings.validity)?;
         let authorities: Vec<Pair> = in_use.and_then(signer_of).cloned().into_iter().chain([new]).collect();
-        return Ok(RotationStep::Keyring(Keyring { authorities, answered: input.settings.request.clone() }));
+        return Ok(RotationStep::Keyring(Keyring {
+            authorities,
+            answered: input.settings.request.clone(),
+            ..keyring.clone()
+        }));
     };
 
     trust.problem = None;
+    // The record was lost, or is from before the switch.
+    if !trust.has(in_use) {
+        for (certificate, until) in &keyring.replaced {
+            trust.hold_until(certificate, *until);
+        }
+    }
     trust.replace(vec![newest.certificate.clone()]);
     // After a reinstall this is all that is known of the bundle that tenants have.
     trust.hold(in_use.clone());
@@ -79,7 +92,16 @@ pub fn advance(
         _ => {}
     }
     if has_switched && keyring.authorities.len() > 1 {
-        return Ok(RotationStep::Keyring(Keyring { authorities: vec![(*newest).clone()], ..keyring.clone() }));
+        let until = now.saturating_add(input.settings.keep_previous).unwrap_or(now);
+        let mut replaced = keyring.replaced.clone();
+        replaced.retain(|(certificate, end)| *end > now && trust.has(certificate));
+        let older = authorities.iter().filter(|pair| pair.certificate != *in_use);
+        replaced.extend(older.map(|pair| (pair.certificate.clone(), until)));
+        return Ok(RotationStep::Keyring(Keyring {
+            authorities: vec![(*newest).clone()],
+            replaced,
+            ..keyring.clone()
+        }));
     }
     if has_switched {
         trust.release(now, input.settings.keep_previous);

@@ -18,7 +18,7 @@ use jiff::Timestamp;
 use crate::model::{CaSettings, Trust};
 
 pub use self::confirmations::{Confirmations, ENFORCEMENT_LAG};
-pub use self::secret::{OwnedSecret, SecretChange, SecretWrite, TLS, secret_data};
+pub use self::secret::{OwnedSecret, SecretChange, SecretWrite, TLS, secret_data, set_of};
 pub use hookherd_pki::Error;
 
 /// The content of a Secret.

@@ -18,6 +18,11 @@ pub fn secret_data(secret: Option<&Secret>) -> Data {
     entries.map(|(key, value)| (key.clone(), value.0.clone())).collect()
 }
 
+/// The set that a Secret is marked as belonging to.
+pub fn set_of(secret: Option<&Secret>) -> Option<&str> {
+    secret?.annotations().get(marks::SET).map(String::as_str)
+}
+
 #[derive(Clone)]
 pub struct SecretWrite {
     pub place: ObjectRef,
@@ -81,7 +86,10 @@ impl OwnedSecret<'_> {
         if is_ours && secret.type_.as_deref() == Some(self.type_) {
             return Ok(());
         }
-        Err(format!("Secret {} exists and is not this set's: name another, or delete it", self.place))
+        Err(format!(
+            "Secret {} exists and is not this set's: name another, or delete it or the set that has it",
+            self.place
+        ))
     }
 
     pub fn write(&self, found: Option<&Secret>, data: Data, why: &'static str) -> SecretWrite {

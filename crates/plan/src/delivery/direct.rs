@@ -7,6 +7,7 @@ use crate::tenant::checks::Checks;
 use crate::tenant::delivery::Delivery;
 use crate::tenant::state::TenantState;
 use crate::tenant::step::{Flow, Next, stop_for_any};
+use crate::tenant::target::Targets;
 use crate::tenant::{Batch, Connection, Step};
 
 pub(super) struct Direct;
@@ -24,7 +25,7 @@ impl Delivery for Direct {
         }
     }
 
-    fn read(&self, keys: Vec<ObjectKey>, _: &mut TenantState, _: Now) -> Flow {
+    fn read(&mut self, keys: Vec<ObjectKey>, _: &Targets, _: &mut TenantState, _: Now) -> Flow {
         stop_for_any(keys, Step::Read)
     }
 

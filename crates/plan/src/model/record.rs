@@ -8,7 +8,7 @@ use hookherd_manifest::{Revision, hash};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{HistoryEntry, Trust};
+use super::{HistoryEntry, Membership, Trust};
 
 #[derive(Clone, Debug, Default, Deserialize, PartialEq, Serialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -40,6 +40,8 @@ pub struct SetRecord {
     pub history: Vec<HistoryEntry>,
     #[serde(skip_serializing_if = "Removals::is_empty")]
     pub removals: Removals,
+    #[serde(skip_serializing_if = "Membership::is_empty")]
+    pub membership: Membership,
     /// By the id of their source, the CAs on the hub that revisions in use name.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub cas: BTreeMap<String, Trust>,
@@ -88,6 +90,9 @@ pub struct RolloutState {
     pub(crate) overrides: BTreeSet<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) paused_by: Option<String>,
+    /// It brings the stable revision to the tenants that an edit to the selectors has added, and judges only that.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) is_for_added_tenants: bool,
 }
 
 #[derive(Clone, Debug, Default, Deserialize, PartialEq, Serialize, strum::IntoStaticStr)]

@@ -1,6 +1,6 @@
 //! What a set's status has repeated of its record. It shows that a record was lost, or is from an earlier time.
 
-use hookherd_api::{RollbackStatus, WebhookSetStatus};
+use hookherd_api::{RollbackStatus, TenantSelectors, WebhookSetStatus};
 
 use super::{SetRecord, SetView, Stage};
 
@@ -9,6 +9,7 @@ pub(crate) struct Reported {
     pub(crate) stable: Option<String>,
     rollback: Option<RollbackStatus>,
     pub(crate) command: Option<i64>,
+    selectors: Option<TenantSelectors>,
 }
 
 impl Reported {
@@ -17,11 +18,22 @@ impl Reported {
             stable: status.stable_revision.clone(),
             rollback: status.rollback.clone(),
             command: status.observed_command,
+            selectors: status.observed_selectors.as_ref().and_then(|text| serde_json::from_str(text).ok()),
         }
     }
 }
 
 impl SetView {
+    /// The selectors that the set's loop has last dealt with. A record is not written just to get them.
+    pub(crate) fn known_selectors<'a>(&'a self, record: Option<&'a SetRecord>) -> Option<&'a TenantSelectors> {
+        record.and_then(|record| record.membership.selectors.as_ref()).or(self.reported.selectors.as_ref())
+    }
+
+    /// The selectors from before an edit that the set's loop has yet to deal with.
+    pub(crate) fn former_selectors<'a>(&'a self, record: Option<&'a SetRecord>) -> Option<&'a TenantSelectors> {
+        self.known_selectors(record).filter(|known| **known != self.selectors.spec)
+    }
+
     /// The revision that the set's status calls stable, if the record is from before that. A status that merely lags
     /// names a revision that the record knows and has moved on from.
     pub(crate) fn forgotten_stable(&self, record: &SetRecord) -> Option<&String> {
@@ -50,7 +62,8 @@ impl SetView {
     /// That, or the one that its failed rollout has caused.
     pub(crate) fn rollback_in(&self, record: &SetRecord) -> Option<RollbackStatus> {
         self.manual_rollback_in(record).cloned().or_else(|| {
-            let rollout = record.rollout.as_ref().filter(|it| it.attempt == self.attempt)?;
+            let rollout =
+                record.rollout.as_ref().filter(|it| it.attempt == self.attempt && !it.is_for_added_tenants)?;
             let Stage::RolledBack(cause) = rollout.stage.clone() else { return None };
             Some(RollbackStatus { from: rollout.revision.clone(), to: None, attempt: self.attempt.clone(), cause })
         })

@@ -5,15 +5,18 @@ use std::ops::Deref;
 use std::sync::Arc;
 use std::time::Duration;
 
-use hookherd_api::{Command, DeletionPolicy, Gardener, Kind, Rollout, Span, TenantCluster, Verdict, WebhookSet, marks};
-use hookherd_manifest::{Labels, Override, Revision, hash, render};
+use hookherd_api::{
+    Command, DeletionPolicy, Gardener, Kind, Reason, Rollout, Span, TenantCluster, Verdict, WebhookSet, marks,
+};
+use hookherd_manifest::render::TenantVariables;
+use hookherd_manifest::{CaSource, Labels, ObjectKey, Override, Revision, hash, render};
 use jiff::Timestamp;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, ManagedFieldsEntry};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ManagedFieldsEntry;
 use kube::ResourceExt;
-use kube::core::{FinalizerExt, Selector, SelectorExt};
+use kube::core::FinalizerExt;
 
 use super::reported::Reported;
-use super::{CaSettings, SetRecord};
+use super::{CaSettings, InvalidSelector, Selectors, SetRecord};
 
 /// A set without its status, so that two views are equal unless a tenant could care.
 #[derive(Clone, Debug, PartialEq)]
@@ -21,8 +24,7 @@ pub struct SetView {
     pub name: String,
     pub generation: Option<i64>,
     pub(crate) created: Option<Timestamp>,
-    namespace_selector: Selector,
-    cluster_selector: Selector,
+    pub(crate) selectors: Selectors,
     /// The revision that the spec asks for.
     pub(crate) target: Arc<Revision>,
     /// Why no tenant can have the target.
@@ -77,15 +79,8 @@ fn author(set: &WebhookSet) -> Option<(String, Option<Timestamp>)> {
     Some((entry.manager.clone()?, time))
 }
 
-#[derive(Debug, thiserror::Error)]
-#[error("its selector is not valid: {0}")]
-pub struct InvalidSelector(String);
-
 impl SetView {
     pub fn new(set: &WebhookSet) -> Result<Self, InvalidSelector> {
-        let selector = |selector: &LabelSelector| -> Result<Selector, InvalidSelector> {
-            Selector::try_from(selector.clone()).map_err(|error| InvalidSelector(error.0))
-        };
         let target = Revision::of(&set.spec);
         let mut unsuspended = set.spec.clone();
         unsuspended.suspend = false;
@@ -96,8 +91,7 @@ impl SetView {
             name: set.name_any(),
             generation: set.metadata.generation,
             created: set.creation_timestamp().map(|time| time.0),
-            namespace_selector: selector(&set.spec.tenants.namespace_selector)?,
-            cluster_selector: selector(&set.spec.tenants.cluster_selector)?,
+            selectors: Selectors::new(&set.spec.tenants)?,
             invalid: render::objection(&target.spec),
             waits_for_backend: set.spec.wait_for_backend != Some(false),
             check_interval: Some(check_interval.duration().unsigned_abs()).filter(|interval| !interval.is_zero()),
@@ -137,11 +131,31 @@ impl SetView {
     }
 
     pub fn has_selectors_of(&self, other: &Self) -> bool {
-        self.namespace_selector == other.namespace_selector && self.cluster_selector == other.cluster_selector
+        self.selectors == other.selectors
     }
 
     pub fn selects(&self, cluster: &TenantCluster, namespace_labels: &Labels) -> bool {
-        self.namespace_selector.matches(namespace_labels) && self.cluster_selector.matches(cluster.labels())
+        self.selectors.select(cluster, namespace_labels)
+    }
+
+    /// Whether the spec, or a revision in the record, has an object of this name in a tenant.
+    pub fn has_named(&self, key: &ObjectKey, record: Option<&SetRecord>, variables: &TenantVariables) -> bool {
+        let mut revisions = [&self.target].into_iter().chain(record.into_iter().flat_map(|record| &record.revisions));
+        revisions.any(|revision| render::keys(&revision.spec, variables).any(|named| named == *key))
+    }
+
+    /// The id with which a person approves a spec that has no webhook, unless it has one or is approved.
+    pub fn unapproved_emptying(&self) -> Option<String> {
+        let id = || hash(&(&self.target.id, self.generation), 10);
+        (!self.target.spec.has_webhooks()).then(id).filter(|id| self.approval.as_ref() != Some(id))
+    }
+
+    pub(crate) fn emptying_verdict(&self) -> Verdict {
+        let message = format!(
+            "revision {} has no webhook, so nothing is changed. Correct spec.configurations, or run: hookherd approve {}",
+            self.target.id, self.name
+        );
+        Verdict::new(Reason::RemovalHeld, message)
     }
 }
 
@@ -159,7 +173,9 @@ pub struct Sets {
 /// The controller's flags that bear on what a tenant gets.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct ControllerSettings {
+    pub instance: String,
     pub namespace: String,
+    pub cleanup_timeout: Duration,
     pub refuses_pauses: bool,
 }
 
@@ -176,6 +192,16 @@ impl Sets {
         let is_stored =
             |set: &SetView| self.records.get(&set.name).is_some_and(|record| record.revision(&set.target.id).is_some());
         self.views.values().any(|set| set.invalid.is_none() && !set.terminating && !is_stored(set))
+    }
+
+    /// Whether a set is being deleted, or is gone, so that another may take over what it has.
+    pub fn is_going(&self, set: &str) -> bool {
+        self.views.get(set).is_none_or(|set| set.terminating)
+    }
+
+    /// The sets that stay, and whose spec names this CA.
+    pub fn users_of<'a>(&'a self, source: &'a CaSource) -> impl Iterator<Item = &'a Arc<SetView>> {
+        self.views.values().filter(move |set| !set.terminating && set.target.spec.ca.as_ref() == Some(source))
     }
 
     pub(crate) fn tombstone(&self, set: &str) -> Option<DeletionPolicy> {

@@ -19,6 +19,8 @@ pub struct TenantView {
     pub uninstalling: bool,
     /// For ManagedResource delivery, the tenant's namespace or why it cannot be seen. None until it is listed.
     pub seed: Option<Result<Seed, Verdict>>,
+    /// While it is being deleted, the TenantClusters for which [`TenantSummary::may_succeed`] holds.
+    pub peers: Vec<TenantSummary>,
 }
 
 impl TenantView {
@@ -90,6 +92,33 @@ impl TenantSummary {
         self
     }
 
+    /// Whether it may be `other` under a new name: it is for the same cluster, or has yet to say for which.
+    pub fn may_succeed(&self, other: &TenantCluster) -> bool {
+        self.namespace_labels.is_some()
+            && !self.is_terminating()
+            && (self.is_about_to_connect(other) || self.has_cluster_of(other))
+    }
+
+    /// Whether it is new, or is beside `other` and may be waiting for its Secret.
+    pub(crate) fn is_about_to_connect(&self, other: &TenantCluster) -> bool {
+        let (own, others) = (&self.cluster.metadata, &other.metadata);
+        let is_beside = own.namespace == others.namespace && own.creation_timestamp >= others.creation_timestamp;
+        self.cluster.status.is_none() || (is_beside && !self.has_connected())
+    }
+
+    pub(crate) fn has_cluster_of(&self, other: &TenantCluster) -> bool {
+        let id = |cluster: &TenantCluster| cluster.status.as_ref()?.cluster_id.clone();
+        let (own, others) = (&self.cluster.spec, &other.spec);
+        let has_same_way = match (own.delivery, others.delivery) {
+            (Delivery::ManagedResource, Delivery::ManagedResource) => true,
+            _ => own.secret_ref == others.secret_ref && own.server == others.server,
+        };
+        match id(&self.cluster).zip(id(other)) {
+            Some((own, others)) => own == others,
+            None => has_same_way && self.cluster.metadata.namespace == other.metadata.namespace,
+        }
+    }
+
     pub(crate) fn is_terminating(&self) -> bool {
         self.cluster.metadata.deletion_timestamp.is_some()
     }
@@ -108,7 +137,7 @@ impl TenantSummary {
         self.cluster.status.as_ref()?.set(set)
     }
 
-    pub(crate) fn holds(&self, set: &SetView) -> bool {
+    pub fn holds(&self, set: &SetView) -> bool {
         self.entry(&set.name).is_some_and(|entry| !entry.objects.is_empty())
     }
 }

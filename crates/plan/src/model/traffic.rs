@@ -71,7 +71,9 @@ pub struct Scrape {
     /// When the process started. Counters are per process, and this tells one from another.
     pub process_start: Option<Timestamp>,
     pub webhooks: BTreeMap<WebhookId, CallCounts>,
-    /// How often each was sent on this connection.
+    /// How often each was sent on this connection. These include all that the API server has counted.
     pub own_dry_runs: BTreeMap<OwnDryRun, u64>,
+    /// Those that had ended before the reading began, and that it has therefore surely counted.
+    pub own_dry_runs_before: BTreeMap<OwnDryRun, u64>,
     pub connected_for: Duration,
 }

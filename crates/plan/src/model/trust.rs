@@ -76,6 +76,17 @@ impl Trust {
         }
     }
 
+    /// Keeps a certificate in the bundle until then, unless it is in it already.
+    pub(crate) fn hold_until(&mut self, certificate: &Certificate, until: Timestamp) {
+        if !self.has(certificate) {
+            self.previous.push(Previous { certificate: certificate.clone(), until: Some(until) });
+        }
+    }
+
+    pub(crate) fn has(&self, certificate: &Certificate) -> bool {
+        self.current.contains(certificate) || self.previous.iter().any(|previous| previous.certificate == *certificate)
+    }
+
     /// Starts the last `keep` of whatever is held. A shorter `keep` than before brings the end forward.
     pub(crate) fn release(&mut self, now: Timestamp, keep: SignedDuration) {
         let until = now.saturating_add(keep).unwrap_or(now);

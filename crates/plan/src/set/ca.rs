@@ -90,7 +90,9 @@ pub fn is_confirmed(set: &SetView, view: &FleetView<'_>, source: &CaSource, trus
             tenant.observed_entry(set).is_some_and(|entry| {
                 let revision = entry.revision.as_ref().and_then(|id| view.record?.revision(id));
                 let uses_another = revision.is_some_and(|revision| revision.spec.ca.as_ref() != Some(source));
-                entry.objects.is_empty() || uses_another || entry.ca_hash.as_ref() == Some(&hash)
+                // The object that is in the way may well call the set's server.
+                let has_none = entry.objects.is_empty() && entry.reason != Reason::Conflict;
+                has_none || uses_another || (!entry.objects.is_empty() && entry.ca_hash.as_ref() == Some(&hash))
             })
         })
 }
@@ -129,6 +131,7 @@ pub(super) fn trusted(set: &SetView, view: &FleetView<'_>) -> Option<Verdict> {
     let hash = trust.map(Trust::hash);
     let has_it = |entry: &SetStatus| match &hash {
         _ if entry.reason.is_asleep() && entry.objects.is_empty() => true,
+        _ if entry.reason == Reason::Conflict && entry.objects.is_empty() => false,
         Some(_) => entry.ca_hash == hash,
         None => entry.ca_hash.is_some() && entry.revision.as_ref() == Some(&set.target.id),
     };

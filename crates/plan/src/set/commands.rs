@@ -25,7 +25,7 @@ pub(super) fn carry_out(set: &SetView, view: &FleetView<'_>, record: &mut SetRec
         // The wave that the person saw may have ended meanwhile, and the next must not be skipped in its place.
         (CommandAction::Promote { wave, full }, Some(rollout)) if *full || *wave == rollout.wave_number(waves) => {
             if rollout.wave >= waves {
-                return record.complete_rollout(&set.target.id);
+                return record.end_last_wave(&set.target.id);
             }
             rollout.paused_by = None;
             rollout.open_next(view.now);

@@ -5,6 +5,7 @@ mod commands;
 mod deletion;
 mod history;
 mod index;
+mod membership;
 pub mod preview;
 mod recovery;
 mod removals;
@@ -21,7 +22,7 @@ use hookherd_api::first_few;
 use hookherd_manifest::{Override, hash};
 use jiff::{SignedDuration, Timestamp};
 
-use crate::model::{MAX_PROBLEMS, SetRecord, SetView, TenantSummary, Trust};
+use crate::model::{MAX_PROBLEMS, Removals, SetRecord, SetView, Sets, TenantSummary, Trust};
 
 pub use self::index::TenantIndex;
 pub use self::removals::{Departures, departures};
@@ -41,6 +42,7 @@ pub enum SetAction {
 }
 
 /// Everything on the hub that bears on one set name.
+#[derive(Clone)]
 pub struct FleetView<'a> {
     pub name: &'a str,
     pub set: Option<&'a SetView>,
@@ -92,13 +94,34 @@ pub fn next_action(view: &FleetView<'_>) -> Option<SetAction> {
     }
 }
 
+/// A set without a record starts from that of another with the very same spec, which it is about to replace under a new
+/// name. So what was stable stays so, and what was rolled back is not delivered again.
+pub fn record_of_former_name(view: &FleetView<'_>, sets: &Sets) -> Option<SetAction> {
+    let set =
+        view.set.filter(|set| set.has_finalizer && !set.terminating && view.record.is_none() && view.can_store)?;
+    let twins = sets.views.values().filter(|other| other.attempt == set.attempt);
+    let record = twins.filter_map(|other| sets.records.get(&other.name)).find(|record| record.stable.is_some())?;
+    let record = SetRecord { command: None, removals: Removals::default(), ..SetRecord::clone(record) };
+    Some(SetAction::Store(Box::new(record)))
+}
+
+/// The next write for a set whose own revision is too large to store. Its CAs go on all the same.
+pub fn without_target(view: &FleetView<'_>) -> Option<SetAction> {
+    let set = view.set?;
+    let stored = view.record?;
+    let mut next = SetRecord { cas: view.cas.clone(), ..stored.clone() };
+    next.needed_certificates = ca::needed_certificates(set, view);
+    (next != *stored).then(|| SetAction::Store(Box::new(next)))
+}
+
 fn record(set: &SetView, view: &FleetView<'_>) -> SetRecord {
     let mut record = SetRecord { tombstone: None, cas: view.cas.clone(), ..view.record.cloned().unwrap_or_default() };
     record.needed_certificates = ca::needed_certificates(set, view);
-    record.removals.advance(set, view);
+    record.removals.advance(set, &record.membership, view);
+    membership::advance(set, view, &mut record);
     recovery::recover(set, view, &mut record);
     record.rollback.take_if(|rollback| rollback.attempt != set.attempt);
-    if set.invalid.is_some() {
+    if set.invalid.is_some() || removals::emptying(set, view).is_some() {
         rollout::abandon(set, &mut record);
     } else {
         if record.revisions.is_empty() && set.rollout.is_some() {
@@ -113,6 +136,9 @@ fn record(set: &SetView, view: &FleetView<'_>) -> SetRecord {
     }
     commands::carry_out(set, view, &mut record);
     history::update(set, view, &mut record);
+    if record != view.record.cloned().unwrap_or_default() {
+        record.membership.selectors = Some(set.selectors.spec.clone());
+    }
     record
 }
 

@@ -52,6 +52,9 @@ pub fn preview(
     if !tenants.iter().any(|tenant| tenant.is_selected_by(set)) {
         preview.notes.push("it selects no tenant".to_owned());
     }
+    if super::removals::emptying(set, &view).is_some() {
+        preview.notes.push(set.emptying_verdict().message);
+    }
     if let Some(to) = set.manual_rollback_in(&preview.record).and_then(|rollback| rollback.to.as_ref()) {
         preview.notes.push(format!("this spec is rolled back to revision {to}, and only a changed one is delivered"));
     }
@@ -79,8 +82,10 @@ impl Preview {
                 .push("this revision has failed its rollout, and only a changed spec is tried again".to_owned());
         }
         let selected = tenants.iter().filter(|tenant| tenant.is_selected_by(set));
-        let later: BTreeSet<String> =
-            selected.map(|tenant| tenant.cluster.qualified_name()).filter(|name| !rollout.admits(name)).collect();
+        let joining = &self.record.membership.joining;
+        let is_later =
+            |name: &String| !rollout.admits(name) && (!rollout.is_for_added_tenants || joining.contains(name));
+        let later: BTreeSet<String> = selected.map(|tenant| tenant.cluster.qualified_name()).filter(is_later).collect();
         let waiting =
             if later.is_empty() { String::new() } else { format!("; a later wave has {}", list(later.iter())) };
         self.notes.push(format!(

@@ -76,6 +76,7 @@ impl RolloutState {
                 waves::admit_overridden(self, set, view);
                 self.since = None;
             }
+            Stage::Delivering if tally.awaits_hand_over() => self.since = None,
             Stage::Delivering if is_overdue => {
                 return Err(format!("it was not Ready by the deadline: {}", tally.obstacle(set)));
             }
@@ -97,26 +98,18 @@ pub(super) fn advance(set: &SetView, spec: &Rollout, view: &FleetView<'_>, recor
     let target = &set.target.id;
     let old = record.rollout.take();
     if record.stable.as_ref() == Some(target) {
-        return record.unproven.clear();
+        record.unproven.clear();
+        return bring_to_added_tenants(old, set, spec, view, record);
     } else if record.was_good(target) && old.as_ref().is_none_or(|old| old.revision != *target) {
         return record.complete_rollout(target);
     }
-    let resumed = old.filter(|old| old.revision == *target && (old.is_running() || old.attempt == set.attempt));
-    let mut rollout = resumed.unwrap_or_else(|| RolloutState {
-        id: hash(&(target, view.now, record.command), 8),
-        revision: target.clone(),
-        overrides: (view.overrides.values())
-            .filter(|it| it.spec.set == set.name && it.is_active(view.now))
-            .map(|it| it.name.clone())
-            .collect(),
-        ..RolloutState::default()
-    });
+    let mut rollout = resume_or_begin(old.filter(|old| !old.is_for_added_tenants), set, view, record);
     if rollout.is_running() {
         rollout.attempt.clone_from(&set.attempt);
         record.failed.remove(target);
         record.unproven.insert(target.clone());
         match rollout.step(set, spec, view) {
-            Ok(true) => return record.complete_rollout(target),
+            Ok(true) => return record.end_last_wave(target),
             Ok(false) => {}
             Err(why) if spec.on_failure == OnFailure::Halt => rollout.stage = Stage::Halted(why),
             Err(why) => {
@@ -124,6 +117,48 @@ pub(super) fn advance(set: &SetView, spec: &Rollout, view: &FleetView<'_>, recor
                 record.fail_unproven();
                 rollout.stage = Stage::RolledBack(why);
             }
+        }
+    }
+    record.rollout = Some(rollout);
+}
+
+fn resume_or_begin(old: Option<RolloutState>, set: &SetView, view: &FleetView<'_>, record: &SetRecord) -> RolloutState {
+    let target = &set.target.id;
+    let resumed = old.filter(|old| old.revision == *target && (old.is_running() || old.attempt == set.attempt));
+    resumed.unwrap_or_else(|| RolloutState {
+        id: hash(&(target, view.now, record.command), 8),
+        revision: target.clone(),
+        overrides: (view.overrides.values())
+            .filter(|it| it.spec.set == set.name && it.is_active(view.now))
+            .map(|it| it.name.clone())
+            .collect(),
+        ..RolloutState::default()
+    })
+}
+
+/// Runs the waves over the added tenants alone. A failure there says nothing against the revision in the others.
+fn bring_to_added_tenants(
+    old: Option<RolloutState>,
+    set: &SetView,
+    spec: &Rollout,
+    view: &FleetView<'_>,
+    record: &mut SetRecord,
+) {
+    let joining = &record.membership.joining;
+    if joining.is_empty() {
+        return;
+    }
+    let tenants = view.tenants.iter().filter(|tenant| joining.contains(&tenant.cluster.qualified_name()));
+    let tenants: Vec<_> = tenants.cloned().collect();
+    let old = old.filter(|old| old.is_for_added_tenants);
+    let mut rollout = RolloutState { is_for_added_tenants: true, ..resume_or_begin(old, set, view, record) };
+    if rollout.is_running() {
+        rollout.attempt.clone_from(&set.attempt);
+        match rollout.step(set, spec, &FleetView { tenants: &tenants, ..view.clone() }) {
+            Ok(true) => return record.end_last_wave(&set.target.id),
+            Ok(false) => {}
+            Err(why) if spec.on_failure == OnFailure::Halt => rollout.stage = Stage::Halted(why),
+            Err(why) => rollout.stage = Stage::RolledBack(why),
         }
     }
     record.rollout = Some(rollout);
@@ -138,6 +173,11 @@ pub(super) fn abandon(set: &SetView, record: &mut SetRecord) {
 }
 
 impl SetRecord {
+    pub(super) fn end_last_wave(&mut self, revision: &String) {
+        self.membership.joining.clear();
+        self.complete_rollout(revision);
+    }
+
     /// Makes a revision the stable one, which every tenant may have.
     pub(super) fn complete_rollout(&mut self, revision: &String) {
         self.rollout = None;

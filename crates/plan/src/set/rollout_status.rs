@@ -47,7 +47,8 @@ pub(super) fn of_rollout(set: &SetView, view: &FleetView<'_>) -> Option<(Rollout
     };
 
     let tally = || Tally::of(rollout, set, view);
-    let at = format!("revision {} in wave {} of {}", rollout.revision, status.wave, status.waves);
+    let whom = if rollout.is_for_added_tenants { " for the added tenants" } else { "" };
+    let at = format!("revision {} in wave {} of {}{whom}", rollout.revision, status.wave, status.waves);
     let progress = |what: String| Verdict::new(Reason::Progressing, format!("{at}: {what}{}", unjudged(set, view)));
     let verdict = match (&rollout.stage, &status.paused_by) {
         (Stage::Halted(why), _) => {
@@ -56,7 +57,9 @@ pub(super) fn of_rollout(set: &SetView, view: &FleetView<'_>) -> Option<(Rollout
         (Stage::RolledBack(why), _) => rolled_back(&at, why, rollout, record, set, view),
         (_, Some(user)) => progress(format!("paused by {user}, until `hookherd rollout resume {}`", set.name)),
         // The set is suspended, or selects no tenant, and its status says that.
-        _ if rollout.since.is_none() && !tally().awaits_override_end() => return Some((status, None)),
+        _ if rollout.since.is_none() && !tally().awaits_override_end() && !tally().awaits_hand_over() => {
+            return Some((status, None));
+        }
         (Stage::Delivering, _) => progress(tally().obstacle(set)),
         (Stage::Soaking, _) => progress(soak_end.map_or("soaking".to_owned(), |end| format!("soaking until {end}"))),
         (Stage::Proving, _) => progress("waiting for a fresh probe".to_owned()),
@@ -81,6 +84,9 @@ fn rolled_back(
     let revisions = || view.tenants.iter().filter_map(|tenant| tenant.entry(&set.name)?.revision.as_ref());
     let is_elsewhere = |id: &String| !record.failed.contains(id) && record.stable.as_ref() != Some(id);
     let (reason, message) = match &record.stable {
+        _ if rollout.is_for_added_tenants => {
+            (Reason::RolledBack, format!("{at} was taken away from them again, because {why}. {retry}"))
+        }
         Some(lost) if record.revision(lost).is_none() && !except.is_empty() => (
             Reason::RolloutHalted,
             format!(

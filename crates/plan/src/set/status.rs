@@ -108,7 +108,9 @@ pub fn status(
             .or_else(|| record.stable.clone())
     });
     let mut conditions = old.conditions.next(state, reason, &message, set.generation, now);
-    if let Some(Verdict { reason, message, .. }) = ca::trusted(set, view) {
+    // No CA reaches a tenant while the record cannot be written.
+    let trusted = ca::trusted(set, view).map(|own| unstorable.filter(|_| !view.can_store).cloned().unwrap_or(own));
+    if let Some(Verdict { reason, message, .. }) = trusted {
         conditions.add(&old.conditions, ConditionType::CATrusted, (reason, &message), set.generation, now);
     }
     let stable_revision = view.record.and_then(|record| record.stable.clone()).or_else(|| old.stable_revision.clone());
@@ -120,6 +122,7 @@ pub fn status(
         rollout,
         rollback: set.forgotten_rollback(view.record).cloned().or_else(|| set.rollback_in(view.record?)),
         observed_command: view.record.and_then(|record| record.command).max(old.observed_command),
+        observed_selectors: serde_json::to_string(set.known_selectors(view.record).unwrap_or(&set.selectors.spec)).ok(),
         removal_held,
         controller: None,
         tenants: counts,

@@ -103,7 +103,7 @@ pub(super) fn fill(rollout: &mut RolloutState, wave: Option<&Wave>, set: &SetVie
             };
             rest.retain(matches);
             // A selector that matches nobody may be mistyped, and must not let the next wave go first.
-            admitted.iter().any(matches)
+            rollout.is_for_added_tenants || admitted.iter().any(matches)
         }
     };
     rollout.current.extend(rest.into_iter().map(|(name, _)| name));
@@ -118,6 +118,8 @@ pub(super) struct Tally {
     /// The successes that have passed the fresh probe.
     pub(super) proofs: usize,
     pub(super) pending: Vec<String>,
+    /// How many of those are pending because their objects are somebody else's.
+    conflicts: usize,
     pub(super) unreachable: Vec<String>,
     /// The tenants whose verdict means nothing because of an override, or a pause in the tenant.
     masked: Vec<String>,
@@ -129,7 +131,8 @@ pub(super) struct Tally {
 impl Tally {
     pub(super) fn of(rollout: &RolloutState, set: &SetView, view: &FleetView<'_>) -> Self {
         let mut tally = Self::default();
-        let is_harmless = LazyCell::new(|| is_harmless(set, view));
+        let is_harmless = LazyCell::new(|| !rollout.is_for_added_tenants && is_harmless(set, view));
+        let is_first = view.record.is_none_or(|record| record.stable.is_none());
         for tenant in view.tenants.iter().filter(|tenant| tenant.is_selected_by(set)) {
             let name = tenant.cluster.qualified_name();
             let entry = tenant.entry(&set.name);
@@ -158,6 +161,11 @@ impl Tally {
                     tally.successes += 1;
                     tally.proofs += usize::from(entry.is_some_and(|entry| entry.proof == rollout.proof(&name)));
                 }
+                // A set that is renamed has this until the one with its old name is deleted.
+                Reason::Conflict if is_first => {
+                    tally.conflicts += usize::from(is_current);
+                    tally.pending.extend(is_current.then(|| format!("{name} ({reason}: {message})")))
+                }
                 // These may end by themselves, and have until the deadline for it.
                 _ if reason.category() == Category::Dependency => {
                     tally.pending.extend(is_current.then(|| format!("{name} ({reason})")))
@@ -174,6 +182,11 @@ impl Tally {
     /// Whether overrides are all that keeps the wave from a success.
     pub(super) fn awaits_override_end(&self) -> bool {
         self.successes == 0 && self.pending.is_empty() && !self.masked.is_empty()
+    }
+
+    /// Whether a first rollout waits only for objects that others hold. Nothing of it is in force there.
+    pub(super) fn awaits_hand_over(&self) -> bool {
+        self.conflicts > 0 && self.conflicts == self.pending.len()
     }
 
     /// Why the wave is not Ready.

@@ -18,7 +18,7 @@ use super::state::{ObjectCache, TenantState};
 use super::step::{Flow, Next};
 use super::target::{Selection, SetTarget};
 use super::write::{Batch, Cause, Interim, Retained, Write, WriteAction};
-use super::{contention, gates, keep, prune};
+use super::{contention, gates, hand_over, keep, prune};
 
 /// What the writes of a pass are planned from, beside the tenant's state.
 #[derive(Clone, Copy)]
@@ -64,6 +64,7 @@ pub(super) fn plan(
             SetTarget::Suspended(incoming) => keep::suspended(plan, incoming.as_deref(), state, inputs),
             SetTarget::Missing => prune::forget_deleted(plan.set, state),
         }
+        hand_over::from_other_sets(plan, given, state);
         batches.extend(batch(plan, state, checks));
     }
     // What one set has just let go of changes what the others may do.
@@ -265,11 +266,12 @@ pub(super) fn store(
 /// Takes the writes out of the plan.
 fn batch(plan: &mut SetPlan<'_>, state: &TenantState, checks: &Checks) -> Option<Batch> {
     let mut writes = std::mem::take(&mut plan.writes);
-    let has_revision = state.revision(plan.set).is_some();
+    // Objects that are ours and at no known revision were found by their marks, and each write to them may be a repair.
+    let is_whole = state.revision(plan.set).is_some() || !state.inventory.has_any(plan.set);
     // Half of a change could be weaker than either whole.
-    writes.retain(|write| write.cause != Cause::Change || !plan.is_change_stalled || !has_revision);
+    writes.retain(|write| write.cause != Cause::Change || !plan.is_change_stalled || !is_whole);
     let changes: Vec<_> = writes.iter().filter(|write| write.cause == Cause::Change).collect();
-    let could_tear = changes.len() > 1 && (has_revision || changes.iter().any(|write| write.replaces.is_some()));
+    let could_tear = changes.len() > 1 && (is_whole || changes.iter().any(|write| write.replaces.is_some()));
     // A refused write is not repeated, not even by a restart, until a dry run says that it would now pass.
     let was_refused = |write: &Write| {
         checks.retain_has_failed(&write.key)

@@ -30,6 +30,8 @@ pub(crate) struct Assignment {
 pub(super) fn of_selected(set: &SetView, state: &TenantState, view: &TenantView) -> Assignment {
     let record = view.record(&set.name);
     let stable = record.and_then(|record| record.stable.as_ref());
+    let tenant = view.cluster.qualified_name();
+    let is_joining = set.rollout.is_some() && record.is_some_and(|record| is_joining(&tenant, set, record, state));
     let target = Assignment { revision: Some(set.target.clone()), ..Assignment::default() };
     if set.forgotten_rollback(record).is_some() {
         // The set's loop is about to put that right.
@@ -37,30 +39,47 @@ pub(super) fn of_selected(set: &SetView, state: &TenantState, view: &TenantView)
     } else if let Some(to) = record.and_then(|record| set.manual_rollback_in(record)?.to.as_ref()) {
         let message = format!("revision {} was rolled back to {to}: see the WebhookSet", set.target.id);
         let verdict = Some(Verdict::new(Reason::RolledBack, message));
-        return Assignment { revision: view.revision(&set.name, to).cloned(), verdict, ..Assignment::default() };
+        let revision = view.revision(&set.name, to).filter(|_| !is_joining || state.inventory.has_any(&set.name));
+        return Assignment { revision: revision.cloned(), verdict, ..Assignment::default() };
     }
-    let Some(spec) = set.rollout.as_ref().filter(|_| stable != Some(&set.target.id)) else { return target };
-    let tenant = view.cluster.qualified_name();
+    let Some(spec) = set.rollout.as_ref().filter(|_| is_joining || stable != Some(&set.target.id)) else {
+        return target;
+    };
     let rollout = current_record(set, view).and_then(|record| record.rollout.as_ref());
     match rollout.filter(|rollout| rollout.revision == set.target.id && rollout.admits(&tenant)) {
-        Some(rollout) if matches!(rollout.stage, Stage::RolledBack(_)) => roll_back(&set.target.id, set, state, view),
+        Some(rollout) if matches!(rollout.stage, Stage::RolledBack(_)) => match Origin::of_addition(rollout) {
+            Some(origin) => {
+                let why =
+                    "the rollout to the added tenants failed, so what it created is taken away: see the WebhookSet";
+                let verdict = Some(Verdict::new(Reason::RolledBack, why));
+                Assignment { undo: Some(origin), verdict, ..Assignment::default() }
+            }
+            None => roll_back(&set.target.id, set, state, view),
+        },
         Some(rollout) => Assignment {
-            origin: stable.is_none().then(|| Origin::new(&set.target.id, record)),
+            origin: stable.is_none().then(|| Origin::new(&set.target.id, record)).or(Origin::of_addition(rollout)),
             proof: rollout.proof(&tenant),
             analysis: is_analysed(&tenant, rollout, spec, set, view)
                 .then(|| (rollout.id.clone(), spec.analysis.clone())),
             ..target
         },
         None => {
-            let current = keep_current(set, stable, state, view);
+            let current = keep_current(set, stable.filter(|_| !is_joining), state, view);
             let waiting = || {
                 let message = format!("revision {} has not reached this tenant's wave", set.target.id);
                 current.revision.is_none().then(|| Verdict::new(Reason::Progressing, message))
             };
             let verdict = current.verdict.clone().or_else(|| set.invalid.clone()).or_else(waiting);
-            Assignment { verdict, awaits_wave: rollout.is_some_and(RolloutState::is_running), ..current }
+            let awaits_wave = !is_joining && rollout.is_some_and(RolloutState::is_running);
+            Assignment { verdict, awaits_wave, ..current }
         }
     }
+}
+
+/// Whether an edit to the selectors has added the tenant, or may have done so before the record says.
+fn is_joining(tenant: &str, set: &SetView, record: &SetRecord, state: &TenantState) -> bool {
+    let is_edited = set.former_selectors(Some(record)).is_some();
+    record.membership.joining.contains(tenant) || (is_edited && !state.inventory.has_any(&set.name))
 }
 
 /// The last wave does not soak. A revision that only opens or narrows webhooks is no cause of failed calls, and may be the cure.
@@ -84,7 +103,7 @@ pub(super) fn await_removal_release(set: &SetView, state: &TenantState, view: &T
     let verdict = match removals.and_then(|removals| removals.held_since) {
         Some(_) => Verdict::new(
             Reason::RemovalHeld,
-            "the set no longer selects this tenant, nor many others: see the WebhookSet",
+            "the set no longer selects this tenant, and the removal guard holds that: see the WebhookSet",
         ),
         None => Verdict::new(Reason::Progressing, "the set no longer selects this tenant, and is about to be removed"),
     };

@@ -5,13 +5,14 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use hookherd_api::{DeletionPolicy, SetStatus, Verdict};
-use hookherd_manifest::ObjectKey;
+use hookherd_manifest::{LiveObject, ObjectKey};
 
 use super::checks::Checks;
 use super::inputs::Inputs;
 use super::set_plan::SetPlan;
 use super::state::{ObjectCache, TenantState};
 use super::step::Flow;
+use super::target::Targets;
 use super::write::Batch;
 use crate::model::{HubEvent, Now, SetView, TenantView};
 
@@ -23,7 +24,7 @@ pub(crate) trait Delivery: Send + Sync {
     fn prepare(&mut self, state: &mut TenantState, view: &TenantView) -> Flow;
 
     /// Ends the pass if there is anything to read.
-    fn read(&self, keys: Vec<ObjectKey>, state: &mut TenantState, now: Now) -> Flow;
+    fn read(&mut self, keys: Vec<ObjectKey>, targets: &Targets, state: &mut TenantState, now: Now) -> Flow;
 
     /// Ends the pass if there is anything to write.
     fn write(&self, batches: Vec<Batch>, state: &mut TenantState, checks: &mut Checks, now: Now) -> Flow;
@@ -78,6 +79,17 @@ pub(crate) trait Delivery: Send + Sync {
     /// Whether an object that the planner creates for this set is really new to the tenant.
     fn creates_objects(&self, _set: &SetView, _view: &TenantView) -> bool {
         true
+    }
+
+    /// The object in the tenant that a set would take over by writing this one.
+    fn occupant<'a>(
+        &'a self,
+        _set: &SetView,
+        key: &ObjectKey,
+        state: &'a TenantState,
+        _view: &TenantView,
+    ) -> Option<&'a LiveObject> {
+        state.objects.get(key).map(AsRef::as_ref)
     }
 
     /// Takes out of a status entry whatever has not reached the tenant yet.

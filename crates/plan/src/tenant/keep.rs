@@ -30,13 +30,19 @@ pub(super) fn outside_rendering(
     state: &TenantState,
     checks: &mut Checks,
 ) {
-    let is_kept = selection.rendering.is_none() && plan.writes.is_empty();
+    let has_no_writes = plan.writes.is_empty();
+    let is_kept = |key: &ObjectKey| {
+        let is_beside = |rendering: &Arc<Rendering>| {
+            rendering.object(key).is_none() && state.inventory.get(key).is_some_and(|it| it.is_inherited || it.is_stray)
+        };
+        has_no_writes && selection.rendering.as_ref().is_none_or(is_beside)
+    };
     let may_change = |live: &&Arc<LiveObject>| {
         selection.bundle.is_some()
             || pause::has_rescued_webhooks(live)
             || given.pauses(state).paused(&live.key).is_some()
     };
-    let kept = state.live_objects(plan.set).filter(|_| is_kept).filter(may_change).map(|live| &live.key);
+    let kept = state.live_objects(plan.set).filter(|live| is_kept(&live.key)).filter(may_change).map(|live| &live.key);
     let is_free = |key: &&ObjectKey| {
         selection.objects().all(|desired| desired.key != **key)
             && state.objects.why_unavailable(key.kind).is_none()
@@ -46,7 +52,7 @@ pub(super) fn outside_rendering(
     let new =
         selection.unproven.iter().flat_map(|it| &it.rendering.objects).map(|desired| &desired.key).filter(is_free);
     for key in kept.chain(new).collect::<BTreeSet<_>>() {
-        let bundle = selection.bundle.as_deref().filter(|_| is_kept && state.inventory.get(key).is_some());
+        let bundle = selection.bundle.as_deref().filter(|_| is_kept(key) && state.inventory.get(key).is_some());
         if let Some(write) = object(key, bundle, selection, plan, given, state, checks) {
             plan.add_write(write, &state.limits, given.inputs.now);
         }
@@ -117,7 +123,12 @@ fn take_metadata(content: &mut Content, wanted: Content) {
         content.annotations = wanted.annotations;
     } else {
         content.labels.extend(wanted.labels.into_iter().filter(|(key, _)| key == marks::OWNER));
-        content.annotations.extend(wanted.annotations.into_iter().filter(|(key, _)| key == marks::SET));
+        content.annotations.extend(
+            wanted
+                .annotations
+                .into_iter()
+                .filter(|(key, _)| [marks::SET, marks::ADOPTED, marks::NAME].contains(&key.as_str())),
+        );
     }
 }
 

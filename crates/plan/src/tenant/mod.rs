@@ -13,8 +13,10 @@ mod contention;
 pub(crate) mod delivery;
 pub(crate) mod endpoints;
 pub(crate) mod gates;
+pub(crate) mod hand_over;
 pub(crate) mod inputs;
 mod keep;
+mod newer_ca;
 mod overrides;
 mod ownership;
 mod pause;
@@ -113,13 +115,16 @@ impl Planner {
         delivery.prepare(state, view)?;
         // The finalizer comes before the first write.
         stop_for((!*is_preview && !view.cluster.has_finalizer(marks::FINALIZER)).then_some(Step::Idle))?;
-        state.refresh_inventory();
+        state.refresh_inventory(view);
+        hand_over::note_deletions(state, view, now);
         checks.start_pass();
 
         let names = state.set_names(view, delivery.sets());
         let wanted_secrets = serving_secret::wanted(state, view);
         watches::update(watches, &names, &wanted_secrets, state, view)?;
-        let inputs = Inputs::new(view, secrets.trusts(&wanted_secrets, state, now), *is_preview, now);
+        let mut trusts = secrets.trusts(&wanted_secrets, state, now);
+        let next_ca_end = newer_ca::keep(&mut trusts, state, view, now);
+        let inputs = Inputs::new(view, trusts, *is_preview, now);
 
         renderings.recall(state, &inputs);
         let (targets, ownership) = select::targets(names, state, &inputs, &**delivery, renderings, checks);
@@ -129,7 +134,7 @@ impl Planner {
         // Overrides go first, so that nothing else that fails can keep one out.
         let mut plans: Vec<_> = targets.iter().map(|(name, target)| SetPlan::new(name, target)).collect();
         delivery.write(overrides::plan(&mut plans, state, &inputs), state, checks, now)?;
-        delivery.read(watches::unread_objects(&targets, state, now), state, now)?;
+        delivery.read(watches::unread_objects(&targets, state, now), &targets, state, now)?;
         secrets.plan(&wanted_secrets, &mut plans, state, *is_preview, now)?;
 
         let given = apply::Given { ownership: &ownership, inputs: &inputs, tenant_objects: delivery.tenant_objects() };
@@ -154,6 +159,8 @@ impl Planner {
             inputs.next_expiry(),
             next_pause,
             next_reading,
+            next_ca_end,
+            plans.iter().filter_map(|plan| hand_over::awaits_successor(plan.set, state, &inputs)).min(),
             secrets.next_timer(now),
             checks.next_due(),
             delivery.next_timer(now),
@@ -177,7 +184,7 @@ impl Planner {
             Event::Written(write, outcome) if write.cause == Cause::Check => {
                 self.checks.endpoints.record_write(outcome, now.tick)
             }
-            Event::Read(key, object) => self.state.objects.store_reply(&key, object, now.tick),
+            Event::Read(key, object) => self.watched_objects().store_reply(&key, object, now.tick),
             Event::Written(write, outcome) => record::write(&write, outcome, &mut self.state, &mut self.checks, now),
             Event::Secret(place, event) => self.secrets.observe(place, event),
             Event::SecretWritten(place, outcome) => self.secrets.record(place, outcome, now),
@@ -187,7 +194,10 @@ impl Planner {
     }
 
     fn change_connection(&mut self, connection: Connection) {
-        if let Connection::Up { kubernetes_version } = &connection {
+        if let Connection::Up { kubernetes_version, cluster_id } = &connection {
+            if let Some(id) = cluster_id {
+                self.state.identify(id);
+            }
             self.state.kubernetes_version.clone_from(kubernetes_version);
             // A new connection may come with other rights, so refused writes get a dry run at once.
             self.state.limits.backoff.make_due();

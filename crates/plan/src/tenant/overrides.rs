@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use hookherd_api::{DeletionPolicy, EndCheck, OverrideAction, Reason, UnappliedOverride, Verdict};
+use hookherd_api::{EndCheck, OverrideAction, Reason, UnappliedOverride, Verdict};
 use hookherd_manifest::diff::diff;
 use hookherd_manifest::{LiveObject, Override, hash, overlay};
 
@@ -14,10 +14,8 @@ use super::write::{Batch, Cause, Write, WriteAction};
 
 /// Returns the writes that overrides need. Once there are none, each plan says which overrides are in force.
 pub(super) fn plan(plans: &mut [SetPlan<'_>], state: &TenantState, inputs: &Inputs<'_>) -> Vec<Batch> {
-    let stays = |plan: &&mut SetPlan<'_>| match plan.target {
-        SetTarget::Remove(policy) => *policy == DeletionPolicy::Orphan && !state.uses_payloads,
-        _ => true,
-    };
+    // An object that is to be removed may wait for a successor, or be orphaned.
+    let stays = |plan: &&mut SetPlan<'_>| !(state.uses_payloads && matches!(plan.target, SetTarget::Remove(_)));
     let staying = plans.iter_mut().filter(stays);
     staying.filter_map(|plan| of_set(plan, state, inputs)).collect()
 }

@@ -86,7 +86,9 @@ fn verdict(live: &LiveObject, end: Timestamp, set: &str) -> Verdict {
     let reason = live.content.annotations.get(marks::PAUSED_REASON);
     let reason = reason.map(|reason| format!(" ({reason:.MAX_REASON$})")).unwrap_or_default();
     let effect = match has_rescued_webhooks(live) {
-        true => format!("Its webhooks are disabled. To end that sooner, run in the tenant's context: hookherd rescue {set} --for 1s --reason mended"),
+        true => format!(
+            "Its webhooks are disabled. To end that sooner, run in the tenant's context: hookherd rescue {set} --for 1s --reason mended"
+        ),
         false => format!("To end that sooner, remove its annotation {}", marks::PAUSED_UNTIL),
     };
     let message = format!(

@@ -1,15 +1,19 @@
 //! Takes away what a set holds and no longer wants.
 
+use std::sync::Arc;
+
 use hookherd_api::{DeletionPolicy, Reason, Verdict, marks};
 use hookherd_manifest::diff::diff;
 use hookherd_manifest::merge::unmark;
 use hookherd_manifest::{Content, LiveObject};
 
+use super::hand_over;
 use super::inputs::Inputs;
 use super::ownership::Ownership;
 use super::set_plan::SetPlan;
 use super::state::TenantState;
 use super::write::{Cause, Write, WriteAction};
+use crate::model::SetView;
 
 /// Deletes or orphans each object of the set that no set claims.
 pub(super) fn unwanted(
@@ -36,6 +40,19 @@ pub(super) fn unwanted(
             state.inventory.remove(&key);
             continue;
         };
+        if state.inventory.is_stray(&key) && plan.target.selection().is_some() {
+            plan.notes
+                .push(format!("{key} is from a revision that the hub does not have, and stays until you delete it"));
+            continue;
+        } else if let Some(write) = hand_over::to_heir(live, inputs) {
+            plan.add_write(write, &state.limits, inputs.now);
+            continue;
+        } else if hand_over::awaits_successor(plan.set, state, inputs).is_some() {
+            plan.problems
+                .push(waiting("goes in a moment, unless another set or TenantCluster takes it over".to_owned()));
+            continue;
+        }
+        let policy = if returns_to_tenant(live, plan.set, state, inputs) { DeletionPolicy::Orphan } else { policy };
         let rest = if policy == DeletionPolicy::Orphan { orphaned(live) } else { Content::default() };
         let changes = diff(live.stored(), &rest);
         let action = match policy {
@@ -60,6 +77,18 @@ pub(super) fn unwanted(
         };
         plan.add_write(Write::over(live, plan.set, action, Cause::Removal, changes), &state.limits, inputs.now);
     }
+}
+
+/// Whether a set has adopted the object, and has only ceased to select the tenant. A label can be wrong for a moment.
+fn returns_to_tenant(live: &LiveObject, set: &str, state: &TenantState, inputs: &Inputs<'_>) -> bool {
+    let view = inputs.view;
+    let has_left = |set: &&Arc<SetView>| !set.terminating && !view.terminating() && !view.selected_by(set);
+    view.sets.views.get(set).filter(has_left).is_some_and(|set| {
+        // An object that an earlier version has adopted has no such mark.
+        let created = live.metadata.creation_timestamp.as_ref().map(|time| time.0);
+        let predates_set = set.adopt && created.zip(set.created).is_some_and(|(object, set)| object < set);
+        predates_set || state.inventory.get(&live.key).is_some_and(|entry| entry.is_adopted)
+    })
 }
 
 /// An override stays in force, with the annotation that says what it has displaced.

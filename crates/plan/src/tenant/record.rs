@@ -1,6 +1,6 @@
 //! Compares an object with what is wanted, and records what a write has made of it.
 
-use hookherd_api::Hashes;
+use hookherd_api::{Hashes, marks};
 use hookherd_manifest::diff::{Change, diff};
 use hookherd_manifest::merge::merge;
 use hookherd_manifest::render::Desired;
@@ -22,6 +22,15 @@ pub(super) fn compare(desired: &Desired, state: &TenantState) -> (Content, Vec<C
         true => merge(desired, &objects.owner, None, &[]),
         false => merge(desired, &objects.owner, live, objects.removed_webhooks(&desired.key)),
     };
+    let is_foreign = objects.get(&desired.key).is_some_and(|object| !objects.owner.marked(object));
+    let is_adopted = is_foreign && state.inventory.get(&desired.key).is_none();
+    if is_adopted {
+        content.annotations.insert(marks::ADOPTED.to_owned(), "true".to_owned());
+    }
+    // An object from before this mark is not written just to get it.
+    if is_adopted || (live.is_none() && !state.uses_payloads) {
+        content.annotations.insert(marks::NAME.to_owned(), desired.key.name.clone());
+    }
     if let Some(origin) = live.and_then(Origin::of) {
         origin.mark(&mut content);
     }
@@ -54,9 +63,12 @@ pub(super) fn applied(
     state: &mut TenantState,
 ) {
     let live = state.objects.get(&desired.key);
+    let uid = live.and_then(|object| object.metadata.uid.clone());
     let entry = InventoryEntry {
         set: desired.set.clone(),
-        uid: live.and_then(|object| object.metadata.uid.clone()),
+        is_adopted: live.is_some_and(|object| object.content.annotations.contains_key(marks::ADOPTED))
+            || state.inventory.get(&desired.key).is_some_and(|old| old.is_adopted && old.uid == uid),
+        uid,
         hashes: Hashes {
             desired: desired.hash.clone(),
             altered: altered_hash(remaining).filter(|_| hook.is_none()),
@@ -64,6 +76,8 @@ pub(super) fn applied(
             held,
         },
         origin: live.and_then(|object| Origin::of(&object.content)),
+        is_inherited: false,
+        is_stray: false,
     };
     state.inventory.insert(desired.key.clone(), entry);
     state.limits.backoff.clear(&desired.key, &desired.hash);
@@ -105,10 +119,19 @@ fn written(write: &Write, state: &mut TenantState) {
             applied(desired, Some(held.clone()), &remaining, None, state);
         }
         (None, Some(Interim { held, .. })) => {
-            state.inventory.refresh(&state.objects);
+            take_into_inventory(write, state);
             state.inventory.set_held(&write.key, held.clone());
         }
-        (None, None) => {}
+        (None, None) => take_into_inventory(write, state),
+    }
+}
+
+/// For an object that a set has written without a rendering, and that may be new or have been another set's.
+fn take_into_inventory(Write { key, set, .. }: &Write, state: &mut TenantState) {
+    let holder = state.inventory.get(key).map(|entry| &entry.set);
+    if let Some(live) = state.objects.get(key).filter(|live| state.objects.owner.marked(live) && holder != Some(set)) {
+        let entry = InventoryEntry { is_inherited: holder.is_some(), ..InventoryEntry::found(set, live) };
+        state.inventory.insert(key.clone(), entry);
     }
 }
 

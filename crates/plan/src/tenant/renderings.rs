@@ -7,8 +7,23 @@ use hookherd_manifest::Revision;
 use hookherd_manifest::render::{Rendering, TenantVariables, render};
 
 use super::inputs::Inputs;
-use super::state::TenantState;
+use super::record::compare;
+use super::state::{Saved, TenantState};
 use crate::model::Trust;
+
+/// Whether hookherd has written other values since, as it has if it stopped before the status was written. That shows in an
+/// object which differs although nobody else has written its webhooks.
+fn is_outdated(rendering: &Rendering, state: &TenantState) -> bool {
+    rendering.objects.iter().any(|desired| {
+        let Some(live) = state.objects.get(&desired.key).filter(|live| !live.has_other_webhook_writer()) else {
+            return false;
+        };
+        let [mut wanted, mut found] = [compare(desired, state).0, live.content.clone()];
+        wanted.set_bundle("");
+        found.set_bundle("");
+        wanted != found
+    })
+}
 
 /// The renderings that this pass and the one before it have asked for.
 #[derive(Default)]
@@ -30,7 +45,12 @@ impl RenderCache {
     pub(super) fn recall(&mut self, state: &mut TenantState, inputs: &Inputs<'_>) {
         let unknown = state.sets.keys().filter(|set| state.rendering_in_force(set).is_none());
         let render = |set: &String| {
-            self.render(set, state.revision_in_force(set, inputs.view)?, &inputs.variables, state, inputs).ok()
+            let revision = state.revision_in_force(set, inputs.view)?;
+            let saved = Saved::read(state.status.set(set).and_then(|entry| entry.saved.as_ref())).variables;
+            let saved = saved.map(|used| Arc::new(inputs.variables.with(&used)));
+            let saved = saved.and_then(|variables| self.render(set, revision, &variables, state, inputs).ok());
+            let saved = saved.filter(|rendering| !is_outdated(rendering, state));
+            saved.or_else(|| self.render(set, revision, &inputs.variables, state, inputs).ok())
         };
         for rendering in unknown.filter_map(render).collect::<Vec<_>>() {
             state.sets.entry(rendering.set.clone()).or_default().recalled = Some(rendering.clone());

@@ -15,7 +15,7 @@ use super::ownership::Ownership;
 use super::renderings::RenderCache;
 use super::state::TenantState;
 use super::target::{Selection, SetTarget, Targets, Unproven};
-use super::trust;
+use super::{hand_over, trust};
 use crate::model::{SetView, TenantView};
 
 /// Decides what each set does in this tenant, and which set may write which object.
@@ -75,7 +75,9 @@ fn assign<'a>(
     } else if view.selected_by(set) {
         Ok((set, assignment::of_selected(set, state, view)))
     } else {
-        assignment::await_removal_release(set, state, view).map(|assignment| (set, assignment)).ok_or(remove)
+        // A payload does not show which of its objects were there before.
+        let leave = if set.adopt && state.uses_payloads { SetTarget::Remove(DeletionPolicy::Orphan) } else { remove };
+        assignment::await_removal_release(set, state, view).map(|assignment| (set, assignment)).ok_or(leave)
     }
 }
 
@@ -91,7 +93,7 @@ impl Selector<'_> {
     /// A set that is held back keeps its objects, which can bring another set a conflict.
     fn settle_conflicts(&mut self, targets: &mut Targets) -> Ownership {
         loop {
-            let ownership = Ownership::new(targets, self.state);
+            let ownership = Ownership::new(targets, self.state, self.delivery, self.inputs);
             let is_held_back = unblocked(targets).any(|selection| {
                 self.pass_gate(&Conflict(&ownership), selection, &Targets::new());
                 selection.blocked_by.is_some()
@@ -147,9 +149,12 @@ impl Selector<'_> {
         }
         claim_objects(&mut selection);
 
-        if let Some(obstacle) = delivery.obstacle(set, &selection.claims, inputs.view) {
-            // A set that cannot be rendered claims nothing, and has its own fault to report.
-            let own_fault = selection.blocked_by.take().filter(|_| selection.claims.is_empty());
+        let obstacle = delivery.obstacle(set, &selection.claims, inputs.view);
+        let has_nothing = selection.claims.is_empty();
+        selection.claims.extend(hand_over::claims(set, state, inputs));
+        if let Some(obstacle) = obstacle {
+            // A set that cannot be rendered has its own fault to report.
+            let own_fault = selection.blocked_by.take().filter(|_| has_nothing);
             let blocked_by = own_fault.or(Some(obstacle));
             return Selection { rendering: None, bundle: None, blocked_by, awaits_check: false, ..selection };
         }
@@ -195,7 +200,7 @@ impl Selector<'_> {
                 let fallback = fallbacks.iter().find(|other| held.keys().any(|key| other.object(key).is_none()));
                 // What is in force and can no longer be rendered is left as it is.
                 let is_frozen = fallbacks.is_empty() && state.revision(&set.name).is_some();
-                if fallback.is_some() || is_frozen {
+                if fallback.is_some() || is_frozen || !state.inventory.has_any(&set.name) {
                     selection.rendering = fallback.cloned();
                     selection.blocked_by = Some(verdict);
                 }
@@ -254,9 +259,11 @@ impl Selector<'_> {
             gates::has_ca(&rendering, inputs).then_some(rendering)
         };
         let current = state.revision(set).or(stable).and_then(|id| render(id, &inputs.variables));
-        let last_good = state.last_good(set).and_then(|known| match trust::in_force(set, state, inputs) {
-            Some(_) => render(&known.revision, &known.variables),
-            None => Some(known.clone()),
+        let last_good = state.rendering_in_force(set).and_then(|known| match trust::in_force(set, state, inputs) {
+            trust if state.last_good(set).is_some() && trust.is_none_or(|it| known.bundle == Some(it.bundle())) => {
+                Some(known.clone())
+            }
+            _ => render(&known.revision, &known.variables),
         });
         let has_failed = |id| inputs.view.record(set).is_some_and(|record| record.failed.contains(id));
         let all = current.iter().chain(&last_good);

@@ -54,6 +54,8 @@ pub enum Connection {
     /// A new connection. The first list of each built-in kind must follow before the next plan.
     Up {
         kubernetes_version: Option<String>,
+        /// This is None if the cluster would not say.
+        cluster_id: Option<String>,
     },
     Down(Verdict),
     /// The tenant is delivered to without one.

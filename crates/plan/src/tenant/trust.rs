@@ -13,10 +13,18 @@ use super::inputs::Inputs;
 use super::state::TenantState;
 use crate::model::Trust;
 
-/// The CA of the revision in force, once that has been good.
+/// The CA of the revision in force, once that has been good. If the record lacks that revision, it is the spec's CA, provided
+/// that the webhooks are seen to rely on it.
 pub(super) fn in_force<'a>(set: &str, state: &TenantState, inputs: &'a Inputs<'_>) -> Option<&'a Trust> {
-    let source = state.revision_in_force(set, inputs.view)?.spec.ca.as_ref()?;
-    inputs.trust(set, source).filter(|trust| !trust.current.is_empty())
+    let known = state.revision_in_force(set, inputs.view);
+    let revision = known.or_else(|| Some(&inputs.view.sets.views.get(set)?.target))?;
+    let trust = inputs.trust(set, revision.spec.ca.as_ref()?).filter(|trust| !trust.current.is_empty())?;
+    (known.is_some() || is_relied_on(set, trust, state)).then_some(trust)
+}
+
+/// Whether some webhook of the set has one of these certificates.
+pub(super) fn is_relied_on(set: &str, trust: &Trust, state: &TenantState) -> bool {
+    live_bundles(set, state).iter().any(|bundle| bundle.iter().any(|certificate| trust.has(certificate)))
 }
 
 /// The set's webhooks that are in force.

@@ -37,7 +37,7 @@ pub fn cluster(name: &str, spec: Value) -> TenantCluster {
 
 fn connected(cluster: &TenantCluster) -> Planner {
     let mut planner = delivery::planner("default", cluster);
-    planner.observe(Event::Connection(Connection::Up { kubernetes_version: None }), at(0));
+    planner.observe(Event::Connection(Connection::Up { kubernetes_version: None, cluster_id: None }), at(0));
     planner
 }
 
@@ -120,6 +120,7 @@ impl Model {
             sets: Arc::new(self.sets.clone()),
             uninstalling: false,
             seed: None,
+            peers: Vec::new(),
         }
     }
 

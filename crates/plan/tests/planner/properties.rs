@@ -171,7 +171,8 @@ proptest! {
                 prop_assert!(before.is_none() || ours.contains(&write.key) || spec["adopt"] == true);
                 ours.insert(write.key.clone());
                 let terminating = model.sets.views[&write.set].terminating;
-                prop_assert!(terminating || !(model.cluster.spec.suspend || spec["suspend"] == true));
+                let is_hand_over = write.changes.iter().all(|change| change.to_string().starts_with("annotations[hookherd.dev/set]"));
+                prop_assert!(terminating || is_hand_over || !(model.cluster.spec.suspend || spec["suspend"] == true));
                 if matches!(write.action, WriteAction::Delete(_)) {
                     prop_assert!(spec["deletionPolicy"] == "Delete" && json!(model.cluster.spec.deletion_policy) == "Delete");
                     let reason = model.planner.status().set(&write.set).map(|set| set.reason);

@@ -68,13 +68,15 @@ fn a_rollback_returns_from_every_revision_that_was_never_proven() {
 fn removals_are_held_above_three_and_a_tenth_of_the_tenants_that_had_the_set() {
     let mut set = version(1);
     set.spec.tenants.namespace_selector = serde_json::from_value(json!({"matchLabels": {"in": "yes"}})).unwrap();
+    let known = stored(&set, stable(), &[]);
+    assert!(stored(&set, stable(), &fleet(3, "Synced", 1)).removals.released.is_empty(), "an edit has left no tenant");
     let released = |leaving: usize, staying: usize, newcomers: usize| {
         let mut members = fleet(leaving + staying, "Synced", 1);
         members.extend((0..newcomers).map(|index| member(&format!("new{index}"), json!({"reason": "Progressing"}))));
         for member in &mut members[leaving..] {
             member.namespace_labels = Some(Arc::new([("in".into(), "yes".into())].into()));
         }
-        stored(&set, stable(), &members).removals.released.len()
+        stored(&set, known.clone(), &members).removals.released.len()
     };
     assert_eq!([released(3, 0, 0), released(4, 36, 0), released(4, 35, 0), released(5, 0, 46)], [3, 4, 0, 0]);
 }

@@ -96,8 +96,9 @@ fn drift_is_still_repaired_after_a_value_is_taken_away() {
 fn while_one_part_of_a_change_has_to_wait_so_does_the_rest() {
     let mut model = with_set();
     model.settle(at(0));
-    let objects = ["x", "y"].map(|name| configuration(key().kind, name, vec![]));
-    model.put_set(&set("s", json!({"configurations": objects})));
+    let webhook = json!({"name": "a", "clientConfig": {"url": "https://localhost/2"}});
+    let objects = ["x", "y"].map(|name| configuration(key().kind, name, vec![webhook.clone()]));
+    model.put_set(&set("s", json!({"configurations": objects, "waitForBackend": false, "checkInterval": "0s"})));
     model.planner.observe(Event::Read(ObjectKey { name: "y".into(), ..key() }, None), at(1));
     let view = model.view();
     let Step::Write(batches) = model.planner.plan(&view, at(1)) else { panic!("no writes") };
@@ -125,9 +126,10 @@ fn a_misspelt_metadata_field_and_a_value_that_is_no_ca_fail_the_rendering() {
 fn a_conflict_holds_a_change_back_even_if_what_is_in_force_can_no_longer_be_rendered() {
     let mut model = with_set();
     model.settle(at(0));
-    let objects = ["x", "y"].map(|name| configuration(key().kind, name, vec![]));
+    let webhook = json!({"name": "a", "clientConfig": {"url": "https://localhost/2"}});
+    let objects = ["x", "y"].map(|name| configuration(key().kind, name, vec![webhook.clone()]));
     model.store(&ObjectKey { name: "y".into(), ..key() }, Some(objects[1].clone()));
-    model.put_set(&set("s", json!({"configurations": objects})));
+    model.put_set(&set("s", json!({"configurations": objects, "waitForBackend": false, "checkInterval": "0s"})));
     model.cluster.spec.values.clear();
     model.restart();
     assert_eq!((model.settle(at(1)).len(), reason(&model)), (0, Reason::Conflict));

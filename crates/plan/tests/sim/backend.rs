@@ -71,7 +71,7 @@ fn admission_error<'a>(world: &World, tenant: usize, mut webhooks: impl Iterator
 
 /// The webhooks of the stored check object that a dry run on this route would call.
 fn entries<'a>(world: &'a World, tenant: usize, route: &'a Route) -> impl Iterator<Item = &'a Value> {
-    let webhooks = world.clusters[tenant].check_object.iter().flat_map(Webhook::all_in).map(|webhook| webhook.0);
+    let webhooks = world.clusters[tenant].check_objects.values().flat_map(Webhook::all_in).map(|webhook| webhook.0);
     webhooks.filter(|webhook| webhook["objectSelector"]["matchLabels"]["hookherd.dev/check"] == route.entry.id())
 }
 

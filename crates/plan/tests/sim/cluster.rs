@@ -30,7 +30,8 @@ pub struct Cluster {
     pub changes: Vec<Change>,
     /// When the controller last wrote one of the objects.
     pub changed_at: Duration,
-    pub check_object: Option<Value>,
+    /// By name. Each TenantCluster has its own.
+    pub check_objects: BTreeMap<String, Value>,
     pub serving_secret: Option<Value>,
     pub is_disconnected: bool,
     pub blocks_secrets: bool,

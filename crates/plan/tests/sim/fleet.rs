@@ -11,8 +11,8 @@ use serde_json::{Value, json};
 
 use crate::backend::{Backends, issued_ca};
 use crate::cluster::Writer;
-use crate::history::{Delivery, Event, History, Manifest, Setup, Verb};
-use crate::hub::{DEADLINE, OBJECTS, SOAK};
+use crate::history::{Delivery, Event, History, Manifest, Setup, Stored, Verb};
+use crate::hub::{DEADLINE, Hub, OBJECTS, SOAK};
 use crate::invariants::{self, Monitor, Violation, ensure};
 use crate::resource_manager;
 use crate::set_loop::SetLoop;
@@ -39,6 +39,7 @@ pub struct Fleet {
     tenant_loops: Vec<TenantLoop>,
     monitor: Monitor,
     backup: Option<Arc<SetRecord>>,
+    hub_backup: Option<Hub>,
     dice: fastrand::Rng,
 }
 
@@ -47,9 +48,10 @@ impl Fleet {
         let world = World::new(setup);
         Self {
             set_loop: SetLoop::new(&world),
-            tenant_loops: (0..world.clusters.len()).map(|index| TenantLoop::new(&world, index)).collect(),
+            tenant_loops: (0..world.clusters.len()).map(|index| TenantLoop::new(&world, index, false)).collect(),
             monitor: Monitor::new(&world),
             backup: None,
+            hub_backup: None,
             dice: fastrand::Rng::with_seed(setup.schedule),
             world,
         }
@@ -78,11 +80,7 @@ impl Fleet {
                 self.monitor.has_work_in_flight = true;
                 return (0..count).try_for_each(|_| self.round().map(drop));
             }
-            Event::Apply(manifest) => {
-                // What is packed is not validated, so an invalid manifest would stop a resource manager.
-                let is_direct = world.setup.tenants.iter().all(|delivery| *delivery == Delivery::Direct);
-                world.hub.apply(Manifest { is_invalid: manifest.is_invalid && is_direct, ..manifest });
-            }
+            Event::Apply(manifest) => world.hub.apply(manifest),
             Event::Suspend(suspend) => world.hub.edit(|spec| spec.suspend = suspend),
             Event::MoveCanary(to) => world.hub.move_canary(to.map(|index| index % size)),
             Event::Override(action, only) => world.hub.start_override(action, only.map(|index| index % size)),
@@ -138,6 +136,35 @@ impl Fleet {
                 }
                 self.restart();
             }
+            Event::BackUpHub => self.hub_backup = Some(world.hub.clone()),
+            Event::RestoreHub => {
+                self.hub_backup.iter().for_each(|backup| world.hub.restore(backup));
+                self.restart();
+            }
+            Event::Lose(stored) => {
+                match stored {
+                    Stored::SetStatus => world.hub.set.status = None,
+                    Stored::TenantStatus(index) => Arc::make_mut(&mut world.hub.clusters[index % size]).status = None,
+                    Stored::Keyring => world.hub.keyring = Default::default(),
+                    Stored::CheckObject(index) => world.clusters[index % size].check_objects.clear(),
+                }
+                self.restart();
+            }
+            Event::RenameSet if world.hub.may_rename() => {
+                world.hub.rename_set(world.now().wall);
+                (self.set_loop, self.backup) = (SetLoop::new(world), None);
+            }
+            Event::RenameTenant(index) if world.hub.may_rename() => {
+                world.hub.rename_tenant(index % size, world.now().wall);
+                self.tenant_loops.truncate(size);
+                let mut former = std::mem::replace(
+                    &mut self.tenant_loops[index % size],
+                    TenantLoop::new(world, index % size, false),
+                );
+                former.is_former = true;
+                self.tenant_loops.push(former);
+            }
+            Event::RenameSet | Event::RenameTenant(_) => return Ok(()),
         }
         self.monitor.after_event(event, &self.world);
         self.wake_all();
@@ -146,7 +173,10 @@ impl Fleet {
 
     fn restart(&mut self) {
         self.set_loop = SetLoop::new(&self.world);
-        self.tenant_loops = (0..self.world.clusters.len()).map(|index| TenantLoop::new(&self.world, index)).collect();
+        let hub = &self.world.hub;
+        let all =
+            (0..hub.clusters.len()).map(|index| (index, false)).chain(hub.former_clusters.keys().map(|it| (*it, true)));
+        self.tenant_loops = all.map(|(index, is_former)| TenantLoop::new(&self.world, index, is_former)).collect();
     }
 
     fn wake_all(&mut self) {
@@ -158,8 +188,10 @@ impl Fleet {
 
     /// Gives every loop one turn, and returns whether any of them had something to do.
     fn round(&mut self) -> Result<bool, Violation> {
-        let of_tenant = |index| [Turn::Tenant(index), Turn::TenantStatus(index), Turn::ResourceManager(index)];
-        let mut turns: Vec<_> = (0..self.world.clusters.len()).flat_map(of_tenant).chain([Turn::Set]).collect();
+        let size = self.world.clusters.len();
+        self.tenant_loops.truncate(size + self.world.hub.former_clusters.len());
+        let of_loops = (0..self.tenant_loops.len()).flat_map(|index| [Turn::Tenant(index), Turn::TenantStatus(index)]);
+        let mut turns: Vec<_> = of_loops.chain((0..size).map(Turn::ResourceManager)).chain([Turn::Set]).collect();
         self.dice.shuffle(&mut turns);
         let mut has_worked = false;
         for turn in turns {
@@ -182,7 +214,14 @@ impl Fleet {
                 }
                 has_worked
             }
-            Turn::Tenant(index) => self.tenant_loops[index].step(world),
+            Turn::Tenant(index) => {
+                let has_worked = self.tenant_loops[index].step(world);
+                // Two TenantClusters for one cluster see each other's writes.
+                if world.writes.len() > writes && self.tenant_loops.len() > world.clusters.len() {
+                    self.wake_all();
+                }
+                has_worked
+            }
             Turn::TenantStatus(index) => {
                 let has_worked = self.tenant_loops[index].write_status(world);
                 if has_worked {
@@ -195,6 +234,7 @@ impl Fleet {
                     && resource_manager::step(&mut world.hub.namespaces[index], &mut world.clusters[index]);
                 if has_worked {
                     self.tenant_loops[index].wake();
+                    self.tenant_loops[world.clusters.len()..].iter_mut().for_each(TenantLoop::wake);
                 }
                 has_worked
             }

@@ -107,6 +107,23 @@ pub enum Event {
     RestoreSet,
     /// The hub is rebuilt from Git, so it has neither the record nor any status.
     RebuildHub,
+    BackUpHub,
+    /// All of the hub goes back to its backup: the spec, the record, every status and the CA.
+    RestoreHub,
+    Lose(Stored),
+    /// The set is deleted, and applied under a new name.
+    RenameSet,
+    /// The same for a TenantCluster.
+    RenameTenant(usize),
+}
+
+/// What hookherd stores beside the record.
+#[derive(Clone, Copy, Debug)]
+pub enum Stored {
+    SetStatus,
+    TenantStatus(usize),
+    Keyring,
+    CheckObject(usize),
 }
 
 #[derive(Clone)]
@@ -186,6 +203,16 @@ fn event() -> impl Strategy<Value = Event> {
         2 => Just(Event::RestoreRecord),
         1 => Just(Event::RestoreSet),
         1 => Just(Event::RebuildHub),
+        2 => Just(Event::BackUpHub),
+        2 => Just(Event::RestoreHub),
+        2 => prop_oneof![
+            Just(Stored::SetStatus),
+            tenant().prop_map(Stored::TenantStatus),
+            Just(Stored::Keyring),
+            tenant().prop_map(Stored::CheckObject),
+        ].prop_map(Event::Lose),
+        2 => Just(Event::RenameSet),
+        2 => tenant().prop_map(Event::RenameTenant),
     ]
 }
 

@@ -2,17 +2,21 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
-use hookherd_api::{Command, CommandAction, OverrideAction, TenantCluster, WebhookOverride, WebhookSet, marks};
+use hookherd_api::{
+    Command, CommandAction, OverrideAction, SetStatus, TenantCluster, WebhookOverride, WebhookSet, marks,
+};
+use hookherd_manifest::Override;
 use hookherd_plan::ca::Serving;
 use hookherd_plan::ca::hub::Keyring;
-use hookherd_plan::model::{SetRecord, SetView};
+use hookherd_plan::model::{ControllerSettings, SetRecord, SetView, Sets, TenantSummary};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::ResourceExt;
 use serde_json::{Value, json};
 
 use crate::history::{Delivery, Manifest, SERVICE_BACKEND, Setup, Waves};
 
-pub const SET: &str = "policy";
 pub const WEBHOOK: &str = "check.example.com";
 pub const OBJECTS: [&str; 2] = ["first", "second"];
 pub const SOAK: u64 = 10;
@@ -21,10 +25,15 @@ pub const DEADLINE: u64 = 60;
 /// The label that says which manifest an object came from.
 const MANIFEST_LABEL: &str = "manifest";
 
+#[derive(Clone)]
 pub struct Hub {
     pub set: WebhookSet,
     pub record: Option<Arc<SetRecord>>,
+    /// The set under its old name, while that is being deleted, and its record.
+    pub former_set: Option<(WebhookSet, Option<Arc<SetRecord>>)>,
     pub clusters: Vec<Arc<TenantCluster>>,
+    /// By tenant, the TenantClusters under their old names that are being deleted.
+    pub former_clusters: BTreeMap<usize, Arc<TenantCluster>>,
     pub overriding: Option<WebhookOverride>,
     commands: i64,
     pub keyring: Keyring,
@@ -58,6 +67,9 @@ impl Manifest {
                 "webhooks": [{
                     "name": WEBHOOK,
                     "clientConfig": client,
+                    "timeoutSeconds": if self.is_invalid { 99 } else { 10 },
+                    "sideEffects": "None",
+                    "admissionReviewVersions": ["v1"],
                     "rules": [{"operations": ["CREATE"], "apiGroups": ["a.example"], "apiVersions": ["v1"], "resources": ["widgets"]}],
                 }],
             })
@@ -83,7 +95,7 @@ impl Hub {
             json!({"managed": {"location": location, "servingSecret": secret}, "keepPrevious": "30s"})
         });
         let set = json!({
-            "metadata": {"name": SET, "generation": 1},
+            "metadata": {"name": "policy", "generation": 1},
             "spec": {
                 "tenants": {"namespaceSelector": {}},
                 "configurations": Manifest::default().configurations(),
@@ -110,6 +122,8 @@ impl Hub {
             set: serde_json::from_value(set).unwrap(),
             record: None,
             clusters: setup.tenants.iter().enumerate().map(cluster).collect(),
+            former_set: None,
+            former_clusters: BTreeMap::new(),
             overriding: None,
             commands: 0,
             keyring: Keyring::default(),
@@ -118,6 +132,63 @@ impl Hub {
         };
         hub.move_canary(Some(0));
         hub
+    }
+
+    pub fn entry(&self, tenant: usize) -> Option<&SetStatus> {
+        self.clusters[tenant].status.as_ref()?.set(&self.set.name_any())
+    }
+
+    pub fn sets(&self) -> Sets {
+        let former = self.former_set.as_ref().map(|(set, record)| (set, record));
+        let all = || [(&self.set, &self.record)].into_iter().chain(former);
+        Sets {
+            views: all().map(|(set, _)| (set.name_any(), Arc::new(SetView::new(set).unwrap()))).collect(),
+            records: all().filter_map(|(set, record)| Some((set.name_any(), record.clone()?))).collect(),
+            overrides: self.overriding.iter().map(Override::new).map(|it| (it.name.clone(), Arc::new(it))).collect(),
+            controller: ControllerSettings {
+                instance: "default".into(),
+                cleanup_timeout: Duration::from_secs(120),
+                ..ControllerSettings::default()
+            },
+            ..Sets::default()
+        }
+    }
+
+    /// Every TenantCluster, as a set sees it.
+    pub fn tenants(&self) -> Vec<TenantSummary> {
+        let all = self.clusters.iter().chain(self.former_clusters.values());
+        all.map(|cluster| TenantSummary { cluster: cluster.clone(), namespace_labels: Some(Arc::default()) }).collect()
+    }
+
+    /// Whether no rename is under way, and no override names what a rename would change.
+    pub fn may_rename(&self) -> bool {
+        self.former_set.is_none() && self.former_clusters.is_empty() && self.overriding.is_none()
+    }
+
+    pub fn rename_set(&mut self, at: jiff::Timestamp) {
+        let mut new = WebhookSet::new(&format!("{}x", self.set.name_any()), self.set.spec.clone());
+        new.metadata.generation = Some(1);
+        let mut old = std::mem::replace(&mut self.set, new);
+        old.metadata.deletion_timestamp = Some(Time(at));
+        let record = self.record.take();
+        self.former_set = old.metadata.finalizers.is_some().then_some((old, record));
+    }
+
+    pub fn rename_tenant(&mut self, tenant: usize, at: jiff::Timestamp) {
+        let mut old = TenantCluster::clone(&self.clusters[tenant]);
+        let new = Arc::make_mut(&mut self.clusters[tenant]);
+        (new.metadata.name, new.status) = (Some(format!("{}x", old.name_any())), None);
+        old.metadata.deletion_timestamp = Some(Time(at));
+        self.former_clusters.insert(tenant, Arc::new(old));
+    }
+
+    /// Takes what a backup holds, unless that has other names.
+    pub fn restore(&mut self, backup: &Self) {
+        let names = |hub: &Self| (hub.set.name_any(), hub.clusters.iter().map(|it| it.name_any()).collect::<Vec<_>>());
+        if names(self) == names(backup) && backup.may_rename() {
+            *self =
+                Self { commands: self.commands, namespaces: std::mem::take(&mut self.namespaces), ..backup.clone() };
+        }
     }
 
     pub fn manifest(&self) -> Manifest {
@@ -164,8 +235,8 @@ impl Hub {
 
     pub fn start_override(&mut self, action: OverrideAction, only: Option<usize>) {
         let spec = json!({
-            "set": SET,
-            "tenants": only.map_or(json!({"all": true}), |index| json!({"names": [format!("t{index}/cluster")]})),
+            "set": self.set.name_any(),
+            "tenants": only.map_or(json!({"all": true}), |index| json!({"names": [self.clusters[index].qualified_name()]})),
             "action": action,
             "exempt": (action == OverrideAction::Exempt).then(|| json!({"namespaces": ["urgent"]})),
             "reason": "incident",
@@ -178,7 +249,7 @@ impl Hub {
     /// What the override asks for in one tenant.
     pub fn override_in(&self, tenant: usize) -> Option<OverrideAction> {
         let spec = &self.overriding.as_ref()?.spec;
-        (spec.tenants.all || spec.tenants.names == [format!("t{tenant}/cluster")]).then_some(spec.action)
+        (spec.tenants.all || spec.tenants.names == [self.clusters[tenant].qualified_name()]).then_some(spec.action)
     }
 
     /// The stage of the record's rollout, and why it failed if it has.

@@ -191,3 +191,35 @@ fn a_rescue_outlasts_the_resource_managers_runs_and_ends_with_its_pause() {
     fleet.play(&[BackendUp(0), Wait(10)]).unwrap();
     assert_eq!(rescued(&fleet), [false; 3]);
 }
+
+#[test]
+fn a_managed_resource_gets_the_ca_that_its_next_revision_waits_for() {
+    let setup = Setup { ca: Some(Location::Tenant), ..staged() };
+    assert_eq!(backends_after(setup, &[Wait(90), Apply(FIX), Wait(200)]), [1; 3]);
+}
+
+#[test]
+fn a_ca_in_the_tenant_switches_only_once_webhooks_of_a_lost_revision_have_it() {
+    let setup = Setup { tenants: vec![Delivery::Direct], ca: Some(Location::Tenant), has_probe: false, ..staged() };
+    for loss in [LoseRecord, RenameSet] {
+        let mut fleet = Fleet::new(&setup);
+        fleet.play(&[Wait(90), BackendDown(1), Apply(FIX), loss]).unwrap();
+        for _ in 0..90 {
+            fleet.play(&[Wait(1)]).unwrap();
+            assert!(!fails_requests(&fleet.world, 0, &fleet.world.clusters[0].objects["first"]));
+        }
+    }
+}
+
+#[test]
+fn no_rename_or_restore_takes_a_policy_away() {
+    for (ca, change) in
+        [(Location::Hub, RestoreHub), (Location::Tenant, RenameSet), (Location::Tenant, RenameTenant(2))]
+    {
+        let events = [Wait(90), BackUpHub, RotateCa, Wait(90), change.clone(), MoveCanary(None), Wait(90)];
+        assert_eq!(backends_after(Setup { ca: Some(ca), ..staged() }, &events), [0; 3], "{change:?}");
+    }
+    for change in [RenameSet, RenameTenant(1)] {
+        assert_eq!(backends_after(staged(), &[Wait(90), Suspend(true), change, Wait(90)]), [0; 3]);
+    }
+}

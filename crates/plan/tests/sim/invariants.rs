@@ -7,8 +7,7 @@ use serde_json::Value;
 
 use crate::backend::{backend_of, fails_requests};
 use crate::cluster::{Change, Writer, is_disarmed, is_rescued, override_on};
-use crate::history::{Delivery, Event, Manifest, Setup, Verb};
-use crate::hub::SET;
+use crate::history::{Delivery, Event, Manifest, Setup, Stored, Verb};
 use crate::world::World;
 
 pub type Violation = String;
@@ -79,7 +78,20 @@ impl Monitor {
 
     pub fn after_event(&mut self, event: &Event, world: &World) {
         let is_other_manifest = self.withdrawn.is_some_and(|withdrawn| withdrawn != world.hub.manifest());
-        if is_other_manifest || matches!(event, Event::Rollout(Verb::Retry) | Event::RestoreSet | Event::RebuildHub) {
+        let forgets = matches!(
+            event,
+            Event::RestoreSet
+                | Event::RebuildHub
+                | Event::RestoreHub
+                | Event::RenameSet
+                | Event::Lose(Stored::SetStatus)
+        );
+        // The restored record says which revisions tenants may be brought to.
+        if let Some(record) = world.hub.record.as_ref().filter(|_| matches!(event, Event::RestoreHub)) {
+            self.rolled_back_to.extend(record.revisions.iter().map(|it| Manifest::of(&it.spec.configurations[0])));
+            self.rollout_may_fail = true;
+        }
+        if is_other_manifest || forgets || matches!(event, Event::Rollout(Verb::Retry)) {
             self.withdrawn = None;
         }
         self.awaits_status |= matches!(event, Event::Apply(_) | Event::Rollout(Verb::Retry));
@@ -129,7 +141,8 @@ impl Monitor {
         Ok(())
     }
 
-    /// Nothing that was stable is deleted or weakened unless a person asked for it.
+    /// A wanted policy is never absent: nothing that was stable is deleted or weakened unless a person asked for it, and
+    /// neither a rename nor a restore is such a request.
     fn keeps_what_is_stable(&self, world: &World, tenant: usize, change: &Change) -> Result<(), Violation> {
         let Change { writer, name, before, after, .. } = change;
         let Some(stable) = self.stable.filter(|_| *writer != Writer::Person) else { return Ok(()) };
@@ -206,9 +219,10 @@ impl Monitor {
             let is_watched = world.setup.tenants[index] == Delivery::Direct
                 && world.setup.is_checked(index)
                 && !cluster.is_disconnected
+                && world.hub.former_set.is_none()
                 && !world.hub.set.spec.suspend;
             let is_failing = cluster.objects.values().any(|object| fails_requests(world, index, object));
-            let entry = world.hub.clusters[index].status.as_ref().and_then(|status| status.set(SET));
+            let entry = world.hub.entry(index);
             let is_reported = entry.is_some_and(|entry| entry.is_backend_down() && entry.reason != Reason::Synced);
             let is_late = world.tick >= self.last_event.max(cluster.changed_at) + OUTAGE_DELAY;
             ensure!(
@@ -231,7 +245,8 @@ impl Monitor {
                 _ => !world.is_resource_manager_stopped,
             };
             let wanted = world.hub.override_in(index);
-            if is_connected && wanted.is_some() && world.tick >= self.last_event + OVERRIDE_DELAY {
+            let is_renaming = world.hub.former_set.is_some() || world.hub.former_clusters.contains_key(&index);
+            if is_connected && !is_renaming && wanted.is_some() && world.tick >= self.last_event + OVERRIDE_DELAY {
                 for (name, object) in &cluster.objects {
                     ensure!(override_on(object) == wanted, "{wanted:?} has not reached {name} in t{index}");
                 }
@@ -271,8 +286,8 @@ fn has_reason_to_fail(world: &World) -> bool {
 pub fn statuses_are_true(world: &World) -> Result<(), Violation> {
     let status = world.hub.set.status.as_ref().ok_or("the set has no status")?;
     let mut ready = 0;
-    for (index, (resource, cluster)) in world.hub.clusters.iter().zip(&world.clusters).enumerate() {
-        let entry = resource.status.as_ref().and_then(|status| status.set(SET)).ok_or("a tenant has no status")?;
+    for (index, cluster) in world.clusters.iter().enumerate() {
+        let entry = world.hub.entry(index).ok_or("a tenant has no status")?;
         ensure!(entry.overrides.is_empty(), "t{index} reports an override that has ended");
         // An edit by hand stays where there is no revision to repair it from, and the tenant is then not Synced.
         let is_opened_by_hand = |it| entry.reason != Reason::Synced && is_open(it) && displaced(it).is_none();
@@ -280,16 +295,19 @@ pub fn statuses_are_true(world: &World) -> Result<(), Violation> {
         ensure!(cluster.objects.values().all(is_plain), "t{index} is still overridden");
         let is_left_alone = !cluster.objects.values().any(is_rescued);
         ensure!(is_left_alone || entry.reason.state() != hookherd_api::State::Ready, "t{index} is still rescued");
+        let is_stray = |name: &String| entry.objects.iter().any(|object| object.stray && object.name == *name);
+        let objects = || cluster.objects.iter().filter(|(name, _)| !is_stray(name));
         let to = status.rollback.as_ref().and_then(|rollback| world.hub.manifest_of(rollback.to.as_ref()?));
         if let Some(to) = to.filter(|to| !to.is_invalid && can_converge(&world.setup)) {
-            ensure!(cluster.objects.values().all(|it| Manifest::of(it) == to), "t{index} is not rolled back to {to:?}");
+            ensure!(objects().all(|(_, it)| Manifest::of(it) == to), "t{index} is not rolled back to {to:?}");
         }
         let Some(revision) = entry.revision.as_ref().filter(|_| entry.reason == Reason::Synced) else { continue };
         let manifest = world.hub.manifest_of(revision).ok_or(format!("t{index} is Synced at an unknown revision"))?;
-        let listed: Vec<_> = entry.objects.iter().map(|object| object.name.as_str()).collect();
+        let listed: Vec<_> =
+            entry.objects.iter().filter(|object| !object.stray).map(|object| object.name.as_str()).collect();
         ensure!(listed == manifest.objects(), "t{index} lists {listed:?} at {manifest:?}");
-        ensure!(cluster.objects.keys().eq(manifest.objects()), "t{index} is Synced, and has other objects");
-        for object in cluster.objects.values() {
+        ensure!(objects().map(|(name, _)| name).eq(manifest.objects()), "t{index} is Synced, and has other objects");
+        for (_, object) in objects() {
             let is_right = Manifest::of(object) == manifest
                 && object["webhooks"][0]["timeoutSeconds"] == 10
                 && backend_of(&object["webhooks"][0]) == manifest.backend
@@ -304,6 +322,7 @@ pub fn statuses_are_true(world: &World) -> Result<(), Violation> {
 
 pub fn has_converged(world: &World) -> Result<(), Violation> {
     let status = world.hub.set.status.as_ref().ok_or("the set has no status")?;
+    ensure!(world.hub.may_rename(), "a rename has not ended");
     let is_ready = status.conditions.ready().is_some_and(|ready| ready.reason == Reason::Synced);
     ensure!(is_ready && status.tenants.ready == status.tenants.matched, "the set is not Ready: {status:#?}");
     ensure!(status.stable_revision == status.revision, "the revision is not stable: {status:#?}");

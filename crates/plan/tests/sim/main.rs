@@ -31,7 +31,7 @@ fn run_histories(half: u64) {
         cases: number("PROPTEST_CASES", 100),
         rng_seed: RngSeed::Fixed(2 * u64::from(number("HOOKHERD_SEED", 1)) + half),
         failure_persistence: None,
-        max_shrink_iters: 1000,
+        max_shrink_iters: 300,
         ..Config::default()
     });
     match runner.run(&history::history(), |history| Fleet::run(&history).map_err(TestCaseError::fail)) {

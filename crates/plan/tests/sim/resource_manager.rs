@@ -19,7 +19,11 @@ pub fn bump_version(object: &mut Value) {
 
 /// Takes one step for one tenant, and returns whether there was anything to do.
 pub fn step(namespace: &mut Namespace, cluster: &mut Cluster) -> bool {
-    let Some(key) = namespace.keys().find(|(kind, _)| kind == "ManagedResource").cloned() else { return false };
+    let keys: Vec<_> = namespace.keys().filter(|(kind, _)| kind == "ManagedResource").cloned().collect();
+    keys.into_iter().any(|key| run(key, namespace, cluster))
+}
+
+fn run(key: (String, String), namespace: &mut Namespace, cluster: &mut Cluster) -> bool {
     let mut resource = namespace[&key].clone();
     let applied = resource["status"]["resources"].as_array().cloned().unwrap_or_default();
     let applied: Vec<_> = applied.iter().map(|it| it["name"].as_str().unwrap()).collect();
@@ -41,7 +45,9 @@ pub fn step(namespace: &mut Namespace, cluster: &mut Cluster) -> bool {
     let mut objects = decode(&namespace[&("Secret".to_owned(), secret.to_owned())]).unwrap();
     prune(cluster, &applied, &objects);
     objects.retain(|object| object["metadata"]["annotations"]["resources.gardener.cloud/mode"] != "Ignore");
-    for object in &objects {
+    for object in &mut objects {
+        let origin = format!("{}/{}", resource["metadata"]["namespace"].as_str().unwrap(), key.1);
+        object["metadata"]["annotations"]["resources.gardener.cloud/origin"] = json!(origin);
         cluster.store(Writer::ResourceManager, object["metadata"]["name"].as_str().unwrap(), Some(object.clone()));
     }
     resource["metadata"]["annotations"].as_object_mut().unwrap().remove(OPERATION);

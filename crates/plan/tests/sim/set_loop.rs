@@ -8,11 +8,10 @@ use hookherd_api::marks;
 use hookherd_manifest::Override;
 use hookherd_plan::ca::RotationInput;
 use hookherd_plan::ca::hub::{RotationStep, advance};
-use hookherd_plan::model::{SetView, TenantSummary, Trust, Wakeup};
+use hookherd_plan::model::{SetView, Trust, Wakeup};
 use hookherd_plan::set::{self, FleetView, SetAction};
 use serde_json::json;
 
-use crate::hub::SET;
 use crate::world::World;
 
 pub struct SetLoop {
@@ -35,14 +34,13 @@ impl SetLoop {
             return false;
         }
         let set = SetView::new(&world.hub.set).unwrap();
-        let member = |cluster| TenantSummary { cluster: Arc::clone(cluster), namespace_labels: Some(Arc::default()) };
-        let tenants: Vec<_> = world.hub.clusters.iter().map(member).collect();
+        let tenants = world.hub.tenants();
         let record = world.hub.record.clone();
         let overrides =
             world.hub.overriding.iter().map(Override::new).map(|it| (it.name.clone(), Arc::new(it))).collect();
         let now = world.now();
         let mut view = FleetView {
-            name: SET,
+            name: &set.name,
             set: Some(&set),
             record: record.as_deref(),
             tenants: &tenants,
@@ -55,8 +53,12 @@ impl SetLoop {
             running_for: (now.tick - self.started).try_into().unwrap(),
             is_quiet: true,
         };
+        if finish_deletion(world, &view) {
+            return true;
+        }
         view.cas = advance_cas(world, &set, &view);
-        match set::next_action(&view) {
+        let inherited = record.is_none().then(|| set::record_of_former_name(&view, &world.hub.sets())).flatten();
+        match inherited.or_else(|| set::next_action(&view)) {
             Some(SetAction::AddFinalizer) => {
                 world.hub.set.metadata.finalizers = Some(vec![marks::FINALIZER.to_owned()]);
                 world.log_write("the set gets its finalizer".into());
@@ -85,6 +87,25 @@ impl SetLoop {
         }
         true
     }
+}
+
+/// Makes the next write for the set under its old name, and returns whether there was one.
+fn finish_deletion(world: &mut World, view: &FleetView<'_>) -> bool {
+    let Some((object, record)) = world.hub.former_set.clone() else { return false };
+    let set = SetView::new(&object).unwrap();
+    world.hub.former_set = match set::next_action(&FleetView {
+        name: &set.name,
+        set: Some(&set),
+        record: record.as_deref(),
+        ..view.clone()
+    }) {
+        None => return false,
+        Some(SetAction::DeleteRecord) => Some((object, None)),
+        Some(SetAction::Release { left }) if left.is_empty() => None,
+        Some(other) => panic!("{other:?} for a set that waits for all of its tenants"),
+    };
+    world.log_write("a step in the deletion of the old set".into());
+    true
 }
 
 fn advance_cas(world: &mut World, set: &SetView, view: &FleetView<'_>) -> BTreeMap<String, Trust> {

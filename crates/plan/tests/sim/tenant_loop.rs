@@ -3,12 +3,12 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use hookherd_api::{Kind, Reason, TenantClusterStatus, Verdict};
-use hookherd_manifest::{LiveObject, Override};
+use hookherd_api::{Kind, ObjectRef, Reason, TenantCluster, TenantClusterStatus, Verdict};
+use hookherd_manifest::LiveObject;
 use hookherd_plan::ca::SecretWrite;
 use hookherd_plan::delivery;
 use hookherd_plan::model::{
-    HubChange, HubEvent, HubWrite, ManagedResource, SecretMeta, Seed, SetView, Sets, Shoot, TenantView, WatchEvent,
+    HubChange, HubEvent, HubWrite, ManagedResource, SecretMeta, Seed, Sets, Shoot, TenantView, WatchEvent,
 };
 use hookherd_plan::tenant::{
     Batch, Cause, Connection, Event, Outcome, Planner, SecretOutcome, Step, Write, WriteAction,
@@ -18,7 +18,6 @@ use serde_json::{Value, json};
 use crate::backend;
 use crate::cluster::{Change, Cluster, Writer};
 use crate::history::{Delivery, Manifest};
-use crate::hub::SET;
 use crate::resource_manager::bump_version;
 use crate::world::World;
 
@@ -26,10 +25,13 @@ const KIND: Kind = Kind::ValidatingWebhookConfiguration;
 
 pub struct TenantLoop {
     index: usize,
+    /// The loop is that of a TenantCluster which is being deleted, after a rename.
+    pub is_former: bool,
     planner: Planner,
     is_connected: bool,
     /// How many of the cluster's changes the watch has shown.
     watched: usize,
+    watched_secret: Option<ObjectRef>,
     /// The latest verdict, which is written to the hub in a turn of its own.
     status: Option<TenantClusterStatus>,
     view: Option<Arc<Sets>>,
@@ -41,13 +43,16 @@ fn live(object: &Value) -> LiveObject {
 }
 
 impl TenantLoop {
-    pub fn new(world: &World, index: usize) -> Self {
-        let planner = delivery::planner("default", &world.hub.clusters[index]);
+    pub fn new(world: &World, index: usize, is_former: bool) -> Self {
+        let cluster = if is_former { &world.hub.former_clusters[&index] } else { &world.hub.clusters[index] };
+        let planner = delivery::planner("default", cluster);
         Self {
             index,
+            is_former,
             planner,
             is_connected: false,
             watched: 0,
+            watched_secret: None,
             status: None,
             view: None,
             wake_at: Some(Duration::ZERO),
@@ -59,8 +64,15 @@ impl TenantLoop {
         self.wake_at = Some(Duration::ZERO);
     }
 
+    fn resource<'a>(&self, world: &'a mut World) -> Option<&'a mut Arc<TenantCluster>> {
+        match self.is_former {
+            true => world.hub.former_clusters.get_mut(&self.index),
+            false => world.hub.clusters.get_mut(self.index),
+        }
+    }
+
     pub fn write_status(&mut self, world: &mut World) -> bool {
-        let stored = &mut world.hub.clusters[self.index];
+        let Some(stored) = self.resource(world) else { return false };
         let Some(status) = self.status.as_ref().filter(|status| stored.status.as_ref() != Some(status)) else {
             return false;
         };
@@ -72,15 +84,18 @@ impl TenantLoop {
 
     /// Takes one step of the planner, and returns whether one was due.
     pub fn step(&mut self, world: &mut World) -> bool {
-        if self.wake_at.is_none_or(|at| at > world.tick) {
-            return false;
-        }
+        let is_due = self.wake_at.is_some_and(|at| at <= world.tick);
+        let Some(cluster) = self.resource(world).filter(|_| is_due).cloned() else { return false };
         let now = world.now();
         for event in self.watch(world) {
             self.planner.observe(event, now);
         }
-        let view = self.view(world);
+        let view = self.view(cluster, world);
         let step = self.planner.plan(&view, now);
+        if matches!(step, Step::Settled { .. } | Step::Disconnected(_)) && self.planner.is_cleaned_up(&view) {
+            world.hub.former_clusters.remove(&self.index);
+            world.log_write(format!("t{}: the old TenantCluster is gone", self.index));
+        }
         for event in self.execute(step, world) {
             self.planner.observe(event, now);
         }
@@ -98,32 +113,40 @@ impl TenantLoop {
         if cluster.is_disconnected {
             return vec![Event::Connection(Connection::Down(Verdict::new(Reason::Unreachable, "no answer")))];
         }
+        let is_ours = |object: &LiveObject| self.planner.owner().marked(object);
         if !was_connected {
-            let listed = WatchEvent::Listed(cluster.objects.values().map(live).collect());
+            let listed = WatchEvent::Listed(cluster.objects.values().map(live).filter(is_ours).collect());
             return vec![
-                Event::Connection(Connection::Up { kubernetes_version: Some("v1".into()) }),
+                Event::Connection(Connection::Up {
+                    kubernetes_version: Some("v1".into()),
+                    cluster_id: Some(self.index.to_string()),
+                }),
                 Event::Objects(KIND, listed),
                 Event::Objects(
                     Kind::MutatingWebhookConfiguration,
-                    WatchEvent::Listed(cluster.check_object.iter().map(live).collect()),
+                    WatchEvent::Listed(cluster.check_objects.values().map(live).filter(is_ours).collect()),
                 ),
             ];
         }
-        let event = |change: &Change| match &change.after {
-            Some(object) => Some(WatchEvent::Changed(live(object))),
+        let event = |change: &Change| match change.after.as_ref().map(live).filter(is_ours) {
+            Some(object) => Some(WatchEvent::Changed(object)),
             None => {
                 let mut last = change.before.clone()?;
                 last["metadata"]["resourceVersion"] = json!(change.version.to_string());
-                Some(WatchEvent::Deleted(live(&last)))
+                Some(live(&last)).filter(is_ours).map(WatchEvent::Deleted)
             }
         };
-        unseen.iter().filter_map(event).map(|event| Event::Objects(KIND, event)).collect()
+        let secret = cluster.serving_secret.as_ref().map(|it| serde_json::from_value(it.clone()).unwrap());
+        let of_secret =
+            self.watched_secret.clone().zip(secret).map(|(at, it)| Event::Secret(at, Ok(WatchEvent::Changed(it))));
+        unseen.iter().filter_map(event).map(|event| Event::Objects(KIND, event)).chain(of_secret).collect()
     }
 
     fn execute(&mut self, step: Step, world: &mut World) -> Vec<Event> {
         let cluster = &world.clusters[self.index];
         match step {
             Step::Watch(watches) => {
+                self.watched_secret = watches.secrets.first().cloned();
                 let list =
                     || cluster.serving_secret.iter().map(|it| serde_json::from_value(it.clone()).unwrap()).collect();
                 watches.secrets.into_iter().map(|place| Event::Secret(place, Ok(WatchEvent::Listed(list())))).collect()
@@ -166,7 +189,9 @@ impl TenantLoop {
     fn send_batch(&self, world: &mut World, batch: Batch) -> Vec<Event> {
         if let [write @ Write { cause: Cause::Check, .. }] = &batch.writes[..] {
             world.log_write(format!("t{}: {} the check object", self.index, write.action.verb()));
-            world.clusters[self.index].check_object = sent_object(write);
+            let objects = &mut world.clusters[self.index].check_objects;
+            objects.remove(&write.key.name);
+            objects.extend(sent_object(write).map(|object| (write.key.name.clone(), object)));
             return vec![Event::Written(Box::new(write.clone()), write.assumed_outcome())];
         }
         let refusals: Vec<_> = batch.writes.iter().map(|write| refusal(&world.clusters[self.index], write)).collect();
@@ -183,8 +208,15 @@ impl TenantLoop {
             return SecretOutcome::Failed("failed calling webhook".into());
         }
         world.log_write(format!("t{}: {write:?}", self.index));
-        world.clusters[self.index].serving_secret = write.change.secret().map(|secret| json!(secret));
-        SecretOutcome::Done(write.change.secret().cloned().map(Box::new))
+        let mut secret = write.change.secret().map(|secret| json!(secret));
+        let stored = &mut world.clusters[self.index].serving_secret;
+        let version = |secret: &Option<Value>| secret.as_ref().map(|it| it["metadata"]["resourceVersion"].clone());
+        if secret.is_some() && version(&secret).unwrap_or_default() != version(stored).unwrap_or_default() {
+            return SecretOutcome::Stale;
+        }
+        secret.iter_mut().for_each(bump_version);
+        stored.clone_from(&secret);
+        SecretOutcome::Done(secret.map(|secret| serde_json::from_value(secret).unwrap()))
     }
 
     fn send(&self, world: &mut World, write: &Write) -> Outcome {
@@ -217,22 +249,16 @@ impl TenantLoop {
         if object["spec"] != spec {
             object["metadata"]["generation"] = json!(object["metadata"]["generation"].as_i64().unwrap_or(0) + 1);
         }
+        object["metadata"]["namespace"] = json!(format!("t{}", self.index));
         bump_version(&mut object);
         let version = object["metadata"]["resourceVersion"].as_str().map(str::to_owned);
         namespace.insert(key, object);
         version
     }
 
-    fn view(&mut self, world: &World) -> TenantView {
+    fn view(&mut self, cluster: Arc<TenantCluster>, world: &World) -> TenantView {
         let hub = &world.hub;
-        let sets = self.view.get_or_insert_with(|| {
-            Arc::new(Sets {
-                views: [(SET.to_owned(), Arc::new(SetView::new(&hub.set).unwrap()))].into(),
-                records: hub.record.iter().map(|record| (SET.to_owned(), record.clone())).collect(),
-                overrides: hub.overriding.iter().map(Override::new).map(|it| (it.name.clone(), Arc::new(it))).collect(),
-                ..Sets::default()
-            })
-        });
+        let sets = self.view.get_or_insert_with(|| Arc::new(hub.sets()));
         let of_kind = |kind| hub.namespaces[self.index].iter().filter(move |((it, _), _)| it == kind);
         let seed = || Seed {
             shoot: Shoot::Awake,
@@ -249,7 +275,8 @@ impl TenantLoop {
                 .collect(),
         };
         TenantView {
-            cluster: hub.clusters[self.index].clone(),
+            peers: hub.tenants().into_iter().filter(|it| self.is_former && it.may_succeed(&cluster)).collect(),
+            cluster,
             namespace_labels: Arc::default(),
             sets: sets.clone(),
             uninstalling: false,

@@ -11,7 +11,7 @@ use hookherd_client::clock;
 use hookherd_client::http::CallError;
 use hookherd_client::hub::records::{self, OtherFormat};
 use hookherd_metrics::SetSeries;
-use hookherd_plan::model::{SetView, Wakeup};
+use hookherd_plan::model::{SetView, Sets, Wakeup};
 use hookherd_plan::set::{self, Departures, FleetView, SetAction};
 use kube_runtime::events::EventType;
 use tracing::{error, warn};
@@ -104,7 +104,8 @@ impl Reconciler for SetReconciler {
 
         let object = entry.as_ref().map(|entry| &*entry.object);
         let pause = SHORTEST_PAUSE.max(PAUSE_PER_TENANT * tenants.len().try_into().unwrap_or(u32::MAX));
-        match set::next_action(&view) {
+        let (action, is_too_large) = fitting_action(&view, &sets);
+        match action {
             Some(action) if retry_at.is_none() || matches!(action, SetAction::Release { .. }) => {
                 let version = stored.as_ref().and_then(|stored| stored.version.clone());
                 self.act(action, object, version, &view).await;
@@ -117,7 +118,10 @@ impl Reconciler for SetReconciler {
             wakeup.at_time(time, now);
         }
         let status_due = match object.zip(set) {
-            Some((object, set)) => self.report(object, set, &view, other_format).await,
+            Some((object, set)) => {
+                let why = "with the revisions that are in use, it is over 1 MiB: split the set";
+                self.report(object, set, &view, other_format.or(is_too_large.then(|| self.unstorable(why)))).await
+            }
             None => {
                 self.status = StatusWriter::default();
                 None
@@ -125,6 +129,19 @@ impl Reconciler for SetReconciler {
         };
         Requeue::Later { at: Wakeup::from_iter([wakeup.tick(), status_due]).tick(), pause }
     }
+}
+
+/// The set's next write, with a record that a ConfigMap can hold, and whether the set's own revision is left out for that.
+fn fitting_action(view: &FleetView<'_>, sets: &Sets) -> (Option<SetAction>, bool) {
+    let mut action = set::record_of_former_name(view, sets).or_else(|| set::next_action(view));
+    if let Some(SetAction::Store(record)) = &mut action {
+        while !records::fits(record) {
+            if !set::shed_revision(view, record) {
+                return (set::without_target(view), true);
+            }
+        }
+    }
+    (action, false)
 }
 
 impl SetReconciler {
@@ -145,7 +162,7 @@ impl SetReconciler {
 
     async fn act(
         &mut self,
-        mut action: SetAction,
+        action: SetAction,
         object: Option<&WebhookSet>,
         record_version: Option<String>,
         view: &FleetView<'_>,
@@ -157,9 +174,6 @@ impl SetReconciler {
         {
             warn!(set = name, %error, "cannot delete the set's CA yet");
             return self.backoff.pause().await;
-        }
-        if let SetAction::Store(record) = &mut action {
-            while !records::fits(record) && set::shed_revision(view, record) {}
         }
         let result = match (&action, object) {
             (SetAction::Store(record), _) => writer.record(name, Some(record), record_version).await,
@@ -195,9 +209,6 @@ impl SetReconciler {
                     SetAction::AddFinalizer => {
                         Verdict::new(Reason::StoreFailed, format!("cannot add the finalizer: {cause}"))
                     }
-                    SetAction::Store(record) if !records::fits(&record) => {
-                        self.unstorable("with the revisions that are in use, it is over 1 MiB: split the set")
-                    }
                     _ => self.unstorable(&format!("{cause}: check --namespace and the controller's RBAC")),
                 };
                 error!(set = name, %error, "{}", verdict.message);
@@ -213,7 +224,7 @@ impl SetReconciler {
         object: &WebhookSet,
         set: &SetView,
         view: &FleetView<'_>,
-        other_format: Option<Verdict>,
+        lasting_failure: Option<Verdict>,
     ) -> Option<Duration> {
         let Context { settings, store, .. } = &*self.context;
         let controller = Some(Controller {
@@ -223,7 +234,7 @@ impl SetReconciler {
             refuses_pauses: (!settings.allow_tenant_pause).then_some(true),
         });
         let old = object.status.clone().unwrap_or_default();
-        let unstorable = other_format.as_ref().or(self.failure.as_ref().map(|(verdict, _)| verdict));
+        let unstorable = lasting_failure.as_ref().or(self.failure.as_ref().map(|(verdict, _)| verdict));
         let status = WebhookSetStatus { controller, ..set::status(set, view, &old, unstorable, view.now) };
         let reason = |status: &WebhookSetStatus| status.conditions.ready().map(|ready| ready.reason);
         let update = (status != old).then_some(Update {

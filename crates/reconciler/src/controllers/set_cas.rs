@@ -13,7 +13,7 @@ use hookherd_client::hub::named_watches::{CaKind, NamedWatches};
 use hookherd_client::secrets::{self, Failure};
 use hookherd_manifest::{CaSource, Owner, hash};
 use hookherd_plan::ca::hub::{Keyring, RotationStep, advance};
-use hookherd_plan::ca::{Confirmations, OwnedSecret, RotationInput, SecretWrite, Serving, TLS, secret_data};
+use hookherd_plan::ca::{Confirmations, OwnedSecret, RotationInput, SecretWrite, Serving, TLS, secret_data, set_of};
 use hookherd_plan::model::{Now, SetView, Trust, Wakeup};
 use hookherd_plan::set::FleetView;
 use hookherd_plan::set::ca::{self, WantedCa};
@@ -131,11 +131,11 @@ impl SetCas {
         let owner = self.owner.clone();
         let serving = OwnedSecret { place: serving, type_: TLS, owner: &owner, set: &set.name };
         let keyring = OwnedSecret {
-            place: &keyring_place(&self.context.settings, set, wanted.source),
+            place: &keyring_place(&self.context.settings, &set.name, wanted.source),
             type_: "Opaque",
             ..serving
         };
-        let mut trust = stored.clone();
+        let mut trust = self.take_over(serving, keyring, wanted.source).await?.unwrap_or_else(|| stored.clone());
         let mut failure =
             Failure::Permanent(format!("Secret {} keeps being changed: stop its other writer", serving.place));
         for _ in 0..MAX_WRITES {
@@ -165,12 +165,45 @@ impl SetCas {
         Err(failure)
     }
 
+    /// A CA goes with its serving Secret from a set that is deleted to one that names it. The Secret's marks change last, so
+    /// that this can be repeated after a crash. Returns what the other set's record says of the CA.
+    async fn take_over(
+        &mut self,
+        serving: OwnedSecret<'_>,
+        keyring: OwnedSecret<'_>,
+        source: &CaSource,
+    ) -> Result<Option<Trust>, Failure> {
+        let context = self.context.clone();
+        let sets = context.store.sets();
+        let found = self.read(serving.place).await?;
+        let Some(set) = set_of(found.as_ref()).filter(|set| *set != serving.set && sets.is_going(set)) else {
+            return Ok(None);
+        };
+        let former = OwnedSecret { owner: &Owner::new(&context.settings.instance, "", set), set, ..serving };
+        former.verify(found.as_ref()).map_err(Failure::Permanent)?;
+        let former_keyring =
+            OwnedSecret { place: &keyring_place(&context.settings, set, source), type_: keyring.type_, ..former };
+        if let Some(keys) = self.find(former_keyring).await? {
+            let own = self.find(keyring).await?;
+            let data = secret_data(Some(&keys));
+            if secret_data(own.as_ref()) != data {
+                self.send(&keyring.write(own.as_ref(), data, "it changes hands"), own.as_ref()).await?;
+            }
+            self.delete(former_keyring).await?;
+        }
+        self.send(&serving.write(found.as_ref(), secret_data(found.as_ref()), "it changes hands"), found.as_ref())
+            .await?;
+        Ok(sets.records.get(set).and_then(|record| record.cas.get(&source.id())).cloned())
+    }
+
     /// This is best effort, since what it leaves is a key that nobody trusts.
     pub(super) async fn clean_up(&mut self, set: &SetView, view: &FleetView<'_>) -> Result<(), CallError> {
         let owner = self.owner.clone();
-        for source in ca::obsolete(set, view) {
+        let sets = self.context.store.sets();
+        for source in ca::obsolete(set, view).into_iter().filter(|source| sets.users_of(source).next().is_none()) {
             let CaSource::Managed { secret, .. } = source else { continue };
-            for (place, type_) in [(secret, TLS), (&keyring_place(&self.context.settings, set, source), "Opaque")] {
+            for (place, type_) in [(secret, TLS), (&keyring_place(&self.context.settings, &set.name, source), "Opaque")]
+            {
                 match self.delete(OwnedSecret { place, type_, owner: &owner, set: &set.name }).await {
                     Ok(()) => {}
                     Err(Failure::Transient(error)) if !view.overdue => return Err(error),
@@ -190,12 +223,16 @@ impl SetCas {
     }
 
     async fn find(&mut self, secret: OwnedSecret<'_>) -> Result<Option<Secret>, Failure> {
-        let seen = self.watches.get(CaKind::Secret, secret.place).await;
-        let seen = seen.map_err(|error| Failure::of(error, &format!("list and watch Secret {}", secret.place)))?;
-        let parse = |object: Arc<DynamicObject>| Arc::unwrap_or_clone(object).try_parse();
-        let found = seen.map(parse).transpose().map_err(|_| Failure::Transient(CallError::Garbled))?;
+        let found = self.read(secret.place).await?;
         secret.verify(found.as_ref()).map_err(Failure::Permanent)?;
         Ok(found)
+    }
+
+    async fn read(&mut self, place: &ObjectRef) -> Result<Option<Secret>, Failure> {
+        let seen = self.watches.get(CaKind::Secret, place).await;
+        let seen = seen.map_err(|error| Failure::of(error, &format!("list and watch Secret {place}")))?;
+        let parse = |object: Arc<DynamicObject>| Arc::unwrap_or_clone(object).try_parse();
+        seen.map(parse).transpose().map_err(|_| Failure::Transient(CallError::Garbled))
     }
 
     /// Returns once the watch has moved past `old`. The caller reads again, since the write may have lost a race.
@@ -207,8 +244,8 @@ impl SetCas {
     }
 }
 
-fn keyring_place(settings: &Settings, set: &SetView, source: &CaSource) -> ObjectRef {
-    ObjectRef { namespace: settings.namespace.clone(), name: format!("hookherd-ca-{}", hash(&(&set.name, source), 16)) }
+fn keyring_place(settings: &Settings, set: &str, source: &CaSource) -> ObjectRef {
+    ObjectRef { namespace: settings.namespace.clone(), name: format!("hookherd-ca-{}", hash(&(set, source), 16)) }
 }
 
 fn check_readable(settings: &Settings, place: &ObjectRef) -> Result<(), Failure> {

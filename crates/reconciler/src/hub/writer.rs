@@ -111,7 +111,13 @@ impl Writer<'_> {
             .map_err(|error| CallError::Transport(error.to_string()))?;
         let (verb, result) = match (&map, &version) {
             (Some(map), Some(_)) => ("update", call(api.replace(&name, &post_params(), map)).await.map(drop)),
-            (Some(map), None) => ("create", call(api.create(&post_params(), map)).await.map(drop)),
+            (Some(map), None) => match call(api.create(&post_params(), map)).await {
+                Err(error) if error.code() == Some(409) => {
+                    records::mark_again(&api, set).await?;
+                    ("create", Err(error))
+                }
+                result => ("create", result.map(drop)),
+            },
             (None, _) => ("delete", call(api.delete(&name, &only_at(version.clone()))).await.map(drop)),
         };
         let key = Key::global(set);

@@ -201,6 +201,12 @@ impl WatchedKind for WebhookSets {
             state.tenants.update_set(&key.name, &store.sets());
         }
         store.wake_set(state, &key.name, Urgency::Now);
+        // Another set may wait for its CA.
+        if store.sets().is_going(&key.name) {
+            for other in state.sets.keys() {
+                store.queues.sets.wake(&other.name, Urgency::Now);
+            }
+        }
     }
 
     fn terminating(kept: &mut Self::Kept) -> Option<(Option<String>, &mut Option<Deletion>)> {

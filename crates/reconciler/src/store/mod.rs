@@ -135,8 +135,12 @@ pub(crate) struct Store {
 
 impl Store {
     pub(crate) fn new(settings: Settings) -> Self {
-        let controller =
-            ControllerSettings { namespace: settings.namespace.clone(), refuses_pauses: !settings.allow_tenant_pause };
+        let controller = ControllerSettings {
+            instance: settings.instance.clone(),
+            namespace: settings.namespace.clone(),
+            cleanup_timeout: settings.cleanup_timeout,
+            refuses_pauses: !settings.allow_tenant_pause,
+        };
         Self {
             state: Mutex::default(),
             settings,
@@ -186,7 +190,9 @@ impl Store {
         let state = self.state();
         let entry = state.clusters.get(key)?;
         let namespace_labels = self.covered(&state, &key.namespace)?;
+        let peers = || state.tenants.all().values().filter(|it| it.may_succeed(&entry.object)).cloned().collect();
         Some(TenantView {
+            peers: entry.deletion.map(|_| peers()).unwrap_or_default(),
             cluster: entry.object.clone(),
             seed: uses_managed_resource(&entry.object)
                 .then(|| self.seed(&state, &key.namespace, &namespace_labels))

@@ -2,10 +2,11 @@
 
 use std::time::Duration;
 
-use hookherd_api::{Reason, TenantClusterStatus, marks};
+use hookherd_api::{Reason, TenantClusterStatus, first_few, marks};
 use hookherd_client::backoff::Backoff;
 use hookherd_client::clock;
 use kube::core::FinalizerExt;
+use kube_runtime::events::EventType;
 use tokio::sync::watch;
 use tracing::warn;
 
@@ -53,6 +54,9 @@ pub(super) async fn run(context: &Context, key: &Key, mut latest: watch::Receive
             let written = writer.status(&*cluster, &status).await?;
             if written {
                 differs_since = None;
+                if let Some(note) = stored.and_then(|old| left_behind(old, &status)) {
+                    writer.event(&*cluster, EventType::Warning, "ClusterChanged", &note).await;
+                }
                 let transitions =
                     transitions.get_or_insert_with(|| Transitions::since(stored.map(|old| &old.conditions)));
                 transitions.tell(writer, &*cluster, &status.conditions).await;
@@ -69,6 +73,18 @@ pub(super) async fn run(context: &Context, key: &Key, mut latest: watch::Receive
             }
         }
     }
+}
+
+/// Says what stays in the cluster that the credentials reached before, if they now reach another.
+fn left_behind(old: &TenantClusterStatus, new: &TenantClusterStatus) -> Option<String> {
+    let (before, now) = old.cluster_id.as_ref().zip(new.cluster_id.as_ref()).filter(|(before, now)| before != now)?;
+    let objects = old.sets.iter().flat_map(|set| &set.objects).map(|object| format!("{}/{}", object.kind, object.name));
+    let objects: Vec<_> = objects.collect();
+    let left = if objects.is_empty() { "nothing".to_owned() } else { first_few(&objects, 10) };
+    Some(format!(
+        "the credentials now reach another cluster, whose kubernetes Service has the UID {now} and not {before}. Left in the \
+         first, and no longer kept up to date: {left}"
+    ))
 }
 
 fn delay(status: &TenantClusterStatus) -> Duration {

@@ -144,6 +144,7 @@ async fn dry_run(hub: &Hub, reach: &Reach, proposal: &Proposal, member: &TenantS
         sets: proposal.hub.clone(),
         uninstalling: false,
         seed: None,
+        peers: Vec::new(),
     };
     if member.cluster.spec.delivery == Delivery::ManagedResource {
         let namespace = member.cluster.namespace().unwrap_or_default();

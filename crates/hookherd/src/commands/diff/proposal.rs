@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use anyhow::{Context, bail, ensure};
-use hookherd_api::{WebhookOverride, WebhookSet, marks};
+use hookherd_api::{WebhookOverride, WebhookSet, WebhookSetSpec, marks};
 use hookherd_client::http::call;
 use hookherd_client::hub::ca_source::read_source;
 use hookherd_client::hub::snapshot;
@@ -11,6 +11,7 @@ use hookherd_manifest::Override;
 use hookherd_pki::Certificate;
 use hookherd_plan::model::{SetView, Sets, TenantSummary};
 use hookherd_plan::set::preview::{Preview, preview};
+use hookherd_rules::refusals;
 use jiff::Timestamp;
 use kube::api::{Patch, PatchParams, PostParams};
 use kube::core::{FinalizerExt, Request};
@@ -149,5 +150,11 @@ async fn try_on_hub(hub: &Hub, mut document: Value, old: Option<&WebhookSet>) ->
     };
     // As kubectl does, so that a misspelt field is refused and not dropped.
     *request.uri_mut() = format!("{}&fieldValidation=Strict", request.uri()).parse()?;
-    call(hub.client.request(request)).await.context("the hub refuses it in a dry run")
+    call(hub.client.request(request)).await.with_context(|| {
+        // The hub cannot say which field it does not know.
+        let findings = refusals::decode::<WebhookSetSpec>(&document["spec"]).1;
+        let unknown = findings.iter().find(|finding| *finding.rule == refusals::UNKNOWN_FIELD);
+        let field = unknown.map(|finding| format!(", and /spec{} is no field", finding.path)).unwrap_or_default();
+        format!("the hub refuses it in a dry run{field}")
+    })
 }

@@ -21,6 +21,7 @@ use kube::{Api, ResourceExt};
 use super::{Act, Args, RELEASE, release_tenant};
 use crate::hub::Hub;
 use crate::installation::Installation;
+use crate::output::say;
 use crate::reach::on_hub;
 
 pub struct Purge<'a> {
@@ -139,6 +140,12 @@ impl Purge<'_> {
     async fn object(&self, client: &TenantClient, live: &LiveObject) -> Result<(), Verdict> {
         let set = purge::set_of(live);
         let key = &live.key;
+        let view = self.sets.iter().find(|it| it.name_any() == set).and_then(|it| SetView::new(it).ok());
+        if purge::is_copy(live, self.member, view.as_ref(), self.installation.records.get(set).map(AsRef::as_ref)) {
+            let tenant = self.member.cluster.qualified_name();
+            say(format_args!("{tenant}: {key} has hookherd's marks and was not delivered by it, so it is left"));
+            return Ok(());
+        }
         let api = client.api(live.key.kind);
         let dry_run = !self.args.confirm;
         let (action, result) = match purge::object(live, self.policy(set)?) {

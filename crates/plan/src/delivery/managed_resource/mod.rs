@@ -13,7 +13,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use hookherd_api::{DeletionPolicy, Reason, SetStatus, Verdict, marks};
-use hookherd_manifest::{ObjectKey, Owner};
+use hookherd_manifest::{LiveObject, ObjectKey, Owner};
+use kube::ResourceExt;
 
 use self::namespace::{Namespace, SecretCache};
 pub(crate) use self::payload::{Payload, decode};
@@ -29,7 +30,11 @@ use crate::tenant::repair_limiter::{LIMIT, RepairLimiter};
 use crate::tenant::set_plan::SetPlan;
 use crate::tenant::state::{ObjectCache, TenantState};
 use crate::tenant::step::{Flow, Next, stop_for_any};
+use crate::tenant::target::{SetTarget, Targets};
 use crate::tenant::{Batch, Cause, Connection, Outcome, Step, Write, record};
+
+/// The resource manager notes here which ManagedResource has applied an object, as `[cluster:]namespace/name`.
+const ORIGIN: &str = "resources.gardener.cloud/origin";
 
 pub(super) struct ManagedResources {
     /// The tenant's real objects, while there is a connection.
@@ -120,19 +125,30 @@ impl Delivery for ManagedResources {
         Flow::Continue(())
     }
 
-    /// The payloads are all in memory, so an object that is not known is not in them.
-    fn read(&self, keys: Vec<ObjectKey>, state: &mut TenantState, now: Now) -> Flow {
+    /// The payloads are all in memory, so an object that is not known is not in them. Its name may be taken in the tenant.
+    fn read(&mut self, keys: Vec<ObjectKey>, targets: &Targets, state: &mut TenantState, now: Now) -> Flow {
         for key in &keys {
             state.objects.store_reply(key, None, now.tick);
         }
-        if keys.is_empty() { Flow::Continue(()) } else { Flow::Break(Next::Replan) }
+        if !keys.is_empty() {
+            return Flow::Break(Next::Replan);
+        }
+        let claimed = targets.values().filter_map(SetTarget::selection).flat_map(|selection| &selection.claims);
+        let new: BTreeSet<_> =
+            claimed.filter(|key| state.connection.is_up() && state.inventory.get(key).is_none()).collect();
+        self.tenant_objects.retain(|key| new.contains(key), |_| false);
+        let unread = new.into_iter().filter(|key| self.tenant_objects.needs_read(key, now.tick));
+        stop_for_any(unread.cloned().collect(), Step::Read)
     }
 
     fn write(&self, batches: Vec<Batch>, state: &mut TenantState, checks: &mut Checks, now: Now) -> Flow {
         let writes: Vec<_> = batches.into_iter().flat_map(|batch| batch.writes).collect();
         for write in &writes {
             // An orphan leaves the payload just as a deleted object does.
-            let outcome = if write.cause == Cause::Removal { Outcome::Done(None) } else { write.assumed_outcome() };
+            let outcome = match write.assumed_outcome() {
+                Outcome::Done(Some(object)) if !state.objects.owner.marked(&object) => Outcome::Done(None),
+                outcome => outcome,
+            };
             // Nobody else writes a payload, so no write to one is a repair.
             let mut change = Write::clone(write);
             change.cause = Cause::Change;
@@ -170,7 +186,9 @@ impl Delivery for ManagedResources {
                 Err(Pending::Write(write))
                     if !write.is_repair
                         && selection.is_some_and(|it| it.awaits_revision())
-                        && !namespace.resources_of(&set).any(|it| namespace.owes_override(it, &state.objects)) => {}
+                        && !namespace.resources_of(&set).any(|it| {
+                            namespace.owes_override(it, &state.objects) || namespace.owes_ca(it, &state.objects)
+                        }) => {}
                 Err(Pending::Write(write)) => match failure.or(contested.filter(|_| write.is_repair)) {
                     Some(why) => plan.problems.push(why.clone()),
                     None => writes.push(write),
@@ -195,8 +213,14 @@ impl Delivery for ManagedResources {
     }
 
     fn next_timer(&self, now: Now) -> Option<Duration> {
-        Wakeup::from_iter([self.wakeup.tick(), self.backoff.next_retry(now.tick), self.repairs.next_end(now.tick)])
-            .tick()
+        let next_read = self.tenant_objects.next_read();
+        Wakeup::from_iter([
+            self.wakeup.tick(),
+            self.backoff.next_retry(now.tick),
+            self.repairs.next_end(now.tick),
+            next_read,
+        ])
+        .tick()
     }
 
     fn tenant_objects(&self) -> Option<&ObjectCache> {
@@ -227,6 +251,20 @@ impl Delivery for ManagedResources {
     fn creates_objects(&self, set: &SetView, view: &TenantView) -> bool {
         let resource = self.namespace(view).and_then(|it| it.seed.resources.get(&set.managed_resource()));
         resource.is_none_or(|resource| resource.is_marked_created() && !set.adopt)
+    }
+
+    /// What a ManagedResource of the set's name has applied is the set's to write, whoever made that ManagedResource.
+    fn occupant<'a>(
+        &'a self,
+        set: &SetView,
+        key: &ObjectKey,
+        _: &'a TenantState,
+        view: &TenantView,
+    ) -> Option<&'a LiveObject> {
+        let object = self.tenant_objects.get(key).filter(|_| self.creates_objects(set, view))?;
+        let own_origin = format!("{}/{}", view.cluster.namespace().unwrap_or_default(), set.managed_resource());
+        let origin = object.content.annotations.get(ORIGIN).and_then(|origin| origin.rsplit(':').next());
+        (origin != Some(&own_origin)).then_some(object)
     }
 
     /// An entry may claim a revision, a CA or an override only once the payload with it has arrived.

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use hookherd_api::{DeletionPolicy, Reason, Verdict};
+use hookherd_manifest::LiveObject;
 
 use super::namespace::Namespace;
 use super::store::{Pending, SetPayload, retire, sweep};
@@ -10,6 +11,7 @@ use super::{drift, obstacles};
 use crate::model::{ApplyState, ManagedResource, SetView, Shoot, TenantView, Wakeup};
 use crate::tenant::checks::Checks;
 use crate::tenant::endpoints::Prover;
+use crate::tenant::hand_over;
 use crate::tenant::inputs::Inputs;
 use crate::tenant::set_plan::SetPlan;
 use crate::tenant::state::{ObjectCache, TenantState};
@@ -126,9 +128,16 @@ impl<'a> Publisher<'a> {
         resource.is_applied() || self.namespace.seed.shoot == Shoot::Hibernated
     }
 
-    /// A suspended set's ManagedResource is written only for an override, or a new CA.
+    /// A suspended set's ManagedResource is written only for an override, a new CA, or objects from a set that is deleted.
     fn publish_suspended(self, name: &str, known: &mut ResourceState) -> Result<(), Pending> {
-        let Some((set, resource)) = self.view.sets.views.get(name).zip(self.namespace.resources_of(name).last()) else {
+        let Some(set) = self.view.sets.views.get(name) else { return Ok(()) };
+        let Some(resource) = self.namespace.resources_of(name).last() else {
+            let keys = self.state.inventory.of_set(name).cloned().collect();
+            known.has_arrived = false;
+            if self.state.live_objects(name).next().is_some() && obstacles::of_set(self.namespace, set, &keys).is_none()
+            {
+                self.payload(set, self.view.policy(set.policy)).store(&set.managed_resource(), &mut known.stored)?;
+            }
             return Ok(());
         };
         let payloads = &self.state.objects;
@@ -176,7 +185,15 @@ impl<'a> Publisher<'a> {
         let seed = namespace.seed;
         let set = view.sets.views.get(plan.set).map(AsRef::as_ref);
         *known = ResourceState { is_being_removed: true, ..ResourceState::default() };
+        // Its objects wait for somebody to take them over.
+        if self.state.inventory.has_any(plan.set) {
+            return Ok(());
+        }
         let resources: Vec<_> = namespace.resources_of(plan.set).collect();
+        let is_inherited = |old: &LiveObject| hand_over::heir_of_object(&old.key, view).is_some();
+        let has_heir =
+            view.terminating() && resources.iter().any(|it| namespace.payload_of(it).iter().any(is_inherited));
+        let policy = if has_heir { DeletionPolicy::Orphan } else { policy };
         let keep_objects = policy == DeletionPolicy::Orphan;
         let mut wait = |resource: &ManagedResource, what: &str| {
             plan.problems.push(Verdict::new(Reason::Progressing, format!("ManagedResource {} {what}", resource.name)));

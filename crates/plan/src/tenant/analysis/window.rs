@@ -1,6 +1,6 @@
 //! Adds up the calls that were made to the revision, from the differences between readings.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -20,6 +20,8 @@ const LONGEST_CALL: Duration = Duration::from_secs(30);
 pub(super) struct Window {
     /// By process, its latest reading and when that was started.
     latest: BTreeMap<Option<Timestamp>, (Duration, Arc<Scrape>)>,
+    /// The processes whose calls up to that reading are in the totals.
+    counted: BTreeSet<Option<Timestamp>>,
     /// By webhook, all calls and hookherd's own. The two are read a moment apart, so they are subtracted only at the end.
     totals: BTreeMap<WebhookId, (CallCounts, CallCounts)>,
 }
@@ -43,7 +45,9 @@ impl Window {
     ) {
         if self.latest.len() > MAX_PROCESSES {
             self.latest.clear();
+            self.counted.clear();
         }
+        let continues = self.counted.remove(&scrape.process_start);
         let Some((since, before)) = self.latest.insert(scrape.process_start, (read_at, scrape.clone())) else { return };
         let none = CallCounts::default();
         let mut differences = Vec::new();
@@ -59,7 +63,10 @@ impl Window {
         if differences.iter().any(|(.., calls)| may_be_older_than(calls, age)) {
             return;
         }
-        let sent_before = |dry_run| before.own_dry_runs.get(dry_run).copied().unwrap_or(0);
+        self.counted.insert(scrape.process_start);
+        // A dry run that overlaps a reading may be on either side of it, and must not pass for real traffic.
+        let earlier = if continues { &before.own_dry_runs } else { &before.own_dry_runs_before };
+        let sent_before = |dry_run| earlier.get(dry_run).copied().unwrap_or(0);
         let dry_runs =
             scrape.own_dry_runs.iter().map(|(it, count)| (it, count.saturating_sub(sent_before(it)))).collect();
         for (id, webhook, calls) in differences {

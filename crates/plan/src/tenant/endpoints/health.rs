@@ -162,7 +162,10 @@ fn down(failure: Failure, key: &ObjectKey, webhook: Webhook<'_>, plan: &SetPlan<
             format!("To let them through, run: hookherd override fail-open {} {OVERRIDE_FLAGS}", plan.set),
         )
     } else {
-        ("lets requests through unchecked", format!("If they are slow, run: hookherd override disable {} {OVERRIDE_FLAGS}", plan.set))
+        (
+            "lets requests through unchecked",
+            format!("If they are slow, run: hookherd override disable {} {OVERRIDE_FLAGS}", plan.set),
+        )
     };
     let verdict = failure.verdict(Reason::BackendDown, &format!("{key}: webhook {name} {effect}"), webhook, &way_out);
     let fails_requests = overrides.is_empty() && !pause::is_rescued(webhook) && webhook.fails_closed();
@@ -193,7 +196,12 @@ fn report(findings: Findings, known: Option<&CheckStatus>, interval: Option<Dura
         }
         CheckState::Checked
     };
-    let found = CheckStatus { state, backend_down: !plan.down.is_empty(), fails_requests: plan.down.iter().any(|down| down.fails_requests), answered: answered.into_iter().collect() };
+    let found = CheckStatus {
+        state,
+        backend_down: !plan.down.is_empty(),
+        fails_requests: plan.down.iter().any(|down| down.fails_requests),
+        answered: answered.into_iter().collect(),
+    };
     plan.check = if is_pending {
         plan.await_result("applied, and waiting for the endpoint check".to_owned());
         known.cloned().or(Some(found).filter(|found| found.backend_down))

@@ -4,13 +4,16 @@
 
 mod ca;
 mod conflict;
+mod emptied;
 mod endpoint;
 mod hazard;
 mod hub;
 mod lock_out;
 mod paused;
+mod payload;
 mod refused;
 mod stored;
+mod swap;
 
 use std::collections::BTreeMap;
 
@@ -31,8 +34,18 @@ use crate::model::SetView;
 
 /// The gates are asked in this order. [`Conflict`] and then [`Endpoint`] come after them, because those need the claims of
 /// all sets.
-pub(super) const FOR_EACH_SET: [&dyn Gate; 7] =
-    [&ca::Ca, &lock_out::LockOut, &stored::Stored, &paused::Paused, &refused::Refused, &hazard::Hazard, &hub::Hub];
+pub(super) const FOR_EACH_SET: [&dyn Gate; 10] = [
+    &emptied::Emptied,
+    &ca::Ca,
+    &lock_out::LockOut,
+    &stored::Stored,
+    &payload::Payload,
+    &swap::Swap,
+    &paused::Paused,
+    &refused::Refused,
+    &hazard::Hazard,
+    &hub::Hub,
+];
 
 pub(super) trait Gate {
     fn check(&self, rendering: &Rendering, context: &mut Context<'_>) -> Decision;
@@ -82,7 +95,7 @@ pub(super) enum Scope {
     Disarmed { has_failed: bool },
     /// The tenant decides about each write.
     Change,
-    /// All but these objects may be written.
+    /// All but these objects may be written, unless it is a first delivery.
     Objects(HeldObjects),
 }
 

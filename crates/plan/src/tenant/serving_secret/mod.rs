@@ -18,7 +18,7 @@ use super::state::TenantState;
 use super::step::{Flow, Next, Step, stop_for_any};
 use super::trust;
 use crate::ca::local::LocalCa;
-use crate::ca::{Confirmations, ENFORCEMENT_LAG, OwnedSecret, RotationInput, SecretWrite, TLS, secret_data};
+use crate::ca::{Confirmations, ENFORCEMENT_LAG, OwnedSecret, RotationInput, SecretWrite, TLS, secret_data, set_of};
 use crate::model::{LONGEST_SLEEP, Now, Trust, Wakeup, WatchEvent, version_of};
 
 /// The pause after a write that was refused, or that took its whole deadline.
@@ -101,7 +101,11 @@ impl ServingSecrets {
     /// The cached Secret, or why the set cannot use it.
     fn usable(&self, wanted: &WantedSecret<'_>, state: &TenantState) -> Option<Result<&Cached, String>> {
         let cached = self.cache.get(wanted.place)?;
-        let problem = cached.unreadable.clone().or_else(|| owned(wanted, state).verify(cached.secret.as_ref()).err());
+        // A CA goes with its Secret from a set that is deleted to one that names it.
+        let is_keeper = matches!(wanted.action, SecretAction::Keep { .. });
+        let former = set_of(cached.secret.as_ref()).filter(|holder| is_keeper && wanted.sets.is_going(holder));
+        let expected = OwnedSecret { set: former.unwrap_or(&wanted.set.name), ..owned(wanted, state) };
+        let problem = cached.unreadable.clone().or_else(|| expected.verify(cached.secret.as_ref()).err());
         Some(problem.map_or(Ok(cached), |why| Err(format!("in the tenant, {why}"))))
     }
 
@@ -143,7 +147,7 @@ impl ServingSecrets {
             }
             if let Some(failure) = self.backoff.in_force(wanted.place, "", now.tick) {
                 // Once the set is reported as removed, nobody would try again.
-                if matches!(wanted.action, SecretAction::Delete) && !is_refused {
+                if matches!(wanted.action, SecretAction::Delete | SecretAction::HandOver(_)) && !is_refused {
                     self.awaits_deletion = true;
                     for plan in plans.iter_mut().filter(|plan| plan.set == wanted.set.name) {
                         plan.problems.push(failure.verdict.clone());
@@ -176,6 +180,10 @@ impl ServingSecrets {
         let (names, is_in_force) = match &wanted.action {
             SecretAction::Keep { names, is_in_force } => (names, *is_in_force),
             SecretAction::Delete => return Ok(owned(wanted, state).delete(secret.as_ref())),
+            SecretAction::HandOver(heir) => {
+                let heirs = OwnedSecret { owner: &heir.owner, set: heir.set, ..owned(wanted, state) };
+                return Ok(secret.as_ref().map(|it| heirs.write(Some(it), secret_data(Some(it)), "it changes hands")));
+            }
             SecretAction::Leave => {
                 // This is to notice when its rotation falls due.
                 self.wakeup.at(now.tick + LONGEST_SLEEP);
@@ -183,6 +191,7 @@ impl ServingSecrets {
             }
         };
         let set = &wanted.set.name;
+        let is_in_force = is_in_force || (wanted.is_revision_unknown && trust::is_relied_on(set, &ca.trust, state));
         let names = names | &trust::hosts_in_use(set, &ca.trust, state);
         let reported = state.status.set(set).and_then(|entry| entry.ca_hash.as_ref());
         let is_confirmed = ca.awaits_switch() && (!is_in_force || reported == Some(&ca.trust.hash()));
@@ -204,7 +213,8 @@ impl ServingSecrets {
         if next.awaits_switch() {
             self.wakeup.at(now.tick + ENFORCEMENT_LAG);
         }
-        Ok((next != *ca).then(|| owned(wanted, state).write(secret.as_ref(), next.data(), "its certificates change")))
+        let is_due = next != *ca || set_of(secret.as_ref()) != Some(set);
+        Ok(is_due.then(|| owned(wanted, state).write(secret.as_ref(), next.data(), "its certificates change")))
     }
 
     pub(super) fn next_timer(&self, now: Now) -> Option<Duration> {

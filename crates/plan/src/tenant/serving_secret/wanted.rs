@@ -3,10 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use hookherd_api::{DeletionPolicy, ObjectRef};
+use hookherd_manifest::CaSource;
 use hookherd_manifest::render::{self, TenantVariables};
 
-use crate::model::{SetView, TenantView};
+use crate::model::{SetView, Sets, TenantView};
 use crate::tenant::assignment::await_removal_release;
+use crate::tenant::hand_over::{Heir, heir_of_ca};
 use crate::tenant::state::TenantState;
 
 pub(in crate::tenant) struct WantedSecret<'a> {
@@ -14,10 +16,13 @@ pub(in crate::tenant) struct WantedSecret<'a> {
     /// The id of its CA source.
     pub(super) source: String,
     pub(in crate::tenant) place: &'a ObjectRef,
-    pub(super) action: SecretAction,
+    pub(super) action: SecretAction<'a>,
+    /// The record does not have the revision in force, so only the webhooks show whether they use this CA.
+    pub(super) is_revision_unknown: bool,
+    pub(super) sets: &'a Sets,
 }
 
-pub(super) enum SecretAction {
+pub(super) enum SecretAction<'a> {
     Keep {
         /// The hosts that its certificate must cover.
         names: BTreeSet<String>,
@@ -26,6 +31,7 @@ pub(super) enum SecretAction {
     },
     /// The set is suspended, or its webhooks have yet to go.
     Leave,
+    HandOver(Heir<'a>),
     Delete,
 }
 
@@ -45,7 +51,9 @@ pub(in crate::tenant) fn wanted<'a>(state: &TenantState, view: &'a TenantView) -
                 set,
                 source: source.id(),
                 place,
-                action: action(set, is_in_force, state, view),
+                action: action(set, source, is_in_force, state, view),
+                is_revision_unknown: in_force.is_none(),
+                sets: &view.sets,
             });
             if let SecretAction::Keep { names, .. } = &mut secret.action {
                 let variables = TenantVariables::new(&view.cluster, &view.namespace_labels);
@@ -56,13 +64,24 @@ pub(in crate::tenant) fn wanted<'a>(state: &TenantState, view: &'a TenantView) -
     secrets.into_values().collect()
 }
 
-fn action(set: &SetView, is_in_force: bool, state: &TenantState, view: &TenantView) -> SecretAction {
+fn action<'a>(
+    set: &SetView,
+    source: &CaSource,
+    is_in_force: bool,
+    state: &TenantState,
+    view: &'a TenantView,
+) -> SecretAction<'a> {
     let is_deleted = set.terminating || view.terminating();
     if !is_deleted && (set.suspend || view.cluster.spec.suspend) {
         SecretAction::Leave
     } else if !is_deleted && (view.selected_by(set) || await_removal_release(set, state, view).is_some()) {
         SecretAction::Keep { names: BTreeSet::new(), is_in_force }
+    } else if let Some(heir) = heir_of_ca(source, view) {
+        SecretAction::HandOver(heir)
     } else if view.policy(set.policy) == DeletionPolicy::Delete
+        // Another set takes the CA over, or an adopted object may stay behind with it.
+        && (view.terminating() || !view.sets.users_of(source).any(|other| view.selected_by(other)))
+        && (is_deleted || !set.adopt)
         && state.inventory.of_set(&set.name).all(|key| state.objects.is_absent(key))
     {
         SecretAction::Delete

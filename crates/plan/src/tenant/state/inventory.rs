@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 
 use hookherd_api::{Hashes, ObjectStatus, TenantClusterStatus, marks};
 use hookherd_manifest::render::Desired;
-use hookherd_manifest::{Content, ObjectKey};
+use hookherd_manifest::{Content, LiveObject, ObjectKey};
 
 use super::objects::ObjectCache;
-use crate::model::SetRecord;
+use crate::model::{RolloutState, SetRecord};
 
-/// The rollout that created an object while its set had no stable revision.
+/// The rollout that created an object while its set had no stable revision, or for a tenant that an edit had added.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Origin {
     revision: String,
@@ -19,6 +19,12 @@ pub(crate) struct Origin {
 impl Origin {
     pub(crate) fn new(revision: &str, record: Option<&SetRecord>) -> Self {
         Self { revision: revision.to_owned(), record: record.and_then(|record| record.id.clone()) }
+    }
+
+    pub(crate) fn of_addition(rollout: &RolloutState) -> Option<Self> {
+        rollout
+            .is_for_added_tenants
+            .then(|| Self { revision: rollout.revision.clone(), record: Some(rollout.id.clone()) })
     }
 
     pub(crate) fn of(object: &Content) -> Option<Self> {
@@ -39,6 +45,32 @@ pub(crate) struct InventoryEntry {
     pub(crate) hashes: Hashes,
     /// The last seen value of the `created-in` and `created-under` annotations.
     pub(crate) origin: Option<Origin>,
+    /// It has had the `adopted` annotation, which an orphaning removes a moment before the status says so.
+    pub(crate) is_adopted: bool,
+    /// The object comes from another set, and this one has not applied anything to it yet.
+    pub(crate) is_inherited: bool,
+    /// No revision that the hub knows has the object. The hub may be from an earlier time, so it is not pruned.
+    pub(crate) is_stray: bool,
+}
+
+impl InventoryEntry {
+    /// The entry for an object to which nothing is known to have been applied.
+    pub(crate) fn found(set: &str, object: &LiveObject) -> Self {
+        Self {
+            set: set.to_owned(),
+            uid: object.metadata.uid.clone(),
+            hashes: Hashes::default(),
+            origin: Origin::of(&object.content),
+            is_adopted: object.content.annotations.contains_key(marks::ADOPTED),
+            is_inherited: false,
+            is_stray: false,
+        }
+    }
+}
+
+/// Whether an object with our marks is no copy. `is_named` says whether its set has that name, if the hub has the set.
+pub(crate) fn is_delivered(object: &LiveObject, is_named: Option<bool>) -> bool {
+    is_named == Some(true) || object.is_original().unwrap_or(is_named.is_none() && object.was_written_by_hookherd)
 }
 
 #[derive(Debug)]
@@ -48,10 +80,18 @@ impl Inventory {
     pub(crate) fn from_status(status: &TenantClusterStatus) -> Self {
         let mut entries = BTreeMap::new();
         for set in &status.sets {
-            for ObjectStatus { kind, name, uid, hashes } in set.objects.iter().cloned() {
+            for ObjectStatus { kind, name, uid, hashes, adopted, inherited, stray } in set.objects.iter().cloned() {
                 entries.insert(
                     ObjectKey { kind, name },
-                    InventoryEntry { set: set.name.clone(), uid, hashes, origin: None },
+                    InventoryEntry {
+                        set: set.name.clone(),
+                        uid,
+                        hashes,
+                        origin: None,
+                        is_adopted: adopted,
+                        is_inherited: inherited,
+                        is_stray: stray,
+                    },
                 );
             }
         }
@@ -66,12 +106,16 @@ impl Inventory {
                 name: key.name.clone(),
                 uid: entry.uid.clone(),
                 hashes: entry.hashes.clone(),
+                adopted: entry.is_adopted,
+                inherited: entry.is_inherited,
+                stray: entry.is_stray,
             })
             .collect()
     }
 
-    /// Adds what carries our marks, and drops what is now somebody else's.
-    pub(crate) fn refresh(&mut self, objects: &ObjectCache) {
+    /// Adds what carries our marks and is no copy, and drops what is now somebody else's. `is_named_by` says whether a set has
+    /// an object of that name, and gives None for a set that the hub does not have.
+    pub(crate) fn refresh(&mut self, objects: &ObjectCache, is_named_by: impl Fn(&str, &ObjectKey) -> Option<bool>) {
         for object in objects.iter() {
             let uid = &object.metadata.uid;
             let origin = Origin::of(&object.content);
@@ -83,17 +127,28 @@ impl Inventory {
                     self.remove(&object.key)
                 }
                 (Some(entry), _) => {
+                    entry.is_adopted &= entry.uid == *uid;
+                    entry.is_adopted |= object.content.annotations.contains_key(marks::ADOPTED);
                     entry.uid.clone_from(uid);
                     entry.origin = origin;
                 }
                 (None, Some(set)) if is_marked => {
-                    let entry =
-                        InventoryEntry { set: set.clone(), uid: uid.clone(), hashes: Hashes::default(), origin };
-                    self.insert(object.key.clone(), entry);
+                    let is_named = is_named_by(set, &object.key);
+                    if is_delivered(object, is_named) {
+                        let is_stray = is_named == Some(false);
+                        self.insert(
+                            object.key.clone(),
+                            InventoryEntry { is_stray, ..InventoryEntry::found(set, object) },
+                        );
+                    }
                 }
                 (None, _) => {}
             }
         }
+    }
+
+    pub(crate) fn is_stray(&self, key: &ObjectKey) -> bool {
+        self.get(key).is_some_and(|entry| entry.is_stray)
     }
 
     pub(crate) fn get(&self, key: &ObjectKey) -> Option<&InventoryEntry> {

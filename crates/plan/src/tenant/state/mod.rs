@@ -2,17 +2,20 @@
 
 mod inventory;
 mod objects;
+mod saved;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
 use hookherd_api::{SetStatus, TenantClusterStatus};
-use hookherd_manifest::render::Rendering;
+use hookherd_manifest::render::{Rendering, TenantVariables};
 use hookherd_manifest::{LiveObject, ObjectKey, Owner, Revision};
+use hookherd_pki::Certificate;
 
-pub(crate) use self::inventory::{Inventory, InventoryEntry, Origin};
+pub(crate) use self::inventory::{Inventory, InventoryEntry, Origin, is_delivered};
 pub(crate) use self::objects::ObjectCache;
+pub(crate) use self::saved::Saved;
 use super::backoff::WriteBackoff;
 use super::repair_limiter::RepairLimiter;
 use super::step::Connection;
@@ -25,12 +28,16 @@ pub(crate) struct SetState {
     pub(crate) revision: Option<String>,
     /// The rendering that is in force. It outlives the values that it was made from.
     pub(crate) last_good: Option<Arc<Rendering>>,
-    /// The revision in force as it renders now, until there is a `last_good` after a restart.
+    /// The revision in force with its saved values, until there is a `last_good` after a restart.
     pub(crate) recalled: Option<Arc<Rendering>>,
     /// The revision that was in force before a rollout brought this one.
     pub(crate) previous: Option<String>,
     /// The objects that the last change has dropped. What the tenant had put into them returns if that is taken back.
     pub(crate) dropped: Vec<ObjectKey>,
+    /// When the set or the TenantCluster was first seen to be deleted.
+    pub(crate) deleted_at: Option<Duration>,
+    /// The managed CAs in the tenant that are newer than the hub's, each with when it was first seen.
+    pub(crate) newer_cas: Vec<(Certificate, Duration)>,
     /// The stored status told of a refused write. This holds until the first verdict.
     pub(crate) was_refused: bool,
     /// Whether the last verdict rested on a probe. None until this process has given one.
@@ -68,6 +75,7 @@ pub(crate) struct WriteLimits {
 pub(crate) struct TenantState {
     pub(crate) connection: Connection,
     pub(crate) kubernetes_version: Option<String>,
+    pub(crate) cluster_id: Option<String>,
     /// The objects below are a payload, which nobody but hookherd writes.
     pub(crate) uses_payloads: bool,
     pub(crate) objects: ObjectCache,
@@ -80,22 +88,42 @@ pub(crate) struct TenantState {
 impl TenantState {
     /// Picks up from the stored status.
     pub(crate) fn new(owner: Owner, status: TenantClusterStatus, uses_payloads: bool) -> Self {
-        let set = |entry: &SetStatus| SetState {
-            revision: entry.revision.clone(),
-            previous: entry.previous_revision.clone(),
-            was_refused: entry.reason.class().follows_refused_write,
-            ..SetState::default()
+        let mut objects = ObjectCache::new(owner);
+        let inventory = Inventory::from_status(&status);
+        let mut set = |entry: &SetStatus| {
+            let mut dropped = Vec::new();
+            for saved in Saved::read(entry.saved.as_ref()).objects {
+                dropped.extend(Some(saved.key()).filter(|key| inventory.get(key).is_none()));
+                objects.recall(saved.key(), saved.webhooks);
+            }
+            SetState {
+                revision: entry.revision.clone(),
+                previous: entry.previous_revision.clone(),
+                dropped,
+                was_refused: entry.reason.class().follows_refused_write,
+                ..SetState::default()
+            }
         };
         Self {
             connection: Connection::Pending,
             kubernetes_version: status.kubernetes_version.clone(),
+            cluster_id: status.cluster_id.clone(),
             uses_payloads,
-            objects: ObjectCache::new(owner),
-            inventory: Inventory::from_status(&status),
             sets: status.sets.iter().map(|entry| (entry.name.clone(), set(entry))).collect(),
+            objects,
+            inventory,
             limits: WriteLimits::default(),
             status,
         }
+    }
+
+    /// Notes which cluster a connection has reached. Nothing that is known of another one holds for it.
+    pub(crate) fn identify(&mut self, id: &String) {
+        if self.cluster_id.as_ref().is_some_and(|known| known != id) && !self.uses_payloads {
+            let status = TenantClusterStatus { sets: Vec::new(), ..self.status.clone() };
+            *self = Self::new(self.objects.owner.clone(), status, false);
+        }
+        self.cluster_id = Some(id.clone());
     }
 
     /// The id of the set's revision that is in force.
@@ -128,8 +156,13 @@ impl TenantState {
         selecting.chain(self.inventory.sets()).chain(others).chain(reported).cloned().collect()
     }
 
-    pub(crate) fn refresh_inventory(&mut self) {
-        self.inventory.refresh(&self.objects);
+    pub(crate) fn refresh_inventory(&mut self, view: &TenantView) {
+        self.inventory.refresh(&self.objects, |set, key| {
+            let variables = || TenantVariables::new(&view.cluster, &view.namespace_labels);
+            let is_named = || Some(view.sets.views.get(set)?.has_named(key, view.record(set), &variables()));
+            // Nobody else writes a payload.
+            self.uses_payloads.then_some(true).or_else(is_named)
+        });
         // A set that holds nothing here is at no revision.
         let holders: BTreeSet<_> = self.inventory.sets().collect();
         for (_, set) in self.sets.iter_mut().filter(|(name, _)| !holders.contains(name)) {

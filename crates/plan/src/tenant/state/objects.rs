@@ -147,6 +147,11 @@ impl ObjectCache {
         self.entries.get(key).is_some_and(|entry| matches!(entry.cached, Cached::Unwatched { object: None, .. }))
     }
 
+    /// Takes in what an earlier process knew of an object's webhooks.
+    pub(super) fn recall(&mut self, key: ObjectKey, webhooks: Vec<Value>) {
+        self.entries.entry(key).or_default().removed_webhooks = webhooks;
+    }
+
     pub(crate) fn removed_webhooks(&self, key: &ObjectKey) -> &[Value] {
         self.entries.get(key).map_or(&[], |entry| &entry.removed_webhooks)
     }

@@ -10,7 +10,7 @@ use self::verdict::{SetVerdict, proof_words, suspended};
 use super::delivery::Delivery;
 use super::inputs::Inputs;
 use super::set_plan::SetPlan;
-use super::state::TenantState;
+use super::state::{Saved, TenantState};
 use super::{analysis, overrides, trust};
 use crate::model::{Now, TenantView};
 
@@ -66,7 +66,11 @@ pub(super) fn report_disconnected(
         matters.then(|| SetStatus {
             set_generation: old.and_then(|old| old.set_generation),
             certificates: old.map(|old| old.certificates.clone()).unwrap_or_default(),
-            check: old.and_then(|old| old.check.clone()).map(|check| CheckStatus { backend_down: false, fails_requests: false, ..check }),
+            check: old.and_then(|old| old.check.clone()).map(|check| CheckStatus {
+                backend_down: false,
+                fails_requests: false,
+                ..check
+            }),
             analysis: old.and_then(|old| old.analysis.clone()),
             overrides: old.map(|old| old.overrides.clone()).unwrap_or_default(),
             override_hashes: old.map(|old| old.override_hashes.clone()).unwrap_or_default(),
@@ -89,12 +93,18 @@ fn settled_entry(plan: &SetPlan<'_>, verdict: Verdict, state: &TenantState, inpu
     });
     let stable = inputs.view.record(plan.set).and_then(|record| record.stable.clone());
     let is_first_stable = entry.first_stable_revision.is_none() && state.inventory.has_origin(plan.set);
+    // Drift that is repaired as soon as its check has ended is not worth a write.
+    let is_mid_repair = plan.is_stalled && !plan.is_change_stalled && plan.pending.is_some();
+    let (certificates, check) = match state.status.set(plan.set).filter(|_| is_mid_repair) {
+        Some(old) => (old.certificates.clone(), plan.check.clone().or_else(|| old.check.clone())),
+        None => (trust::certificate_ids(plan.set, state), plan.check.clone()),
+    };
     SetStatus {
         first_stable_revision: if is_first_stable { stable } else { entry.first_stable_revision.clone() },
         set_generation: inputs.view.sets.views.get(plan.set).and_then(|set| set.generation),
         ca_hash: trust::confirmed_hash(plan.set, unproven.map(|it| &*it.rendering), state, inputs),
-        certificates: trust::certificate_ids(plan.set, state),
-        check: plan.check.clone(),
+        certificates,
+        check,
         analysis: plan.analysis.clone(),
         baselines_before_failure: analysis::baselines_before_failure(plan, state),
         end_checks: overrides::end_checks(plan, state),
@@ -122,7 +132,11 @@ fn entry(set: &str, verdict: Verdict, state: &TenantState, now: Now) -> SetStatu
         wanted_revision: None,
         previous_revision: state.sets.get(set).and_then(|set| set.previous.clone()),
         analysis: None,
-        baselines_before_failure: state.status.set(set).map(|old| old.baselines_before_failure.clone()).unwrap_or_default(),
+        baselines_before_failure: state
+            .status
+            .set(set)
+            .map(|old| old.baselines_before_failure.clone())
+            .unwrap_or_default(),
         end_checks: Vec::new(),
         first_stable_revision: state
             .status
@@ -138,6 +152,7 @@ fn entry(set: &str, verdict: Verdict, state: &TenantState, now: Now) -> SetStatu
         message: verdict.message,
         cause_hash: verdict.cause,
         objects: state.inventory.to_status(set),
+        saved: Saved::of(set, state),
     }
 }
 
@@ -148,6 +163,7 @@ fn replace(state: &mut TenantState, sets: Vec<SetStatus>, overall: &Verdict, vie
         conditions: state.status.conditions.next(reason.state(), *reason, message, generation, now.wall),
         observed_generation: generation,
         kubernetes_version: state.kubernetes_version.clone(),
+        cluster_id: state.cluster_id.clone(),
         sets,
     };
 }

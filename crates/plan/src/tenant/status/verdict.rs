@@ -29,12 +29,12 @@ pub(super) fn of_set(plan: &SetPlan<'_>, state: &TenantState, inputs: &Inputs<'_
     let otherwise = match plan.target {
         SetTarget::Deliver(selection) => return Some(delivered(selection, plan, state, inputs)),
         SetTarget::Remove(_) => set.filter(|set| set.terminating).map(|_| Verdict::new(Reason::Removed, "cleaned up")),
-        SetTarget::Suspended(_) => (has_objects || set.is_some_and(|set| view.selected_by(set)))
-            .then(|| {
-                let is_rescued = state.live_objects(plan.set).any(|live| pause::has_rescued_webhooks(live));
-                suspended(if view.cluster.spec.suspend { "TenantCluster" } else { "WebhookSet" })
-                    .followed_by(if is_rescued { ". Until then its webhooks stay disabled by `hookherd rescue`" } else { "" })
-            }),
+        SetTarget::Suspended(_) => (has_objects || set.is_some_and(|set| view.selected_by(set))).then(|| {
+            let is_rescued = state.live_objects(plan.set).any(|live| pause::has_rescued_webhooks(live));
+            suspended(if view.cluster.spec.suspend { "TenantCluster" } else { "WebhookSet" }).followed_by(
+                if is_rescued { ". Until then its webhooks stay disabled by `hookherd rescue`" } else { "" },
+            )
+        }),
         SetTarget::Missing => has_objects.then(|| {
             let objects: Vec<_> = state.inventory.of_set(plan.set).map(ToString::to_string).collect();
             let message = format!(
