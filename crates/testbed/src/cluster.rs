@@ -99,9 +99,9 @@ impl Cluster {
         let mut process = Process::spawn(command.args(extra_arguments), dir.path().join("log"))?;
         let mut cluster = Self { port, ca, admin_token, process: None, dir, _etcd: etcd.clone() };
         let api = cluster.admin()?;
-        let is_ready = async || -> Result<bool> {
-            Ok(api.get("/readyz").await? == "ok" && api.find("/api/v1/namespaces/default").await?.is_some())
-        };
+        // A new server may report that it is ready some seconds before it has made its own Service.
+        let own_service = "/api/v1/namespaces/default/services/kubernetes";
+        let is_ready = async || Ok(api.get("/readyz").await? == "ok" && api.find(own_service).await?.is_some());
         started(&mut process, name, is_ready).await?;
         cluster.process = Some(process);
         Ok(cluster)

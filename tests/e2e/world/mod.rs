@@ -400,8 +400,12 @@ impl World {
     /// The state stays: neither waiting nor a restart causes one more write anywhere.
     pub async fn rests_across_restart(&mut self, tenants: &[&Tenant]) {
         let writes = self.rest(tenants).await;
+        let before = format!("{:#}", json!(self.hub_objects().await));
         self.restart(tenants).await;
-        self.no_writes(&writes, tenants, A_WHILE * 2).await.unwrap();
+        if let Err(error) = self.no_writes(&writes, tenants, A_WHILE * 2).await {
+            let after = format!("{:#}", json!(self.hub_objects().await));
+            panic!("{error}\n{}", similar::TextDiff::from_lines(&before, &after).unified_diff());
+        }
     }
 }
 
