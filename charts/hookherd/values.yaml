@@ -25,8 +25,11 @@ namespaceSelector: ""
 # The only namespaces in which Secrets and CA sources may be read, each through a Role. They must exist. Empty is all, through the
 # ClusterRole.
 secretNamespaces: []
-# Make TenantClusters for these tools' clusters: cluster-api, argocd, gardener.
+# Make TenantClusters for these tools' clusters: cluster-api, argocd, gardener, cluster-profile.
 discover: []
+# The exec plugins with which clusters are reached through their ClusterProfiles: the `providers` of SIG Multicluster's provider
+# file. Discovering cluster-profile needs at least one. See examples/cluster-profile.yaml.
+clusterProfileProviders: []
 # Consult the hub's Karmada interpreter webhooks about delivered objects.
 interpreters: false
 # Apply Redirect overrides, with which `hookherd debug` sends a tenant's requests, Secrets included, elsewhere.

@@ -6,6 +6,7 @@ use hookherd_testbed::tools::Tool;
 use hookherd_testbed::{Controller, Request, fixtures, path};
 use serde_json::{Value, json};
 
+use crate::outside::profiles;
 use crate::world::*;
 
 const CRDS: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
@@ -44,13 +45,25 @@ async fn pod(world: &World, index: usize) -> Command {
     let token = world.hub.token(&world.id, spec["serviceAccountName"].as_str().unwrap()).await.unwrap();
     let kubeconfig = world.hub_cluster().kubeconfig(&world.hub_relay.url(), &token).to_string();
     let (container, mut command) = (&spec["containers"][0], Command::new(binary()));
-    command.args(container["args"].as_array().unwrap().iter().map(|argument| argument.as_str().unwrap()));
+    for map in
+        spec["volumes"].as_array().into_iter().flatten().filter_map(|volume| volume["configMap"]["name"].as_str())
+    {
+        let map = world.hub.get(&format!("/api/v1/namespaces/{}/configmaps/{map}", world.id)).await.unwrap();
+        for (name, content) in map["data"].as_object().unwrap() {
+            world.dir.write(name, content.as_str().unwrap()).unwrap();
+        }
+    }
+    let mounts =
+        || container["volumeMounts"].as_array().into_iter().flatten().map(|mount| mount["mountPath"].as_str().unwrap());
+    let in_folder = |argument: &Value| {
+        mounts().fold(argument.as_str().unwrap().to_owned(), |text, mount| {
+            text.replace(mount, world.dir.path().to_str().unwrap())
+        })
+    };
+    command.args(container["args"].as_array().unwrap().iter().map(in_folder));
     command.env_clear().env("KUBECONFIG", world.dir.write(&format!("pod-{index}.kubeconfig"), kubeconfig).unwrap());
     for variable in container["env"].as_array().into_iter().flatten() {
-        let is_volume =
-            container["volumeMounts"].as_array().unwrap().iter().any(|mount| mount["mountPath"] == variable["value"]);
-        let value = if is_volume { world.dir.path().to_str().unwrap() } else { variable["value"].as_str().unwrap() };
-        command.env(variable["name"].as_str().unwrap(), value);
+        command.env(variable["name"].as_str().unwrap(), in_folder(&variable["value"]));
     }
     command
 }
@@ -131,7 +144,10 @@ async fn helm_4_installs_upgrades_and_uninstalls() {
 async fn the_charts_rights_suffice_for_gardener_and_interpreters() {
     let (mut world, helm) = empty_hub(Tool::Helm4).await;
     let values = json!({"rbac": {"managedResources": true, "servingSecrets": false}, "interpreters": true});
-    helm.release("install", &world.id, &values).await.ok();
+    let notes = helm.release("install", &world.id, &values).await.ok().stdout;
+    assert_says(&notes, &["networking.gardener.cloud/access-target-apiserver=allowed", "hookherd purge"]);
+    let labels = helm.rendered("Deployment", &values).await["spec"]["template"]["metadata"]["labels"].take();
+    assert_eq!(labels["networking.gardener.cloud/to-runtime-apiserver"], "allowed");
     run_pod(&mut world).await;
     let shoot = world.indirect("a", json!({})).await;
     let (_manager, configuration) = (world.manager(&shoot), world.validating());
@@ -190,6 +206,36 @@ async fn the_exec_plugin_examples_reach_a_tenant() {
         world.stop().await;
     }
     helm.run(&["uninstall", &world.id, "--namespace", &world.id]).await.ok();
+}
+
+#[tokio::test]
+async fn the_cluster_profile_example_finds_and_reaches_a_tenant() {
+    let (mut world, helm) = empty_hub(Tool::Helm4).await;
+    let text = std::fs::read_to_string(repository().join("charts/hookherd/examples/cluster-profile.yaml")).unwrap();
+    let mut values: Value = serde_saphyr::from_str(&text).unwrap();
+    values["namespaceSelector"] = json!(format!("test={}", world.id));
+    helm.release("install", &world.id, &values).await.ok();
+    profiles::install_crd(&world).await;
+    run_pod(&mut world).await;
+    let a = world.account("a", 0).await;
+    let answer = json!({"status": {"token": a.token}});
+    world.script(
+        "cp-creds",
+        &format!(r#"case "$1 $KUBERNETES_EXEC_INFO" in --managed-serviceaccount=*acme*) echo '{answer}';; esac"#),
+    );
+    let documented: String =
+        text.lines().filter_map(|line| Some(format!("{}\n", line.strip_prefix("#   ")?))).collect();
+    let offer = serde_saphyr::from_str::<Value>(&documented).unwrap()["status"]["accessProviders"][0].take();
+    let access = profiles::access(offer["name"].as_str().unwrap(), &a, offer["cluster"]["extensions"].clone());
+    profiles::publish(&world, &a, json!({"accessProviders": [access]})).await;
+    let set = world.set("policy", &[&world.validating()], json!({})).await;
+    world.ready(&set, 1).await;
+    assert_eq!(pod_requests(&world).into_iter().filter(|request| request.code == 403).collect::<Vec<_>>(), []);
+    helm.run(&["uninstall", &world.id, "--namespace", &world.id]).await.ok();
+    assert_says(
+        &helm.release("template", "a", &json!({"discover": ["cluster-profile"]})).await.stderr,
+        &["needs clusterProfileProviders"],
+    );
 }
 
 #[tokio::test]

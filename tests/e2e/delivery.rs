@@ -122,8 +122,8 @@ async fn suspending_either_object_stops_writes_but_not_the_cleanup() {
     let (world, a, configuration, set) = World::delivered().await;
     for suspended in [a.path(), set.clone()] {
         world.patch_spec(&suspended, json!({"suspend": true})).await;
-        world.verdict(&suspended, "Unknown", "Suspended").await;
-        world.verdict(&a.path(), "Unknown", "Suspended").await;
+        world.verdict(&suspended, "True", "Suspended").await;
+        world.verdict(&a.path(), "True", "Suspended").await;
         let before = a.writes();
         a.edit(&configuration, |object| object["webhooks"][0]["failurePolicy"] = json!("Ignore")).await;
         world.label(&a.namespace_path(), "test", None).await;

@@ -55,14 +55,11 @@ async fn secrets_become_tenants_with_their_labels_and_leave_their_webhooks_behin
     {
         argo["metadata"]["labels"][key] = json!(value);
     }
-    let (mut opaque, mut unwanted) =
-        (cluster_api_secret(&a, "opaque", "kubeconfig"), cluster_api_secret(&a, "no", "kubeconfig"));
-    opaque["type"] = json!("Opaque");
+    let mut unwanted = cluster_api_secret(&a, "no", "kubeconfig");
     unwanted["metadata"]["labels"]["hookherd.dev/discover"] = json!("false");
     let others = [
         cluster_api_secret(&a, "x", "ca"),
         cluster_api_secret(&a, "x", "user-kubeconfig"),
-        opaque,
         unwanted,
         argo_secret(&outside),
     ];
@@ -93,6 +90,57 @@ async fn secrets_become_tenants_with_their_labels_and_leave_their_webhooks_behin
     gone(&world.hub, &b.path()).await;
     a.denies(&world.id).await;
     assert_eq!(b.object(&configuration).await, None, "a person chose Delete");
+}
+
+#[tokio::test]
+async fn cluster_api_fleets_of_the_three_clouds_are_counted_rightly_and_what_is_passed_over_is_logged_once() {
+    let mut world = World::idle().await;
+    let (a, outside) = (world.account("a", 0).await, world.account("b", 0).await);
+    world.label(&outside.namespace_path(), "test", None).await;
+    let owned = |cluster: &str, owner: &str| {
+        let mut secret = cluster_api_secret(&a, cluster, "kubeconfig");
+        let owner =
+            json!({"apiVersion": "v1", "kind": "ControlPlane", "name": owner, "uid": owner, "controller": true});
+        secret["metadata"]["ownerReferences"] = json!([owner]);
+        secret
+    };
+    let mut aks = owned("aks", "aks");
+    aks["type"] = Value::Null;
+    // The name of the second cluster really ends in -user.
+    for secret in [
+        owned("eks", "eks"),
+        owned("eks-user", "eks"),
+        owned("end", "end"),
+        owned("end-user", "end-user"),
+        aks,
+        argo_secret(&outside),
+    ] {
+        world.hub.create(&secret).await.unwrap();
+    }
+    // An earlier release has made a TenantCluster of the people's kubeconfig.
+    let mut phantom = fixtures::tenant_cluster(&a.namespace, "eks-user");
+    phantom["metadata"]["annotations"] =
+        json!({"hookherd.dev/discovered": format!("cluster-api/{}/eks-user", a.namespace)});
+    phantom["spec"] = json!({"secretRef": {"name": "eks-user-kubeconfig"}, "deletionPolicy": "Orphan"});
+    world.hub.create(&phantom).await.unwrap();
+
+    world.start(&arguments(&world).each_ref().map(String::as_str)).await;
+    eventually("the tenants", async || check!(names(&world).await == ["aks", "eks", "end", "end-user"])).await;
+    world.label(&path(&owned("eks", "eks")), "tier", Some("canary")).await;
+    world.rest(&[]).await;
+    let log = world.log();
+    let count = |words: &str, namespace: &str| {
+        log.lines().filter(|line| line.contains(words) && line.contains(&format!("\"{namespace}\""))).count()
+    };
+    assert_eq!(
+        count("passes over Secret eks-user-kubeconfig, because it is the kubeconfig for people", &a.namespace),
+        1,
+        "{log}"
+    );
+    assert_eq!(
+        count("passes over Secret b, because its namespace is outside --namespace-selector", &outside.namespace),
+        1
+    );
 }
 
 #[tokio::test]

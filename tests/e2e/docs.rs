@@ -70,8 +70,8 @@ async fn the_argo_cd_health_check_reads_real_statuses() {
     assert_eq!(health(&world).await, ["Progressing"; 2]);
     a.relay.set(Mode::Pass);
     world.set("policy", &[&configuration], json!({"suspend": true})).await;
-    world.verdict(&a.path(), "Unknown", "Suspended").await;
-    world.verdict(&set, "Unknown", "Suspended").await;
+    world.verdict(&a.path(), "True", "Suspended").await;
+    world.verdict(&set, "True", "Suspended").await;
     assert_eq!(health(&world).await, ["Suspended"; 2]);
     world.set("policy", &[&configuration, &configuration], json!({})).await;
     world.verdict(&a.path(), "False", "RenderFailed").await;

@@ -78,3 +78,18 @@ async fn what_the_tenant_alters_while_storing_is_reported_and_not_written_again(
     assert_eq!(a.writes().len(), 2);
     a.api.delete(&path(&binding)).await.unwrap();
 }
+
+#[tokio::test]
+async fn gardeners_remediator_is_told_to_leave_an_object_alone_and_its_warning_goes() {
+    let (mut world, a, configuration, _) = World::delivered().await;
+    a.edit(&configuration, |object| {
+        object["webhooks"][0]["failurePolicy"] = json!("Ignore");
+        object["metadata"]["annotations"]["gardener.cloud/warning"] = json!("this has been modified");
+    })
+    .await;
+    let repaired = a.has(&configuration, "/webhooks/0/failurePolicy", json!("Fail")).await;
+    assert_eq!(repaired["metadata"]["labels"]["remediation.webhook.shoot.gardener.cloud/exclude"], "true");
+    assert_eq!(repaired["metadata"]["annotations"].get("gardener.cloud/warning"), None);
+    world.rests_across_restart(&[&a]).await;
+    assert_eq!(a.writes().len(), 2);
+}

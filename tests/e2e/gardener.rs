@@ -140,7 +140,7 @@ async fn the_conditions_become_the_status_and_orphan_keeps_the_objects() {
     for (index, change, verdict) in [
         (1, json!({"status": "False", "message": "it is missing"}), ("False", "Unhealthy", "it is missing")),
         (2, json!({"status": "True"}), ("Unknown", "Progressing", "waits")),
-        (0, json!({"reason": "ManagedResourceIgnored"}), ("Unknown", "Suspended", "is ignored")),
+        (0, json!({"reason": "ManagedResourceIgnored"}), ("True", "Suspended", "is ignored")),
     ] {
         let mut status = good.clone();
         status["conditions"][index].as_object_mut().unwrap().extend(change.as_object().unwrap().clone());
@@ -194,7 +194,7 @@ async fn without_create_if_not_exists_only_a_fitting_managed_resource_is_updated
     assert_eq!(world.hub.get(&resource).await.unwrap()["spec"]["secretRefs"], json!([{"name": "theirs"}]));
     remove().await;
     world.set("policy", &[&configuration], json!({"suspend": true})).await;
-    world.verdict(&shoot.path(), "Unknown", "Suspended").await;
+    world.verdict(&shoot.path(), "True", "Suspended").await;
     lend(old.clone()).await;
     world.set("policy", &[&configuration], json!({"gardener": {"managedResourceName": "theirs"}})).await;
     world.verdict_saying(&shoot.path(), "False", "Conflict", "is not hookherd's").await;

@@ -189,7 +189,7 @@ fn unusable_input_gets_its_line_and_cause() {
         (with("[v1]\n", "[v1\n"), "not valid YAML"),
         (with("  sideEffects", "\tsideEffects"), "<stdin>:12: not valid YAML"),
         (
-            with("  sideEffects: None", "  sideEffects: None\n  sideEffects: None"),
+            with("  sideEffects: None", "  sideEffects: None\n  sideEffects: NoneOnDryRun"),
             "<stdin>:13: `sideEffects` appears twice",
         ),
         (

@@ -240,7 +240,6 @@ async fn a_cluster_supplies_the_configurations_and_resolves_services() {
         api.apply(&configuration).await.unwrap();
     };
     point_at("alias", desk.server.port).await;
-    desk.fails(&live, &["Service default/alias does not exist"]).await;
     service("alias", json!({"type": "ExternalName", "externalName": "localhost"})).await;
     desk.fails(&live, &["certificate is not for the name alias.default.svc"]).await;
     desk.server.serve(&desk.server.ca.issue("hook", &["alias.default.svc", "direct.default.svc"]).unwrap()).unwrap();
@@ -265,4 +264,24 @@ async fn a_cluster_supplies_the_configurations_and_resolves_services() {
     service("headless", json!({"clusterIP": "None", "ports": [{"port": port}]})).await;
     point_at("headless", port).await;
     desk.fails(&live, &["Service default/headless is headless"]).await;
+}
+
+#[tokio::test]
+#[ignore = "needs user namespaces"]
+async fn a_service_that_the_api_server_lacks_is_dialled_by_its_name() {
+    let (world, desk) = (World::idle().await, Desk::new().await);
+    let mut configuration = desk.configuration("hooks");
+    let client = configuration["webhooks"][0]["clientConfig"].as_object_mut().unwrap();
+    client.remove("url");
+    client.insert("service".to_owned(), json!({"namespace": "host", "name": "hook", "port": desk.server.port}));
+    desk.write("config", configuration);
+    let arguments = format!("{HEALTH} --kubeconfig={}", world.hub_cluster().admin_kubeconfig().unwrap().display());
+    // The server's certificate is for another name, so this error shows that the name was dialled.
+    for (known, words) in [("hook.host.svc", "is not for the name hook.host.svc"), ("other", "hook.host.svc")] {
+        let ran = run(with_hosts(&desk.command(&arguments), known, &desk.dir)).await;
+        assert!(
+            ran.stderr.contains(words) && ran.stderr.contains("cannot be resolved") == (known == "other"),
+            "{ran:?}"
+        );
+    }
 }

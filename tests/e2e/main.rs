@@ -32,6 +32,7 @@ mod monitoring;
 mod never_lost;
 mod onboard;
 mod operations;
+mod outside;
 mod overrides;
 mod ownership;
 mod probe;

@@ -105,7 +105,7 @@ async fn each_tenant_has_a_ca_of_its_own_and_rotates_it_behind_its_own_gate() {
     world.rests_across_restart(&[&a, &b]).await;
 
     world.patch_spec(&b.path(), json!({"suspend": true})).await;
-    world.verdict(&b.path(), "Unknown", "Suspended").await;
+    world.verdict(&b.path(), "True", "Suspended").await;
     let before = a.writes().len();
     world.rotate_ca("policy").await.ok();
     eventually("the switch", async || check!(served(&a).await.ca != of_a.ca)).await;
@@ -119,7 +119,7 @@ async fn each_tenant_has_a_ca_of_its_own_and_rotates_it_behind_its_own_gate() {
 
     // A server may still be running on a Secret that is lost.
     world.patch_spec(&set, json!({"ca": {"keepPrevious": "1h"}})).await;
-    world.verdict(&set, "Unknown", "TenantsNotReady").await;
+    world.verdict(&set, "True", "Suspended").await;
     a.api.delete(&place).await.unwrap();
     a.trusts(&configuration, &[&served(&a).await.ca, &rotated.ca]).await;
     wait::stays(A_WHILE, "both CAs", async || check!(certificates(&a.bundle(&configuration).await).len() == 2))

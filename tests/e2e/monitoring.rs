@@ -49,7 +49,7 @@ async fn prometheus_scrapes_every_queried_metric_and_a_stopped_tenant_fires_its_
     let config = json!({
         "global": {"scrape_interval": "1s", "evaluation_interval": "1s"},
         "rule_files": [world.dir.write("rules.yaml", rules.to_string()).unwrap()],
-        "scrape_configs": [{"job_name": "hookherd", "static_configs": [{"targets": [format!("127.0.0.1:{}", world.controller().port)]}]}],
+        "scrape_configs": [{"job_name": "hookherd", "static_configs": [{"targets": [format!("127.0.0.1:{}", world.controller().port)], "labels": {"namespace": "hub"}}]}],
     });
     let port = free_port().unwrap();
     prometheus.arg("--config.file").arg(world.dir.write("prometheus.yaml", config.to_string()).unwrap());
@@ -72,15 +72,17 @@ async fn prometheus_scrapes_every_queried_metric_and_a_stopped_tenant_fires_its_
     let firing = async |expected: Value| {
         eventually("the alerts", async || {
             let alerts = query(port, r#"ALERTS{alertstate="firing"}"#).await?;
-            let alerts: Value =
-                alerts.iter().map(|alert| json!([alert["metric"]["alertname"], alert["metric"]["tenant"]])).collect();
+            let alerts: Value = alerts
+                .iter()
+                .map(|alert| json!(["alertname", "namespace", "tenant"].map(|label| &alert["metric"][label])))
+                .collect();
             check!(alerts == expected, "{alerts}")
         })
         .await
     };
     firing(json!([])).await;
     a.relay.set(Mode::Fail);
-    firing(json!([["HookherdTenantUnreachable", format!("{}/a", a.namespace)]])).await;
+    firing(json!([["HookherdTenantUnreachable", "hub", format!("{}/a", a.namespace)]])).await;
     a.relay.set(Mode::Pass);
     firing(json!([])).await;
 }
@@ -94,11 +96,17 @@ async fn the_alerts_pass_their_unit_tests_and_each_links_to_its_runbook_entry() 
     let read = |file: &str| read_to_string(repository().join(file)).unwrap();
     let (helm, runbook, cases) = (Helm::new(Tool::Helm3), read("docs/runbook.md"), read("tests/alerts.yaml"));
     let rendered = helm.rendered("PrometheusRule", &json!({"prometheusRule": {"enabled": true}})).await;
-    assert_eq!(rendered["spec"], serde_saphyr::from_str::<Value>(&read("charts/hookherd/files/alerts.yaml")).unwrap());
+    let mut expected: Value = serde_saphyr::from_str(&read("charts/hookherd/files/alerts.yaml")).unwrap();
+    expected["groups"][0]["rules"][0]["labels"]["namespace"] = json!("hookherd");
+    assert_eq!(rendered["spec"], expected);
     let rules = rendered["spec"]["groups"][0]["rules"].as_array().unwrap();
     for rule in rules {
         let name = rule["alert"].as_str().unwrap();
         assert_eq!(rule["annotations"]["runbook_url"], format!("docs/runbook.md#{}", name.to_lowercase()));
+        assert!(
+            rule["labels"]["namespace"].is_string() || rule["expr"].as_str().unwrap().contains("by (namespace, "),
+            "{name}"
+        );
         assert!(runbook.contains(&format!("\n## {name}\n")) && cases.contains(name), "{name}");
     }
 

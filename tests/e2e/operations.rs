@@ -90,7 +90,7 @@ fn bad_arguments_exit_2_and_name_the_cause() {
     let broken = dir.write("broken", "users:\n- user: {token: s3cr3t\n").unwrap().display().to_string();
     let cases = [
         (vec!["--kubeconfig", "/absent"], "/absent"),
-        (vec!["--kubeconfig", &broken], "not valid at line"),
+        (vec!["--kubeconfig", &broken], "not valid YAML (line 2)"),
         (vec!["--namespace-selector", "env: prod"], "not a selector term"),
         (vec!["--cleanup-timeout", "5"], "--cleanup-timeout"),
         (vec!["--concurrency", "0"], "--concurrency"),

@@ -101,7 +101,7 @@ async fn it_works_on_a_set_that_is_suspended_stalled_or_contested_and_names_who_
         a.denies(&world.id).await;
     };
     world.patch_spec(&set, json!({"suspend": true})).await;
-    world.verdict(&a.path(), "Unknown", "Suspended").await;
+    world.verdict(&a.path(), "True", "Suspended").await;
     disables(&world).await;
 
     // With its record lost too, nothing at all can be rendered.

@@ -268,3 +268,38 @@ def mutate(patch, **_):
     let _kopf = Process::spawn(&mut kopf, world.dir.path().join("kopf.log")).unwrap();
     tenant.mutates(&world.id).await;
 }
+
+#[tokio::test]
+async fn unfinished_bodies_and_idle_connections_keep_no_real_call_out_and_stay_within_the_budgets() {
+    use tokio::io::{AsyncReadExt, AsyncWriteExt};
+    let (_function, ca, proxy) = local("", &["--max-connections=100"]).await;
+    let mut kept = proxy.connect(&ca, "h2").await.unwrap();
+    assert_eq!(kept.post("/a", "first").await.0, 200);
+    let before = proxy.process.peak_memory().unwrap();
+
+    let (tls, body) = (tokio_rustls::TlsConnector::from(Arc::new(ca.client_config().unwrap())), vec![b'x'; 7 << 20]);
+    let mut unfinished = Vec::new();
+    for _ in 0..80 {
+        let tcp = TcpStream::connect(("127.0.0.1", proxy.port)).await.unwrap();
+        let mut stream = tls.connect("localhost".try_into().unwrap(), tcp).await.unwrap();
+        stream.write_all(b"POST /a HTTP/1.1\r\nhost: a\r\ncontent-length: 8000000\r\n\r\n").await.unwrap();
+        stream.write_all(&body).await.unwrap();
+        unfinished.push(stream);
+    }
+    let mut answer = [0; 12];
+    unfinished[0].read_exact(&mut answer).await.unwrap();
+    assert_eq!(&answer, b"HTTP/1.1 503");
+    let large = "y".repeat(1 << 20);
+    assert_eq!(proxy.connect(&ca, "http/1.1").await.unwrap().post("/a", &large).await, (200, format!("/a {large}")));
+
+    let mut idle = Vec::new();
+    for _ in 0..500 {
+        idle.push(TcpStream::connect(("127.0.0.1", proxy.port)).await.unwrap());
+    }
+    assert_eq!(proxy.connect(&ca, "http/1.1").await.unwrap().post("/a", "new").await.0, 200);
+    assert_eq!(kept.post("/a", "the connection that was in use is still open").await.0, 200);
+    assert!(std::fs::read_dir(format!("/proc/{}/fd", proxy.process.id())).unwrap().count() < 130);
+    let growth = proxy.process.peak_memory().unwrap() - before;
+    println!("{growth} MiB");
+    assert!(growth < 192, "{growth} MiB");
+}

@@ -48,13 +48,17 @@ async fn nothing_is_left_behind_when_no_destructor_runs() {
 }
 
 #[test]
-fn without_binaries_or_an_installer_it_says_how_to_get_them() {
+fn without_binaries_or_a_way_to_fetch_them_it_says_how_to_get_them() {
     if is_rerun() {
         let error = Tool::Etcd.path().unwrap_err().to_string();
-        return assert_says(&error, &["etcd", "micromamba", "KUBEBUILDER_ASSETS"]);
+        return assert_says(&error, &["etcd", "conda-forge", "KUBEBUILDER_ASSETS"]);
     }
     let empty = Scratch::new().unwrap();
-    let mut command = rerun("testbed::without_binaries_or_an_installer_it_says_how_to_get_them");
-    command.env("PATH", empty.path()).env("XDG_CACHE_HOME", empty.path()).env_remove("KUBEBUILDER_ASSETS");
+    let mut command = rerun("testbed::without_binaries_or_a_way_to_fetch_them_it_says_how_to_get_them");
+    command
+        .env("PATH", empty.path())
+        .env("XDG_CACHE_HOME", empty.path())
+        .env_remove("KUBEBUILDER_ASSETS")
+        .env_remove("CARGO");
     assert_says(&String::from_utf8_lossy(&command.output().unwrap().stdout), &["1 passed"]);
 }

@@ -12,7 +12,7 @@ groups:
           description: Changes are not delivered and drift is not repaired. Webhooks in tenants stay as they are.
           runbook_url: docs/runbook.md#hookherdnoleader
       - alert: HookherdTenantUnreachable
-        expr: max by (tenant) (hookherd_tenant_reason{reason="Unreachable"})
+        expr: max by (namespace, tenant) (hookherd_tenant_reason{reason="Unreachable"})
         for: 5m
         labels:
           severity: warning
@@ -22,8 +22,8 @@ groups:
           runbook_url: docs/runbook.md#hookherdtenantunreachable
       - alert: HookherdTenantNotReady
         expr: >-
-          max by (tenant) (hookherd_tenant_ready) == 0
-          unless on (tenant) hookherd_tenant_reason{reason=~"Unreachable|Contested|Suspended|Hibernated|ShootLeaving"}
+          max by (namespace, tenant) (hookherd_tenant_ready) == 0
+          unless on (namespace, tenant) hookherd_tenant_reason{reason=~"Unreachable|Contested|Suspended|Hibernated|ShootLeaving"}
         for: 15m
         labels:
           severity: warning
@@ -32,7 +32,7 @@ groups:
           description: The webhooks in {{ $labels.tenant }} are not what its sets ask for.
           runbook_url: docs/runbook.md#hookherdtenantnotready
       - alert: HookherdSetStalled
-        expr: max by (set) (hookherd_set_stalled) == 1
+        expr: max by (namespace, set) (hookherd_set_stalled) == 1
         for: 5m
         labels:
           severity: warning
@@ -41,7 +41,7 @@ groups:
           description: WebhookSet {{ $labels.set }} needs a fix. Its status says what its tenants have meanwhile.
           runbook_url: docs/runbook.md#hookherdsetstalled
       - alert: HookherdBackendDown
-        expr: max by (set) (hookherd_set_backend_down_tenants) > 0
+        expr: max by (namespace, set) (hookherd_set_backend_down_tenants) > 0
         for: 1m
         labels:
           severity: critical
@@ -50,7 +50,7 @@ groups:
           description: A webhook of WebhookSet {{ $labels.set }} does not answer in {{ $value }} tenants. The requests that it matches are failing, or pass unchecked if it fails open.
           runbook_url: docs/runbook.md#hookherdbackenddown
       - alert: HookherdProbeFailing
-        expr: max by (set) (hookherd_set_probe_failed_tenants) > 0
+        expr: max by (namespace, set) (hookherd_set_probe_failed_tenants) > 0
         for: 1m
         labels:
           severity: critical
@@ -59,7 +59,7 @@ groups:
           description: The probe of WebhookSet {{ $labels.set }} fails in {{ $value }} tenants, and real requests like its objects fare the same.
           runbook_url: docs/runbook.md#hookherdprobefailing
       - alert: HookherdChangeHeld
-        expr: max by (set) (hookherd_set_backend_not_ready_tenants) > 0
+        expr: max by (namespace, set) (hookherd_set_backend_not_ready_tenants) > 0
         for: 15m
         labels:
           severity: warning
@@ -68,7 +68,7 @@ groups:
           description: The endpoint check holds a write of WebhookSet {{ $labels.set }} in {{ $value }} tenants, because calls would fail after it.
           runbook_url: docs/runbook.md#hookherdchangeheld
       - alert: HookherdPausedInTenant
-        expr: max by (set) (hookherd_set_paused_tenants) > 0
+        expr: max by (namespace, set) (hookherd_set_paused_tenants) > 0
         for: 1m
         labels:
           severity: warning
@@ -77,7 +77,7 @@ groups:
           description: An object of WebhookSet {{ $labels.set }} is paused in {{ $value }} tenants, and its policy may be off there.
           runbook_url: docs/runbook.md#hookherdpausedintenant
       - alert: HookherdObjectContested
-        expr: max by (set) (hookherd_set_contested_tenants) > 0
+        expr: max by (namespace, set) (hookherd_set_contested_tenants) > 0
         for: 5m
         labels:
           severity: warning
@@ -86,7 +86,7 @@ groups:
           description: An object of WebhookSet {{ $labels.set }} is contested in {{ $value }} tenants.
           runbook_url: docs/runbook.md#hookherdobjectcontested
       - alert: HookherdCAExpiring
-        expr: min by (set) (hookherd_ca_expiry_timestamp_seconds) - time() < 7 * 86400
+        expr: min by (namespace, set) (hookherd_ca_expiry_timestamp_seconds) - time() < 7 * 86400
         for: 15m
         labels:
           severity: critical
@@ -95,7 +95,7 @@ groups:
           description: A webhook of WebhookSet {{ $labels.set }} fails every call once its CA has expired.
           runbook_url: docs/runbook.md#hookherdcaexpiring
       - alert: HookherdCARotationHeld
-        expr: max by (set) (hookherd_ca_rotation_pending) == 1
+        expr: max by (namespace, set) (hookherd_ca_rotation_pending) == 1
         for: 15m
         labels:
           severity: warning
@@ -104,7 +104,7 @@ groups:
           description: Some tenant of WebhookSet {{ $labels.set }} has not confirmed the new CA.
           runbook_url: docs/runbook.md#hookherdcarotationheld
       - alert: HookherdOverrideActive
-        expr: max by (set, action) (hookherd_overrides_active) > 0
+        expr: max by (namespace, set, action) (hookherd_overrides_active) > 0
         for: 1m
         labels:
           severity: warning
@@ -113,7 +113,7 @@ groups:
           description: WebhookSet {{ $labels.set }} has a {{ $labels.action }} override.
           runbook_url: docs/runbook.md#hookherdoverrideactive
       - alert: HookherdOverrideExpiring
-        expr: min by (set) (hookherd_override_expiry_timestamp_seconds > 0) - time() < 600
+        expr: min by (namespace, set) (hookherd_override_expiry_timestamp_seconds > 0) - time() < 600
         for: 1m
         labels:
           severity: critical

@@ -86,3 +86,12 @@ subjects:
 {{- define "hookherd.gardener" -}}
 {{- if or .Values.rbac.managedResources (has "gardener" .Values.discover) }}true{{ end }}
 {{- end }}
+
+{{/* A seed's network policies let a pod reach DNS, the seed's API server and the shoots' only if it has these. */}}
+{{- define "hookherd.seedLabels" -}}
+{{- if include "hookherd.gardener" . -}}
+networking.gardener.cloud/to-dns: allowed
+networking.gardener.cloud/to-runtime-apiserver: allowed
+networking.resources.gardener.cloud/to-all-shoots-kube-apiserver-tcp-443: allowed
+{{- end }}
+{{- end }}

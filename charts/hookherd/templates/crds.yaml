@@ -42,6 +42,20 @@ spec:
           spec:
             description: How to reach one tenant cluster, and what is particular to it.
             properties:
+              clusterProfileRef:
+                description: The ClusterProfile, in this namespace, through which the cluster is reached in place of a Secret.
+                properties:
+                  name:
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                    type: string
+                required:
+                - name
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+                x-kubernetes-validations:
+                - message: has an unknown field, which `hookherd lint` names. Its fields are name
+                  rule: "size(dyn(self)) == (has(self.name) ? 1 : 0)"
               deletionPolicy:
                 default: Delete
                 description: Whether objects that are no longer wanted are deleted, or only lose hookherd's marks.
@@ -84,7 +98,7 @@ spec:
                 - message: has an unknown field, which `hookherd lint` names. Its fields are key, name
                   rule: "size(dyn(self)) == (has(self.key) ? 1 : 0) + (has(self.name) ? 1 : 0)"
               server:
-                description: Replaces the Secret's server address.
+                description: Replaces the server address of the Secret or the ClusterProfile.
                 maxLength: 2048
                 type: string
                 x-kubernetes-validations:
@@ -109,13 +123,17 @@ spec:
             type: object
             x-kubernetes-preserve-unknown-fields: true
             x-kubernetes-validations:
-            - message: has an unknown field, which `hookherd lint` names. Its fields are deletionPolicy, delivery, endpointMode, secretRef, server, suspend, toleratedSelectorKeys, values
-              rule: "size(dyn(self)) == (has(self.deletionPolicy) ? 1 : 0) + (has(self.delivery) ? 1 : 0) + (has(self.endpointMode) ? 1 : 0) + (has(self.secretRef) ? 1 : 0) + (has(self.server) ? 1 : 0) + (has(self.suspend) ? 1 : 0) + (has(self.toleratedSelectorKeys) ? 1 : 0) + (has(self.values) ? 1 : 0)"
+            - message: has an unknown field, which `hookherd lint` names. Its fields are clusterProfileRef, deletionPolicy, delivery, endpointMode, secretRef, server, suspend, toleratedSelectorKeys, values
+              rule: "size(dyn(self)) == (has(self.clusterProfileRef) ? 1 : 0) + (has(self.deletionPolicy) ? 1 : 0) + (has(self.delivery) ? 1 : 0) + (has(self.endpointMode) ? 1 : 0) + (has(self.secretRef) ? 1 : 0) + (has(self.server) ? 1 : 0) + (has(self.suspend) ? 1 : 0) + (has(self.toleratedSelectorKeys) ? 1 : 0) + (has(self.values) ? 1 : 0)"
             - message: "Direct delivery needs secretRef: the Secret in this namespace that holds the cluster's credentials"
-              rule: self.delivery != 'Direct' || has(self.secretRef)
+              rule: self.delivery != 'Direct' || has(self.secretRef) || has(self.clusterProfileRef)
+            - message: clusterProfileRef takes the place of secretRef, and is for Direct delivery
+              rule: "!has(self.clusterProfileRef) || (!has(self.secretRef) && self.delivery == 'Direct')"
             - message: "delivery cannot change: set deletionPolicy: Orphan, delete this TenantCluster, and create it anew"
               rule: self.delivery == oldSelf.delivery
           status:
+            default:
+              observedGeneration: -1
             nullable: true
             properties:
               clusterId:
@@ -1170,6 +1188,8 @@ spec:
             - message: has an unknown field, which `hookherd lint` names. Its fields are acknowledge, adopt, ca, checkInterval, configurations, deletionPolicy, endpoint, gardener, probe, rollout, suspend, tenantOwned, tenants, waitForBackend
               rule: "size(dyn(self)) == (has(self.acknowledge) ? 1 : 0) + (has(self.adopt) ? 1 : 0) + (has(self.ca) ? 1 : 0) + (has(self.checkInterval) ? 1 : 0) + (has(self.configurations) ? 1 : 0) + (has(self.deletionPolicy) ? 1 : 0) + (has(self.endpoint) ? 1 : 0) + (has(self.gardener) ? 1 : 0) + (has(self.probe) ? 1 : 0) + (has(self.rollout) ? 1 : 0) + (has(self.suspend) ? 1 : 0) + (has(self.tenantOwned) ? 1 : 0) + (has(self.tenants) ? 1 : 0) + (has(self.waitForBackend) ? 1 : 0)"
           status:
+            default:
+              observedGeneration: -1
             nullable: true
             properties:
               conditions:
@@ -1441,6 +1461,9 @@ spec:
                 description: When it ends by itself.
                 format: date-time
                 type: string
+                x-kubernetes-validations:
+                - message: expiresAt is too far away
+                  rule: self <= timestamp('9999-12-30T22:00:00Z')
               reason:
                 maxLength: 512
                 minLength: 1
@@ -1649,6 +1672,8 @@ spec:
             - message: a Redirect is for exactly one tenant, given in tenants.names
               rule: self.action != 'Redirect' || (has(self.tenants.names) && size(self.tenants.names) == 1)
           status:
+            default:
+              observedGeneration: -1
             nullable: true
             properties:
               conditions:

@@ -3,6 +3,15 @@
 {{- with $ }}
 {{- $own := ternary (dict "hookherd.dev/shard" (toString $shard)) dict (gt $shards 1) }}
 {{- $selector := merge (include "hookherd.selectorLabels" . | fromYaml) $own }}
+{{- $annotations := deepCopy .Values.podAnnotations }}
+{{- $volumes := .Values.extraVolumes }}
+{{- $mounts := .Values.extraVolumeMounts }}
+{{- if .Values.clusterProfileProviders }}
+{{- /* The file is read at the start, so a change to it restarts the pods. */}}
+{{- $_ := set $annotations "checksum/providers" (toJson .Values.clusterProfileProviders | sha256sum) }}
+{{- $volumes = append $volumes (dict "name" "providers" "configMap" (dict "name" (printf "%s-providers" (include "hookherd.fullname" .)))) }}
+{{- $mounts = append $mounts (dict "name" "providers" "mountPath" "/etc/hookherd" "readOnly" true) }}
+{{- end }}
 ---
 apiVersion: apps/v1
 kind: Deployment
@@ -15,8 +24,8 @@ spec:
   template:
     metadata:
       labels:
-        {{- merge (include "hookherd.labels" . | fromYaml) $own .Values.podLabels | toYaml | nindent 8 }}
-      {{- with .Values.podAnnotations }}
+        {{- merge (include "hookherd.labels" . | fromYaml) $own .Values.podLabels (include "hookherd.seedLabels" . | fromYaml) | toYaml | nindent 8 }}
+      {{- with $annotations }}
       annotations:
         {{- toYaml . | nindent 8 }}
       {{- end }}
@@ -58,6 +67,9 @@ spec:
             {{- with .Values.discover }}
             - --discover={{ join "," . }}
             {{- end }}
+            {{- if .Values.clusterProfileProviders }}
+            - --clusterprofile-provider-file=/etc/hookherd/providers.json
+            {{- end }}
             {{- if .Values.interpreters }}
             - --interpreters
             {{- end }}
@@ -97,7 +109,7 @@ spec:
           securityContext:
             {{- toYaml .Values.securityContext | nindent 12 }}
           terminationMessagePolicy: FallbackToLogsOnError
-          {{- with .Values.extraVolumeMounts }}
+          {{- with $mounts }}
           volumeMounts:
             {{- toYaml . | nindent 12 }}
           {{- end }}
@@ -107,7 +119,7 @@ spec:
         - {{- set (deepCopy .) "labelSelector" (.labelSelector | default (dict "matchLabels" $selector)) | toYaml | nindent 10 }}
         {{- end }}
       {{- end }}
-      {{- with .Values.extraVolumes }}
+      {{- with $volumes }}
       volumes:
         {{- toYaml . | nindent 8 }}
       {{- end }}

@@ -5,6 +5,8 @@
 {{- $changes := get $.Values.prometheusRule.alerts .alert | default dict }}
 {{- if ne (toString $changes.enabled) "false" }}
 {{- $link := dict "annotations" (dict "runbook_url" (printf "%s#%s" $.Values.prometheusRule.runbookUrl (lower .alert))) }}
+{{- /* The other alerts take this label from their series, and absent() has none. */}}
+{{- if hasPrefix "absent(" .expr }}{{ $_ := set .labels "namespace" $.Release.Namespace }}{{ end }}
 {{- $rules = append $rules (mergeOverwrite . (omit $changes "enabled") $link) }}
 {{- end }}
 {{- end }}

@@ -30,6 +30,11 @@ rules:
     resources: [clusters]
     verbs: [list, watch]
   {{- end }}
+  {{- if .Values.clusterProfileProviders }}
+  - apiGroups: [multicluster.x-k8s.io]
+    resources: [clusterprofiles]
+    verbs: [list, watch]
+  {{- end }}
   {{- if .Values.interpreters }}
   - apiGroups: [config.karmada.io]
     resources: [resourceinterpreterwebhookconfigurations]

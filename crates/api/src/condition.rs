@@ -62,12 +62,15 @@ impl Conditions {
     pub fn next(&self, state: State, reason: Reason, message: &str, generation: Option<i64>, now: Timestamp) -> Self {
         let condition = |type_, status| self.successor(type_, status, (reason, message), generation, now);
         let ready = match state {
+            // Helm and Flux wait for as long as Ready is anything else, and nothing is going to happen.
+            _ if reason == Reason::Suspended => ConditionStatus::True,
             State::Ready => ConditionStatus::True,
             State::Unknown => ConditionStatus::Unknown,
             State::Failed => ConditionStatus::False,
         };
         let abnormal = match state {
             _ if reason.is_intended() => None,
+            _ if reason == Reason::Unreadable => Some(ConditionType::Stalled),
             State::Ready => None,
             State::Failed if !reason.class().may_end_by_itself => Some(ConditionType::Stalled),
             State::Failed | State::Unknown => Some(ConditionType::Reconciling),
@@ -134,7 +137,8 @@ mod tests {
         let stalled = after(&Conditions::default(), Reason::Rejected, 0);
         assert_eq!(types(&stalled), [(Ready, False), (Stalled, True)]);
         assert_eq!(types(&after(&stalled, Reason::Unreachable, 0)), [(Ready, Unknown), (Reconciling, True)]);
-        assert_eq!(types(&after(&stalled, Reason::Suspended, 0)), [(Ready, Unknown)]);
+        assert_eq!(types(&after(&stalled, Reason::Hibernated, 0)), [(Ready, Unknown)]);
+        assert_eq!(types(&after(&stalled, Reason::Suspended, 0)), [(Ready, True)]);
         assert_eq!(types(&after(&stalled, Reason::Synced, 0)), [(Ready, True)]);
     }
 

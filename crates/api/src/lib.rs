@@ -11,6 +11,7 @@ mod condition;
 mod endpoint;
 mod gardener;
 pub mod json;
+mod json_schema;
 mod kinds;
 pub mod marks;
 pub mod names;
@@ -40,13 +41,14 @@ pub use command::{Command, CommandAction};
 pub use condition::{Condition, ConditionStatus, ConditionType, Conditions};
 pub use endpoint::{Endpoint, EndpointMode, EndpointService};
 pub use gardener::Gardener;
+pub use json_schema::json_schemas;
 pub use kinds::{Defaults, Family, Kind, KindInfo};
 pub use probe::{Expect, Probe};
 pub use reason::{Category, Class, Lifetime, Reason, State};
 pub use rollout::{HeldRemoval, OnFailure, RollbackStatus, Rollout, RolloutStatus, Wave};
 pub use tenant_cluster::{
-    CheckState, CheckStatus, Delivery, EndCheck, Hashes, ObjectStatus, SecretRef, SetStatus, TenantCluster,
-    TenantClusterSpec, TenantClusterStatus, UnappliedOverride,
+    CheckState, CheckStatus, ClusterProfileRef, CredentialSource, Delivery, EndCheck, Hashes, ObjectStatus, SecretRef,
+    SetStatus, TenantCluster, TenantClusterSpec, TenantClusterStatus, UnappliedOverride,
 };
 pub use url::Url;
 pub use verdict::{Verdict, first_few};
@@ -83,5 +85,9 @@ fn yes() -> bool {
 
 /// Returns the definition of every custom resource.
 pub fn crds() -> Vec<CustomResourceDefinition> {
-    [TenantCluster::crd(), WebhookSet::crd(), WebhookOverride::crd()].map(strict::with_strict_spec).into()
+    derived_crds().map(strict::with_strict_spec).map(schema::with_unobserved_status).into()
+}
+
+fn derived_crds() -> [CustomResourceDefinition; 3] {
+    [TenantCluster::crd(), WebhookSet::crd(), WebhookOverride::crd()]
 }

@@ -49,6 +49,8 @@ pub enum Reason {
     /// The set's revision could not be stored on the hub, so no tenant receives it.
     StoreFailed,
     TenantsNotReady,
+    /// The object has a value that this version cannot read.
+    Unreadable,
     /// An override has ended.
     Expired,
     /// An override fits no webhook that can be overridden.
@@ -135,7 +137,7 @@ impl Reason {
             Self::Suspended => row(Unknown, Requested, Pass),
             Self::Expired => row(Failed, Requested, Pass),
             Self::Hibernated | Self::ShootLeaving | Self::Skipped => row(Unknown, Asleep, Pass),
-            Self::Unreachable => row(Unknown, Connection, Pass),
+            Self::Unreachable | Self::Unreadable => row(Unknown, Connection, Pass),
             Self::SecretMissing | Self::CredentialsInvalid | Self::Unauthorized | Self::TLSError => {
                 row(Failed, Connection, Pass)
             }

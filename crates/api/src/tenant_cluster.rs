@@ -27,8 +27,10 @@ use crate::{AnalysisStatus, Baseline, Conditions, DeletionPolicy, EndpointMode, 
     printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp"),
     printcolumn(name = "Message", type_ = "string", json_path = ".status.conditions[?(@.type==\"Ready\")].message")
 )]
-#[x_kube(validation = Rule::new("self.delivery != 'Direct' || has(self.secretRef)")
+#[x_kube(validation = Rule::new("self.delivery != 'Direct' || has(self.secretRef) || has(self.clusterProfileRef)")
     .message("Direct delivery needs secretRef: the Secret in this namespace that holds the cluster's credentials"))]
+#[x_kube(validation = Rule::new("!has(self.clusterProfileRef) || (!has(self.secretRef) && self.delivery == 'Direct')")
+    .message("clusterProfileRef takes the place of secretRef, and is for Direct delivery"))]
 #[x_kube(validation = Rule::new("self.delivery == oldSelf.delivery")
     .message("delivery cannot change: set deletionPolicy: Orphan, delete this TenantCluster, and create it anew"))]
 #[serde(rename_all = "camelCase")]
@@ -37,7 +39,10 @@ pub struct TenantClusterSpec {
     /// The Secret, in this namespace, that holds the cluster's credentials.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub secret_ref: Option<SecretRef>,
-    /// Replaces the Secret's server address.
+    /// The ClusterProfile, in this namespace, through which the cluster is reached in place of a Secret.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cluster_profile_ref: Option<ClusterProfileRef>,
+    /// Replaces the server address of the Secret or the ClusterProfile.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 2048))]
     #[x_kube(validation = Rule::new("self.matches('^https://[^/?#@ ]+(/[^?# ]*)?$')")
@@ -79,6 +84,36 @@ pub struct SecretRef {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 253), regex(pattern = r"^[-._a-zA-Z0-9]+$"))]
     pub key: Option<String>,
+}
+
+#[derive(Clone, Debug, Deserialize, Eq, JsonSchema, PartialEq, Serialize)]
+pub struct ClusterProfileRef {
+    #[schemars(length(max = 253), regex(pattern = r"^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$"))]
+    pub name: String,
+}
+
+/// The object, in a TenantCluster's namespace, that says how to reach its cluster.
+#[derive(Clone, Debug, Eq, Ord, PartialEq, PartialOrd)]
+pub enum CredentialSource {
+    Secret(String),
+    ClusterProfile(String),
+}
+
+impl CredentialSource {
+    /// Its kind and name, for messages.
+    pub fn in_namespace(&self, namespace: &str) -> String {
+        match self {
+            Self::Secret(name) => format!("Secret {namespace}/{name}"),
+            Self::ClusterProfile(name) => format!("ClusterProfile {namespace}/{name}"),
+        }
+    }
+}
+
+impl TenantClusterSpec {
+    pub fn credential_source(&self) -> Option<CredentialSource> {
+        let profile = || Some(CredentialSource::ClusterProfile(self.cluster_profile_ref.as_ref()?.name.clone()));
+        self.secret_ref.as_ref().map(|secret| CredentialSource::Secret(secret.name.clone())).or_else(profile)
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, Deserialize, Eq, JsonSchema, PartialEq, Serialize)]

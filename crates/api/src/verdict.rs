@@ -51,7 +51,8 @@ impl Verdict {
     /// The first of the gravest verdicts, with a count of the rest.
     pub fn worst<'a>(verdicts: impl IntoIterator<Item = &'a Self>) -> Option<Self> {
         let all: Vec<_> = verdicts.into_iter().collect();
-        let worst = (*all.iter().rev().max_by_key(|verdict| verdict.reason.state())?).clone();
+        let gravity = |verdict: &&&Self| (verdict.reason.state(), !verdict.reason.is_intended());
+        let worst = (*all.iter().rev().max_by_key(gravity)?).clone();
         Some(match all.len() - 1 {
             0 => worst,
             more => {

@@ -49,6 +49,7 @@ pub struct WebhookOverrideSpec {
     #[schemars(length(min = 1, max = 512), regex(pattern = r"\S"))]
     pub reason: String,
     /// When it ends by itself.
+    #[x_kube(validation = Rule::new("self <= timestamp('9999-12-30T22:00:00Z')").message("expiresAt is too far away"))]
     pub expires_at: Time,
 }
 

@@ -1,10 +1,10 @@
 //! Finding the cluster that a command talks to.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use anyhow::{Context, anyhow, bail};
-use kube::Config;
-use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
+use anyhow::{Context, bail};
+use hookherd_client::config::{Config, Invalid, Kubeconfig, in_cluster};
+use hookherd_client::http;
 
 #[derive(clap::Args)]
 pub struct ClusterArgs {
@@ -22,67 +22,54 @@ impl ClusterArgs {
         let is_asked_for = self.kubeconfig.is_some()
             || self.context.is_some()
             || std::env::var_os("KUBECONFIG").is_some_and(|it| !it.is_empty());
-        let from_file = load(self.kubeconfig.as_ref(), self.context.clone()).await;
-        match from_file {
+        match config(self.kubeconfig.as_ref(), self.context.clone()) {
             Err(error) if !is_asked_for => {
-                Config::incluster().map_err(|_| error.context("no cluster found: pass --kubeconfig"))
+                in_cluster().ok_or_else(|| error.context("no cluster found: pass --kubeconfig"))
             }
-            result => result,
+            config => checked(config?, self.kubeconfig.as_ref()).await,
         }
     }
 
-    pub async fn contexts(&self, names: &[String]) -> anyhow::Result<Contexts> {
-        contexts(self.kubeconfig.as_ref(), names).await
+    pub fn contexts(&self, names: &[String]) -> anyhow::Result<Contexts> {
+        contexts(&read(self.kubeconfig.as_ref())?, names)
     }
 }
 
 /// By name, each context's settings or why it cannot be used.
-pub type Contexts = Vec<(String, anyhow::Result<Config>)>;
+pub type Contexts = Vec<(String, Result<Config, Invalid>)>;
 
-pub fn current_context(path: Option<&PathBuf>) -> anyhow::Result<String> {
-    let file = read(path).map_err(without_source_text).context("cannot use the kubeconfig")?;
-    file.current_context.context("the kubeconfig has no current-context: name a context")
+/// How messages name a person's own kubeconfig as the source of credentials.
+pub const KUBECONFIG: &str = "the kubeconfig";
+
+pub fn read(path: Option<&PathBuf>) -> anyhow::Result<Kubeconfig> {
+    Kubeconfig::load(path.map(PathBuf::as_path)).with_context(|| cannot_use(path))
 }
 
-/// Loads the named contexts of the kubeconfig, or all of them if `names` is empty.
-pub async fn contexts(path: Option<&PathBuf>, names: &[String]) -> anyhow::Result<Contexts> {
-    let file = read(path).map_err(without_source_text).context("cannot use the kubeconfig")?;
-    let all: Vec<_> = file.contexts.iter().map(|context| context.name.clone()).collect();
+/// The named contexts of the kubeconfig, or all of them if `names` is empty.
+pub fn contexts(file: &Kubeconfig, names: &[String]) -> anyhow::Result<Contexts> {
+    let all = file.context_names();
     if let Some(unknown) = names.iter().find(|name| !all.contains(name)) {
         bail!("the kubeconfig has no context {unknown}");
     }
-    let mut configs = Vec::new();
-    for name in all.into_iter().filter(|name| names.is_empty() || names.contains(name)) {
-        let options = KubeConfigOptions { context: Some(name.clone()), ..KubeConfigOptions::default() };
-        configs.push((name, Config::from_custom_kubeconfig(file.clone(), &options).await.map_err(without_source_text)));
-    }
-    Ok(configs)
+    let chosen = all.into_iter().filter(|name| names.is_empty() || names.contains(name));
+    Ok(chosen.map(|name| (name.clone(), file.context(&name).and_then(Config::new))).collect())
 }
 
 pub async fn load(path: Option<&PathBuf>, context: Option<String>) -> anyhow::Result<Config> {
-    let config = async {
-        let file = read(path)?;
-        Config::from_custom_kubeconfig(file, &KubeConfigOptions { context, ..KubeConfigOptions::default() }).await
-    };
-    let name = path.map_or("the kubeconfig".to_owned(), |path| format!("the kubeconfig {}", path.display()));
-    config.await.map_err(without_source_text).with_context(|| format!("cannot use {name}"))
+    checked(config(path, context)?, path).await
 }
 
-fn read(path: Option<&PathBuf>) -> Result<Kubeconfig, KubeconfigError> {
-    let path = path.map(|path| if path.as_os_str() == "-" { Path::new("/dev/stdin") } else { path });
-    path.map_or_else(Kubeconfig::read, Kubeconfig::read_from)
+fn config(path: Option<&PathBuf>, context: Option<String>) -> anyhow::Result<Config> {
+    let file = read(path)?;
+    let name = context.map_or_else(|| file.current_context(), Ok);
+    name.and_then(|name| file.context(&name)).and_then(Config::new).with_context(|| cannot_use(path))
 }
 
-/// A YAML error quotes the lines around it, and they may hold a credential.
-fn without_source_text(error: KubeconfigError) -> anyhow::Error {
-    match error {
-        KubeconfigError::Parse(error) => {
-            anyhow!(
-                "it is not valid{}",
-                error.location().map(|at| format!(" at line {}", at.line())).unwrap_or_default()
-            )
-        }
-        KubeconfigError::CurrentContextNotSet => anyhow!("it has no current-context: name a context"),
-        other => anyhow!("{other}"),
-    }
+async fn checked(config: Config, path: Option<&PathBuf>) -> anyhow::Result<Config> {
+    http::check(&config).await.with_context(|| cannot_use(path))?;
+    Ok(config)
+}
+
+fn cannot_use(path: Option<&PathBuf>) -> String {
+    format!("cannot use {KUBECONFIG}{}", path.map(|path| format!(" {}", path.display())).unwrap_or_default())
 }

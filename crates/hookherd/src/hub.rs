@@ -1,24 +1,25 @@
 //! Reading the hub, for the commands that operate the fleet.
 
 use std::collections::BTreeMap;
-use std::fmt::Debug;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow, bail};
 use hookherd_api::{TenantCluster, WebhookSet};
-use hookherd_client::http::{CallError, Fence, build, call};
+use hookherd_client::http::{CallError, call, unfenced};
+use hookherd_client::watch::{Decoded, Flaw, Query, get, list_with};
 use hookherd_manifest::Labels;
 use hookherd_plan::model::TenantSummary;
 use hookherd_reconciler::Shard;
 use k8s_openapi::api::authentication::v1::SelfSubjectReview;
 use k8s_openapi::api::core::v1::Namespace;
-use kube::api::{ListParams, PostParams};
+use kube::api::PostParams;
 use kube::core::PartialObjectMeta;
 use kube::{Api, Client, Resource, ResourceExt};
 use serde::de::DeserializeOwned;
 
 use crate::cluster::ClusterArgs;
+use crate::output::{plain, say};
 
 pub struct Hub {
     pub client: Client,
@@ -27,17 +28,22 @@ pub struct Hub {
 impl Hub {
     pub async fn connect(args: &ClusterArgs) -> anyhow::Result<Self> {
         let config = args.load().await?;
-        let client = build(&config, Fence::open())?;
+        let client = unfenced(&config)?;
         // A refusal is left to the command's own requests, which say what was refused.
         match call(client.apiserver_version()).await {
-            Err(error @ (CallError::Timeout | CallError::Transport(_) | CallError::Api { code: 502..=504, .. })) => {
+            Err(
+                error @ (CallError::Timeout
+                | CallError::Transport(_)
+                | CallError::Proxy(_)
+                | CallError::Api { code: 502..=504, .. }),
+            ) => {
                 bail!(
                     "the hub at {} does not answer: {error}. Check --context. If the hub is down and a webhook blocks \
                  clusters, `hookherd rescue` works without it",
-                    config.cluster_url
+                    config.address()
                 )
             }
-            Err(error @ CallError::Tls(_)) => bail!("the hub at {}: {error}", config.cluster_url),
+            Err(error @ CallError::Tls(_)) => bail!("the hub at {}: {error}", config.address()),
             _ => Ok(Self { client }),
         }
     }
@@ -50,37 +56,56 @@ impl Hub {
         review.and_then(|review| review.status?.user_info?.username).unwrap_or_else(|| "an unknown user".to_owned())
     }
 
-    /// Every object of a kind, in all namespaces.
-    pub async fn list<K: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned>(
+    /// Every object of a kind, in all namespaces. One that cannot be read is named on standard error.
+    pub async fn list<K: Resource<DynamicType = ()> + Clone + DeserializeOwned>(&self) -> anyhow::Result<Vec<K>> {
+        let (objects, flaws) = self.list_with_flaws().await?;
+        for Flaw { metadata, cause, .. } in flaws {
+            let name = metadata.namespace.into_iter().chain(metadata.name).collect::<Vec<_>>().join("/");
+            say(plain(&format!("warning: {} {name} cannot be read, and is left out: {cause}", K::kind(&()))));
+        }
+        Ok(objects)
+    }
+
+    /// The objects that can be read, and what is wrong with the others.
+    async fn list_with_flaws<K: Resource<DynamicType = ()> + Clone + DeserializeOwned>(
         &self,
-    ) -> anyhow::Result<Vec<K>> {
-        let api = Api::all(self.client.clone());
-        let mut all = Vec::new();
-        let mut params = ListParams::default().limit(500);
-        loop {
-            let page = call(api.list(&params))
-                .await
-                .map_err(explain)
-                .with_context(|| format!("cannot list the hub's {}", K::plural(&())))?;
-            all.extend(page.items);
-            params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
-            if params.continue_token.is_none() {
-                return Ok(all);
+    ) -> anyhow::Result<(Vec<K>, Vec<Flaw>)> {
+        let mut objects = Vec::new();
+        let mut flaws = Vec::new();
+        let sort = |object| {
+            match object {
+                Decoded::Whole(object) | Decoded::Mended(object, _) => objects.push(object),
+                Decoded::Unreadable(flaw) => flaws.push(*flaw),
+            }
+            Ok(())
+        };
+        let listed = list_with(&Api::<K>::all(self.client.clone()), &Query::HUB, sort).await;
+        listed.map_err(explain).with_context(|| format!("cannot list the hub's {}", K::plural(&())))?;
+        Ok((objects, flaws))
+    }
+
+    pub async fn get<K: Resource<DynamicType = ()> + Clone + DeserializeOwned>(&self, name: &str) -> anyhow::Result<K> {
+        let kind = K::kind(&());
+        let object =
+            get(&Api::<K>::all(self.client.clone()), name).await.with_context(|| format!("cannot read the {kind}"))?;
+        match object.with_context(|| format!("the hub has no {kind} {name}"))? {
+            Decoded::Whole(object) | Decoded::Mended(object, _) => Ok(object),
+            Decoded::Unreadable(flaw) => {
+                bail!("{kind} {name} cannot be read: {}. Correct or delete it with kubectl", plain(&flaw.cause))
             }
         }
     }
 
     pub async fn set(&self, name: &str) -> anyhow::Result<WebhookSet> {
-        let set = call(Api::all(self.client.clone()).get_opt(name)).await.context("cannot read the set")?;
-        set.with_context(|| format!("the hub has no WebhookSet {name}"))
+        self.get(name).await
     }
 
     /// Every TenantCluster. A command cannot know the controller's `--namespace-selector`.
     pub async fn members(&self) -> anyhow::Result<Vec<TenantSummary>> {
-        let (clusters, namespaces, sets) = tokio::try_join!(
-            self.list::<TenantCluster>(),
+        let ((clusters, flaws), namespaces, (sets, _)) = tokio::try_join!(
+            self.list_with_flaws::<TenantCluster>(),
             self.list::<PartialObjectMeta<Namespace>>(),
-            self.list::<WebhookSet>()
+            self.list_with_flaws::<WebhookSet>()
         )?;
         let controller = sets.into_iter().find_map(|set| set.status?.controller);
         let dead: Vec<Shard> =
@@ -91,7 +116,16 @@ impl Hub {
             namespace_labels: labels.get(&cluster.namespace().unwrap_or_default()).cloned(),
             cluster: Arc::new(cluster),
         };
-        Ok(clusters.into_iter().map(member).map(|member| Shard::hide_if_among(&dead, member)).collect())
+        let unreadable = flaws.into_iter().map(|flaw| {
+            let namespace_labels = labels.get(flaw.metadata.namespace.as_deref().unwrap_or_default()).cloned();
+            TenantSummary::unreadable(flaw.metadata.clone(), &flaw.message(), namespace_labels)
+        });
+        Ok(clusters
+            .into_iter()
+            .map(member)
+            .map(|member| Shard::hide_if_among(&dead, member))
+            .chain(unreadable)
+            .collect())
     }
 }
 

@@ -35,9 +35,12 @@ async fn resolve(service: &Service, cluster: Option<kube::Client>) -> Result<Str
     let cluster = cluster.ok_or("cannot be looked up without a cluster")?;
     let spec = match Api::<core::Service>::namespaced(cluster, &service.namespace).get(&service.name).await {
         Ok(found) => found.spec.unwrap_or_default(),
+        // Karmada's API server often lacks the Services of the cluster that hosts it, whose DNS knows them.
+        Err(kube::Error::Api(status)) if status.code == 404 => {
+            return Ok(format!("{}.{}.svc", service.name, service.namespace));
+        }
         Err(kube::Error::Api(status)) => {
             return Err(match status.code {
-                404 => "does not exist".to_owned(),
                 403 => "cannot be read: grant `get` on services".to_owned(),
                 code => format!("cannot be read: the API server answered HTTP {code}"),
             });

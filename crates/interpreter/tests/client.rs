@@ -141,7 +141,7 @@ async fn only_a_current_certificate_of_the_bundle_for_the_host_is_trusted() {
     failure(&self_signed("127.0.0.1", 3000, 3001), "not valid yet", "tls").await;
     failure(&self_signed("localhost", 2000, 3000), "not for the name", "tls").await;
     let pinned = self_signed("127.0.0.1", 2000, 3000);
-    failure(&usual, "not in clientConfig.caBundle", "tls").await;
+    failure(&usual, "not signed by a CA in clientConfig.caBundle", "tls").await;
     assert!(server.requests().is_empty());
     client().0.call(&pinned, &retain()).await.unwrap();
 }

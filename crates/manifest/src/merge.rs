@@ -9,6 +9,12 @@ use serde_json::Value;
 use crate::render::Desired;
 use crate::{Content, Labels, Owner, disarm, normalise, pause};
 
+/// The annotation that Gardener's remediator puts on an object that it has changed.
+const REMEDIATED: &str = "gardener.cloud/warning";
+
+/// The label with which the remediator leaves an object alone.
+pub(crate) const NOT_REMEDIATED: &str = "remediation.webhook.shoot.gardener.cloud/exclude";
+
 /// Returns what the tenant should store. `removed_webhooks` were last seen on the live object and are now gone.
 pub fn merge(desired: &Desired, owner: &Owner, live: Option<&Content>, removed_webhooks: &[Value]) -> Content {
     let blank = Content::default();
@@ -17,6 +23,10 @@ pub fn merge(desired: &Desired, owner: &Owner, live: Option<&Content>, removed_w
     let mut annotations =
         overlay(&live.annotations, live.annotations.get(marks::MANAGED_ANNOTATIONS), &desired.content.annotations);
     annotations.retain(|key, _| !desired.owns_bundle || !INJECT_ANNOTATIONS.contains(&key.as_str()));
+    // Gardener's remediator would change the object again after each repair, and its annotation keeps a shoot from hibernating.
+    if !desired.content.annotations.contains_key(REMEDIATED) && annotations.remove(REMEDIATED).is_some() {
+        labels.entry(NOT_REMEDIATED.to_owned()).or_insert_with(|| "true".to_owned());
+    }
     labels.insert(marks::OWNER.to_owned(), owner.as_str().to_owned());
     annotations.insert(marks::SET.to_owned(), desired.set.clone());
     for (mark, map) in

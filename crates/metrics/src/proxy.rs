@@ -16,6 +16,8 @@ pub enum ProxyResult {
     Timeout,
     TooLarge,
     BadRequest,
+    /// There was no room for a body.
+    Overloaded,
 }
 
 pub struct ProxyMetrics {

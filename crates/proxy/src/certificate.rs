@@ -45,9 +45,8 @@ pub enum CertificateError {
 
 type Contents = Result<(Vec<u8>, Vec<u8>), CertificateError>;
 
-#[expect(deprecated, reason = "ring lacks post-quantum key exchange, but is what kube's client uses already")]
 pub(crate) fn provider() -> CryptoProvider {
-    rustls::crypto::ring::default_provider()
+    rustls::crypto::aws_lc_rs::default_provider()
 }
 
 impl Files {

@@ -8,27 +8,31 @@ use bytes::Bytes;
 use hookherd_metrics::ProxyResult;
 use http::header::{self, HeaderName};
 use http::{HeaderMap, Request, Response, StatusCode, Version};
-use http_body_util::{BodyExt, Full, LengthLimitError, Limited};
-use hyper::body::{Body, Incoming};
+use http_body_util::Full;
+use hyper::body::Incoming;
 use tracing::warn;
 
 use crate::Proxy;
-use crate::upstream::BoxError;
+use crate::buffers::ReadError;
+use crate::connections::Caller;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Limits {
     /// A request or an answer may have at most this many bytes.
     pub body: usize,
+    /// All bodies together may take at most this many bytes.
+    pub buffered: usize,
+    pub connections: usize,
     /// A whole exchange may take at most this long.
     pub deadline: Duration,
 }
 
 type Failure = (ProxyResult, String);
 
-pub(crate) async fn answer(proxy: &Proxy, request: Request<Incoming>) -> Response<Full<Bytes>> {
+pub(crate) async fn answer(proxy: &Proxy, caller: &Caller, request: Request<Incoming>) -> Response<Full<Bytes>> {
     let started = Instant::now();
     let deadline = proxy.limits.deadline;
-    let outcome = tokio::time::timeout(deadline, exchange(proxy, request))
+    let outcome = tokio::time::timeout(deadline, exchange(proxy, caller, request))
         .await
         .unwrap_or_else(|_| Err((ProxyResult::Timeout, format!("no answer within {deadline:?}"))));
     let result = outcome.as_ref().map_or_else(|(result, _)| *result, |_| ProxyResult::Answered);
@@ -38,6 +42,7 @@ pub(crate) async fn answer(proxy: &Proxy, request: Request<Incoming>) -> Respons
         let status = match result {
             ProxyResult::Timeout => StatusCode::GATEWAY_TIMEOUT,
             ProxyResult::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
+            ProxyResult::Overloaded => StatusCode::SERVICE_UNAVAILABLE,
             ProxyResult::BadRequest => StatusCode::BAD_REQUEST,
             ProxyResult::UpstreamError | ProxyResult::Answered => StatusCode::BAD_GATEWAY,
         };
@@ -48,7 +53,11 @@ pub(crate) async fn answer(proxy: &Proxy, request: Request<Incoming>) -> Respons
     })
 }
 
-async fn exchange(proxy: &Proxy, request: Request<Incoming>) -> Result<Response<Full<Bytes>>, Failure> {
+async fn exchange(
+    proxy: &Proxy,
+    caller: &Caller,
+    request: Request<Incoming>,
+) -> Result<Response<Full<Bytes>>, Failure> {
     let limit = proxy.limits.body;
     let (mut head, body) = request.into_parts();
     head.uri = proxy
@@ -60,10 +69,15 @@ async fn exchange(proxy: &Proxy, request: Request<Incoming>) -> Result<Response<
     drop_hop_headers(&mut head.headers);
     let too_large =
         |result: ProxyResult, what: &str| (result, format!("{what} is larger than the limit of {limit} bytes"));
-    let body = read(body, limit)
-        .await
-        .map_err(|error| (ProxyResult::BadRequest, format!("the request broke off: {error}")))?;
-    let body = body.ok_or_else(|| too_large(ProxyResult::TooLarge, "the request"))?;
+    let no_room = || {
+        (ProxyResult::Overloaded, format!("the bodies in memory are at the limit of {} bytes", proxy.limits.buffered))
+    };
+    let body = proxy.buffers.read(body, limit).await.map_err(|error| match error {
+        ReadError::TooLarge => too_large(ProxyResult::TooLarge, "the request"),
+        ReadError::NoRoom => no_room(),
+        ReadError::Broken(error) => (ProxyResult::BadRequest, format!("the request broke off: {error}")),
+    })?;
+    let _forwarding = caller.forward();
 
     let failed = |error: &dyn Error| {
         let root = std::iter::successors(Some(error), |error| (*error).source().map(|it| it as &dyn Error))
@@ -72,26 +86,20 @@ async fn exchange(proxy: &Proxy, request: Request<Incoming>) -> Result<Response<
         (ProxyResult::UpstreamError, format!("the upstream failed: {root}"))
     };
     let (response, connection) =
-        proxy.pool.send(Request::from_parts(head, body.into())).await.map_err(|error| failed(&*error))?;
+        proxy.pool.send(Request::from_parts(head, body.clone().into())).await.map_err(|error| failed(&*error))?;
+    // The request keeps its room until it is answered, so that a slow webhook does not collect requests without end.
+    drop(body);
     let (mut head, body) = response.into_parts();
     drop_hop_headers(&mut head.headers);
     // The upstream's HTTP/1.0 must not close the caller's connection.
     head.version = Version::HTTP_11;
-    let body = read(body, limit).await.map_err(|error| failed(&*error))?;
-    let body = body.ok_or_else(|| too_large(ProxyResult::UpstreamError, "the upstream's answer"))?;
+    let body = proxy.buffers.read(body, limit).await.map_err(|error| match error {
+        ReadError::TooLarge => too_large(ProxyResult::UpstreamError, "the upstream's answer"),
+        ReadError::NoRoom => no_room(),
+        ReadError::Broken(error) => failed(&error),
+    })?;
     proxy.pool.keep(connection);
     Ok(Response::from_parts(head, body.into()))
-}
-
-/// Reads a whole body, or returns None if it is longer than `limit`.
-pub(crate) async fn read(body: Incoming, limit: usize) -> Result<Option<Bytes>, BoxError> {
-    if body.size_hint().lower() > limit as u64 {
-        return Ok(None);
-    }
-    match Limited::new(body, limit).collect().await {
-        Err(error) if error.is::<LengthLimitError>() => Ok(None),
-        result => result.map(|body| Some(body.to_bytes())),
-    }
 }
 
 fn drop_hop_headers(headers: &mut HeaderMap) {

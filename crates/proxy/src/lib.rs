@@ -1,7 +1,9 @@
 //! TLS in front of a plain-HTTP webhook. It never answers for the webhook: without the upstream's answer there is an
 //! error, and the API server applies the failure policy.
 
+mod buffers;
 mod certificate;
+mod connections;
 mod forward;
 mod tap;
 mod upstream;
@@ -21,8 +23,10 @@ use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsAcceptor;
 use tracing::{info, warn};
 
+use crate::buffers::Buffers;
 use crate::certificate::ReloadingCertificate;
 pub use crate::certificate::{CertificateError, Files};
+use crate::connections::{Caller, Connections};
 pub use crate::forward::Limits;
 pub use crate::tap::tap;
 use crate::upstream::Pool;
@@ -33,12 +37,16 @@ const HANDSHAKE: Duration = Duration::from_secs(10);
 /// This is longer than the 90 s for which an API server keeps an idle connection, so that the API server closes first.
 const IDLE: Duration = Duration::from_secs(120);
 
+/// An HTTP/1 connection buffers at most this much, and so a request's head must fit.
+const READ_BUFFER: usize = 64 << 10;
+
 pub struct Proxy {
     certificate: Arc<ReloadingCertificate>,
     tls: TlsAcceptor,
     http: auto::Builder<TokioExecutor>,
     pool: Pool,
     limits: Limits,
+    buffers: Arc<Buffers>,
     metrics: ProxyMetrics,
 }
 
@@ -51,13 +59,14 @@ impl Proxy {
     ) -> Result<Arc<Self>, CertificateError> {
         let certificate = ReloadingCertificate::open(files, &metrics)?;
         let mut http = auto::Builder::new(TokioExecutor::new());
-        http.http1().timer(TokioTimer::new()).header_read_timeout(IDLE);
+        http.http1().timer(TokioTimer::new()).header_read_timeout(IDLE).max_buf_size(READ_BUFFER);
         http.http2().timer(TokioTimer::new()).keep_alive_interval(IDLE);
         Ok(Arc::new(Self {
             tls: certificate.acceptor()?,
             certificate,
             http,
             pool: Pool::new(upstream),
+            buffers: Buffers::new(limits.buffered),
             limits,
             metrics,
         }))
@@ -75,12 +84,19 @@ impl Proxy {
     /// Serves until `shutdown` resolves, and then until the requests under way are answered.
     pub async fn serve(self: &Arc<Self>, listener: TcpListener, shutdown: impl Future<Output = ()>) {
         let connections = GracefulShutdown::new();
+        let mut open = Connections::new(self.limits.connections);
         let upkeep = async { tokio::join!(self.certificate.follow(&self.metrics), self.pool.reap()) };
         let mut shutdown = pin!(shutdown);
         let mut upkeep = pin!(upkeep);
         loop {
             tokio::select! {
-                stream = accept(&listener) => drop(tokio::spawn(self.clone().connection(stream, connections.watcher()))),
+                stream = accept(&listener) => {
+                    let Some(caller) = open.admit() else { continue };
+                    let serving = self.clone().connection(stream, caller.clone(), connections.watcher());
+                    tokio::spawn(async move { tokio::select! { () = serving => {}, () = caller.evicted() => {} } });
+                    // The connection that gave way is closed before the next is accepted.
+                    tokio::task::yield_now().await;
+                }
                 _ = &mut upkeep => {}
                 () = &mut shutdown => break,
             }
@@ -90,7 +106,7 @@ impl Proxy {
         _ = timeout(self.limits.deadline + Duration::from_secs(1), connections.shutdown()).await;
     }
 
-    async fn connection(self: Arc<Self>, stream: TcpStream, drain: Watcher) {
+    async fn connection(self: Arc<Self>, stream: TcpStream, caller: Arc<Caller>, drain: Watcher) {
         _ = stream.set_nodelay(true);
         let stream = match timeout(HANDSHAKE, self.tls.accept(stream)).await {
             Ok(Ok(stream)) => stream,
@@ -104,7 +120,8 @@ impl Proxy {
         let http = if is_h2 { self.http.clone().http2_only() } else { self.http.clone().http1_only() };
         let service = service_fn(|request| {
             let proxy = self.clone();
-            async move { Ok::<_, Infallible>(forward::answer(&proxy, request).await) }
+            let caller = caller.clone();
+            async move { Ok::<_, Infallible>(forward::answer(&proxy, &caller, request).await) }
         });
         _ = drain.watch(http.serve_connection(TokioIo::new(stream), service)).await;
     }

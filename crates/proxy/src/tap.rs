@@ -18,9 +18,10 @@ use tokio::net::TcpListener;
 use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 
+use crate::buffers::Buffers;
 use crate::certificate::provider;
 use crate::upstream::BoxError;
-use crate::{HANDSHAKE, IDLE, accept, forward};
+use crate::{HANDSHAKE, IDLE, accept};
 
 const MAX_BODY: usize = 8 << 20;
 
@@ -38,14 +39,17 @@ where
     let builder = ServerConfig::builder_with_provider(provider().into()).with_safe_default_protocol_versions()?;
     let tls: TlsAcceptor = Arc::new(builder.with_no_client_auth().with_single_cert(chain, key)?).into();
     let answer = Arc::new(answer);
+    let buffers = Buffers::new(8 * MAX_BODY);
     loop {
         let handshake = tls.accept(accept(&listener).await);
         let answer = answer.clone();
+        let buffers = buffers.clone();
         let service = service_fn(move |request: Request<Incoming>| {
             let answer = answer.clone();
+            let buffers = buffers.clone();
             let (head, body) = request.into_parts();
             async move {
-                let response = match forward::read(body, MAX_BODY).await.ok().flatten() {
+                let response = match buffers.read(body, MAX_BODY).await.ok() {
                     Some(body) => answer(Request::from_parts(head, body)).await,
                     None => {
                         let mut refusal = Response::new("the request broke off, or is too large".into());

@@ -7,9 +7,9 @@ use std::time::Duration;
 
 use futures::FutureExt;
 use hookherd_client::clock;
-use hookherd_client::http::{self, BuildError, Fence};
+use hookherd_client::config::{Config, Invalid};
+use hookherd_client::http::{self, Fence};
 use hookherd_metrics::Metrics;
-use kube::Config;
 use parking_lot::Mutex;
 use tokio::sync::{Semaphore, mpsc};
 use tracing::{info, warn};
@@ -67,11 +67,11 @@ impl Controller {
     }
 
     /// Runs until `shutdown` resolves. Stopping at any point is safe, since every write stands on its own.
-    pub async fn run(&self, shutdown: impl Future<Output = ()>) -> Result<(), BuildError> {
+    pub async fn run(&self, shutdown: impl Future<Output = ()>) -> Result<(), Invalid> {
         let shutdown = shutdown.shared();
         let shard = self.settings.shard;
         let Some(identity) = &self.settings.candidate else {
-            let mut heartbeat = Heartbeat::new(http::build(&self.config, Fence::open())?, &self.settings.namespace);
+            let mut heartbeat = Heartbeat::new(http::unfenced(&self.config)?, &self.settings.namespace);
             let result = tokio::select! {
                 result = self.lead(Role::Both, Fence::open()) => result,
                 () = heartbeat.keep() => Ok(()),
@@ -98,10 +98,10 @@ impl Controller {
         lease: String,
         identity: &str,
         shutdown: impl Future<Output = ()>,
-    ) -> Result<(), BuildError> {
+    ) -> Result<(), Invalid> {
         let mut shutdown = pin!(shutdown);
         // The Lease has a connection of its own, so that no queue of other requests can cost it.
-        let client = http::build(&self.config, Fence::open())?;
+        let client = http::unfenced(&self.config)?;
         let mut candidate = Candidate::new(client, &self.settings, lease.clone(), identity, self.health.clone());
         self.starting.lock().take();
         let result = loop {
@@ -125,11 +125,11 @@ impl Controller {
     }
 
     /// One term. It lists the hub afresh: a cache from before could be stale, and would undo the last leader's work.
-    async fn lead(&self, role: Role, fence: Fence) -> Result<(), BuildError> {
+    async fn lead(&self, role: Role, fence: Fence) -> Result<(), Invalid> {
         let listing = self.health.unready("the hub is not listed yet");
         self.starting.lock().take();
         self.terms.lock().insert(role, Weak::new());
-        let client = http::build(&self.config, fence.clone())?;
+        let client = http::build(&self.config, fence.clone(), http::Limits::HUB)?;
         let metrics = self.metrics.clone();
         let context = Arc::new(Context {
             settings: self.settings.clone(),

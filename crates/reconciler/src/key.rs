@@ -2,7 +2,8 @@
 
 use std::fmt;
 
-use kube::{Resource, ResourceExt};
+use kube::Resource;
+use kube::core::ObjectMeta;
 
 /// The namespace is empty for a cluster-scoped object.
 #[derive(Clone, Debug, Eq, Ord, PartialEq, PartialOrd)]
@@ -13,7 +14,11 @@ pub(crate) struct Key {
 
 impl Key {
     pub(crate) fn of(object: &impl Resource) -> Self {
-        Self { namespace: object.namespace().unwrap_or_default(), name: object.name_any() }
+        Self::of_metadata(object.meta())
+    }
+
+    pub(crate) fn of_metadata(ObjectMeta { namespace, name, .. }: &ObjectMeta) -> Self {
+        Self { namespace: namespace.clone().unwrap_or_default(), name: name.clone().unwrap_or_default() }
     }
 
     pub(crate) fn global(name: &str) -> Self {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use hookherd_client::credentials::AllowedCommand;
+use hookherd_client::credentials::{AllowedCommand, Providers};
 use hookherd_plan::discovery::Source;
 use kube::core::Selector;
 
@@ -24,6 +24,8 @@ pub struct Settings {
     pub concurrency: usize,
     pub cleanup_timeout: Duration,
     pub allowed_commands: Vec<AllowedCommand>,
+    /// The plugins for ClusterProfiles. Without any, those are not watched.
+    pub providers: Providers,
     /// The only namespaces in which Secrets are read. Empty is all.
     pub secret_namespaces: Vec<String>,
     /// The tools whose clusters become TenantClusters.

@@ -39,6 +39,7 @@ enum Job {
     Sets,
     Overrides,
     Discovery,
+    Unreadable,
     Shards,
 }
 
@@ -47,7 +48,7 @@ impl Job {
         match self {
             Self::Tenant(key, _) | Self::Release(key) => role != Role::Fleet && shard.has(key),
             Self::Shards => role == Role::Fleet,
-            Self::Sets | Self::Overrides | Self::Discovery => role != Role::Tenants,
+            Self::Sets | Self::Overrides | Self::Discovery | Self::Unreadable => role != Role::Tenants,
         }
     }
 }
@@ -61,7 +62,7 @@ pub(crate) async fn run(context: &Arc<Context>, role: Role) {
     }
     loop {
         let mut wanted = tenant_jobs(&context.store);
-        wanted.extend([Job::Sets, Job::Overrides, Job::Discovery, Job::Shards]);
+        wanted.extend([Job::Sets, Job::Overrides, Job::Discovery, Job::Unreadable, Job::Shards]);
         wanted.retain(|job| tasks.contains_key(job) || job.is_for(role, context.settings.shard));
         tasks.retain(|job, _| wanted.contains(job));
         for job in wanted {
@@ -76,7 +77,7 @@ pub(crate) async fn run(context: &Arc<Context>, role: Role) {
 fn tenant_jobs(store: &Store) -> BTreeSet<Job> {
     let state = store.state();
     let mut jobs = BTreeSet::new();
-    for (key, tenant) in state.tenants.all() {
+    for (key, tenant) in state.tenants.all().iter().filter(|(key, _)| state.clusters.contains_key(key)) {
         if tenant.is_managed() {
             jobs.insert(Job::Tenant(key.clone(), tenant.cluster.uid()));
         // A namespace that the watch has not shown yet is not outside the selector.
@@ -99,6 +100,7 @@ async fn work(context: Arc<Context>, job: Job) {
             Job::Sets => controllers::sets(context.clone()).boxed(),
             Job::Overrides => controllers::overrides(context.clone()).boxed(),
             Job::Discovery => controllers::discovery(context.clone()).boxed(),
+            Job::Unreadable => controllers::report_unreadable(&context).boxed(),
             Job::Shards => shards::monitor(&context).boxed(),
         };
         match AssertUnwindSafe(run).catch_unwind().await {

@@ -64,7 +64,7 @@ pub static NO_CA: Rule = Rule {
     level: Level::Warning,
     reason: "There is no certificate in the caBundle, no annotation for an injector, and no `ca` or tenant-owned \
              bundle in the set. Calls fail unless the backend writes the bundle itself, or has a publicly trusted \
-             certificate.",
+             certificate. A configuration has one such finding, and one `acknowledge` entry accepts it.",
     fix: "give the set a CA: `ca: {secretRef: {namespace: NAMESPACE, name: SECRET}}`, or say that the tenant writes \
           it: `tenantOwned: [{webhook: NAME, fields: [clientConfig.caBundle]}]`",
     sharpens: None,
@@ -100,7 +100,9 @@ pub fn asks_for_ca(annotations: &Value) -> bool {
 }
 
 fn no_ca(webhook: &CheckedWebhook<'_>) -> Option<RawFinding> {
-    let pem = webhook.ca_pem().filter(|_| webhook.view.client_config().0.is_object())?;
+    // A webhook without rules is not called, and the controller that fills those in writes its bundle too.
+    let pem =
+        webhook.ca_pem().filter(|_| webhook.view.client_config().0.is_object() && !webhook.view.rules().is_empty())?;
     let words = if pem.is_empty() { "has no CA" } else { "has a caBundle without a whole certificate in it" };
     Certificate::all_in(&pem).unwrap_or_default().is_empty().then(|| RawFinding::new("/clientConfig/caBundle", words))
 }

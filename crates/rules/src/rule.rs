@@ -71,7 +71,7 @@ impl Finding {
     /// Sets `webhook` to the name of the one in `configuration` that `path` leads into, if it leads into one.
     pub fn name_webhook_from(&mut self, configuration: &Value) {
         let index = self.path.strip_prefix("/webhooks/").and_then(|rest| rest.split('/').next()?.parse().ok());
-        let webhook = index.and_then(|index| Webhook::all_in(configuration).nth(index));
+        let webhook = index.and_then(|index: usize| configuration["webhooks"].get(index)).map(Webhook);
         self.webhook = webhook.map_or("", Webhook::name).to_owned();
     }
 }

@@ -9,8 +9,8 @@ use serde_json::Value;
 
 use crate::{Api, Process, Signal, free_port, http, wait};
 
-/// Builds the binary in the profile of the running program, and returns its path.
-pub fn build_hookherd() -> Result<PathBuf> {
+/// Cargo, in the repository's root.
+pub(crate) fn cargo() -> Command {
     let mut cargo = Command::new(std::env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
     // `cargo run` sets these for us. Build scripts watch them, so passing them on would rebuild half of the tree.
     for (name, _) in std::env::vars_os() {
@@ -18,8 +18,13 @@ pub fn build_hookherd() -> Result<PathBuf> {
             cargo.env_remove(name);
         }
     }
-    let output = cargo
-        .current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../.."))
+    cargo.current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../.."));
+    cargo
+}
+
+/// Builds the binary in the profile of the running program, and returns its path.
+pub fn build_hookherd() -> Result<PathBuf> {
+    let output = cargo()
         .args(["build", "--bin", "hookherd", "--message-format=json-render-diagnostics"])
         .args((!cfg!(debug_assertions)).then_some("--release"))
         .stderr(Stdio::inherit())

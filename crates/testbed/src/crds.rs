@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use crate::{Api, wait};
 
 /// The project's own if `HOOKHERD_SHARED` is set, and otherwise one that takes any content.
-pub(crate) fn foreign(project: &str, group: &str, kind: &str, scope: &str) -> Result<Value> {
+pub fn foreign(project: &str, group: &str, kind: &str, scope: &str) -> Result<Value> {
     let plural = format!("{}s", kind.to_lowercase());
     if let Some(shared) = std::env::var_os("HOOKHERD_SHARED") {
         let text = std::fs::read_to_string(Path::new(&shared).join(format!("crds/{project}-{plural}.yaml")))?;

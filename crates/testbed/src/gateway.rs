@@ -9,8 +9,8 @@ use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, copy_bidirectional};
 use tokio::net::TcpStream;
 use tokio_rustls::{TlsAcceptor, TlsConnector};
 
-use crate::Cluster;
 use crate::listen::{Listener, listen};
+use crate::{Cluster, Issued};
 
 pub struct Gateway {
     pub port: u16,
@@ -36,7 +36,12 @@ impl Gateway {
 
     /// Terminates TLS in front of a cluster without offering HTTP/2, as some load balancers do.
     pub async fn http1_only(cluster: &Cluster) -> Result<Self> {
-        let front: TlsAcceptor = cluster.ca.issue("gateway", &["127.0.0.1"])?.server_config()?.into();
+        Self::serving(&cluster.ca.issue("gateway", &["127.0.0.1"])?, cluster).await
+    }
+
+    /// The same, with a certificate of the caller's choice.
+    pub async fn serving(pair: &Issued, cluster: &Cluster) -> Result<Self> {
+        let front: TlsAcceptor = pair.server_config()?.into();
         let back: TlsConnector = Arc::new(cluster.ca.client_config()?).into();
         let to = cluster.port;
         let (port, _listener) = listen(move |client| {

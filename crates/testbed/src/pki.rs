@@ -48,6 +48,10 @@ impl Authority {
         self.0.pem()
     }
 
+    pub fn key_pem(&self) -> String {
+        self.0.key().serialize_pem()
+    }
+
     /// As `caBundle` and `certificate-authority-data` take it.
     pub fn base64(&self) -> String {
         BASE64_STANDARD.encode(self.pem())
@@ -62,9 +66,8 @@ impl Authority {
     }
 }
 
-#[expect(deprecated, reason = "ring lacks post-quantum key exchange, but needs no C toolchain beyond cc")]
 fn provider() -> Arc<rustls::crypto::CryptoProvider> {
-    rustls::crypto::ring::default_provider().into()
+    rustls::crypto::aws_lc_rs::default_provider().into()
 }
 
 impl Issued {

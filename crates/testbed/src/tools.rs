@@ -5,7 +5,7 @@ use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 
 const KUBERNETES: [&str; 3] = ["kubernetes-server=1.34.3", "kubernetes-client=1.34.3", "etcd=3.4.16"];
 const KOPF: &str = "kopf==1.45.2";
@@ -21,6 +21,7 @@ pub enum Tool {
     Prometheus,
     Promtool,
     Lua,
+    Openssl,
     /// A Python webhook server that owes nothing to this project.
     Kopf,
 }
@@ -37,6 +38,7 @@ impl Tool {
             Self::Helm4 => ("helm", &["kubernetes-helm=4.2.0"]),
             Self::Prometheus => ("prometheus", &["prometheus=2.34.0"]),
             Self::Promtool => ("promtool", &[]),
+            Self::Openssl => ("openssl", &["openssl=3.6.4"]),
             Self::Kopf => ("kopf", &[]),
             // The dialect of Argo CD's health checks.
             Self::Lua => ("lua", &["lua=5.1.5"]),
@@ -107,18 +109,18 @@ fn cached(name: &str, install: impl FnOnce(&Path) -> Result<()>) -> Result<PathB
     Ok(prefix)
 }
 
+/// The installer is built on first use, in a target folder of its own, since `cargo run` may hold the lock on the workspace's.
 fn from_conda(program: &str, packages: &[&str], prefix: &Path) -> Result<()> {
-    let Some(installer) = ["micromamba", "mamba", "conda"].into_iter().find_map(on_path) else {
-        bail!(
-            "{program} is needed. Either install micromamba (https://mamba.readthedocs.io), mamba or conda, and it is \
-             fetched from conda-forge; or set KUBEBUILDER_ASSETS to a folder that has it, such as the one that \
-             `setup-envtest use -p path` prints"
-        );
-    };
     eprintln!("installing {} into {}", packages.join(", "), prefix.display());
-    let mut create = Command::new(installer);
-    create.args(["create", "--yes", "--quiet", "--override-channels", "--channel", "conda-forge", "--prefix"]);
-    run(create.arg(prefix).args(packages))
+    let mut install = crate::controller::cargo();
+    install.args(["run", "--quiet", "--locked", "--manifest-path=tests/conda-install/Cargo.toml"]);
+    install.args(["--target-dir=target/conda-install", "--"]).arg(cache()?.join("conda")).arg(prefix).args(packages);
+    run(&mut install).with_context(|| {
+        format!(
+            "{program} is needed, and cannot be fetched from conda-forge. Set KUBEBUILDER_ASSETS to a folder that has it, such as \
+             the one that `setup-envtest use -p path` prints"
+        )
+    })
 }
 
 /// conda-forge has no promtool. Debian's package is unpacked, not installed, which needs no root and starts no service.

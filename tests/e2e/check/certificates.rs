@@ -99,7 +99,7 @@ async fn a_managed_ca_waits_for_a_server_that_is_slow_to_load_each_certificate()
 
     // A suspended tenant gets the next CA, and loses none.
     world.patch_spec(&a.path(), json!({"suspend": true})).await;
-    world.verdict(&a.path(), "Unknown", "Suspended").await;
+    world.verdict(&a.path(), "True", "Suspended").await;
     world.rotate_ca("policy").await.ok();
     let third = eventually("the switch", async || {
         let served = world.served().await;

@@ -63,7 +63,7 @@ async fn the_first_attempt_at_each_write_fails_somehow() {
 
 #[tokio::test]
 #[ignore = "belongs to the long set: see docs/faults.md"]
-async fn the_first_attempt_at_each_write_fails_in_one_way() {
+async fn long_set_the_first_attempt_at_each_write_fails_in_one_way() {
     let lane = async |faults: &[Fault]| {
         for &fault in faults {
             first_attempts_fail(move |_| fault).await;
@@ -75,7 +75,7 @@ async fn the_first_attempt_at_each_write_fails_in_one_way() {
 
 #[tokio::test]
 #[ignore = "belongs to the long set: see docs/faults.md"]
-async fn any_request_may_fail_at_any_stage() {
+async fn long_set_any_request_may_fail_at_any_stage() {
     for seed in seeds(2) {
         eprintln!("seed {seed}");
         let (clean, mut fleet, mut rng) = (Clean::run().await, Fleet::new().await, Rng::with_seed(seed));

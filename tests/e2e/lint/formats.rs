@@ -49,6 +49,8 @@ fn each_format_has_the_file_and_line_and_the_exit_status_follows_the_levels() {
         "intercepts-kube-system"
     );
 
+    assert_says(&lint(&bad, &["-", "-o=sarif"]).stdout, &[r#""uri": "stdin""#]);
+
     let set = serde_saphyr::to_string(&set(serde_saphyr::from_str(&bad).unwrap(), json!({}))).unwrap();
     let error = findings(&set).into_iter().find(|it| it["level"] == "error").unwrap();
     assert_says(set.lines().nth(error["line"].as_u64().unwrap() as usize - 1).unwrap(), &["- apiGroups:"]);

@@ -8,34 +8,34 @@ use crate::world::*;
 /// Each file's findings, as [`brief`] writes them.
 const PINNED: &str = "\
 aws-load-balancer-controller-patch: invalid!*4
-aws-load-balancer-controller: kube-system!*3 network no-ca*10 self-deadlock!*3 summed-timeouts
+aws-load-balancer-controller: kube-system!*3 network no-ca*2 self-deadlock!*3 summed-timeouts
 aws-pod-identity-webhook:
 azure-workload-identity-bundle: no-ca
-cel-playground-matchconditions: blocks-own-backend! invalid!*3 no-ca*2 workloads
+cel-playground-matchconditions: blocks-own-backend! invalid!*3 no-ca workloads
 cert-manager-v1beta1-bundle: invalid! long-timeout*3
-cloudnative-pg: no-ca*9
-cluster-api-kubeadm: no-ca*4
+cloudnative-pg: no-ca*2
+cluster-api-kubeadm: no-ca*2
 external-secrets-live-export:
 gardener-url: kube-system!*3 summed-timeouts
-gatekeeper-bundle: namespaces no-ca*3
-gatekeeper-v1beta1-bundle: invalid! leases! namespaces no-ca*2
+gatekeeper-bundle: namespaces no-ca*2
+gatekeeper-v1beta1-bundle: invalid! leases! namespaces no-ca
 ingress-nginx-excerpt: no-ca
 karmada-resource-interpreter: syntax!
 karmada-url-placeholders: syntax!*2
-keda-excerpt: no-ca*6
-knative-serving: no-ca
+keda-excerpt: no-ca
+knative-serving:
 kubeflow-pipelines-kustomize-vars: invalid! unresolved-placeholder*2
-kubeflow-training-operator: no-ca*5
+kubeflow-training-operator: no-ca
 kubewebhook-incomplete-v1: invalid! kube-system! self-deadlock!
 linkerd-excerpt: no-ca*3
-metallb-bundle: no-ca*6
+metallb-bundle: no-ca
 opa-kube-mgmt: invalid! network unresolved-placeholder
 openshift-namespace-reservation-list: invalid! long-timeout namespaces unresolved-placeholder
 opentelemetry-operator-helm-rendered:
-pod-security-admission: kube-system! namespaces no-ca*2
+pod-security-admission: kube-system! namespaces no-ca
 prometheus-operator: no-ca
-sigstore-policy-controller: long-timeout*2 no-ca*2
-tekton: no-ca*3
+sigstore-policy-controller: long-timeout*2
+tekton:
 volcano-excerpt: no-ca*7
 ";
 

@@ -207,7 +207,8 @@ fn a_set_is_linted_as_it_would_be_rendered() {
     let owned = |webhook: &str| json!({"tenantOwned": [{"webhook": webhook, "fields": ["clientConfig.caBundle"]}]});
     expect([
         (set(served(json!({})), json!({"waitForBackend": false, "rollout": {}, "gardener": {}})), ""),
-        (set(served(json!({})), json!({"probe": null})), "no-probe"),
+        (set(served(json!({})), json!({"probe": null})), ""),
+        (set(served(json!({"rules": rules("CREATE", "batch", "cronjobs")})), json!({"probe": null})), "no-probe"),
         (set(served(json!({"failurePolicy": "Ignore"})), json!({"probe": null})), ""),
         (set(served(json!({})), json!({"adopts": true})), "unknown-field!"),
         (set(served(json!({})), json!({"tenants": null})), "invalid!"),

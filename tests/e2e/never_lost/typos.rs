@@ -51,6 +51,7 @@ async fn the_hub_refuses_an_unknown_field_anywhere_in_a_spec_from_a_client_that_
         set(json!({"ca": {"configMapRef": place}})),
         set(json!({"ca": {"certificateRef": place}})),
         fixtures::tenant_cluster(&world.id, "t"),
+        with(&fixtures::tenant_cluster(&world.id, "t"), "/spec", json!({"clusterProfileRef": {"name": "p"}})),
         overriding(json!({
             "tenants": {"namespaceSelector": term, "clusterSelector": term},
             "webhooks": [{"webhook": "w"}],

@@ -107,7 +107,7 @@ async fn an_override_ends_only_after_a_fresh_check_unless_that_is_forced() {
     let traffic = pair.traffic();
     refuses(&pair, &end, "BackendDown").await;
     pair.world.patch_spec(&pair.set, json!({"suspend": true})).await;
-    pair.world.verdict(&pair.a.path(), "Unknown", "Suspended").await;
+    pair.world.verdict(&pair.a.path(), "True", "Suspended").await;
     refuses(&pair, &end, "BackendDown").await;
 
     pair.way.set(Mode::Pass);

@@ -19,7 +19,7 @@ use hookherd_testbed::fixtures::{self, VALIDATING};
 use hookherd_testbed::{Api, Backend, Cluster, Controller, Relay, Request, Scratch, check, install_crds, path, wait};
 use serde_json::{Value, json};
 
-pub use self::programs::{Helm, Ran, assert_generated, binary, repository, run};
+pub use self::programs::{Helm, Ran, assert_generated, binary, repository, run, with_hosts};
 pub use self::tenant::Tenant;
 
 pub const SETS: &str = "/apis/hookherd.dev/v1alpha1/webhooksets";
@@ -412,7 +412,9 @@ impl World {
 /// What holds for every status at rest.
 fn check_status(object: &Value) {
     let (status, ready) = (&object["status"], condition(object, "Ready"));
-    if status.is_null() || object["kind"] == "TenantCluster" && object["metadata"]["finalizers"].is_null() {
+    if status["observedGeneration"] == -1
+        || object["kind"] == "TenantCluster" && object["metadata"]["finalizers"].is_null()
+    {
         return;
     }
     assert_eq!(status["observedGeneration"], object["metadata"]["generation"], "{object}");
@@ -428,8 +430,10 @@ fn check_status(object: &Value) {
     if let Some(counts) = status.get("tenants") {
         let count = |name: &str| counts[name].as_u64().unwrap();
         assert_eq!(count("ready") + count("failed") + count("unknown"), count("matched"), "{object}");
-        let asleep = if ready["message"].as_str().unwrap().contains("hibernated") { count("unknown") } else { 0 };
-        assert!(ready["status"] != "True" || count("ready") + asleep == count("matched"), "{object}");
+        let is_left_out = ready["reason"] == "Suspended" || ready["message"].as_str().unwrap().contains("hibernated");
+        let asleep = if is_left_out { count("unknown") } else { 0 };
+        let is_suspended = object["spec"]["suspend"] == true;
+        assert!(ready["status"] != "True" || is_suspended || count("ready") + asleep == count("matched"), "{object}");
     }
 }
 

@@ -51,6 +51,23 @@ pub async fn run(command: Command) -> Ran {
     Ran { code: output.status.code(), stdout: text(output.stdout), stderr: text(output.stderr) }
 }
 
+/// The same command on a machine where `names` are loopback, and no other name is looked up. It takes user namespaces.
+pub fn with_hosts(command: &Command, names: &str, dir: &Scratch) -> Command {
+    let hosts = dir.write("hosts", format!("127.0.0.1 localhost {names}\n")).unwrap();
+    let switch = dir.write("nsswitch.conf", "hosts: files\n").unwrap();
+    let script = r#"mount --bind "$1" /etc/hosts && mount --bind "$2" /etc/nsswitch.conf && shift 2 && exec "$@""#;
+    let mut wrapped = Command::new("unshare");
+    wrapped
+        .args(["-rm", "sh", "-c", script, "sh"])
+        .args([hosts, switch])
+        .arg(command.get_program())
+        .args(command.get_args());
+    wrapped.env_clear().env("PATH", std::env::var_os("PATH").unwrap());
+    wrapped.envs(command.get_envs().filter_map(|(name, value)| Some((name, value?))));
+    wrapped.current_dir(command.get_current_dir().unwrap_or(dir.path()));
+    wrapped
+}
+
 pub struct Helm {
     tool: Tool,
     home: Scratch,

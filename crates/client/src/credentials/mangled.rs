@@ -3,7 +3,7 @@
 use hookherd_testbed::faults::mangle;
 use hookherd_testbed::{Authority, fixtures};
 use proptest::prelude::*;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::*;
 use crate::http;
@@ -51,18 +51,15 @@ fn argo() -> Value {
 #[tokio::main(flavor = "current_thread")]
 async fn judge(entries: &[(&str, &[u8])]) -> bool {
     let data = entries.iter().map(|(key, value)| (key.to_string(), ByteString(value.to_vec()))).collect();
-    let config = match async { Credentials::read(&data, None, None, &[])?.login().await }.await {
-        Ok(login) => login.config,
-        Err(why) => {
-            assert!(!format!("{why} {why:?}").contains(CANARY), "{why}");
-            return false;
-        }
+    let checked = async {
+        let config = from_secret(&data, None, None, &[])?;
+        let (cluster, user) = (config.cluster(), config.user());
+        assert!(config.is_https() && !cluster.is_insecure && user.plugin.is_none());
+        let contents = [&cluster.ca, &user.token, &user.certificate, &user.key];
+        assert!(!contents.iter().any(|content| matches!(content, Some(Content::File(_)))));
+        http::check(&config).await
     };
-    let user = &config.auth_info;
-    assert!(config.cluster_url.scheme_str() == Some("https") && !config.accept_invalid_certs);
-    assert!(user.exec.is_none() && user.auth_provider.is_none());
-    assert!(user.token_file.is_none() && user.client_key.is_none() && user.client_certificate.is_none());
-    http::build(&config, http::Fence::open()).is_ok()
+    checked.await.inspect_err(|why| assert!(!format!("{why} {why:?}").contains(CANARY), "{why}")).is_ok()
 }
 
 #[test]

@@ -1,12 +1,14 @@
-use serde_json::json;
+use futures::FutureExt;
+use serde_json::{Value, json};
 
 use super::*;
 
 const CANARY: &str = "s3cr3t-canary";
 
-fn read(entries: &[(&str, &str)], server: Option<&str>) -> Result<Credentials, Invalid> {
+fn read(entries: &[(&str, &str)], server: Option<&str>) -> Result<Config, Invalid> {
     let data = entries.iter().map(|(key, value)| (key.to_string(), ByteString(value.as_bytes().to_vec()))).collect();
-    Credentials::read(&data, None, server, &[])
+    let config = from_secret(&data, None, server, &[])?;
+    crate::http::check(&config).now_or_never().unwrap().map(|()| config)
 }
 
 fn kubeconfig(cluster: Value, user: Value) -> String {
@@ -28,9 +30,9 @@ fn kubeconfig(cluster: Value, user: Value) -> String {
 fn only_the_current_context_counts_and_spec_server_wins() {
     let content = kubeconfig(json!({"insecure-skip-tls-verify": false}), json!({"token": "t\n", "tokenFile": ""}));
     let credentials = read(&[("value", &content)], None).unwrap();
-    assert_eq!(credentials.server(), "https://a.invalid");
-    assert_eq!(credentials.identity.token.unwrap().expose_secret(), "t");
-    assert_eq!(read(&[("value", &content)], Some("https://b.invalid")).unwrap().server(), "https://b.invalid");
+    assert_eq!(credentials.address(), "https://a.invalid");
+    assert_eq!(credentials.user().token.as_ref().unwrap().read().unwrap(), "t");
+    assert_eq!(read(&[("value", &content)], Some("https://b.invalid")).unwrap().address(), "https://b.invalid");
 }
 
 #[test]
@@ -51,7 +53,8 @@ fn each_refusal_names_its_cause_and_quotes_nothing() {
         (user(json!({"token": "t", "as": CANARY})), "as is not supported"),
         (user(json!({"exec": {"command": CANARY, "args": [CANARY]}})), "--allow-exec"),
         (user(json!({"token": format!("{CANARY}\nx")})), "token is empty, or has"),
-        (user(json!({"client-key-data": CANARY})), "only as a pair"),
+        (user(json!({"client-key-data": "YQ=="})), "only as a pair"),
+        (user(json!({"client-key-data": CANARY})), "client-key-data is not base64"),
         (user(json!({})), "no token"),
         (vec![("value", format!("a: b\ntoken: [{CANARY}\n"))], "not valid YAML (line"),
         (vec![("value", CANARY.to_owned())], "not a kubeconfig"),
@@ -68,8 +71,8 @@ fn each_refusal_names_its_cause_and_quotes_nothing() {
     }
 }
 
-#[tokio::test]
-async fn a_ca_that_is_not_pem_does_not_fall_back_to_the_system_roots() {
-    let credentials = read(&[("token", "t"), ("ca.crt", "garbage")], Some("https://a.invalid")).unwrap();
-    assert_eq!(credentials.login().await.err(), Some(malformed("CA is not a PEM certificate")));
+#[test]
+fn a_ca_that_is_not_pem_does_not_fall_back_to_the_system_roots() {
+    let refusal = read(&[("token", "t"), ("ca.crt", "garbage")], Some("https://a.invalid")).err();
+    assert_eq!(refusal, Some(malformed("CA is not a PEM certificate")));
 }

@@ -1,6 +1,6 @@
 //! A tenant's loop run once. Each write is sent only as a dry run, and the planner is told that it happened.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use hookherd_api::{ObjectRef, Reason, TenantClusterStatus, Verdict};
@@ -56,6 +56,8 @@ pub struct DryRun {
     pub hub_writes: Vec<HubWrite>,
     /// What the tenant would then report.
     pub status: TenantClusterStatus,
+    /// By set, the names of the objects that would then have a webhook without a CA.
+    pub without_ca: BTreeMap<String, BTreeSet<String>>,
     /// The clock stands, so that no refusal is retried and no probe falls due.
     pub(super) now: Now,
     /// The objects that a Retain hook would be asked about.
@@ -93,13 +95,19 @@ impl DryRun {
             secret_writes: Vec::new(),
             hub_writes: Vec::new(),
             status: TenantClusterStatus::default(),
+            without_ca: BTreeMap::new(),
             now,
             retained: BTreeSet::new(),
             unknown_to_tenant: BTreeSet::new(),
         };
         for _ in 0..MAX_STEPS {
             let step = match planner.plan(view, now) {
-                Step::Settled { .. } | Step::Idle => return Ok(Self { status: planner.status().clone(), ..dry_run }),
+                Step::Settled { .. } | Step::Idle => {
+                    let status = planner.status().clone();
+                    let names = |set: &str| planner.objects_without_ca(set).map(|key| key.name.clone()).collect();
+                    let without_ca = status.sets.iter().map(|set| (set.name.clone(), names(&set.name))).collect();
+                    return Ok(Self { status, without_ca, ..dry_run });
+                }
                 Step::Disconnected(why) => return Err(why),
                 step => step,
             };

@@ -1,64 +1,52 @@
 //! Opens the byte stream to an API server, directly or through a proxy.
 
-use std::net::IpAddr;
-
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use http::{HeaderValue, Uri};
-use hyper_rustls::MaybeHttpsStream;
+use hyper_rustls::{HttpsConnectorBuilder, MaybeHttpsStream};
 use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::client::legacy::connect::proxy::{SocksV5, Tunnel};
 use hyper_util::rt::TokioIo;
-use kube::Config;
-use kube::client::ConfigExt;
 use percent_encoding::percent_decode_str;
+use rustls::ClientConfig;
 use tokio::net::TcpStream;
 use tower::util::BoxCloneSyncService;
 use tower::{BoxError, ServiceExt};
 
-use super::{BuildError, DEADLINE};
+use super::{CallError, DEADLINE};
 
-type Dialer = BoxCloneSyncService<Uri, MaybeHttpsStream<TokioIo<TcpStream>>, BoxError>;
+const SOCKS_PORT: u16 = 1080;
 
-pub(super) fn dialer(config: &Config) -> Result<Dialer, BuildError> {
+pub(super) type Dialer = BoxCloneSyncService<Uri, MaybeHttpsStream<TokioIo<TcpStream>>, BoxError>;
+
+/// As in kubectl, an https proxy is verified with the cluster's own `tls`.
+pub(super) fn dialer(proxy: Option<Uri>, tls: &ClientConfig) -> Dialer {
     let mut tcp = HttpConnector::new();
     tcp.enforce_http(false);
     tcp.set_nodelay(true);
     tcp.set_connect_timeout(Some(DEADLINE));
-    let Some(proxy) = config.proxy_url.as_ref().filter(|proxy| !is_bypassed(proxy, &config.cluster_url)) else {
-        return Ok(Dialer::new(tcp.map_response(MaybeHttpsStream::Http).map_err(BoxError::from)));
+    let Some(proxy) = proxy else {
+        return Dialer::new(tcp.map_response(MaybeHttpsStream::Http).map_err(BoxError::from));
     };
-    match proxy.scheme_str() {
-        Some("http" | "https") => {
-            let mut to_proxy = config.clone();
-            to_proxy.tls_server_name = None;
-            let mut tunnel = Tunnel::new(proxy.clone(), to_proxy.rustls_https_connector_with_connector(tcp)?);
-            let basic = |(user, password): (String, String)| -> Option<HeaderValue> {
-                format!("Basic {}", BASE64_STANDARD.encode(format!("{user}:{password}"))).try_into().ok()
-            };
-            if let Some(header) = login(proxy).and_then(basic) {
-                tunnel = tunnel.with_auth(header);
-            }
-            Ok(Dialer::new(tunnel.map_err(BoxError::from)))
+    let host = proxy.host().unwrap_or_default().to_owned();
+    let blame = move |error: BoxError| BoxError::from(CallError::Proxy(format!("{host}: {}", CallError::of(&*error))));
+    if matches!(proxy.scheme_str(), Some("http" | "https")) {
+        let to_proxy = HttpsConnectorBuilder::new().with_tls_config(tls.clone()).https_or_http().enable_http1();
+        let mut tunnel = Tunnel::new(proxy.clone(), to_proxy.wrap_connector(tcp));
+        let basic = |(user, password): (String, String)| {
+            HeaderValue::try_from(format!("Basic {}", BASE64_STANDARD.encode(format!("{user}:{password}")))).ok()
+        };
+        if let Some(header) = login(&proxy).and_then(basic) {
+            tunnel = tunnel.with_auth(header);
         }
-        Some("socks5" | "socks5h") => {
-            let mut socks = SocksV5::new(proxy.clone(), tcp);
-            if let Some((user, password)) = login(proxy) {
-                socks = socks.with_auth(user, password);
-            }
-            Ok(Dialer::new(socks.map_response(MaybeHttpsStream::Http).map_err(BoxError::from)))
-        }
-        _ => Err(BuildError::ProxyScheme),
+        return Dialer::new(tunnel.map_err(move |error| blame(error.into())));
     }
-}
-
-/// As in kubectl, a proxy from the environment is not used for this machine itself.
-fn is_bypassed(proxy: &Uri, server: &Uri) -> bool {
-    let host = server.host().unwrap_or_default().trim_matches(['[', ']']);
-    let is_ambient =
-        |name: &str| -> bool { std::env::var(name).is_ok_and(|text| text.parse().ok().as_ref() == Some(proxy)) };
-    (host == "localhost" || host.parse::<IpAddr>().is_ok_and(|ip| ip.is_loopback()))
-        && ["HTTPS_PROXY", "https_proxy"].into_iter().any(is_ambient)
+    let address = format!("socks5://{}:{}", proxy.host().unwrap_or_default(), proxy.port_u16().unwrap_or(SOCKS_PORT));
+    let mut socks = SocksV5::new(address.parse().unwrap_or_default(), tcp);
+    if let Some((user, password)) = login(&proxy) {
+        socks = socks.with_auth(user, password);
+    }
+    Dialer::new(socks.map_response(MaybeHttpsStream::Http).map_err(move |error| blame(error.into())))
 }
 
 fn login(proxy: &Uri) -> Option<(String, String)> {

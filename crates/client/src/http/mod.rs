@@ -1,78 +1,63 @@
 //! The HTTP stack under every connection, to the hub and to tenants alike.
 //!
-//! kube's stock client speaks HTTP/1, retries writes silently and takes minutes to notice a hung server. This one needs
-//! one socket per cluster, pings it, never retries, and gives every request a deadline.
+//! kube's stock client speaks HTTP/1, retries writes silently, takes minutes to notice a hung server, and reads replies of any
+//! size. This one needs one socket per cluster, pings it, and gives every request a deadline and every reply a limit. It repeats a
+//! request only if the server has turned it away with `Retry-After`.
 
 mod dial;
 mod error;
 mod fence;
+mod limits;
+mod managed_fields;
+mod proxy;
+mod throttle;
+mod tls;
+mod transport;
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use hookherd_api::marks;
 use hookherd_metrics::WriteResult;
-use http::header::USER_AGENT;
-use http::{HeaderValue, Request};
-use hyper_rustls::{FixedServerNameResolver, HttpsConnectorBuilder};
-use hyper_util::client::legacy;
-use hyper_util::rt::{TokioExecutor, TokioTimer};
 use kube::api::{DeleteParams, DynamicObject, PostParams, Preconditions};
-use kube::client::{Body, ConfigExt};
-use kube::{Api, Client, Config};
-use rustls::client::Resumption;
-use tower::{BoxError, ServiceBuilder};
+use kube::client::ConfigExt;
+use kube::{Api, Client};
+use tower::ServiceBuilder;
 
 pub use self::error::CallError;
 pub use self::fence::Fence;
+pub(crate) use self::limits::DecodedSize;
+pub use self::limits::Limits;
+pub(crate) use self::managed_fields::without_managed_fields;
+pub use self::proxy::proxy_for;
+pub(crate) use self::transport::Streamed;
+use self::transport::Transport;
+use crate::config::{Config, Invalid, malformed};
 
 pub const DEADLINE: Duration = Duration::from_secs(10);
 
-/// A hung server is noticed within twice this.
-const PING: Duration = Duration::from_secs(10);
-
-#[derive(Debug, thiserror::Error)]
-pub enum BuildError {
-    #[error("the proxy's scheme is not http, https or socks5")]
-    ProxyScheme,
-    #[error("tls-server-name is not a host name")]
-    ServerName,
-    #[error(transparent)]
-    Kube(#[from] kube::Error),
+/// Finds what is wrong with `config` before any request does. An exec plugin runs here, where it has the time that it needs.
+pub async fn check(config: &Config) -> Result<(), Invalid> {
+    transport::new_pool(config, &config.log_in().await?.tls).map(drop)
 }
 
-/// Runs and reads whatever `config` names, so a tenant's must come from [`crate::credentials`].
-pub fn build(config: &Config, fence: Fence) -> Result<Client, BuildError> {
-    let mut settings = config.rustls_client_config()?;
-    // A client ends with its connection, so there is nothing to resume, and the cache for that is large.
-    settings.resumption = Resumption::disabled();
-    let mut tls = HttpsConnectorBuilder::new().with_tls_config(settings).https_or_http();
-    if let Some(name) = &config.tls_server_name {
-        let name = name.clone().try_into().map_err(|_| BuildError::ServerName)?;
-        tls = tls.with_server_name_resolver(FixedServerNameResolver::new(name));
-    }
-    let http = legacy::Client::builder(TokioExecutor::new())
-        .timer(TokioTimer::new())
-        .http2_keep_alive_interval(PING)
-        .http2_keep_alive_timeout(PING)
-        .http2_keep_alive_while_idle(true)
-        // The pool takes a connection that carries only watches for idle, and would open a second one.
-        .pool_idle_timeout(None)
-        .pool_max_idle_per_host(4)
-        .build::<_, Body>(tls.enable_all_versions().wrap_connector(dial::dialer(config)?));
-    let agent = HeaderValue::from_static(concat!("hookherd/", env!("CARGO_PKG_VERSION")));
+pub fn build(config: &Config, fence: Fence, limits: Limits) -> Result<Client, Invalid> {
+    let mut bare = kube::Config::new(config.server().clone());
+    bare.auth_info = config.user().impersonation.as_deref().cloned().unwrap_or_default();
+    let impersonation = bare.extra_headers_layer().map_err(|_| malformed("`as` settings cannot be sent as headers"))?;
+    let transport = Arc::new(Transport::new(config.clone(), fence, limits));
     let service = ServiceBuilder::new()
-        // Up to the head of the response only, because a watch's body has no end.
+        // For a watch this ends with the head of the response, because its body has no end.
         .timeout(DEADLINE)
-        .layer(config.base_uri_layer())
-        .option_layer(config.auth_layer()?)
-        .layer(config.extra_headers_layer()?)
-        .filter(move |mut request: Request<Body>| -> Result<Request<Body>, BoxError> {
-            fence.admit(request.method())?;
-            request.headers_mut().insert(USER_AGENT, agent.clone());
-            Ok(request)
-        })
-        .service(http);
-    Ok(Client::new(service, config.default_namespace.clone()))
+        .layer(bare.base_uri_layer())
+        .layer(impersonation)
+        .service_fn(move |request| transport.clone().send(request));
+    Ok(Client::new(service, config.namespace()))
+}
+
+/// A client for the hub that no Lease governs.
+pub fn unfenced(config: &Config) -> Result<Client, Invalid> {
+    build(config, Fence::open(), Limits::HUB)
 }
 
 pub fn post_params() -> PostParams {

@@ -12,7 +12,7 @@ use tokio::sync::watch::{Receiver, Sender};
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::http::{CallError, DEADLINE};
-use crate::watch::watch_named;
+use crate::watch::{Query, watch_named};
 
 #[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
 pub enum CaKind {
@@ -77,8 +77,11 @@ impl NamedWatches {
 fn start(client: Client, kind: CaKind, object: &ObjectRef, on_change: Arc<dyn Fn() + Send + Sync>) -> NamedWatch {
     let group = if kind == CaKind::Certificate { "cert-manager.io" } else { "" };
     let resource = ApiResource::from_gvk(&GroupVersionKind::gvk(group, "v1", &format!("{kind:?}")));
-    let mut events =
-        watch_named(Api::<DynamicObject>::namespaced_with(client, &object.namespace, &resource), &object.name);
+    let mut events = watch_named(
+        Api::<DynamicObject>::namespaced_with(client, &object.namespace, &resource),
+        Query::HUB,
+        &object.name,
+    );
     let sender = Sender::new(None);
     let seen = sender.subscribe();
     let task = tokio::spawn(async move {

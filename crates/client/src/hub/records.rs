@@ -13,12 +13,12 @@ use hookherd_manifest::hash;
 use hookherd_plan::model::SetRecord;
 use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::ConfigMap;
-use kube::api::ListParams;
 use kube::core::ObjectMeta;
 use kube::{Api, ResourceExt};
 use tracing::warn;
 
 use crate::http::{CallError, call, post_params};
+use crate::watch::{Query, list};
 
 const FORMAT_KEY: &str = "format";
 const FORMAT: &str = "1";
@@ -60,7 +60,7 @@ impl StoredRecord {
 /// Gives a record the marks that it has lost, without which no watch shows it.
 pub async fn mark_again(api: &Api<ConfigMap>, set: &str) -> Result<(), CallError> {
     // A list by name, since that is the right which the controller has.
-    let found = call(api.list(&ListParams::default().fields(&format!("metadata.name={}", name(set))))).await?;
+    let found = list(api, &Query::HUB.named(&name(set))).await?;
     for mut map in found.into_iter().filter(|map| map.data.as_ref().is_some_and(|data| data.contains_key(FORMAT_KEY))) {
         let before = map.metadata.clone();
         map.labels_mut().insert(marks::RECORD.to_owned(), "set".to_owned());

@@ -8,29 +8,29 @@ use hookherd_interpreter::{Cache, Operation};
 use hookherd_manifest::Labels;
 use hookherd_plan::model::{ManagedResource, SecretMeta, Seed, SetRecord, Shoot};
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
-use kube::api::{DynamicObject, ListParams};
+use kube::core::{DynamicObject, PartialObjectMeta};
 use kube::{Api, Client, ResourceExt};
 
 use super::interpreters::{configuration, hooks_for};
 use super::records::{OtherFormat, StoredRecord};
-use crate::http::{CallError, call};
+use crate::http::CallError;
+use crate::watch::{Query, list};
 
 /// By set. An error is the format of a record that another version of hookherd wrote.
 pub async fn records(
     hub: Client,
     namespace: &str,
 ) -> Result<BTreeMap<String, Result<Arc<SetRecord>, String>>, CallError> {
-    let maps =
-        call(Api::<ConfigMap>::namespaced(hub, namespace).list(&ListParams::default().labels(marks::RECORD))).await?;
+    let maps = list(&Api::<ConfigMap>::namespaced(hub, namespace), &Query::HUB.labels(marks::RECORD)).await?;
     let stored = maps.iter().filter_map(StoredRecord::read);
     Ok(stored.map(|(set, stored)| (set, stored.record.map_err(|OtherFormat(format)| format))).collect())
 }
 
 /// None if the kind is not served.
-async fn optional(api: Api<DynamicObject>, params: ListParams) -> Result<Option<Vec<DynamicObject>>, CallError> {
-    match call(api.list(&params)).await {
+async fn optional(api: Api<DynamicObject>, query: Query) -> Result<Option<Vec<DynamicObject>>, CallError> {
+    match list(&api, &query).await {
         Err(error) if error.code() == Some(404) => Ok(None),
-        result => Ok(Some(result?.items)),
+        result => Ok(Some(result?)),
     }
 }
 
@@ -38,22 +38,19 @@ async fn optional(api: Api<DynamicObject>, params: ListParams) -> Result<Option<
 pub async fn retain_hooks(hub: Client) -> Result<BTreeMap<Kind, String>, CallError> {
     let api = Api::all_with(hub, &Kind::ResourceInterpreterWebhookConfiguration.api_resource());
     let mut cache = Cache::default();
-    let configurations = optional(api, ListParams::default()).await?.into_iter().flatten();
+    let configurations = optional(api, Query::HUB).await?.into_iter().flatten();
     cache.listed(configurations.map(|object| configuration(&object)));
     Ok(hooks_for(&cache, Operation::Retain))
 }
 
 /// A tenant's hub namespace, which has `labels`.
 pub async fn seed(hub: &Client, namespace: &str, labels: &Labels) -> Result<Seed, CallError> {
-    let all = ListParams::default();
-    let secrets: Api<Secret> = Api::namespaced(hub.clone(), namespace);
+    let all = Query::HUB;
+    let secrets: Api<PartialObjectMeta<Secret>> = Api::namespaced(hub.clone(), namespace);
     let (resources, clusters, secrets) = tokio::try_join!(
         optional(Api::namespaced_with(hub.clone(), namespace, &ManagedResource::resource()), all.clone()),
-        optional(
-            Api::all_with(hub.clone(), &Shoot::cluster_resource()),
-            all.clone().fields(&format!("metadata.name={namespace}"))
-        ),
-        call(secrets.list_metadata(&all)),
+        optional(Api::all_with(hub.clone(), &Shoot::cluster_resource()), all.clone().named(namespace)),
+        list(&secrets, &all),
     )?;
     let shoot = clusters.iter().flatten().next().map(|cluster| Shoot::of(&cluster.data));
     Ok(Seed {

@@ -10,7 +10,7 @@ use hookherd_plan::tenant::{BackendResult, NamespaceResult, ProbeResult, Route};
 use k8s_openapi::api::core::v1::{Namespace, Service};
 use k8s_openapi::api::discovery::v1::{Endpoint, EndpointSlice};
 use kube::Api;
-use kube::api::{ApiResource, ListParams, PostParams};
+use kube::api::{ApiResource, PostParams};
 use kube::core::{DynamicObject, GroupVersion, Request, Resource};
 use kube::discovery::{Scope, pinned_kind};
 use kube::error::DiscoveryError;
@@ -19,6 +19,7 @@ use serde_json::Value;
 
 use super::TenantClient;
 use crate::http::{CallError, call};
+use crate::watch::{Query, list};
 
 /// This is less than a request's own deadline and more than a check's timeout, so that a webhook that hangs gets the
 /// server's words.
@@ -55,8 +56,8 @@ impl TenantClient {
         } else if spec.ports.iter().flatten().all(|it| i64::from(it.port) != port) {
             return Ok(Some("does not have that port"));
         }
-        let params = ListParams::default().labels(&format!("kubernetes.io/service-name={name}"));
-        let slices = call(Api::<EndpointSlice>::namespaced(self.client(), namespace).list(&params)).await?;
+        let query = Query::TENANT.labels(&format!("kubernetes.io/service-name={name}"));
+        let slices = list(&Api::<EndpointSlice>::namespaced(self.client(), namespace), &query).await?;
         let is_ready =
             |endpoint: Endpoint| endpoint.conditions.is_none_or(|conditions| conditions.ready != Some(false));
         Ok((!slices.into_iter().flat_map(|slice| slice.endpoints).any(is_ready)).then_some("has no ready endpoint"))

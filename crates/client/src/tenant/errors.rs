@@ -13,7 +13,7 @@ use crate::secrets::Failure;
 pub struct ConnectionError {
     pub verdict: Verdict,
     /// The server and its error. This is for the log, since it may differ from one attempt to the next.
-    cause: Option<(String, CallError)>,
+    cause: Option<Box<(String, CallError)>>,
 }
 
 impl From<Verdict> for ConnectionError {
@@ -24,12 +24,12 @@ impl From<Verdict> for ConnectionError {
 
 impl ConnectionError {
     pub fn error(&self) -> Option<&CallError> {
-        self.cause.as_ref().map(|(_, error)| error)
+        self.cause.as_deref().map(|(_, error)| error)
     }
 
     /// A status must keep its words, and so points to the log. A command can give the error itself.
     pub fn for_command(self) -> Verdict {
-        match self.cause {
+        match self.cause.as_deref() {
             Some((server, error)) => Verdict::new(self.verdict.reason, format!("{server}: {error}")),
             None => self.verdict,
         }
@@ -38,24 +38,42 @@ impl ConnectionError {
 
 pub(super) struct ErrorClassifier {
     pub(super) server: String,
-    /// The Secret that the credentials came from, as `namespace/name`.
-    pub(super) secret: String,
+    /// Where the credentials came from, as in `Secret namespace/name`.
+    pub(super) source: String,
     pub(super) token: Option<SecretString>,
 }
 
 impl ErrorClassifier {
     pub(super) fn broken(&self, error: CallError) -> ConnectionError {
-        let Self { server, secret, .. } = self;
+        let Self { server, source, .. } = self;
         let error = self.redact(error);
         let (reason, message) = match &error {
-            CallError::Api { code: 401, .. } => (
-                Reason::Unauthorized,
-                format!("{server} does not accept the credentials in Secret {secret}: renew them"),
-            ),
+            CallError::Api { code: 401, .. } => {
+                (Reason::Unauthorized, format!("{server} does not accept the credentials in {source}: renew them"))
+            }
             CallError::Api { code: 403, message } => (Reason::Forbidden, self.forbidden(message)),
             CallError::Tls(cause) => {
-                (Reason::TLSError, format!("{server}: {cause}: check the address and the CA in Secret {secret}"))
+                (Reason::TLSError, format!("{server}: {cause}: check the address and the CA in {source}"))
             }
+            CallError::Credentials(why) => return super::invalid_credentials(source, why).into(),
+            CallError::Throttled { .. } | CallError::Api { code: 429, .. } => (Reason::Unreachable, self.throttled()),
+            CallError::TooLarge { .. } => (
+                Reason::Unreachable,
+                format!("{server} is past hookherd's limits: {error}. Check what answers at that address"),
+            ),
+            CallError::WatchEnds => (
+                Reason::Unreachable,
+                format!(
+                    "{server} ends each watch at once, so drift would go unseen: check the API server and any proxy before it"
+                ),
+            ),
+            CallError::Proxy(_) => (
+                Reason::Unreachable,
+                format!(
+                    "{server} cannot be reached through the proxy: check its proxy-url, or the controller's HTTPS_PROXY and \
+                     NO_PROXY. The controller's log has the last error"
+                ),
+            ),
             _ => (
                 Reason::Unreachable,
                 format!(
@@ -64,7 +82,7 @@ impl ErrorClassifier {
                 ),
             ),
         };
-        ConnectionError { verdict: Verdict::new(reason, message), cause: Some((server.clone(), error)) }
+        ConnectionError { verdict: Verdict::new(reason, message), cause: Some(Box::new((server.clone(), error))) }
     }
 
     /// What a failed write means for its object, unless it means that the connection is broken.
@@ -75,8 +93,11 @@ impl ErrorClassifier {
             CallError::Api { code: 403, message } if message.contains(" cannot ") && message.contains(" resource ") => {
                 Outcome::Forbidden(Verdict::new(Reason::Forbidden, self.forbidden(&message)))
             }
+            error if error.code() == Some(429) => {
+                Outcome::Failed(Verdict::new(Reason::Unreachable, format!("{}: {}", write.key, self.throttled())))
+            }
             // One write that hangs must not cost the other sets their connection. Pings find a server that hangs.
-            CallError::Timeout | CallError::Api { code: 408 | 410 | 429 | 500.., .. } => Outcome::Failed(Verdict::new(
+            CallError::Timeout | CallError::Api { code: 408 | 410 | 500.., .. } => Outcome::Failed(Verdict::new(
                 Reason::Unreachable,
                 format!(
                     "{}: {} is overloaded or failing, and does not take the write: check the cluster",
@@ -105,6 +126,9 @@ impl ErrorClassifier {
             Failure::Permanent(why) => SecretOutcome::Refused(why),
             Failure::Transient(CallError::Timeout) => {
                 SecretOutcome::TimedOut(failed("the API server does not answer in time"))
+            }
+            Failure::Transient(CallError::Throttled { .. }) => {
+                SecretOutcome::Failed(format!("cannot {doing}: {}", self.throttled()))
             }
             Failure::Transient(CallError::Api { code: 402.., message }) => SecretOutcome::Failed(failed(&message)),
             Failure::Transient(error) => return Err(self.broken(error)),
@@ -135,12 +159,20 @@ impl ErrorClassifier {
         Verdict::new(reason, message)
     }
 
+    fn throttled(&self) -> String {
+        format!(
+            "{} answers 429 Too Many Requests, and hookherd waits as long as it asks: check the cluster's load, and its API \
+             Priority and Fairness",
+            self.server
+        )
+    }
+
     fn forbidden(&self, message: &str) -> String {
         format!("{message}: {}", self.grant("both kinds of webhook configuration"))
     }
 
     fn grant(&self, what: &str) -> String {
-        format!("grant the credentials in Secret {} get, list, watch, create, update and delete on {what}", self.secret)
+        format!("grant the credentials in {} get, list, watch, create, update and delete on {what}", self.source)
     }
 
     /// A gateway may quote the token that it was given.

@@ -20,7 +20,7 @@ use tokio_util::codec::{Decoder, LinesCodec};
 
 use super::TenantClient;
 use crate::clock;
-use crate::http::CallError;
+use crate::http::{CallError, Streamed};
 
 const DEADLINE: Duration = Duration::from_secs(30);
 
@@ -93,7 +93,7 @@ impl TenantClient {
         let read = async {
             let DryRunCounts { since, counts, in_flight } = &self.0.dry_runs;
             let own_dry_runs_before = counts.lock().clone();
-            let request = Request::get("/metrics").body(Body::empty()).map_err(|_| NO_ANSWER)?;
+            let request = Request::get("/metrics").extension(Streamed).body(Body::empty()).map_err(|_| NO_ANSWER)?;
             let response = self.0.client.send(request).await.map_err(|_| NO_ANSWER)?;
             match response.status() {
                 StatusCode::OK => {}

@@ -3,29 +3,33 @@
 mod checks;
 mod endpoint_check;
 mod errors;
+mod footprint;
 mod metrics;
 mod session;
 mod writes;
 
 use std::sync::Arc;
+use std::time::Duration;
 
-use hookherd_api::{Kind, Reason, SecretRef, TenantCluster, Verdict, marks};
+use hookherd_api::{Kind, Reason, Verdict, marks};
 use hookherd_manifest::{LiveObject, ObjectKey, Owner};
 use hookherd_metrics::Metrics;
 use http::{Request, Version};
-use k8s_openapi::api::core::v1::{Secret, Service};
-use kube::api::{DynamicObject, ListParams};
+use k8s_openapi::api::core::v1::Service;
+use kube::api::DynamicObject;
 use kube::client::Body;
-use kube::{Api, Client, Config, ResourceExt};
-use serde_json::Value;
+use kube::{Api, Client};
+use serde::Deserialize;
 
 use self::checks::ResourceCache;
 pub use self::errors::ConnectionError;
 use self::errors::ErrorClassifier;
+use self::footprint::Footprint;
 use self::metrics::DryRunCounts;
 pub use self::session::Session;
-use crate::credentials::{AllowedCommand, Credentials, Invalid};
-use crate::http::{BuildError, CallError, Fence, build, call};
+use crate::config::{Config, Invalid};
+use crate::http::{CallError, Fence, Limits, build, call};
+use crate::watch::{Decoded, Query, list_with};
 
 /// A clone shares the connection.
 #[derive(Clone)]
@@ -40,80 +44,28 @@ struct Inner {
     kubernetes_version: Option<String>,
     resources: ResourceCache,
     dry_runs: DryRunCounts,
+    footprint: Footprint,
+    renew_at: Option<Duration>,
 }
 
-/// The verdict for credentials that cannot be used. `secret` is where they are, as `namespace/name`.
-pub fn invalid_credentials(secret: &str, why: &Invalid) -> Verdict {
-    Verdict::new(Reason::CredentialsInvalid, format!("Secret {secret}: {why}"))
+/// The verdict for credentials that cannot be used. `source` is where they are, as in `Secret namespace/name`.
+pub fn invalid_credentials(source: &str, why: &Invalid) -> Verdict {
+    Verdict::new(Reason::CredentialsInvalid, format!("{source}: {why}"))
 }
 
 impl TenantClient {
-    /// Connects with the credentials from `secret`. `config` is what their login gave.
+    /// Connects with the credentials from `source`. The first request goes alone, so that all later ones find its connection.
     pub async fn connect(
-        config: Config,
-        credentials: &Credentials,
-        secret: &str,
+        config: &Config,
+        source: &str,
         fence: Fence,
         reporting: Option<(String, Metrics)>,
     ) -> Result<Self, ConnectionError> {
-        let client = build(&config, fence).map_err(|error| invalid_credentials(secret, &unusable(error)))?;
-        let server = credentials.server().to_owned();
-        Self::open(
-            client,
-            ErrorClassifier { server, secret: secret.to_owned(), token: config.auth_info.token },
-            reporting,
-        )
-        .await
-    }
-
-    /// Connects for a command, with the tenant's Secret. That is trusted no further than the controller trusts it.
-    pub async fn from_secret(
-        hub: &Client,
-        cluster: &TenantCluster,
-        allowed: &[AllowedCommand],
-    ) -> Result<Self, Verdict> {
-        let Some(SecretRef { name, key }) = &cluster.spec.secret_ref else {
-            return Err(Verdict::new(Reason::SecretMissing, "the TenantCluster has no secretRef"));
-        };
-        let namespace = cluster.namespace().unwrap_or_default();
-        let place = format!("{namespace}/{name}");
-        let unread = |error: CallError| {
-            let reason = if error.code() == Some(403) { Reason::Forbidden } else { Reason::Unreachable };
-            Verdict::new(reason, format!("Secret {place} cannot be read from the hub: {error}"))
-        };
-        let invalid = |why| invalid_credentials(&place, &why);
-        let secret = call(Api::<Secret>::namespaced(hub.clone(), &namespace).get_opt(name))
-            .await
-            .map_err(unread)?
-            .ok_or_else(|| Verdict::new(Reason::SecretMissing, format!("Secret {place} does not exist")))?;
-        let data = secret.data.unwrap_or_default();
-        let credentials =
-            Credentials::read(&data, key.as_deref(), cluster.spec.server.as_deref(), allowed).map_err(invalid)?;
-        let config = credentials.login().await.map_err(invalid)?.config;
-        Self::connect(config, &credentials, &place, Fence::open(), None).await.map_err(ConnectionError::for_command)
-    }
-
-    /// Connects for a command, with the user's own kubeconfig.
-    pub async fn from_context(config: Config) -> Result<Self, Verdict> {
-        let token = config.auth_info.token.clone();
-        let errors = ErrorClassifier { server: config.cluster_url.to_string(), secret: String::new(), token };
-        // An exec plugin blocks the thread.
-        let built = tokio::task::spawn_blocking(move || build(&config, Fence::open())).await;
-        let client = built.ok().and_then(Result::ok).ok_or_else(|| {
-            Verdict::new(
-                Reason::CredentialsInvalid,
-                "the context is not usable: check its certificates and its exec plugin",
-            )
-        })?;
-        Self::open(client, errors, None).await.map_err(ConnectionError::for_command)
-    }
-
-    /// The first request goes alone, so that all later ones find its connection.
-    async fn open(
-        client: Client,
-        errors: ErrorClassifier,
-        reporting: Option<(String, Metrics)>,
-    ) -> Result<Self, ConnectionError> {
+        let invalid = |why| invalid_credentials(source, &why);
+        let login = config.log_in().await.map_err(invalid)?;
+        let client = build(config, fence, Limits::TENANT).map_err(invalid)?;
+        let errors =
+            ErrorClassifier { server: config.address().to_owned(), source: source.to_owned(), token: login.token };
         let (protocol, kubernetes_version) =
             call(server_version(&client)).await.map_err(|error| errors.broken(error))?;
         Ok(Self(Arc::new(Inner {
@@ -124,7 +76,19 @@ impl TenantClient {
             kubernetes_version,
             resources: ResourceCache::default(),
             dry_runs: DryRunCounts::new(),
+            footprint: Footprint::default(),
+            renew_at: login.renew_at,
         })))
+    }
+
+    /// Connects for a command.
+    pub async fn for_command(config: &Config, source: &str) -> Result<Self, Verdict> {
+        Self::connect(config, source, Fence::open(), None).await.map_err(ConnectionError::for_command)
+    }
+
+    /// The tick at which the credentials are about to expire, so that a new connection is due.
+    pub fn renew_at(&self) -> Option<Duration> {
+        self.0.renew_at
     }
 
     pub fn client(&self) -> Client {
@@ -137,13 +101,17 @@ impl TenantClient {
 
     /// Lists every object of a kind, or only those of one owner.
     pub async fn list(&self, kind: Kind, owner: Option<&Owner>) -> Result<Vec<DynamicObject>, CallError> {
-        let params = ListParams { label_selector: owner.map(owner_selector), ..ListParams::default() };
-        Ok(call(self.api(kind).list(&params)).await?.items)
+        let query = Query { labels: owner.map(owner_selector), ..Query::TENANT };
+        Ok(list_with(&self.api(kind), &query, Decoded::readable).await?.0)
     }
 
     pub async fn get(&self, key: &ObjectKey) -> Result<Option<LiveObject>, ConnectionError> {
         let object = call(self.api(key.kind).get_opt(&key.name)).await.map_err(|error| self.broken(error))?;
-        Ok(object.map(|object| LiveObject::new(key.kind, object)))
+        self.admit(key.kind, object)
+    }
+
+    fn admit(&self, kind: Kind, object: Option<DynamicObject>) -> Result<Option<LiveObject>, ConnectionError> {
+        object.map(|object| self.0.footprint.admit(kind, object)).transpose().map_err(|error| self.broken(error))
     }
 
     /// The UID of the Service that every API server makes for itself. The right to read Services is there for backends.
@@ -168,16 +136,15 @@ fn owner_selector(owner: &Owner) -> String {
 
 /// The HTTP version, and that of Kubernetes unless the cluster keeps it secret.
 async fn server_version(client: &Client) -> kube::Result<(Version, Option<String>)> {
+    #[derive(Deserialize)]
+    #[serde(rename_all = "camelCase")]
+    struct Info {
+        git_version: String,
+    }
+
     let request = Request::get("/version").body(Body::empty()).map_err(kube::Error::HttpError)?;
     let response = client.send(request).await?;
     let protocol = response.version();
-    let info = serde_json::from_slice::<Value>(&response.into_body().collect_bytes().await?).unwrap_or_default();
-    Ok((protocol, info["gitVersion"].as_str().map(|version| version.chars().take(64).collect())))
-}
-
-fn unusable(error: BuildError) -> Invalid {
-    Invalid::Malformed(match error {
-        BuildError::Kube(_) => "CA, client certificate or key is not usable PEM".to_owned(),
-        other => format!("settings are not usable: {other}"),
-    })
+    let info = serde_json::from_slice::<Info>(&response.into_body().collect_bytes().await?).ok();
+    Ok((protocol, info.map(|info| info.git_version.chars().take(64).collect())))
 }

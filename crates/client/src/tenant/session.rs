@@ -12,11 +12,10 @@ use hookherd_plan::tenant::{Connection, Event, Watches};
 use http::Version;
 use kube::Api;
 use kube::api::WatchParams;
-use kube_runtime::watcher;
 
 use super::{ConnectionError, TenantClient, owner_selector};
 use crate::http::{CallError, call};
-use crate::watch::{Watch, restarting, watch, watch_named};
+use crate::watch::{Decoded, Query, Watch, restarting, watch, watch_named};
 
 /// HTTP/1 has no pings, so there a watch is kept short, and a hung server shows when it does not end on time.
 const HTTP1_WATCH_SECONDS: u32 = 10;
@@ -31,7 +30,7 @@ enum Watched {
 
 pub struct Session {
     client: TenantClient,
-    config: watcher::Config,
+    query: Query,
     streams: SelectAll<Events>,
     /// The watches that the planner has asked for, beside those of the built-in kinds.
     optional: BTreeMap<Watched, AbortHandle>,
@@ -40,10 +39,12 @@ pub struct Session {
 impl Session {
     /// Returns once every built-in kind is listed, with the events that tell the planner of this connection.
     pub async fn open(client: TenantClient, owner: &Owner) -> Result<(Self, Vec<Event>), ConnectionError> {
-        let mut config = watcher::Config::default().labels(&owner_selector(owner));
-        config.timeout = (client.0.protocol != Version::HTTP_2).then_some(HTTP1_WATCH_SECONDS);
+        let mut query = Query::TENANT.labels(&owner_selector(owner));
+        if client.0.protocol != Version::HTTP_2 {
+            query.watch_seconds = HTTP1_WATCH_SECONDS;
+        }
         let built_in = Kind::all().filter(|kind| kind.is_built_in());
-        let mut streams: Vec<_> = built_in.map(|kind| built_in_objects(client.clone(), kind, config.clone())).collect();
+        let mut streams: Vec<_> = built_in.map(|kind| built_in_objects(client.clone(), kind, query.clone())).collect();
         let (lists, cluster_id) = join(join_all(streams.iter_mut().map(StreamExt::next)), client.cluster_id()).await;
         let kubernetes_version = client.0.kubernetes_version.clone();
         let mut events = vec![Event::Connection(Connection::Up { kubernetes_version, cluster_id })];
@@ -51,7 +52,7 @@ impl Session {
         for list in lists.into_iter().flatten() {
             events.push(list?);
         }
-        Ok((Self { client, config, streams: streams.into_iter().collect(), optional: BTreeMap::new() }, events))
+        Ok((Self { client, query, streams: streams.into_iter().collect(), optional: BTreeMap::new() }, events))
     }
 
     pub fn client(&self) -> &TenantClient {
@@ -82,7 +83,7 @@ impl Session {
         for watched in wanted {
             let (mut stream, handle) = stream::abortable(match &watched {
                 _ if self.optional.contains_key(&watched) => continue,
-                Watched::Kind(kind) => custom_objects(self.client.clone(), *kind, self.config.clone()),
+                Watched::Kind(kind) => custom_objects(self.client.clone(), *kind, self.query.clone()),
                 Watched::Secret(place) => secret(self.client.clone(), place.clone()),
             });
             events.extend(stream.next().await.transpose()?);
@@ -93,25 +94,28 @@ impl Session {
     }
 }
 
-fn objects(client: &TenantClient, kind: Kind, config: watcher::Config) -> Watch<LiveObject> {
+fn objects(client: &TenantClient, kind: Kind, query: Query) -> Watch<LiveObject> {
     let api = client.api(kind);
+    let (admitting, observing) = (client.clone(), client.clone());
     let start = async move {
         // The right to list does not bring the right to watch, and without that Ready would be untrue.
         let one_name = WatchParams::default().fields("metadata.name=hookherd-may-watch");
         drop(Box::pin(call(api.watch(&one_name, "0"))).await?);
-        Ok::<_, CallError>(watch(api, config, move |object| LiveObject::new(kind, object)))
+        Ok::<_, CallError>(watch(api, query, move |object: Decoded<_>| {
+            admitting.0.footprint.admit(kind, object.readable()?)
+        }))
     };
-    stream::once(start).try_flatten().boxed()
+    stream::once(start).try_flatten().inspect_ok(move |event| observing.0.footprint.observe(kind, event)).boxed()
 }
 
 /// Any failure of this watch ends the connection.
-fn built_in_objects(client: TenantClient, kind: Kind, config: watcher::Config) -> Events {
-    let events = objects(&client, kind, config).map_ok(move |event| Event::Objects(kind, event));
+fn built_in_objects(client: TenantClient, kind: Kind, query: Query) -> Events {
+    let events = objects(&client, kind, query).map_ok(move |event| Event::Objects(kind, event));
     events.map_err(move |error| client.broken(error)).boxed()
 }
 
 /// What ails a custom kind must not keep the built-in ones from being delivered.
-fn custom_objects(client: TenantClient, kind: Kind, config: watcher::Config) -> Events {
+fn custom_objects(client: TenantClient, kind: Kind, query: Query) -> Events {
     let watcher = client.clone();
     let classify = move |result| {
         let client = client.clone();
@@ -121,12 +125,13 @@ fn custom_objects(client: TenantClient, kind: Kind, config: watcher::Config) -> 
                 // A server refuses before it looks whether it has the kind at all.
                 Err(CallError::Api { code: 403, .. }) if !is_served(&client, kind).await => 404,
                 Err(CallError::Api { code: code @ 402.., .. }) => code,
+                Err(CallError::Throttled { .. } | CallError::WatchEnds) => 503,
                 Err(error) => return Err(client.broken(error)),
             };
             Ok(Event::KindUnavailable(kind, client.0.errors.kind_unavailable(kind, code)))
         }
     };
-    restarting(move || objects(&watcher, kind, config.clone())).then(classify).boxed()
+    restarting(move || objects(&watcher, kind, query.clone())).then(classify).boxed()
 }
 
 /// This is true when in doubt.
@@ -138,7 +143,7 @@ async fn is_served(client: &TenantClient, kind: Kind) -> bool {
 }
 
 fn secret(client: TenantClient, place: ObjectRef) -> Events {
-    let events = watch_named(Api::namespaced(client.client(), &place.namespace), &place.name);
+    let events = watch_named(Api::namespaced(client.client(), &place.namespace), Query::TENANT, &place.name);
     let classify = move |result| match result {
         Ok(event) => Ok(Event::Secret(place.clone(), Ok(event))),
         Err(error) => Ok(Event::Secret(place.clone(), Err(client.0.errors.secret_unreadable(&place, error)?))),

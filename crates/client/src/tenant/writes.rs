@@ -1,6 +1,5 @@
 //! Sends planned writes to a tenant.
 
-use hookherd_manifest::LiveObject;
 use hookherd_plan::ca::SecretWrite;
 use hookherd_plan::tenant::{Cause, Outcome, SecretOutcome, Write, WriteAction};
 use http::uri::InvalidUri;
@@ -18,7 +17,7 @@ impl TenantClient {
             self.report(write, &result);
         }
         match result {
-            Ok(stored) => Ok(Outcome::Done(stored.map(|object| Box::new(LiveObject::new(write.key.kind, object))))),
+            Ok(stored) => Ok(Outcome::Done(self.admit(write.key.kind, stored)?.map(Box::new))),
             Err(error) => self.0.errors.write_outcome(write, error),
         }
     }

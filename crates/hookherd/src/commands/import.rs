@@ -13,7 +13,7 @@ use crate::output::{self, Format};
 /// Make a WebhookSet out of vendor YAML or JSON
 ///
 /// Takes whole install bundles, Lists and exports from a live cluster. The set goes to standard output, and what was
-/// changed, or would be held as unsafe, to standard error. Limits for each file: 64 MiB, 128 levels of nesting, 250,000 values from aliases.
+/// changed, or would be held as unsafe, to standard error. Limits for each file: 64 MiB, 2,000,000 values, 128 levels of nesting, 250,000 values from aliases.
 #[derive(clap::Args)]
 #[command(
     after_help = "Example:\n  hookherd import gatekeeper.yaml --name gatekeeper --namespace-selector env=prod | kubectl apply -f -"

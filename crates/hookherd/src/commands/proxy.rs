@@ -35,6 +35,12 @@ pub struct Args {
     /// The largest request or answer. The default holds two objects of the largest size, as an update has
     #[arg(long, value_name = "BYTES", default_value = "8388608")]
     max_body: NonZeroUsize,
+    /// The most that all requests and answers in memory may take together [default: 8 times --max-body, and at least 64 MiB]
+    #[arg(long, value_name = "BYTES")]
+    max_buffered: Option<NonZeroUsize>,
+    /// The most callers' connections. At the limit, a new one takes the place of an idle one
+    #[arg(long, value_name = "N", default_value = "512")]
+    max_connections: NonZeroUsize,
     #[arg(long, value_name = "FORMAT", value_enum, default_value = "text")]
     log_format: LogFormat,
 }
@@ -58,7 +64,10 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     logging::init(args.log_format);
     let shutdown = server::shutdown()?;
     let metrics = ProxyMetrics::new(env!("CARGO_PKG_VERSION"))?;
-    let limits = Limits { body: args.max_body.get(), deadline: args.timeout.into() };
+    let body = args.max_body.get();
+    let buffered = args.max_buffered.map_or(body.saturating_mul(8).max(64 << 20), NonZeroUsize::get);
+    anyhow::ensure!(buffered / 2 >= body.max(1 << 20), "--max-buffered must be at least twice --max-body, and 2 MiB");
+    let limits = Limits { body, buffered, connections: args.max_connections.get(), deadline: args.timeout.into() };
     let proxy = Proxy::new(Files { certificate: args.cert, key: args.key }, args.to, limits, metrics)?;
     let listener = server::bind(&args.listen).await?;
     if let Some(address) = &args.metrics_listen {

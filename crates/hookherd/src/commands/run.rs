@@ -4,9 +4,9 @@ use std::sync::Arc;
 use anyhow::Context;
 use clap::ArgAction;
 use hookherd_api::selector;
-use hookherd_client::credentials::AllowedCommand;
+use hookherd_client::credentials::{AllowedCommand, Providers};
 use hookherd_metrics::Metrics;
-use hookherd_plan::discovery::{SOURCES, Source};
+use hookherd_plan::discovery::{SOURCES, Source, SourceKind};
 use hookherd_reconciler::{Controller, Settings, Shard};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use tracing::info;
@@ -57,6 +57,9 @@ pub struct Args {
     #[arg(long, value_name = "TOOLS", value_delimiter = ',', value_parser = tool)]
     #[arg(help = format!("Make TenantClusters for these tools' clusters: {}", tools()))]
     discover: Vec<&'static Source>,
+    /// The exec plugins with which clusters are reached through their ClusterProfiles, in SIG Multicluster's JSON format
+    #[arg(long, value_name = "FILE", value_parser = crate::reach::providers)]
+    clusterprofile_provider_file: Option<Providers>,
     /// Consult the hub's Karmada interpreter webhooks: Retain before an update, InterpretHealth for readiness
     #[arg(long)]
     interpreters: bool,
@@ -89,11 +92,16 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         args.leader_elect || args.shard == Shard::ALL,
         "--shard needs --leader-elect: the shards agree through Leases"
     );
+    anyhow::ensure!(
+        args.clusterprofile_provider_file.is_some()
+            || args.discover.iter().all(|it| it.kind != SourceKind::ClusterProfile),
+        "--discover cluster-profile needs --clusterprofile-provider-file, which names the plugins that reach the clusters"
+    );
     logging::init(args.log_format);
     let shutdown = server::shutdown()?;
     let config = args.cluster.load().await?;
     let settings = Settings {
-        namespace: args.namespace.unwrap_or_else(|| config.default_namespace.clone()),
+        namespace: args.namespace.unwrap_or_else(|| config.namespace().to_owned()),
         namespace_selector: args.namespace_selector.unwrap_or_default().try_into()?,
         instance: args.instance,
         candidate: args.leader_elect.then(identity),
@@ -101,6 +109,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         shard: args.shard,
         cleanup_timeout: args.cleanup_timeout.into(),
         allowed_commands: args.allow_exec,
+        providers: args.clusterprofile_provider_file.unwrap_or_default(),
         secret_namespaces: args.secret_namespaces,
         discover: args.discover,
         interpreters: args.interpreters,

@@ -8,7 +8,7 @@ use std::io::Read;
 
 use hookherd_api::{Acknowledge, Kind, TenantSelectors};
 use hookherd_manifest::render::StandIns;
-use hookherd_rules::{Finding, Level, Rule, Subject, between};
+use hookherd_rules::{Finding, Level, NO_CA, Rule, Subject, between};
 use jiff::Timestamp;
 use serde_json::Value;
 
@@ -17,14 +17,23 @@ use crate::read::{self, Contents, Error, Node, Position};
 static SYNTAX: Rule = Rule::new(
     "syntax",
     Level::Error,
-    "The text is not YAML or JSON that kubectl would take: an indented or missing `---`, a repeated key, a template \
-     that was never rendered. What cannot be read is not checked.",
+    "The text cannot be read as YAML or JSON: it has an indented or missing `---`, a key twice with different values, a \
+     template that was never rendered, or more than a limit allows. What cannot be read is not checked.",
     "correct the line; a `---` starts in the first column, and a template is rendered first",
+);
+
+static AMBIGUOUS_VALUE: Rule = Rule::new(
+    "ambiguous-value",
+    Level::Error,
+    "The line is valid YAML, and kubectl does not read it as it looks: a number with a leading zero, a label without a value in \
+     a selector, a key that is a boolean, or a key with an invisible character.",
+    "write it as the message says",
 );
 
 /// Lists every rule, with the errors first.
 pub fn rules() -> Vec<&'static Rule> {
-    let mut rules: Vec<_> = [&SYNTAX].into_iter().chain(hookherd_rules::rules()).chain(set::RULES).collect();
+    let mut rules: Vec<_> =
+        [&SYNTAX, &AMBIGUOUS_VALUE].into_iter().chain(hookherd_rules::rules()).chain(set::RULES).collect();
     rules.sort_by_key(|rule| rule.level);
     rules
 }
@@ -123,6 +132,8 @@ impl Files {
         for (index, file) in self.0.iter().enumerate() {
             let manifests = file.contents.manifests.iter().map(|manifest| (&manifest.node, Some(manifest)));
             for (node, manifest) in manifests.chain(file.contents.sets.iter().map(|node| (node, None))) {
+                let ambiguities = node.ambiguities().into_iter().map(|fault| fault.in_file(&file.name));
+                reports[index].extend(ambiguities.map(|Error { at, cause }| report(&AMBIGUOUS_VALUE, at, cause)));
                 match (node.to_json(), manifest) {
                     (Ok(object), Some(manifest)) => {
                         documents.push((index, node, manifest::check(manifest, object, now)))
@@ -186,9 +197,17 @@ fn locate(document: &Document, node: &Node, file: &str) -> Vec<Report> {
     let mut reports: Vec<_> = document.findings.iter().map(|finding| located("", finding)).collect();
     for configuration in &document.configurations {
         let subject = configuration.subject();
-        for finding in &configuration.findings {
-            let mut report = Report { configuration: named(subject.name), ..located(&configuration.root, finding) };
-            let accepts = |entry: &&Acknowledge| finding.is_acknowledged(&subject, std::slice::from_ref(*entry));
+        // One fix covers all of a configuration's webhooks without a CA, so they share a report.
+        let (without_ca, others): (Vec<_>, Vec<_>) = configuration.findings.iter().partition(|it| *it.rule == NO_CA);
+        for group in others.chunks(1).chain([without_ca.as_slice()]) {
+            let Some(first) = group.first() else { continue };
+            let mut report = Report { configuration: named(subject.name), ..located(&configuration.root, first) };
+            if group.len() > 1 {
+                report.message += &format!(", and the same goes for {} more in its configuration", group.len() - 1);
+            }
+            let accepts = |entry: &&Acknowledge| {
+                group.iter().any(|it| it.is_acknowledged(&subject, std::slice::from_ref(*entry)))
+            };
             if let Some(entry) = document.acknowledge.iter().find(accepts) {
                 report.level = Level::Info;
                 report.message += &format!(" (acknowledged: {})", entry.reason);

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use hookherd_api::json::name_of;
+use hookherd_api::json::{list, name_of, text};
 use hookherd_api::names::is_object_name;
 use hookherd_api::{Acknowledge, Kind, MAX_CONFIGURATIONS, TenantOwned, Webhook, WebhookSetSpec};
 use hookherd_manifest::Revision;
@@ -27,10 +27,9 @@ static RENDER_FAILED: Rule = Rule::new(
 static NO_PROBE: Rule = Rule::new(
     "no-probe",
     Level::Warning,
-    "The set has a webhook that fails closed, and no probe. The endpoint check shows that the webhook answers, and \
-     nothing shows that it answers rightly: a backend that denies everything is enforced.",
-    "name an object that the webhook must admit: `probe: {allowed: [{apiVersion: v1, kind: ConfigMap, metadata: \
-     {namespace: NAMESPACE, name: probe}}]}`",
+    "The set has a webhook that fails closed on the creation of a built-in kind, and no probe. The endpoint check shows that \
+     the webhook answers, and nothing shows that it answers rightly: a backend that denies everything is enforced.",
+    "name an object of the kind in the message that the webhook must admit: `probe: {allowed: [OBJECT]}`",
 );
 
 static UNUSED_ACKNOWLEDGE: Rule = Rule::new(
@@ -148,16 +147,31 @@ fn gets_ca(spec: &WebhookSetSpec, kind: Kind, source: &Value, finding: &Finding)
     spec.ca.is_some() || tenant::has_variable_ca(webhook) || spec.tenant_owned.iter().any(owns)
 }
 
-/// Adds a `no-probe` finding if the configuration has a webhook that fails closed, and returns whether it did.
+/// Adds a `no-probe` finding if the configuration has a webhook that calls for one, and returns whether it did.
 fn add_no_probe(configuration: &mut Configuration) -> bool {
     let subject = configuration.subject();
-    let index = subject.webhooks.iter().position(|webhook| Webhook(webhook).fails_closed());
-    let Some(index) = index.filter(|_| subject.kind.is_admission_webhook()) else { return false };
-    let name = Webhook(&subject.webhooks[index]).name();
-    let message = format!("webhook {name} fails closed, and its set has no probe");
+    let webhooks = subject.webhooks.iter().map(Webhook).enumerate().filter(|_| subject.kind.is_admission_webhook());
+    let mut closed = webhooks.filter(|(_, webhook)| webhook.fails_closed());
+    let Some((index, name, resource)) = closed.find_map(|(index, it)| Some((index, it.name(), created_built_in(it)?)))
+    else {
+        return false;
+    };
+    let message = format!("webhook {name} fails closed on CREATE of {resource}, and its set has no probe");
     let found = finding(&NO_PROBE, format!("/webhooks/{index}/failurePolicy"), message);
     configuration.findings.push(in_webhook(found, &configuration.object));
     true
+}
+
+/// A built-in resource whose creation the webhook is asked about. A probe is a dry run of just that. A webhook on its own custom
+/// resources can stop nothing but those.
+fn created_built_in(webhook: Webhook<'_>) -> Option<&str> {
+    let is_built_in = |group: &str| !group.contains('.') || group.ends_with(".k8s.io");
+    webhook.rules().iter().find_map(|rule| {
+        let texts = |field: &str| list(&rule[field]).iter().map(text);
+        let is_asked = texts("operations").any(|it| it == "CREATE" || it == "*") && texts("apiGroups").any(is_built_in);
+        let resource = texts("resources").find(|it| is_asked && (!it.contains('/') || *it == "*/*"))?;
+        Some(if resource.starts_with('*') { "any kind in its groups" } else { resource })
+    })
 }
 
 /// Reports the `acknowledge` entries that have no effect. This must run after every other rule.

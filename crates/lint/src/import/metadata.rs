@@ -2,16 +2,23 @@
 
 use hookherd_api::json::text;
 use hookherd_api::marks;
-use serde_json::Value;
 
 use super::Draft;
-use crate::read::Step;
+use crate::read::{Node, Step};
 
 const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 
 /// Only an API server sets these.
 const SERVER_SET_FIELDS: [&str; 6] =
     ["uid", "resourceVersion", "generation", "creationTimestamp", "managedFields", "selfLink"];
+
+/// The events of an object that Helm creates only to test, roll back or delete a release.
+pub(super) fn passing_helm_hook(object: &Node) -> Option<&str> {
+    let events = object.get("metadata")?.get("annotations")?.get("helm.sh/hook")?.as_str()?;
+    let is_passing =
+        |event: &str| event.starts_with("test") || event.ends_with("-delete") || event.ends_with("-rollback");
+    events.split(',').map(str::trim).all(is_passing).then_some(events)
+}
 
 /// Drops that metadata, and returns whether the manifest is an export from a live cluster.
 pub(super) fn clean(draft: &mut Draft<'_>) -> bool {
@@ -33,10 +40,8 @@ pub(super) fn clean(draft: &mut Draft<'_>) -> bool {
         map.retain(|key, value| {
             let is_mark = key == LAST_APPLIED || marks::shows_ownership(key, text(value), is_live);
             dropped.extend(is_mark.then(|| key.clone()));
-            if value.is_null() {
-                *value = Value::from("");
-            }
-            !is_mark
+            // `kubectl apply` drops an entry without a value too.
+            !is_mark && !value.is_null()
         });
         !map.is_empty()
     });

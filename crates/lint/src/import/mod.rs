@@ -4,6 +4,7 @@ mod metadata;
 pub(crate) mod v1beta1;
 mod validate;
 
+use std::collections::BTreeMap;
 use std::fmt;
 
 use hookherd_api::json::{list, name_of};
@@ -48,6 +49,15 @@ pub fn import(manifests: &[Manifest], keep_ca: bool, now: Timestamp) -> Result<I
     let mut drafts: Vec<Draft<'_>> = Vec::new();
     let mut notes = Vec::new();
     for manifest in manifests {
+        if let Some(events) = metadata::passing_helm_hook(&manifest.node) {
+            let at = Position { file: manifest.file.clone(), line: Some(manifest.node.line) };
+            let text = format!(
+                "skipped a {} that is a Helm hook for {events}, and so no part of a running release",
+                manifest.kind
+            );
+            notes.push(Note { at, is_warning: false, text });
+            continue;
+        }
         let mut draft = Draft::convert(manifest, keep_ca, now).map_err(|fault| fault.in_file(&manifest.file))?;
         match drafts.iter().find(|other| other.title() == draft.title()) {
             Some(first) if first.object == draft.object => {
@@ -70,11 +80,18 @@ pub fn import(manifests: &[Manifest], keep_ca: bool, now: Timestamp) -> Result<I
         }
     }
 
+    if let Some(Note { at, text, .. }) = notes.first().filter(|_| drafts.is_empty()) {
+        return Err(Error { at: at.clone(), cause: format!("nothing is left to import: {text}") });
+    }
+
+    let mut namesakes = BTreeMap::<_, usize>::new();
+    for webhook in drafts.iter().flat_map(Draft::webhooks) {
+        *namesakes.entry(Webhook(webhook).name()).or_default() += 1;
+    }
     let mut tenant_owned = Vec::new();
     for draft in drafts.iter().filter(|draft| draft.manifest.kind.is_admission_webhook()) {
         for (index, webhook) in draft.webhooks().iter().enumerate().filter(|(_, webhook)| is_rule_less(webhook)) {
-            let namesakes = drafts.iter().flat_map(Draft::webhooks).filter(|other| other["name"] == webhook["name"]);
-            let entry = draft.left_to_tenant(Webhook(webhook), namesakes.count() > 1);
+            let entry = draft.left_to_tenant(Webhook(webhook), namesakes[Webhook(webhook).name()] > 1);
             let fields: Vec<&str> = entry.fields.iter().map(Into::into).collect();
             let text =
                 format!("webhook {} has no rules, so {} are left to the tenant", entry.webhook, fields.join(", "));
@@ -98,6 +115,9 @@ fn at_webhook<'a>(index: usize, keys: &[&'a str]) -> Vec<Step<'a>> {
 impl<'a> Draft<'a> {
     fn convert(manifest: &'a Manifest, keep_ca: bool, now: Timestamp) -> Result<Self, Fault> {
         let mut draft = Self { manifest, object: manifest.node.to_json()?, notes: Vec::new() };
+        if let Some(fault) = manifest.node.ambiguities().into_iter().next() {
+            return Err(fault);
+        }
         let current = manifest.kind.api_version();
         let is_old = match manifest.api_version.as_deref() {
             Some(version) if version == current => false,

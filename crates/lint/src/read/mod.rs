@@ -1,5 +1,7 @@
 //! Finds the webhook configurations in a file of YAML or JSON. Every failure has a file, a line and a cause.
 
+mod ambiguity;
+mod mistakes;
 mod node;
 mod parse;
 mod text;
@@ -16,6 +18,10 @@ pub use self::node::{Node, Step};
 
 pub const MAX_BYTES: usize = 64 << 20;
 const MAX_DEPTH: usize = 128;
+/// A file may have this many values. Keys, lists and maps count too.
+const MAX_VALUES: usize = 2_000_000;
+/// The objects of a file that are looked into take far more memory, and may have this many together.
+const MAX_USED_VALUES: usize = 250_000;
 /// All aliases of a file together may expand to this many values.
 const MAX_ALIAS_EXPANSION: usize = 250_000;
 
@@ -45,8 +51,8 @@ pub struct Error {
 /// An [`Error`] that does not know its file yet.
 #[derive(Debug)]
 pub(crate) struct Fault {
-    line: Option<u64>,
-    cause: String,
+    pub(crate) line: Option<u64>,
+    pub(crate) cause: String,
 }
 
 impl Fault {
@@ -81,9 +87,21 @@ pub struct Contents {
 pub fn documents(file: &str, input: impl Read) -> Result<Vec<Value>, Error> {
     let read = || -> Result<Vec<Value>, Fault> {
         let nodes = parse::documents(&text::read(input)?)?.into_iter().flat_map(Node::items);
-        nodes.map(|node| node.to_json()).collect()
+        let mut used = 0;
+        nodes.map(|node| count_as_used(&node, &mut used).and_then(|()| node.to_json())).collect()
     };
     read().map_err(|fault| fault.in_file(file))
+}
+
+fn count_as_used(node: &Node, used: &mut usize) -> Result<(), Fault> {
+    *used += node.count();
+    let too_many = || {
+        Fault::at(
+            node.line,
+            format!("the objects to check have more than the limit of {MAX_USED_VALUES} values: split the file"),
+        )
+    };
+    if *used > MAX_USED_VALUES { Err(too_many()) } else { Ok(()) }
 }
 
 pub(crate) fn text(file: &str, input: impl Read) -> Result<String, Error> {
@@ -99,16 +117,18 @@ impl Contents {
     /// A faulty document does not keep the others from being added. The first fault is returned.
     pub(crate) fn parse(&mut self, file: &str, text: &str) -> Result<(), Error> {
         let documents = parse::documents(text).map_err(|fault| fault.in_file(file))?;
-        let faults: Vec<Fault> =
-            documents.into_iter().flat_map(Node::items).filter_map(|node| self.collect(file, node).err()).collect();
-        let blamed = |fault: Fault| fault.line.and_then(|line| parse::indented_separator(text, line)).unwrap_or(fault);
-        faults.into_iter().next().map_or(Ok(()), |fault| Err(blamed(fault).in_file(file)))
+        let mut used = 0;
+        let results = documents.into_iter().flat_map(Node::items).map(|node| self.collect(file, node, &mut used));
+        let first = results.fold(Ok(()), Result::and);
+        first.map_err(|fault| fault.line.and_then(|line| mistakes::behind(text, line)).unwrap_or(fault).in_file(file))
     }
 
-    fn collect(&mut self, file: &str, node: Node) -> Result<(), Fault> {
+    /// `used` counts the values of the file's objects that are kept.
+    fn collect(&mut self, file: &str, node: Node, used: &mut usize) -> Result<(), Fault> {
         let kind = node.text("kind")?.map(str::to_owned);
         let api_version = node.text("apiVersion")?.map(str::to_owned);
         if let Some(kind) = kind.as_deref().and_then(|kind| kind.parse::<Kind>().ok()) {
+            count_as_used(&node, used)?;
             self.manifests.push(Manifest { file: file.to_owned(), kind, api_version, node });
             return Ok(());
         }
@@ -129,10 +149,13 @@ impl Contents {
             // An OpenShift Template holds its objects in a list.
             Shape::Map(entries) if kind.as_deref() == Some("Template") => {
                 let objects = entries.into_iter().filter(|(key, _)| key.is("objects"));
-                objects.flat_map(|(_, objects)| objects.items()).try_for_each(|object| self.collect(file, object))
+                objects.flat_map(|(_, objects)| objects.items()).try_for_each(|object| self.collect(file, object, used))
             }
             _ => {
-                self.sets.extend((kind.as_deref() == Some("WebhookSet")).then_some(node));
+                if kind.as_deref() == Some("WebhookSet") {
+                    count_as_used(&node, used)?;
+                    self.sets.push(node);
+                }
                 *self.others.entry(kind.unwrap_or_else(|| "without a kind".to_owned())).or_default() += 1;
                 Ok(())
             }

@@ -13,14 +13,18 @@ use super::{Fault, Position};
 #[derive(Debug)]
 pub struct Node {
     pub line: u64,
+    /// This is where it is written, in bytes.
+    pub(super) offset: Option<u32>,
     pub(super) shape: Shape,
 }
 
 #[derive(Debug)]
 pub(super) enum Shape {
     Scalar(Value),
+    /// This is a number that is written with a leading zero, and so has another value than it seems to have.
+    Octal(i64),
     List(Vec<Node>),
-    /// The entries are kept as written, so keys may repeat and need not be strings.
+    /// The entries are sorted by their keys. Those may repeat, and need not be strings.
     Map(Vec<(Node, Node)>),
 }
 
@@ -32,24 +36,40 @@ pub enum Step<'a> {
 
 impl Node {
     pub(super) fn is(&self, text: &str) -> bool {
-        matches!(&self.shape, Shape::Scalar(value) if value == text)
+        self.as_str() == Some(text)
+    }
+
+    pub(crate) fn as_str(&self) -> Option<&str> {
+        if let Shape::Scalar(value) = &self.shape { value.as_str() } else { None }
+    }
+
+    /// Counts this value and all that are within it.
+    pub(super) fn count(&self) -> usize {
+        1 + match &self.shape {
+            Shape::Scalar(_) | Shape::Octal(_) => 0,
+            Shape::List(items) => items.iter().map(Self::count).sum(),
+            Shape::Map(entries) => entries.iter().map(|(key, value)| key.count() + value.count()).sum::<usize>(),
+        }
     }
 
     fn entries<'a>(&'a self, key: &str) -> impl Iterator<Item = &'a (Self, Self)> {
         let entries: &[(Self, Self)] = if let Shape::Map(entries) = &self.shape { entries } else { &[] };
-        entries.iter().filter(move |(name, _)| name.is(key))
+        let first = entries.partition_point(|(name, _)| name.as_str() < Some(key));
+        entries[first..].iter().take_while(move |(name, _)| name.is(key))
     }
 
-    pub(super) fn get(&self, key: &str) -> Option<&Self> {
+    pub(crate) fn get(&self, key: &str) -> Option<&Self> {
         self.entries(key).next().map(|(_, value)| value)
     }
 
-    /// Returns the string under `key`. A repeated key is an error, since it usually means that a `---` is missing.
+    /// Returns the string under `key`. A repeated key is an error if it shows that a `---` is missing.
     pub(super) fn text(&self, key: &str) -> Result<Option<&str>, Fault> {
-        if let Some((again, _)) = self.entries(key).nth(1) {
-            return Err(Fault::at(again.line, format!("`{key}` appears twice: is a `---` missing above?")));
+        let first = self.get(key).and_then(Self::as_str);
+        let has_two_objects = self.entries("metadata").nth(1).is_some();
+        match self.entries(key).skip(1).find(|(_, value)| has_two_objects || value.as_str() != first) {
+            Some((again, _)) => Err(Fault::at(again.line, format!("`{key}` appears twice: is a `---` missing above?"))),
+            None => Ok(first),
         }
-        Ok(self.get(key).and_then(|node| if let Shape::Scalar(value) = &node.shape { value.as_str() } else { None }))
     }
 
     /// Returns the node itself or, if it is a list, its items to any depth. Empty documents are dropped.
@@ -82,7 +102,8 @@ impl Node {
         let line = self.line;
         let is_missing = self.get(key).is_none();
         if let (Shape::Map(entries), true) = (&mut self.shape, is_missing) {
-            entries.push([key, value].map(|text| Self { line, shape: Shape::Scalar(text.into()) }).into());
+            let entry = [key, value].map(|text| Self { line, offset: None, shape: Shape::Scalar(text.into()) });
+            entries.insert(entries.partition_point(|(name, _)| name.as_str() < Some(key)), entry.into());
         }
     }
 
@@ -116,6 +137,7 @@ impl Node {
     pub(crate) fn to_json(&self) -> Result<Value, Fault> {
         match &self.shape {
             Shape::Scalar(value) => Ok(value.clone()),
+            Shape::Octal(value) => Ok((*value).into()),
             Shape::List(items) => items.iter().map(Self::to_json).collect(),
             Shape::Map(entries) => {
                 let mut map = Map::new();
@@ -123,6 +145,7 @@ impl Node {
                     let name = match &key.shape {
                         Shape::Scalar(Value::String(text)) => text.clone(),
                         Shape::Scalar(other) => other.to_string(),
+                        Shape::Octal(number) => number.to_string(),
                         // `{{name}}` is, to YAML, a map whose key is a map.
                         _ => {
                             return Err(Fault::at(
@@ -131,10 +154,15 @@ impl Node {
                             ));
                         }
                     };
-                    if map.contains_key(&name) {
-                        return Err(Fault::at(key.line, format!("`{name}` appears twice: remove one")));
+                    // Charts often render a label twice.
+                    let value = value.to_json()?;
+                    if map.get(&name).is_some_and(|first| *first != value) {
+                        return Err(Fault::at(
+                            key.line,
+                            format!("`{name}` appears twice, with different values: remove one"),
+                        ));
                     }
-                    map.insert(name, value.to_json()?);
+                    map.insert(name, value);
                 }
                 Ok(Value::Object(map))
             }
@@ -145,7 +173,8 @@ impl Node {
 impl<'de> Deserialize<'de> for Node {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let spanned = Spanned::deserialize(deserializer)?;
-        Ok(Self { line: spanned.referenced.line(), shape: spanned.value })
+        let offset = spanned.defined.span().byte_offset().and_then(|offset| offset.try_into().ok());
+        Ok(Self { line: spanned.referenced.line(), offset, shape: spanned.value })
     }
 }
 
@@ -189,10 +218,16 @@ impl<'de> Visitor<'de> for ShapeVisitor {
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Shape, A::Error> {
-        std::iter::from_fn(|| items.next_element().transpose()).collect::<Result<_, _>>().map(Shape::List)
+        let mut items: Vec<_> = std::iter::from_fn(|| items.next_element().transpose()).collect::<Result<_, _>>()?;
+        items.shrink_to_fit();
+        Ok(Shape::List(items))
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut entries: A) -> Result<Shape, A::Error> {
-        std::iter::from_fn(|| entries.next_entry().transpose()).collect::<Result<_, _>>().map(Shape::Map)
+        let mut entries: Vec<(Node, Node)> =
+            std::iter::from_fn(|| entries.next_entry().transpose()).collect::<Result<_, _>>()?;
+        entries.shrink_to_fit();
+        entries.sort_by(|(first, _), (second, _)| first.as_str().cmp(&second.as_str()));
+        Ok(Shape::Map(entries))
     }
 }

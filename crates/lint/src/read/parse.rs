@@ -1,24 +1,29 @@
-//! Parses text into documents, within limits on depth and on aliases.
+//! Parses text into documents, as kubectl does, within limits on their values, depth and aliases.
 
 use serde::de::IgnoredAny;
 use serde_saphyr::budget::BudgetBreach;
 use serde_saphyr::{DuplicateKeyPolicy, NonFiniteFloatPolicy, Options, UserMessageFormatter};
 
-use super::{Fault, MAX_ALIAS_EXPANSION, MAX_BYTES, MAX_DEPTH, Node};
+use super::{Fault, MAX_ALIAS_EXPANSION, MAX_BYTES, MAX_DEPTH, MAX_VALUES, Node, mistakes};
 
 pub(super) fn documents(text: &str) -> Result<Vec<Node>, Fault> {
     let text = separate_json(text);
-    serde_saphyr::from_multiple_with_options(&text, options()).map_err(|error| explain(&error, &text))
+    let mut documents: Vec<Node> =
+        serde_saphyr::from_multiple_with_options(&text, options()).map_err(|error| explain(&error, &text))?;
+    for document in &mut documents {
+        document.mark_octals(&text);
+    }
+    Ok(documents)
 }
 
 fn options() -> Options {
     serde_saphyr::options! {
-        // The size of the file already bounds everything that does not come from an alias.
+        // The size of the file and the number of its values bound the rest.
         budget: serde_saphyr::budget! {
             max_depth: MAX_DEPTH,
             max_documents: usize::MAX,
             max_events: usize::MAX,
-            max_nodes: usize::MAX,
+            max_nodes: MAX_VALUES,
             max_merge_keys: usize::MAX,
             max_aliases: MAX_ALIAS_EXPANSION,
             max_anchors: MAX_ALIAS_EXPANSION,
@@ -29,8 +34,8 @@ fn options() -> Options {
         // A repeated key in a document that is skipped anyway must not fail the whole file. `Node::to_json` is strict.
         duplicate_keys: DuplicateKeyPolicy::PassThrough,
         non_finite_float_policy: NonFiniteFloatPolicy::AsString,
-        // No field of a webhook is a boolean, so `yes` and `off` can only be meant as words.
-        strict_booleans: true,
+        // kubectl reads YAML 1.1, in which `yes` is a boolean too.
+        legacy_octal_numbers: true,
         emit_comments: false,
         with_snippet: false,
     }
@@ -74,6 +79,12 @@ fn explain(error: &serde_saphyr::Error, text: &str) -> Fault {
     }
     let cause = match root {
         Budget { breach: BudgetBreach::Depth { .. }, .. } => too_deep(),
+        Budget { breach: BudgetBreach::Nodes { .. }, .. } => {
+            format!("the file has more than the limit of {MAX_VALUES} values: split it")
+        }
+        _ if words.starts_with("comments must be separated") => {
+            "this comment has no space before it: put one before the `#`".to_owned()
+        }
         // The scanner looks ahead through brackets, and meets its own limit first.
         _ if words.starts_with("recursion limit") => too_deep(),
         Budget { .. } | AliasReplayLimitExceeded { .. } | AliasReplayStackDepthExceeded { .. } => too_many_aliases(),
@@ -81,29 +92,11 @@ fn explain(error: &serde_saphyr::Error, text: &str) -> Fault {
             "this is a template, not YAML: render it first, for example with `helm template`".to_owned()
         }
         _ => {
-            if let Some(fault) = indented_separator(text, line) {
+            if let Some(fault) = mistakes::behind(text, line) {
                 return fault;
             }
             format!("not valid YAML or JSON: {}", words.lines().next().unwrap_or_default())
         }
     };
     Fault::at(line, cause)
-}
-
-/// Finds an indented `---` that explains a fault at `line`. It is either at that line, or earlier in the same document
-/// with a new object below it.
-pub(super) fn indented_separator(text: &str, line: u64) -> Option<Fault> {
-    let code = |source: &'_ str| source.split('#').next().unwrap_or_default().trim_end().to_owned();
-    let mut lines = (1_u64..).zip(text.lines().map(code)).filter(|(_, code)| !code.is_empty()).peekable();
-    let mut found = None;
-    while let Some((number, code)) = lines.next_if(|(number, _)| *number <= line) {
-        let starts_object =
-            |(_, next): &(u64, String)| ["apiVersion:", "kind:", "metadata:"].iter().any(|it| next.starts_with(it));
-        if code.starts_with("---") {
-            found = None;
-        } else if code.trim_start() == "---" && (number + 1 >= line || lines.peek().is_some_and(starts_object)) {
-            found = found.or(Some(number));
-        }
-    }
-    Some(Fault::at(found?, "this `---` is indented, so it does not end the document: start the line with it"))
 }

@@ -74,7 +74,7 @@ impl CheckObject {
             (marks::CHECK, "true"),
             (marks::OWNER, self.owner.as_str()),
             // Gardener's remediator would make the entries fail open, and then every check would pass.
-            ("remediation.webhook.shoot.gardener.cloud/exclude", "true"),
+            (crate::merge::NOT_REMEDIATED, "true"),
         ];
         labels.into_iter().map(|(key, value)| (key.to_owned(), value.to_owned())).collect()
     }

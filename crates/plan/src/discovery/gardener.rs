@@ -6,7 +6,10 @@ pub(super) const SOURCE: Source = Source {
     name: "gardener",
     kind: SourceKind::Namespace,
     label_selector: "gardener.cloud/role=shoot",
-    field_selector: None,
-    tenant_name: |namespace| namespace.name.clone().filter(|_| namespace.deletion_timestamp.is_none()),
-    secret_name: |_| None,
+    name_suffix: "",
+    tenant_name: |namespace, _| match namespace.is_terminating {
+        true => Err("it is being deleted".to_owned()),
+        false => Ok(namespace.name.clone()),
+    },
+    credentials: |_| None,
 };

@@ -2,10 +2,14 @@
 
 use std::sync::Arc;
 
-use hookherd_api::{DeletionPolicy, Delivery, Reason, SetStatus, State, TenantCluster, Verdict, marks};
+use hookherd_api::{
+    Conditions, DeletionPolicy, Delivery, Reason, SetStatus, State, TenantCluster, TenantClusterSpec,
+    TenantClusterStatus, Verdict, marks,
+};
 use hookherd_manifest::{Labels, Revision};
 use jiff::Timestamp;
 use kube::core::FinalizerExt;
+use kube::core::ObjectMeta;
 
 use super::{Seed, SetRecord, SetView, Sets, Shoot};
 
@@ -92,6 +96,23 @@ impl TenantSummary {
         self
     }
 
+    /// The tenant as it counts while its spec cannot be read: by its labels, and as unknown.
+    pub fn unreadable(metadata: ObjectMeta, why: &str, namespace_labels: Option<Arc<Labels>>) -> Self {
+        let generation = metadata.generation;
+        let conditions =
+            Conditions::default().next(State::Unknown, Reason::Unreadable, why, generation, Timestamp::UNIX_EPOCH);
+        let status =
+            TenantClusterStatus { conditions, observed_generation: generation, ..TenantClusterStatus::default() };
+        let cluster = TenantCluster { metadata, spec: TenantClusterSpec::default(), status: Some(status) };
+        Self { cluster: Arc::new(cluster), namespace_labels }
+    }
+
+    pub fn why_unreadable(&self) -> Option<&str> {
+        let status =
+            self.cluster.status.as_ref().filter(|it| it.observed_generation == self.cluster.metadata.generation)?;
+        status.conditions.ready().filter(|ready| ready.reason == Reason::Unreadable).map(|ready| ready.message.as_str())
+    }
+
     /// Whether it may be `other` under a new name: it is for the same cluster, or has yet to say for which.
     pub fn may_succeed(&self, other: &TenantCluster) -> bool {
         self.namespace_labels.is_some()
@@ -103,7 +124,8 @@ impl TenantSummary {
     pub(crate) fn is_about_to_connect(&self, other: &TenantCluster) -> bool {
         let (own, others) = (&self.cluster.metadata, &other.metadata);
         let is_beside = own.namespace == others.namespace && own.creation_timestamp >= others.creation_timestamp;
-        self.cluster.status.is_none() || (is_beside && !self.has_connected())
+        let is_new = self.cluster.status.as_ref().is_none_or(|status| status.conditions.ready().is_none());
+        is_new || (is_beside && !self.has_connected())
     }
 
     pub(crate) fn has_cluster_of(&self, other: &TenantCluster) -> bool {
@@ -111,7 +133,11 @@ impl TenantSummary {
         let (own, others) = (&self.cluster.spec, &other.spec);
         let has_same_way = match (own.delivery, others.delivery) {
             (Delivery::ManagedResource, Delivery::ManagedResource) => true,
-            _ => own.secret_ref == others.secret_ref && own.server == others.server,
+            _ => {
+                own.secret_ref == others.secret_ref
+                    && own.cluster_profile_ref == others.cluster_profile_ref
+                    && own.server == others.server
+            }
         };
         match id(&self.cluster).zip(id(other)) {
             Some((own, others)) => own == others,

@@ -26,7 +26,8 @@ pub(super) fn reported_verdict<'a>(tenant: &'a TenantSummary, set: &SetView) -> 
                 _ => entry.set_generation == set.generation,
             }
     };
-    tenant.entry(&set.name).filter(is_current).map_or((Reason::Progressing, ""), |entry| (entry.reason, &entry.message))
+    let otherwise = tenant.why_unreadable().map_or((Reason::Progressing, ""), |why| (Reason::Unreadable, why));
+    tenant.entry(&set.name).filter(is_current).map_or(otherwise, |entry| (entry.reason, &entry.message))
 }
 
 pub(super) fn is_synced(tenant: &TenantSummary, set: &SetView) -> bool {
@@ -77,7 +78,7 @@ pub fn status(
             unready.push((tenant, reason, message));
         }
     }
-    unready.sort_by_key(|(_, reason, _)| Reverse(reason.state()));
+    unready.sort_by_key(|(_, reason, _)| (Reverse(reason.state()), *reason == Reason::Suspended));
     let problems: Vec<TenantProblem> = (unready.iter().filter(|(_, reason, _)| *reason != Reason::Progressing))
         .take(MAX_PROBLEMS)
         .map(|(tenant, reason, message)| TenantProblem {
@@ -190,7 +191,9 @@ fn of_its_tenants(
                     Category::Revision | Category::Dependency | Category::Ownership | Category::Paused
                 )
                 && unready.iter().all(|reason| *reason == first.reason);
-            let reason = if is_unanimous { first.reason } else { Reason::TenantsNotReady };
+            // Nobody is waiting for a tenant that a person has suspended.
+            let is_at_rest = unready.iter().all(|reason| *reason == Reason::Suspended);
+            let reason = if is_unanimous || is_at_rest { first.reason } else { Reason::TenantsNotReady };
             let message = format!("{tally}; {} is {}: {}", first.tenant, first.reason, first.message);
             (first.reason.state(), Verdict::new(reason, message))
         }

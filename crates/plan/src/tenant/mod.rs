@@ -38,10 +38,11 @@ mod write;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::ControlFlow::{Break, Continue};
 
-use hookherd_api::{DeletionPolicy, Reason, SetStatus, TenantClusterStatus, Verdict, marks};
+use hookherd_api::{DeletionPolicy, Reason, SetStatus, TenantClusterStatus, Verdict, Webhook, marks};
 use hookherd_manifest::{ObjectKey, Owner};
 use jiff::Timestamp;
 use kube::core::FinalizerExt;
+use serde_json::Value;
 
 use self::analysis::Analyses;
 use self::checks::Checks;
@@ -71,6 +72,7 @@ pub struct Planner {
     secrets: ServingSecrets,
     /// What the present connection has been asked to watch.
     watches: Watches,
+    doubt: Option<Verdict>,
     is_preview: bool,
 }
 
@@ -84,6 +86,7 @@ impl Planner {
             renderings: RenderCache::default(),
             secrets: ServingSecrets::default(),
             watches: Watches::default(),
+            doubt: None,
             is_preview: false,
         }
     }
@@ -111,7 +114,7 @@ impl Planner {
 
     /// The pipeline.
     fn pass(&mut self, view: &TenantView, now: Now) -> Flow<Step> {
-        let Self { state, delivery, checks, analyses, renderings, secrets, watches, is_preview } = self;
+        let Self { state, delivery, checks, analyses, renderings, secrets, watches, doubt, is_preview } = self;
         delivery.prepare(state, view)?;
         // The finalizer comes before the first write.
         stop_for((!*is_preview && !view.cluster.has_finalizer(marks::FINALIZER)).then_some(Step::Idle))?;
@@ -151,7 +154,10 @@ impl Planner {
         endpoints::run_checks(&plans, state, &inputs, checks)?;
 
         let next_reading = analyses.report(&mut plans, state, now.tick);
-        status::report(&plans, state, &inputs, &**delivery);
+        match doubt {
+            Some(why) => status::report_disconnected(state, &**delivery, view, why, now),
+            None => status::report(&plans, state, &inputs, &**delivery),
+        }
         state.forget_expired(plans.iter().any(SetPlan::awaits_check), now);
         checks.forget_unused();
         let timers = [
@@ -172,6 +178,7 @@ impl Planner {
     pub fn observe(&mut self, event: Event, now: Now) {
         match event {
             Event::Connection(connection) => self.change_connection(connection),
+            Event::Doubt(why) => self.doubt = why,
             Event::Objects(kind, event) => {
                 if let Some(event) = self.checks.endpoints.intercept(kind, event) {
                     self.watched_objects().observe(kind, event);
@@ -206,6 +213,7 @@ impl Planner {
             self.secrets = ServingSecrets::default();
             self.watches = Watches::default();
         }
+        self.doubt = None;
         self.state.connection = connection;
     }
 
@@ -225,6 +233,15 @@ impl Planner {
     /// The objects that hookherd is known to have in the tenant.
     pub fn inventory(&self) -> impl Iterator<Item = &ObjectKey> {
         self.state.inventory.keys()
+    }
+
+    /// The objects of a set that have a webhook without a caBundle.
+    pub fn objects_without_ca<'a>(&'a self, set: &'a str) -> impl Iterator<Item = &'a ObjectKey> {
+        let lacks_ca = |webhook: &Value| Webhook(webhook).ca_bundle().is_none_or(str::is_empty);
+        self.state
+            .live_objects(set)
+            .filter(move |live| live.content.webhooks().iter().any(lacks_ca))
+            .map(|live| &live.key)
     }
 
     /// By set, when the first of its webhooks is left with no valid CA, whoever wrote the bundle.

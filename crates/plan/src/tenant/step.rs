@@ -70,6 +70,9 @@ impl Connection {
 
 pub enum Event {
     Connection(Connection),
+    /// What has ended earlier connections, until the present one has outlasted it. The tenant is served meanwhile, but its status
+    /// says this.
+    Doubt(Option<Verdict>),
     /// What the watch on hookherd's own objects of one kind shows.
     Objects(Kind, WatchEvent<LiveObject>),
     /// A kind cannot be listed. That holds until the next [`WatchEvent::Listed`].

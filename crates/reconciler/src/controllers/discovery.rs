@@ -1,27 +1,27 @@
 //! The loop of one hub namespace, which keeps its discovered TenantClusters in step with what calls for them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use hookherd_api::{DeletionPolicy, Delivery, marks};
+use hookherd_api::{DeletionPolicy, marks};
 use hookherd_client::backoff::Backoff;
 use hookherd_client::clock;
-use hookherd_client::http::{CallError, call};
-use hookherd_plan::discovery::{self, DiscoveryAction, Source, SourceKind};
+use hookherd_client::http::CallError;
+use hookherd_client::watch::{Query, list};
+use hookherd_plan::discovery::{self, DiscoveryAction, PassedOver, Source, SourceKind, SourceObjects};
 use hookherd_plan::model::Wakeup;
-use kube::api::ListParams;
-use kube::core::{DynamicObject, PartialObjectMeta};
-use kube::{Api, ResourceExt};
+use kube::ResourceExt;
 use serde_json::{Map, Value, json};
 use tracing::{info, warn};
 
 use crate::context::Context;
-use crate::hub::Writer;
+use crate::hub::{Writer, source_api};
 use crate::key::Key;
 use crate::queue::{Reconciler, Requeue};
+use crate::store::DiscoveryView;
 
-/// How long a Secret must stay gone. Some tools renew one by deleting and creating it.
+/// How long a Secret or a ClusterProfile must stay gone. Some tools renew one by deleting and creating it.
 const GRACE: Duration = Duration::from_secs(10);
 
 /// The least time between two passes over one namespace.
@@ -32,30 +32,45 @@ pub(super) struct DiscoveryReconciler {
     namespace: String,
     /// When each TenantCluster that nothing calls for any more is to be removed.
     removals: BTreeMap<Key, Duration>,
+    /// What has been logged, and still holds.
+    passed_over: BTreeSet<PassedOver>,
     backoff: Backoff,
 }
 
 impl DiscoveryReconciler {
     pub(super) fn new(context: Arc<Context>, namespace: &str) -> Self {
-        Self { context, namespace: namespace.to_owned(), removals: BTreeMap::new(), backoff: Backoff::default() }
+        Self {
+            context,
+            namespace: namespace.to_owned(),
+            removals: BTreeMap::new(),
+            passed_over: BTreeSet::new(),
+            backoff: Backoff::default(),
+        }
+    }
+
+    fn log_once(&mut self, passed_over: Vec<PassedOver>) {
+        let logged = std::mem::replace(&mut self.passed_over, passed_over.into_iter().collect());
+        for PassedOver { object, why } in self.passed_over.difference(&logged) {
+            info!(namespace = self.namespace, "discovery passes over {object}, because {why}");
+        }
     }
 }
 
 impl Reconciler for DiscoveryReconciler {
     async fn reconcile(&mut self) -> Requeue {
-        let context = &*self.context;
-        let Some((candidates, clusters)) = context.store.discovered(&self.namespace) else { return Requeue::Never };
-        // Where Secrets cannot be seen, their absence means nothing.
-        let sees_secrets = context.settings.reads_secrets_in(&self.namespace);
-        let clusters: Vec<_> = clusters
-            .iter()
-            .map(AsRef::as_ref)
-            .filter(|it| sees_secrets || it.spec.delivery != Delivery::Direct)
-            .collect();
+        let context = &*self.context.clone();
+        let DiscoveryView { found, clusters, is_covered } = context.store.discovery_view(&self.namespace);
+        let clusters: Vec<_> = clusters.iter().map(AsRef::as_ref).collect();
+        let (actions, passed_over) = match is_covered {
+            Some(true) => discovery::plan(&self.namespace, &found, &clusters),
+            Some(false) => (Vec::new(), discovery::outside_selector(&found)),
+            None => return Requeue::Never,
+        };
+        self.log_once(passed_over);
         let earlier = std::mem::take(&mut self.removals);
         let mut wakeup = Wakeup::default();
         let mut has_failed = false;
-        for action in discovery::plan(&context.settings.discover, &candidates, &clusters) {
+        for action in actions {
             let key = match &action {
                 DiscoveryAction::Create(cluster) => Key::of(&**cluster),
                 DiscoveryAction::Relabel(cluster, ..) | DiscoveryAction::Remove(cluster, _) => Key::of(*cluster),
@@ -83,7 +98,7 @@ impl Reconciler for DiscoveryReconciler {
         }
         if has_failed {
             wakeup.at(clock::tick() + self.backoff.next_pause());
-        } else if candidates.is_empty() && clusters.is_empty() {
+        } else if found.iter().all(|(_, objects)| objects.is_empty()) && clusters.is_empty() {
             return Requeue::Never;
         } else {
             self.backoff.reset();
@@ -120,20 +135,18 @@ async fn carry_out(
 
 /// Asks the server itself, in one whole list, because the watch that showed the object going may have failed since.
 async fn is_called_for(context: &Context, tenant: &Key, source: &'static Source) -> Result<bool, CallError> {
-    let client = context.client.clone();
-    let resource = source.kind.api_resource();
-    let (api, field_selector): (Api<PartialObjectMeta<DynamicObject>>, _) = match source.kind {
-        SourceKind::Secret => {
-            (Api::namespaced_with(client, &tenant.namespace, &resource), source.field_selector.map(str::to_owned))
-        }
+    let query = Query::HUB.labels(source.label_selector);
+    let listed = match source.kind {
         SourceKind::Namespace => {
-            (Api::all_with(client, &resource), Some(format!("metadata.name={}", tenant.namespace)))
+            list(&source_api(&context.client, source.kind, None), &query.named(&tenant.namespace)).await
         }
+        _ => list(&source_api(&context.client, source.kind, Some(&tenant.namespace)), &query).await,
     };
-    let params = ListParams { field_selector, ..ListParams::default().labels(source.label_selector) };
-    Ok(call(api.list(&params)).await?.into_iter().any(|object| {
-        // A namespace that is terminating takes the TenantCluster along by itself.
-        (source.kind == SourceKind::Namespace && object.metadata.deletion_timestamp.is_some())
-            || source.candidate(object.metadata).is_some_and(|candidate| candidate.name == tenant.name)
-    }))
+    // A kind that the hub no longer serves has no objects.
+    let listed = listed.or_else(|error| if error.code() == Some(404) { Ok(Vec::new()) } else { Err(error) })?;
+    let objects = listed.into_iter().filter_map(|object| source.object(object.metadata));
+    let objects: SourceObjects = objects.map(|object| (object.name.clone(), Arc::new(object))).collect();
+    // A namespace that is terminating takes the TenantCluster along by itself.
+    let is_leaving = source.kind == SourceKind::Namespace && objects.values().any(|object| object.is_terminating);
+    Ok(is_leaving || source.calls_for(&tenant.name, &objects))
 }

@@ -5,12 +5,14 @@ mod overrides;
 mod set;
 mod set_cas;
 mod status;
+mod unreadable;
 
 use std::sync::Arc;
 
 use self::discovery::DiscoveryReconciler;
 use self::overrides::OverrideReconciler;
 use self::set::SetReconciler;
+pub(crate) use self::unreadable::report_unreadable;
 use crate::context::Context;
 
 /// The number of namespaces in which discovery writes at once.

@@ -2,6 +2,7 @@
 
 use hookherd_api::{Condition, ConditionStatus, Conditions, Reason, Verdict, marks};
 use hookherd_client::http::{call, write_result};
+use k8s_openapi::api::core::v1::ObjectReference;
 use kube_runtime::events::{Event, EventType, Recorder, Reporter};
 use tracing::{info, warn};
 
@@ -9,10 +10,17 @@ use super::writer::{Own, Writer};
 use crate::key::Key;
 
 impl Writer<'_> {
-    /// Best effort: a namespace that is terminating takes no Events, and the log has the same words.
     pub(crate) async fn event<K: Own>(self, object: &K, type_: EventType, reason: &str, note: &str) {
-        let kind = K::kind(&());
-        let object_name = Key::of(object);
+        self.event_on(object.object_ref(&()), type_, reason, note).await;
+    }
+
+    /// Best effort: a namespace that is terminating takes no Events, and the log has the same words.
+    pub(crate) async fn event_on(self, object: ObjectReference, type_: EventType, reason: &str, note: &str) {
+        let kind = object.kind.clone().unwrap_or_default();
+        let object_name = Key {
+            namespace: object.namespace.clone().unwrap_or_default(),
+            name: object.name.clone().unwrap_or_default(),
+        };
         match type_ {
             EventType::Normal => info!(%kind, object = %object_name, reason, "{note}"),
             EventType::Warning => warn!(%kind, object = %object_name, reason, "{note}"),
@@ -28,7 +36,7 @@ impl Writer<'_> {
         // A recorder that is kept folds Events of one reason into the first, and so shows its outdated note.
         let reporter = Reporter { controller: marks::MANAGER.to_owned(), instance: self.0.settings.candidate.clone() };
         let recorder = Recorder::new(self.0.client.clone(), reporter);
-        let result = call(recorder.publish(&event, &object.object_ref(&()))).await;
+        let result = call(recorder.publish(&event, &object)).await;
         self.0.metrics.wrote("Event", "create", write_result(&result));
     }
 }

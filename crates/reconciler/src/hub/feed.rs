@@ -1,27 +1,25 @@
 //! The watches that keep the [`Store`] current.
 
-use std::collections::BTreeMap;
-
 use futures::future::join_all;
 use futures::{FutureExt, StreamExt};
-use hookherd_api::{Kind, TenantCluster, WebhookSet, marks};
+use hookherd_api::{Kind, marks};
 use hookherd_client::backoff::Backoff;
 use hookherd_client::clock;
-use hookherd_client::http::{CallError, call};
-use hookherd_client::watch::watch;
+use hookherd_client::credentials::ClusterProfile;
+use hookherd_client::http::CallError;
+use hookherd_client::watch::{PROVEN_AFTER, Query, watch};
 use hookherd_plan::discovery::SourceKind;
 use hookherd_plan::model::{ManagedResource, Shoot, WatchEvent};
-use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use k8s_openapi::api::core::v1::{Namespace, Secret};
 use kube::core::{ApiResource, DynamicObject, PartialObjectMeta};
-use kube::{Api, Client, CustomResourceExt};
-use kube_runtime::watcher;
+use kube::{Api, Client};
 use tracing::{error, info};
 
+use super::apply::{Update, apply};
 use crate::context::Context;
 use crate::health::Handle;
-use crate::key::Key;
 use crate::store::{
-    Clusters, Deletion, Discovered, Interpreters, ManagedResources, Namespaces, Overrides, Records, Secrets, Shoots,
+    Clusters, Discovered, Interpreters, ManagedResources, Namespaces, Overrides, Profiles, Records, Secrets, Shoots,
     WatchedKind, WebhookSets, uses_managed_resource,
 };
 
@@ -34,7 +32,7 @@ const CLUSTER_PAGE: u32 = 20;
 /// Runs all hub watches, for ever. `synced` is dropped once each has listed.
 pub(crate) async fn feed(context: &Context, synced: impl Clone + Send + Sync) {
     let client = &context.client;
-    let all = watcher::Config::default();
+    let all = Query::HUB;
     let records = Api::namespaced(client.clone(), &context.settings.namespace);
     let mut feeds = vec![
         follow(context, Namespaces, Api::all(client.clone()), all.clone(), synced.clone()).boxed(),
@@ -47,20 +45,20 @@ pub(crate) async fn feed(context: &Context, synced: impl Clone + Send + Sync) {
         feeds.push(follow(context, Secrets, api, all.clone().page_size(SECRET_PAGE), synced.clone()).boxed());
     }
     for source in &context.settings.discover {
-        let field_selector = source.field_selector.map(str::to_owned);
-        let config =
-            watcher::Config { field_selector, ..all.clone().labels(source.label_selector).page_size(SECRET_PAGE) };
-        let resource = source.kind.api_resource();
+        let query = all.clone().labels(source.label_selector).page_size(SECRET_PAGE);
         let apis = match (source.kind, context.settings.secret_namespaces.as_slice()) {
-            (SourceKind::Namespace, _) | (_, []) => vec![Api::all_with(client.clone(), &resource)],
+            (SourceKind::ClusterProfile, _) => continue,
+            (SourceKind::Namespace, _) | (_, []) => vec![source_api(client, source.kind, None)],
             (SourceKind::Secret, names) => {
-                names.iter().map(|name| Api::namespaced_with(client.clone(), name, &resource)).collect()
+                names.iter().map(|name| source_api(client, source.kind, Some(name))).collect()
             }
         };
         feeds.extend(
-            apis.into_iter()
-                .map(|api| follow(context, Discovered(source), api, config.clone(), synced.clone()).boxed()),
+            apis.into_iter().map(|api| follow(context, Discovered(source), api, query.clone(), synced.clone()).boxed()),
         );
+    }
+    if !context.settings.providers.is_empty() {
+        feeds.push(follow(context, Profiles, Api::all(client.clone()), all.clone(), synced.clone()).boxed());
     }
     if context.settings.interpreters {
         let api = Api::all_with(client.clone(), &Kind::ResourceInterpreterWebhookConfiguration.api_resource());
@@ -71,6 +69,23 @@ pub(crate) async fn feed(context: &Context, synced: impl Clone + Send + Sync) {
     join_all(feeds).await;
 }
 
+/// The metadata of a discovery source's objects.
+pub(crate) fn source_api(
+    client: &Client,
+    kind: SourceKind,
+    namespace: Option<&str>,
+) -> Api<PartialObjectMeta<DynamicObject>> {
+    let resource = match kind {
+        SourceKind::Secret => ApiResource::erase::<Secret>(&()),
+        SourceKind::Namespace => ApiResource::erase::<Namespace>(&()),
+        SourceKind::ClusterProfile => ApiResource::erase::<ClusterProfile>(&()),
+    };
+    match namespace {
+        Some(namespace) => Api::namespaced_with(client.clone(), namespace, &resource),
+        None => Api::all_with(client.clone(), &resource),
+    }
+}
+
 /// Starts with the first tenant that needs it. Only those tenants wait for its lists.
 async fn follow_gardener(context: &Context) {
     let mut tasks = context.store.on_tasks();
@@ -78,10 +93,10 @@ async fn follow_gardener(context: &Context) {
         tasks.changed().await;
     }
     let api = |resource: ApiResource| -> Api<DynamicObject> { Api::all_with(context.client.clone(), &resource) };
-    let config = watcher::Config::default();
+    let query = Query::HUB;
     tokio::join!(
-        follow(context, ManagedResources, api(ManagedResource::resource()), config.clone(), ()),
-        follow(context, Shoots, api(Shoot::cluster_resource()), config.page_size(CLUSTER_PAGE), ()),
+        follow(context, ManagedResources, api(ManagedResource::resource()), query.clone(), ()),
+        follow(context, Shoots, api(Shoot::cluster_resource()), query.page_size(CLUSTER_PAGE), ()),
     );
 }
 
@@ -101,13 +116,7 @@ async fn note_listing<S: WatchedKind>(context: &Context, source: S, result: &Res
     tell(&context.store, &mut state);
 }
 
-async fn follow<S: WatchedKind>(
-    context: &Context,
-    source: S,
-    api: Api<S::Object>,
-    config: watcher::Config,
-    synced: impl Send,
-) {
+async fn follow<S: WatchedKind>(context: &Context, source: S, api: Api<S::Object>, query: Query, synced: impl Send) {
     let what = source.plural() + &api.namespace().map(|name| format!(" in {name}")).unwrap_or_default();
     let unready = || -> Option<Handle> {
         S::ON_LISTING.is_none().then(|| context.health.unready(format!("not watching the hub's {what}")))
@@ -117,8 +126,18 @@ async fn follow<S: WatchedKind>(
     let mut backoff = Backoff::default();
     let mut last_error = None;
     loop {
-        let mut events = watch(api.clone(), config.clone(), move |object| source.keep(object));
-        while let Some(event) = events.next().await {
+        let mut events = watch(api.clone(), query.clone(), move |object| Ok(Update::of(source, object)));
+        // When a watch that has kept ending at once will count as working again.
+        let mut proven_at = None;
+        loop {
+            let event = tokio::select! {
+                event = events.next() => match event { Some(event) => event, None => break },
+                () = clock::until(proven_at) => {
+                    (outage, last_error, proven_at) = (None, None, None);
+                    info!("watching the hub's {what} again");
+                    continue;
+                }
+            };
             let _busy = context.health.busy(format!("the hub's {what}"));
             let has_event = event.is_ok();
             let result = async { apply(context, source, api.namespace(), event?).await }.await;
@@ -136,6 +155,10 @@ async fn follow<S: WatchedKind>(
                 }
                 (last_error, outage) = (Some(error), outage.or_else(unready).filter(|_| !is_local));
                 break;
+            }
+            if last_error == Some(CallError::WatchEnds) {
+                proven_at.get_or_insert(clock::tick() + PROVEN_AFTER);
+                continue;
             }
             // A list alone does not show that the watch after it works.
             if outage.take().is_none() && last_error.is_none() {
@@ -155,68 +178,4 @@ fn advice(error: &CallError) -> &'static str {
         Some(401 | 403) => "check the controller's credentials and RBAC",
         _ => "tenants are held as they are until it works again",
     }
-}
-
-/// Fails if a deletion could not be looked into. The rest is applied, and the next list brings that one again.
-async fn apply<S: WatchedKind>(
-    context: &Context,
-    source: S,
-    namespace: Option<&str>,
-    event: WatchEvent<(Key, Option<S::Kept>)>,
-) -> Result<(), CallError> {
-    let store = &context.store;
-    let mut updates = BTreeMap::new();
-    match event {
-        WatchEvent::Changed((key, kept)) => _ = updates.insert(key, kept),
-        WatchEvent::Deleted((key, _)) => _ = updates.insert(key, None),
-        WatchEvent::Listed(objects) => {
-            let mut state = store.state();
-            // Records are keyed by their set, and have only the one watch.
-            let known = source.cache(&mut state).keys();
-            let listed =
-                |key: &&Key| -> bool { key.namespace.is_empty() || namespace.is_none_or(|name| name == key.namespace) };
-            updates.extend(known.filter(listed).map(|key| (key.clone(), None)).chain(objects));
-        }
-    }
-
-    let mut uninstalling = None;
-    let mut postponed = Vec::new();
-    for (key, kept) in &mut updates {
-        let Some((uid, deletion)) = kept.as_mut().and_then(S::terminating) else { continue };
-        *deletion = (source.cache(&mut store.state()).get_mut(key).and_then(S::terminating))
-            .and_then(|(known, deletion)| deletion.filter(|_| known == uid));
-        if deletion.is_none() {
-            if uninstalling.is_none() {
-                uninstalling = Some(is_uninstalling(&context.client).await);
-            }
-            match uninstalling {
-                Some(Ok(uninstalling)) => *deletion = Some(Deletion { since: clock::tick(), uninstalling }),
-                _ => postponed.push(key.clone()),
-            }
-        }
-    }
-    for key in &postponed {
-        updates.remove(key);
-    }
-
-    let mut state = store.state();
-    for (key, kept) in updates {
-        let old = match kept {
-            Some(kept) => source.cache(&mut state).insert(key.clone(), kept),
-            None => source.cache(&mut state).remove(&key),
-        };
-        S::announce(store, &mut state, &key, old);
-    }
-    uninstalling.transpose().map(drop)
-}
-
-/// Asked of the server before a deletion is acted on, because a watch on CRDs could lag behind the one that shows it.
-async fn is_uninstalling(client: &Client) -> Result<bool, CallError> {
-    let crds: Api<PartialObjectMeta<CustomResourceDefinition>> = Api::all(client.clone());
-    for name in [TenantCluster::crd_name(), WebhookSet::crd_name()] {
-        if call(crds.get_opt(name)).await?.is_none_or(|crd| crd.metadata.deletion_timestamp.is_some()) {
-            return Ok(true);
-        }
-    }
-    Ok(false)
 }

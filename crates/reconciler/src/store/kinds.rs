@@ -9,7 +9,7 @@ use hookherd_client::hub::records::StoredRecord;
 use hookherd_manifest::{Labels, Override};
 use hookherd_plan::model::{SecretMeta, SetView};
 use k8s_openapi::api::core::v1::{ConfigMap, Namespace, Secret};
-use kube::core::{DeserializeGuard, ObjectMeta, PartialObjectMeta};
+use kube::core::{ApiResource, ObjectMeta, PartialObjectMeta};
 use kube::{Resource, ResourceExt};
 use serde::de::DeserializeOwned;
 use tracing::warn;
@@ -35,6 +35,9 @@ pub(crate) trait WatchedKind: Copy + Send + Sync + 'static {
 
     /// Whether the controller can work without seeing some namespace of these.
     const IS_PER_TENANT: bool = false;
+
+    /// Only for one of our own kinds, whose objects are told when they cannot be read. Anybody else's then count as absent.
+    const OWN: Option<fn() -> ApiResource> = None;
 
     /// None for an object that is of no use, which then counts as absent.
     fn keep(self, object: Self::Object) -> (Key, Option<Self::Kept>);
@@ -69,7 +72,7 @@ impl WatchedKind for Namespaces {
     fn announce(store: &Store, state: &mut State, key: &Key, old: Option<Self::Kept>) {
         if old.as_ref() != state.namespaces.get(key) {
             state.wake_tenants(&key.name, |_| true);
-            for tenant in within(&state.clusters, &key.name).map(|(key, _)| key.clone()).collect::<Vec<_>>() {
+            for tenant in within(state.tenants.all(), &key.name).map(|(key, _)| key.clone()).collect::<Vec<_>>() {
                 store.reindex_tenant(state, &tenant);
             }
             store.wake_discovery(&key.name);
@@ -102,17 +105,10 @@ impl WatchedKind for Secrets {
     }
 }
 
-/// An object that does not decode must not stop the watch for all others.
-fn entry<K: Resource<DynamicType = ()>>(guard: DeserializeGuard<K>) -> (Key, Option<Entry<K>>) {
-    let key = Key::of(&guard);
-    let object =
-        guard.0.inspect_err(|error| warn!(%error, "ignoring {} {key}, which cannot be read", K::kind(&()))).ok();
-    let entry = |mut object: K| -> Entry<K> {
-        object.meta_mut().managed_fields = None;
-        object.annotations_mut().retain(|key, _| key.starts_with(marks::PREFIX));
-        Entry { object: Arc::new(object), deletion: None }
-    };
-    (key, object.map(entry))
+fn entry<K: Resource>(mut object: K) -> (Key, Option<Entry<K>>) {
+    object.meta_mut().managed_fields = None;
+    object.annotations_mut().retain(|key, _| key.starts_with(marks::PREFIX));
+    (Key::of(&object), Some(Entry { object: Arc::new(object), deletion: None }))
 }
 
 fn terminating<K: Resource>(entry: &mut Entry<K>) -> Option<(Option<String>, &mut Option<Deletion>)> {
@@ -123,9 +119,10 @@ fn terminating<K: Resource>(entry: &mut Entry<K>) -> Option<(Option<String>, &mu
 pub(crate) struct Clusters;
 
 impl WatchedKind for Clusters {
-    type Object = DeserializeGuard<TenantCluster>;
+    type Object = TenantCluster;
     type Kept = Entry<TenantCluster>;
     const PLURAL: &str = "tenantclusters";
+    const OWN: Option<fn() -> ApiResource> = Some(|| ApiResource::erase::<TenantCluster>(&()));
 
     fn keep(self, object: Self::Object) -> (Key, Option<Self::Kept>) {
         entry(object)
@@ -172,16 +169,17 @@ fn differ_in_status_alone(old: &TenantCluster, new: &TenantCluster) -> bool {
 pub(crate) struct WebhookSets;
 
 impl WatchedKind for WebhookSets {
-    type Object = DeserializeGuard<WebhookSet>;
+    type Object = WebhookSet;
     type Kept = SetEntry;
     const PLURAL: &str = "webhooksets";
+    const OWN: Option<fn() -> ApiResource> = Some(|| ApiResource::erase::<WebhookSet>(&()));
 
     /// Making the view renders the set, so that is done here and not under the store's lock.
     fn keep(self, object: Self::Object) -> (Key, Option<Self::Kept>) {
         // The view reads the managed fields, which the entry drops.
-        let view = object.0.as_ref().ok().map(SetView::new);
+        let view = SetView::new(&object);
         let (key, entry) = entry(object);
-        let view = view.and_then(|view| view.inspect_err(|error| warn!(%error, "ignoring WebhookSet {key}")).ok());
+        let view = view.inspect_err(|error| warn!(%error, "ignoring WebhookSet {key}")).ok();
         (key, entry.map(|entry| SetEntry { entry, view: view.map(Arc::new) }))
     }
 
@@ -218,9 +216,10 @@ impl WatchedKind for WebhookSets {
 pub(crate) struct Overrides;
 
 impl WatchedKind for Overrides {
-    type Object = DeserializeGuard<WebhookOverride>;
+    type Object = WebhookOverride;
     type Kept = Entry<WebhookOverride>;
     const PLURAL: &str = "webhookoverrides";
+    const OWN: Option<fn() -> ApiResource> = Some(|| ApiResource::erase::<WebhookOverride>(&()));
 
     fn keep(self, object: Self::Object) -> (Key, Option<Self::Kept>) {
         entry(object)

@@ -1,6 +1,7 @@
 //! The hub as it was last seen. Only the watches write here, so it never goes back in time, and a watch that fails
 //! leaves it as it is. A change wakes only what it concerns, or a fleet's status writes would cost its size squared.
 
+mod discovered;
 mod foreign;
 mod kinds;
 mod seed;
@@ -13,9 +14,10 @@ use std::time::Duration;
 use hookherd_api::{Delivery, TenantCluster, WebhookOverride, WebhookSet};
 use hookherd_client::http::CallError;
 use hookherd_client::hub::records::StoredRecord;
+use hookherd_client::watch::Flaw;
 use hookherd_interpreter::Cache;
 use hookherd_manifest::Labels;
-use hookherd_plan::discovery::Candidate;
+use hookherd_plan::discovery::SourceObject;
 use hookherd_plan::model::{
     ControllerSettings, ManagedResource, SecretMeta, SetView, Sets, Shoot, TenantSummary, TenantView,
 };
@@ -26,7 +28,9 @@ use parking_lot::{Mutex, MutexGuard};
 use serde_json::Value;
 use tokio::sync::watch;
 
-pub(crate) use self::foreign::{Discovered, Interpreters, ManagedResources, Shoots};
+pub(crate) use self::discovered::DiscoveryView;
+use self::foreign::Profile;
+pub(crate) use self::foreign::{Discovered, Interpreters, ManagedResources, Profiles, Shoots};
 pub(crate) use self::kinds::{Clusters, Namespaces, Overrides, Records, Secrets, WatchedKind, WebhookSets};
 use crate::key::Key;
 use crate::queue::WorkQueue;
@@ -72,6 +76,15 @@ pub(crate) struct SetEntry {
     view: Option<Arc<SetView>>,
 }
 
+/// One of our own objects, with a value that this version cannot read.
+#[derive(Clone)]
+pub(crate) struct Flawed {
+    pub(crate) resource: fn() -> ApiResource,
+    pub(crate) flaw: Arc<Flaw>,
+    /// The value is in its status, so the object is used without it.
+    pub(crate) is_usable: bool,
+}
+
 #[derive(Default)]
 pub(crate) struct State {
     pub(crate) namespaces: BTreeMap<Key, Arc<Labels>>,
@@ -83,8 +96,11 @@ pub(crate) struct State {
     pub(crate) records: BTreeMap<Key, StoredRecord>,
     /// The TenantClusters as the planners of sets see them.
     pub(crate) tenants: TenantIndex<Key>,
-    /// By the name of their source, and the key of the object that calls for them.
-    candidates: BTreeMap<&'static str, BTreeMap<Key, Candidate>>,
+    /// Our own objects that cannot be read whole, by their plural.
+    pub(crate) flawed: BTreeMap<&'static str, BTreeMap<Key, Flawed>>,
+    /// The Secrets and namespaces for discovery, by the name of their source.
+    discovered: BTreeMap<&'static str, BTreeMap<Key, Arc<SourceObject>>>,
+    pub(crate) profiles: BTreeMap<Key, Profile>,
     pub(crate) managed_resources: BTreeMap<Key, Arc<ManagedResource>>,
     /// The key of a shoot is the name of its Cluster, which is that of its namespace.
     shoots: BTreeMap<Key, Shoot>,
@@ -131,6 +147,7 @@ pub(crate) struct Store {
     objects_changed: watch::Sender<()>,
     /// This fires when other tenant tasks may be needed.
     tasks_changed: watch::Sender<()>,
+    pub(crate) flaws_changed: watch::Sender<()>,
 }
 
 impl Store {
@@ -152,6 +169,7 @@ impl Store {
             sets: watch::Sender::new(Arc::new(Sets { controller, ..Sets::default() })),
             objects_changed: watch::Sender::default(),
             tasks_changed: watch::Sender::default(),
+            flaws_changed: watch::Sender::default(),
         }
     }
 
@@ -205,18 +223,6 @@ impl Store {
 
     pub(crate) fn all_tenants(&self) -> Vec<TenantSummary> {
         self.state().tenants.all().values().cloned().collect()
-    }
-
-    /// What discovery has found in a namespace, and the TenantClusters there. This is None unless the controller covers it.
-    pub(crate) fn discovered(&self, namespace: &str) -> Option<(Vec<Candidate>, Vec<Arc<TenantCluster>>)> {
-        let state = self.state();
-        self.covered(&state, namespace)?;
-        let mut candidates = Vec::new();
-        for found in state.candidates.values() {
-            candidates
-                .extend(within(found, namespace).map(|(_, it)| it).chain(found.get(&Key::global(namespace))).cloned());
-        }
-        Some((candidates, within(&state.clusters, namespace).map(|(_, entry)| entry.object.clone()).collect()))
     }
 
     pub(crate) fn dead_shards(&self) -> Vec<String> {

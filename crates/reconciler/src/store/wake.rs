@@ -6,7 +6,7 @@ use std::sync::Arc;
 use hookherd_api::TenantCluster;
 use hookherd_plan::model::{Sets, TenantSummary};
 
-use super::{State, Store, within};
+use super::{Clusters, State, Store, WatchedKind, within};
 use crate::key::Key;
 use crate::queue::Urgency;
 use crate::shard::Shard;
@@ -29,6 +29,11 @@ impl Store {
             let summary =
                 TenantSummary { cluster: entry.object.clone(), namespace_labels: self.covered(state, &key.namespace) };
             Shard::hide_if_among(&state.dead_shards, summary)
+        });
+        let summary = summary.or_else(|| {
+            let flawed = state.flawed.get(Clusters::PLURAL)?.get(key)?;
+            let metadata = flawed.flaw.metadata.clone();
+            Some(TenantSummary::unreadable(metadata, &flawed.flaw.message(), self.covered(state, &key.namespace)))
         });
         // An override follows its objects into other sets.
         let statuses = state.tenants.all().get(key).into_iter().chain(&summary).flat_map(|it| &it.cluster.status);

@@ -6,7 +6,7 @@ use hookherd_api::{Reason, Verdict};
 use hookherd_client::backoff::Backoff;
 use hookherd_client::clock;
 use hookherd_client::http::CallError;
-use hookherd_client::tenant::{ConnectionError, Session, TenantClient, invalid_credentials};
+use hookherd_client::tenant::{ConnectionError, Session, TenantClient};
 use hookherd_manifest::Owner;
 use hookherd_plan::tenant::{Connection, Event};
 use tracing::{debug, warn};
@@ -38,8 +38,6 @@ impl<E: Into<ConnectionError>> From<E> for Failure {
 struct Opened {
     session: Session,
     first_events: Vec<Event>,
-    /// When the credentials are about to expire.
-    renew_at: Option<Duration>,
 }
 
 pub(super) struct ConnectionManager<'a> {
@@ -111,14 +109,24 @@ impl<'a> ConnectionManager<'a> {
             Err(Failure::Hub) => (None, None),
         };
         let was_good = self.worker.has_settled;
+        let asked_wait = match &error {
+            Some(CallError::Throttled { until }) => until.saturating_sub(clock::tick()),
+            _ => Duration::ZERO,
+        };
         if was_good && clock::tick() > started + SOUND_AFTER {
             self.backoff.reset();
+            self.last_error = None;
         }
-        if let Some(error) = error.as_ref().filter(|error| was_good || self.last_error.as_ref() != Some(error)) {
+        let is_news = |error: &&CallError| match &self.last_error {
+            Some(last) if shows_late(last) || last.code() == Some(429) => last.to_string() != error.to_string(),
+            last => was_good || last.as_ref() != Some(error),
+        };
+        if let Some(error) = error.as_ref().filter(is_news) {
             warn!(tenant = %self.key, %error, "no connection to the tenant");
         }
         // A good connection that was merely cut gets one more try before the status says anything.
-        self.unreported = verdict.take_if(|_| was_good && error != Some(CallError::Timeout));
+        let is_cut = error.as_ref().is_none_or(|error| *error != CallError::Timeout && !shows_late(error));
+        self.unreported = verdict.take_if(|_| was_good && is_cut && asked_wait.is_zero());
         if let Some(verdict) = &verdict {
             self.context.metrics.concluded(verdict.reason);
         }
@@ -130,7 +138,9 @@ impl<'a> ConnectionManager<'a> {
             return End::CleanedUp { confirmed: false };
         }
         let connection = self.while_offline();
-        tokio::time::timeout(self.backoff.next_pause(), self.worker.offline(connection)).await.unwrap_or(End::Retry)
+        tokio::time::timeout(self.backoff.next_pause().max(asked_wait), self.worker.offline(connection))
+            .await
+            .unwrap_or(End::Retry)
     }
 
     fn while_offline(&self) -> Connection {
@@ -156,7 +166,7 @@ impl<'a> ConnectionManager<'a> {
             }
         };
         let pool = if self.was_unreachable { &context.limits.redials } else { &context.limits.connections };
-        let Opened { mut session, first_events, renew_at } = tokio::select! {
+        let Opened { mut session, first_events } = tokio::select! {
             opened = pool.run(attempt) => opened?,
             end = self.worker.offline(meanwhile) => return Ok(end),
         };
@@ -164,7 +174,9 @@ impl<'a> ConnectionManager<'a> {
         for event in first_events {
             self.worker.planner.observe(event, clock::now());
         }
-        Ok(self.worker.serve(&mut session, renew_at).await?)
+        // The fault that ended the last connections shows only after a while, so this one has to outlast it.
+        let doubt = self.reported.clone().filter(|_| self.last_error.as_ref().is_some_and(shows_late));
+        Ok(self.worker.serve(&mut session, doubt).await?)
     }
 }
 
@@ -176,14 +188,18 @@ async fn open(
     owner: &Owner,
     is_terminating: bool,
 ) -> Result<Opened, Failure> {
-    let secret = wanted.secret.to_string();
-    let credentials = cache.get(context, wanted, is_terminating).await.map_err(|error| {
-        warn!(tenant = %key, %error, "cannot fetch Secret {secret} from the hub");
+    let source = wanted.source();
+    let config = cache.get(context, wanted, is_terminating).await.map_err(|error| {
+        warn!(tenant = %key, %error, "cannot fetch {source} from the hub");
         Failure::Hub
     })??;
-    let login = credentials.login().await.map_err(|why| invalid_credentials(&secret, &why))?;
     let reporting = Some((key.to_string(), context.metrics.clone()));
-    let client = TenantClient::connect(login.config, &credentials, &secret, context.fence.clone(), reporting).await?;
+    let client = TenantClient::connect(&config, &source, context.fence.clone(), reporting).await?;
     let (session, first_events) = Session::open(client, owner).await?;
-    Ok(Opened { session, first_events, renew_at: login.renew_in.map(|time| clock::tick() + time) })
+    Ok(Opened { session, first_events })
+}
+
+/// Whether a connection can open, and settle, and only then end with this error.
+fn shows_late(error: &CallError) -> bool {
+    matches!(error, CallError::WatchEnds | CallError::TooLarge { .. } | CallError::Garbled)
 }

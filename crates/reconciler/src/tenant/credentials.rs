@@ -1,7 +1,10 @@
 //! Finds a tenant's credentials, and notices when they change.
 
-use hookherd_api::{Reason, SecretRef, Verdict};
-use hookherd_client::credentials::Credentials;
+use std::sync::Arc;
+
+use hookherd_api::{CredentialSource, Reason, Verdict};
+use hookherd_client::config::Config;
+use hookherd_client::credentials::{self, ProfileAccess};
 use hookherd_client::http::{CallError, call};
 use hookherd_client::tenant::invalid_credentials;
 use k8s_openapi::api::core::v1::Secret;
@@ -9,27 +12,51 @@ use kube::Api;
 
 use crate::context::Context;
 use crate::key::Key;
+use crate::store::{Profiles, WatchedKind};
 
 /// All that a tenant's credentials depend on. A connection lives as long as this stays the same.
 #[derive(Clone, Debug, PartialEq)]
 pub(super) struct CredentialsKey {
-    pub(super) secret: Key,
+    namespace: String,
+    source: CredentialSource,
     key: Option<String>,
     server: Option<String>,
-    secret_version: Option<String>,
+    seen: Seen,
     pub(super) is_wanted: bool,
+}
+
+/// What the hub's watches show of the source.
+#[derive(Clone, Debug, PartialEq)]
+enum Seen {
+    SecretVersion(Option<String>),
+    Profile(Arc<ProfileAccess>),
+    NoProfile { is_forbidden: bool },
 }
 
 impl CredentialsKey {
     pub(super) fn of(context: &Context, tenant: &Key) -> Option<Self> {
         let view = context.store.tenant(tenant)?;
-        let cluster = &view.cluster;
-        let is_wanted = view.wants_connection();
-        let SecretRef { name, key } =
-            cluster.spec.secret_ref.clone().unwrap_or(SecretRef { name: String::new(), key: None });
-        let secret = Key { namespace: tenant.namespace.clone(), name };
-        let secret_version = context.store.state().secrets.get(&secret).map(|it| it.version.clone());
-        Some(Self { secret, key, server: cluster.spec.server.clone(), secret_version, is_wanted })
+        let spec = &view.cluster.spec;
+        let namespace = tenant.namespace.clone();
+        let source = spec.credential_source().unwrap_or(CredentialSource::Secret(String::new()));
+        let beside = |name: &String| Key { namespace: namespace.clone(), name: name.clone() };
+        let state = context.store.state();
+        let seen = match &source {
+            CredentialSource::Secret(name) => {
+                Seen::SecretVersion(state.secrets.get(&beside(name)).map(|it| it.version.clone()))
+            }
+            CredentialSource::ClusterProfile(name) => match state.profiles.get(&beside(name)) {
+                Some(profile) => Seen::Profile(profile.access.clone()),
+                // Without a provider file they are not watched, and that is what the error must say.
+                None if context.settings.providers.is_empty() => Seen::Profile(Arc::default()),
+                None => {
+                    let error = state.optional.get(Profiles::PLURAL).and_then(|listed| listed.as_ref().err());
+                    Seen::NoProfile { is_forbidden: error.is_some_and(|error| error.code() == Some(403)) }
+                }
+            },
+        };
+        let key = spec.secret_ref.as_ref().and_then(|secret| secret.key.clone());
+        Some(Self { namespace, source, key, server: spec.server.clone(), seen, is_wanted: view.wants_connection() })
     }
 
     pub(super) async fn changed(&self, context: &Context, tenant: &Key) {
@@ -39,17 +66,22 @@ impl CredentialsKey {
         }
     }
 
+    /// The kind and name of the source.
+    pub(super) fn source(&self) -> String {
+        self.source.in_namespace(&self.namespace)
+    }
+
     fn unavailable(&self, reason: Reason, why: &str) -> Verdict {
-        Verdict::new(reason, format!("Secret {} {why}", self.secret))
+        Verdict::new(reason, format!("{} {why}", self.source()))
     }
 }
 
-/// Remembers what a Secret gave, so that a tenant can be dialled again while the hub is down.
+/// Remembers what a source gave, so that a tenant can be dialled again while the hub is down, and without running its plugin.
 #[derive(Default)]
 pub(super) struct CredentialsCache {
-    current: Option<(CredentialsKey, Result<Credentials, Verdict>)>,
+    current: Option<(CredentialsKey, Result<Config, Verdict>)>,
     /// Kept for clean-up only: deleting a namespace may take the Secret before the TenantCluster.
-    last_good: Option<Credentials>,
+    last_good: Option<Config>,
 }
 
 impl CredentialsCache {
@@ -59,7 +91,7 @@ impl CredentialsCache {
         context: &Context,
         wanted: &CredentialsKey,
         terminating: bool,
-    ) -> Result<Result<Credentials, Verdict>, CallError> {
+    ) -> Result<Result<Config, Verdict>, CallError> {
         let result =
             match &self.current {
                 Some((known, result)) if known == wanted => result.clone(),
@@ -79,22 +111,34 @@ impl CredentialsCache {
     }
 }
 
-async fn fetch(context: &Context, wanted: &CredentialsKey) -> Result<Result<Credentials, Verdict>, CallError> {
-    let Key { namespace, name } = &wanted.secret;
-    if !context.settings.reads_secrets_in(namespace) {
-        return Ok(Err(
-            wanted.unavailable(Reason::Forbidden, &format!("is not read: add {namespace} to --secret-namespaces"))
-        ));
-    }
-    let api: Api<Secret> = Api::namespaced(context.client.clone(), namespace);
-    let Some(secret) = call(api.get_opt(name)).await? else {
-        return Ok(Err(
-            wanted.unavailable(Reason::SecretMissing, "does not exist: create it, or correct spec.secretRef")
-        ));
+async fn fetch(context: &Context, wanted: &CredentialsKey) -> Result<Result<Config, Verdict>, CallError> {
+    let CredentialsKey { namespace, source, key, server, seen, .. } = wanted;
+    let settings = &context.settings;
+    let unavailable = |reason, why: &str| Ok(Err(wanted.unavailable(reason, why)));
+    let config = match (source, seen) {
+        (CredentialSource::ClusterProfile(_), Seen::Profile(access)) => {
+            settings.providers.config(access, server.as_deref())
+        }
+        (_, Seen::NoProfile { is_forbidden: true }) => {
+            return unavailable(
+                Reason::Forbidden,
+                "may not be read by the controller: grant it list and watch on clusterprofiles",
+            );
+        }
+        (CredentialSource::ClusterProfile(_), _) => {
+            return unavailable(Reason::SecretMissing, "does not exist: correct spec.clusterProfileRef");
+        }
+        (CredentialSource::Secret(_), _) if !settings.reads_secrets_in(namespace) => {
+            return unavailable(Reason::Forbidden, &format!("is not read: add {namespace} to --secret-namespaces"));
+        }
+        (CredentialSource::Secret(name), _) => {
+            let api = Api::<Secret>::namespaced(context.client.clone(), namespace);
+            let Some(secret) = call(api.get_opt(name)).await? else {
+                return unavailable(Reason::SecretMissing, "does not exist: create it, or correct spec.secretRef");
+            };
+            let data = secret.data.unwrap_or_default();
+            credentials::from_secret(&data, key.as_deref(), server.as_deref(), &settings.allowed_commands)
+        }
     };
-    let key = wanted.key.as_deref();
-    let server = wanted.server.as_deref();
-    let credentials =
-        Credentials::read(&secret.data.unwrap_or_default(), key, server, &context.settings.allowed_commands);
-    Ok(credentials.map_err(|why| invalid_credentials(&wanted.secret.to_string(), &why)))
+    Ok(config.map_err(|why| invalid_credentials(&wanted.source(), &why)))
 }

@@ -4,12 +4,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::FutureExt;
-use hookherd_api::{TenantCluster, TenantClusterStatus};
+use hookherd_api::{TenantCluster, TenantClusterStatus, Verdict};
 use hookherd_client::backoff::Backoff;
 use hookherd_client::clock;
 use hookherd_client::executor::{Executor, Mode, StepError};
 use hookherd_client::http::CallError;
 use hookherd_client::tenant::{ConnectionError, Session};
+use hookherd_client::watch::PROVEN_AFTER;
 use hookherd_plan::delivery;
 use hookherd_plan::model::{Sets, TenantView};
 use hookherd_plan::tenant::{Cause, Connection, Event, Planner, Step};
@@ -79,12 +80,16 @@ impl<'a> Worker<'a> {
         }
     }
 
-    /// Works on one connection until it breaks, or until its credentials are to be renewed.
+    /// Works on one connection until it breaks, or until its credentials are to be renewed. The status says `doubt`, if
+    /// there is one, until the connection has proven itself.
     pub(super) async fn serve(
         &mut self,
         session: &mut Session,
-        renew_at: Option<Duration>,
+        doubt: Option<Verdict>,
     ) -> Result<End, ConnectionError> {
+        let renew_at = session.client().renew_at();
+        let mut proven_at = doubt.as_ref().map(|_| clock::tick() + PROVEN_AFTER);
+        self.planner.observe(Event::Doubt(doubt), clock::now());
         loop {
             let wake_at = match Box::pin(self.reconcile(Some(session))).await? {
                 Reconciled::Until(wake_at) => wake_at,
@@ -94,6 +99,10 @@ impl<'a> Worker<'a> {
             tokio::select! {
                 event = session.next_event() => self.planner.observe(event?, clock::now()),
                 () = self.changed(wake_at) => {}
+                () = clock::until(proven_at) => {
+                    proven_at = None;
+                    self.planner.observe(Event::Doubt(None), clock::now());
+                }
                 () = clock::until(renew_at) => return Ok(End::Renew),
             }
         }

@@ -65,7 +65,13 @@ pub fn decode<T: DeserializeOwned>(object: &Value) -> (Option<T>, Vec<Finding>) 
     let path = PointerBuf::from_tokens(error.path().iter().map_while(token));
     let words = error.to_string();
     let is_unquoted = words.ends_with("expected a string") && !words.contains("sequence") && !words.contains("map");
-    let message = if is_unquoted { words + ": put it in quotes" } else { words };
+    let message = match is_unquoted {
+        true if words.contains("boolean") => {
+            words + ": put it in quotes, since kubectl reads a bare yes, no, on or off as a boolean"
+        }
+        true => words + ": put it in quotes",
+        false => words,
+    };
     findings.push(finding(&INVALID, path.to_string(), message));
     (None, findings)
 }

@@ -120,6 +120,7 @@ impl Route {
 
 pub(super) fn status(code: u16) -> Value {
     let reason = match code {
+        404 => "NotFound",
         409 => "Conflict",
         410 => "Expired",
         429 => "TooManyRequests",

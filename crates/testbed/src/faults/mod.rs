@@ -3,6 +3,7 @@
 //! A [`Front`] stands before each server. The fronts of one [`Saboteur`] share its rule, and its count of writes.
 
 mod front;
+mod impostor;
 pub mod mangle;
 mod watch;
 
@@ -12,6 +13,7 @@ use http::{Method, Uri};
 use parking_lot::Mutex;
 
 pub use self::front::Front;
+pub use self::impostor::{Impostor, Reply};
 pub use self::watch::Flow;
 
 /// A request, as a rule sees it.
@@ -28,7 +30,7 @@ impl Call {
         self.method != Method::GET && !self.asks("dryRun=All") && !self.uri.path().ends_with("/hookherd-heartbeat")
     }
 
-    fn asks(&self, parameter: &str) -> bool {
+    pub fn asks(&self, parameter: &str) -> bool {
         self.uri.query().is_some_and(|query| query.split('&').any(|it| it == parameter))
     }
 }

@@ -4,12 +4,12 @@ mod survey;
 use std::process::ExitCode;
 
 use anyhow::ensure;
-use hookherd_api::{Reason, TenantCluster, Verdict, WebhookSet};
-use hookherd_client::http::{Fence, build, call};
-use hookherd_client::tenant::TenantClient;
+use hookherd_api::{TenantCluster, Verdict, WebhookSet};
+use hookherd_client::config::{Config, Invalid};
+use hookherd_client::http::{call, unfenced};
 use hookherd_rules::Level;
 use jiff::{SignedDuration, Timestamp};
-use kube::{Config, Resource};
+use kube::Resource;
 
 use self::format::{Format, Missed};
 use self::survey::{Row, Survey};
@@ -49,7 +49,7 @@ pub struct Args {
 
 enum Target {
     Tenant(Hub, Box<TenantCluster>),
-    Context(anyhow::Result<Box<Config>>),
+    Context(Result<Config, Invalid>),
 }
 
 pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
@@ -59,8 +59,7 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let look = async |(name, target): &(String, Target)| -> Result<Vec<Row>, Verdict> {
         let client = match target {
             Target::Tenant(hub, cluster) => args.reach.connect(hub, cluster).await?,
-            Target::Context(Ok(config)) => TenantClient::from_context(Config::clone(config)).await?,
-            Target::Context(Err(error)) => return Err(Verdict::new(Reason::CredentialsInvalid, error.to_string())),
+            Target::Context(config) => reach::connect_context(config).await?,
         };
         survey.cluster(name, &client).await
     };
@@ -93,20 +92,17 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
 /// The clusters by name, and the hub's sets if they are its tenants.
 async fn targets(args: &Args) -> anyhow::Result<(Vec<WebhookSet>, Vec<(String, Target)>)> {
     if args.all_contexts || !args.contexts.is_empty() {
-        let contexts = args.cluster.contexts(&args.contexts).await?;
+        let contexts = args.cluster.contexts(&args.contexts)?;
         ensure!(!contexts.is_empty(), "the kubeconfig has no contexts");
-        return Ok((
-            Vec::new(),
-            contexts.into_iter().map(|(name, it)| (name, Target::Context(it.map(Box::new)))).collect(),
-        ));
+        return Ok((Vec::new(), contexts.into_iter().map(|(name, it)| (name, Target::Context(it))).collect()));
     }
     let config = args.cluster.load().await?;
-    let hub = Hub { client: build(&config, Fence::open())? };
+    let hub = Hub { client: unfenced(&config)? };
     // A server refuses before it looks whether it has a kind at all, so its list of kinds is asked.
     let kinds = call(hub.client.list_api_group_resources(&TenantCluster::api_version(&()))).await;
     if kinds.is_err_and(|error| error.code() == Some(404)) {
         output::say("this cluster is no hub, so it is audited itself");
-        return Ok((Vec::new(), vec![(config.cluster_url.to_string(), Target::Context(Ok(Box::new(config))))]));
+        return Ok((Vec::new(), vec![(config.server().to_string(), Target::Context(Ok(config)))]));
     }
     let tenants = hub.list::<TenantCluster>().await?;
     Ok((

@@ -4,11 +4,12 @@ use std::net::IpAddr;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use hookherd_client::http::{Fence, build, call};
+use hookherd_client::config::{Cluster, Config, Content, Context, Proxy};
+use hookherd_client::http::{call, unfenced};
 use hookherd_pki::Pair;
 use http::{Request, Response, StatusCode, Uri, header};
+use kube::Client;
 use kube::client::Body;
-use kube::{Client, Config};
 
 use super::{host, show};
 use crate::output;
@@ -25,18 +26,18 @@ impl Forwarder {
     pub(super) fn new(to: &Uri, authority: Option<&Pair>, verbose: bool) -> anyhow::Result<Self> {
         let mut origin = to.clone().into_parts();
         origin.path_and_query = Some("/".parse()?);
-        let mut config = Config::new(Uri::from_parts(origin)?);
         // A loopback address cannot be impersonated from outside, so any certificate is accepted there.
-        config.accept_invalid_certs =
-            host(to) == "localhost" || host(to).parse::<IpAddr>().is_ok_and(|ip| ip.is_loopback());
-        let is_verified = to.scheme_str() == Some("https") && !config.accept_invalid_certs;
-        config.root_cert = match authority {
-            Some(authority) => Some(vec![pem::parse(authority.certificate.pem())?.into_contents()]),
-            // The system's roots are loaded only where they are used, since a machine may have none.
-            None => (!is_verified).then(Vec::new),
+        let is_insecure = host(to) == "localhost" || host(to).parse::<IpAddr>().is_ok_and(|ip| ip.is_loopback());
+        let cluster = Cluster {
+            server: Some(Uri::from_parts(origin)?.to_string()),
+            ca: authority.filter(|_| !is_insecure).map(|authority| Content::inline(authority.certificate.pem())),
+            is_insecure,
+            proxy: Proxy::None,
+            ..Cluster::default()
         };
+        let config = Config::new(Context { cluster, ..Context::default() })?;
         let path = Some(to.path().to_owned()).filter(|path| path != "/");
-        Ok(Self { client: build(&config, Fence::open())?, path, verbose })
+        Ok(Self { client: unfenced(&config)?, path, verbose })
     }
 
     pub(super) async fn answer(self: Arc<Self>, request: Request<Bytes>) -> Response<Bytes> {

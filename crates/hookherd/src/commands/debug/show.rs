@@ -1,4 +1,4 @@
-//! One call and its answer, as text with no Secret's data in it.
+//! One call and its answer, as text with no Secret's data and no token in it.
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
@@ -12,13 +12,19 @@ use crate::output::plain;
 
 const REDACTED: &str = "[redacted]";
 
+/// The kinds that hold credentials, and where.
+const SENSITIVE: [(&str, &[&str]); 3] =
+    [("Secret", &["/data", "/stringData"]), ("TokenReview", &["/spec/token"]), ("TokenRequest", &["/status/token"])];
+
 pub(super) fn exchange(request: &[u8], reply: Result<&Response<Bytes>, &CallError>, verbose: bool) -> String {
     let review: Value = serde_json::from_slice(request).unwrap_or_default();
     let request = &review["request"];
-    let is_secret = request["kind"]["kind"] == "Secret";
+    let places =
+        SENSITIVE.iter().find(|(kind, _)| request["kind"]["kind"] == *kind).map_or(&[][..], |(_, places)| places);
+    let is_secret = !places.is_empty();
     // The process may quote the data in its own words.
     let quoted = |words: &str| {
-        if is_secret { scrub(words, request) } else { words.to_owned() }
+        if is_secret { scrub(words, request, places) } else { words.to_owned() }
     };
 
     let place = [&request["namespace"], &request["name"]].map(text).join("/").trim_matches('/').to_owned();
@@ -52,27 +58,39 @@ pub(super) fn exchange(request: &[u8], reply: Result<&Response<Bytes>, &CallErro
         }
     }
     for field in ["object", "oldObject"].into_iter().filter(|field| verbose && !request[*field].is_null()) {
-        lines.push(format!("  {field}: {}", if is_secret { redact(&request[field]) } else { request[field].clone() }));
+        lines.push(format!(
+            "  {field}: {}",
+            if is_secret { redact(&request[field], places) } else { request[field].clone() }
+        ));
     }
     lines.iter().map(|line| plain(line) + "\n").collect()
 }
 
-/// Returns a Secret without its data, and without its annotations' values, which may hold a copy of the whole Secret.
-fn redact(secret: &Value) -> Value {
-    let mut secret = secret.clone();
-    for pointer in ["/data", "/stringData", "/metadata/annotations"] {
-        for (_, value) in secret.pointer_mut(pointer).and_then(Value::as_object_mut).into_iter().flatten() {
-            *value = REDACTED.into();
+/// Returns an object without its credentials, and without its annotations' values, which may hold a copy of the whole object.
+fn redact(object: &Value, places: &[&str]) -> Value {
+    let mut object = object.clone();
+    for pointer in places.iter().chain(&["/metadata/annotations"]) {
+        match object.pointer_mut(pointer) {
+            Some(Value::Object(entries)) => {
+                for value in entries.values_mut() {
+                    *value = REDACTED.into();
+                }
+            }
+            Some(value) => *value = REDACTED.into(),
+            None => {}
         }
     }
-    secret
+    object
 }
 
-/// Redacts each of a Secret's values in `words`: its base64 form, and each of its lines both plain and escaped.
-fn scrub(words: &str, request: &Value) -> String {
-    let data = ["object", "oldObject"].into_iter().filter_map(|field| request[field]["data"].as_object());
+/// Redacts each credential in `words`: as it stands and, if it is base64, each of its lines both plain and escaped.
+fn scrub(words: &str, request: &Value, places: &[&str]) -> String {
+    let found = ["object", "oldObject"]
+        .into_iter()
+        .flat_map(|field| places.iter().filter_map(move |it| request[field].pointer(it)));
+    let values = found.flat_map(|value| value.as_object().map_or(vec![value], |entries| entries.values().collect()));
     let mut forms = Vec::new();
-    for encoded in data.flat_map(|data| data.values()).map(text) {
+    for encoded in values.map(text) {
         let plain = String::from_utf8_lossy(&BASE64_STANDARD.decode(encoded).unwrap_or_default()).into_owned();
         forms.extend(plain.lines().map(str::trim).flat_map(|line| [line.to_owned(), line.escape_debug().to_string()]));
         forms.push(encoded.to_owned());
@@ -108,5 +126,22 @@ mod tests {
             "{shown}"
         );
         assert!(["er2", "aHVudA", "added", "copied"].iter().all(|secret| !shown.contains(secret)), "{shown}");
+    }
+
+    #[test]
+    fn no_part_of_the_output_has_a_token() {
+        for (kind, section) in [("TokenReview", "spec"), ("TokenRequest", "status")] {
+            let object = json!({section: {"token": "eyJ.s3cr3t", "audiences": ["kept"]}});
+            let request =
+                json!({"request": {"uid": "u", "kind": {"kind": kind}, "operation": "CREATE", "object": object}});
+            let response =
+                json!({"uid": "u", "status": {"message": "eyJ.s3cr3t is old"}, "warnings": ["saw eyJ.s3cr3t"]});
+            let reply = Response::new(Bytes::from(json!({"response": response}).to_string()));
+            let shown = exchange(request.to_string().as_bytes(), Ok(&reply), true);
+            assert!(
+                shown.contains("[redacted] is old") && shown.contains("kept") && !shown.contains("s3cr3t"),
+                "{shown}"
+            );
+        }
     }
 }

@@ -16,7 +16,7 @@ use hookherd_client::hub::snapshot;
 use hookherd_lint::check::{Files, Report};
 use hookherd_lint::read::{self, MAX_BYTES};
 use hookherd_plan::model::{TenantSummary, TenantView};
-use hookherd_rules::Level;
+use hookherd_rules::{Level, NO_CA};
 use jiff::Timestamp;
 use kube::ResourceExt;
 use serde_json::{Value, json};
@@ -60,6 +60,8 @@ enum Output {
 
 pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let (sets, findings) = read_sets(&args.files)?;
+    // Only the tenants can say whether these are true.
+    let (mut of_cas, mut findings): (Vec<_>, Vec<_>) = findings.into_iter().partition(|finding| *finding.rule == NO_CA);
     if args.output == Output::Text {
         output::data(&Format::Text.write(&findings)?)?;
     }
@@ -70,6 +72,11 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
         .parallel
         .each(proposal.tenants.iter().map(|member| dry_run(&hub, &args.reach, &proposal, member)))
         .await;
+    of_cas.retain(|finding| may_lack_ca(finding, &proposal, &results));
+    if args.output == Output::Text {
+        output::data(&Format::Text.write(&of_cas)?)?;
+    }
+    findings.append(&mut of_cas);
     let forecasts: Vec<(&TenantSummary, Forecast)> = proposal
         .tenants
         .iter()
@@ -104,6 +111,20 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
         || proposal.sets.iter().any(|set| set.state != State::Unchanged)
         || findings.iter().any(|finding| finding.level == Level::Error);
     Ok(reach::exit_code(differs, missed, forecasts.len()))
+}
+
+/// A finding of `no-ca` is untrue if each tenant that was reached takes the set, and has a CA of its own in that configuration.
+fn may_lack_ca(finding: &Report, proposal: &Proposal, results: &[Result<DryRun, Verdict>]) -> bool {
+    let name = finding.configuration.as_deref().unwrap_or_default();
+    let lacks_ca = |dry_run: &DryRun| {
+        let mut entries = dry_run.status.sets.iter().filter(|entry| proposal.has(&entry.name));
+        entries.any(|entry| {
+            let without_ca = dry_run.without_ca.get(&entry.name).into_iter().flatten();
+            let is_held = entry.wanted_revision.is_some() || entry.reason.state() == hookherd_api::State::Failed;
+            is_held || without_ca.into_iter().any(|object| object == name || name.contains("${"))
+        })
+    };
+    results.iter().all(Result::is_err) || results.iter().flatten().any(lacks_ca)
 }
 
 /// The WebhookSets in the files, and what lint says of them.

@@ -5,10 +5,11 @@ use std::path::PathBuf;
 use anyhow::{Context, bail, ensure};
 use futures::future::try_join_all;
 use hookherd_api::{Family, Kind};
-use hookherd_client::http::{Fence, build, call};
+use hookherd_client::http::unfenced;
+use hookherd_client::watch::{self, Query};
 use hookherd_interpreter::{Cache, Client, Operation, Request, Selection};
 use kube::Api;
-use kube::api::{DynamicObject, ListParams};
+use kube::api::DynamicObject;
 use serde_json::{Value, json};
 
 use crate::cluster::ClusterArgs;
@@ -55,7 +56,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     let paths = args.config.iter().chain([&args.filename]).chain(&args.observed_file).chain(&args.status_file);
     ensure!(paths.filter(|path| path.as_os_str() == "-").count() <= 1, "only one file can be - (standard input)");
     let request = request(&args)?;
-    let connect = async || -> anyhow::Result<kube::Client> { Ok(build(&args.cluster.load().await?, Fence::open())?) };
+    let connect = async || -> anyhow::Result<kube::Client> { Ok(unfenced(&args.cluster.load().await?)?) };
     let mut cluster = if args.config.is_empty() { Some(connect().await?) } else { None };
     let configurations = match &cluster {
         Some(cluster) => {
@@ -114,8 +115,8 @@ fn request(args: &Args) -> anyhow::Result<Request> {
 
 async fn list(cluster: kube::Client, kind: Kind) -> anyhow::Result<Vec<Value>> {
     let api: Api<DynamicObject> = Api::all_with(cluster, &kind.api_resource());
-    match call(api.list(&ListParams::default())).await {
-        Ok(list) => Ok(list.items.into_iter().map(serde_json::to_value).collect::<Result<_, _>>()?),
+    match watch::list(&api, &Query::HUB).await {
+        Ok(list) => Ok(list.into_iter().map(serde_json::to_value).collect::<Result<_, _>>()?),
         Err(error) if error.code() == Some(404) => {
             bail!("the cluster does not serve {kind}: use the kubeconfig of Karmada's API server, or pass --config")
         }

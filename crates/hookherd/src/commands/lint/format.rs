@@ -61,7 +61,8 @@ fn sarif(reports: &[Report]) -> Value {
         })
     };
     let result = |report: &Report| {
-        let path = utf8_percent_encode(report.file.trim_start_matches("./"), ESCAPED).to_string();
+        let file = if report.file == crate::input::STDIN { "stdin" } else { report.file.trim_start_matches("./") };
+        let path = utf8_percent_encode(file, ESCAPED).to_string();
         json!({
             "ruleId": report.rule.id,
             "ruleIndex": rules.iter().position(|rule| *rule == report.rule),

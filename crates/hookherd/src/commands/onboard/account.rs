@@ -3,12 +3,12 @@
 use std::time::Duration;
 
 use anyhow::{Context, bail};
-use hookherd_client::http::{Fence, build, call};
+use hookherd_client::config::Config;
+use hookherd_client::http::{call, unfenced};
 use k8s_openapi::ByteString;
 use k8s_openapi::api::authorization::v1::{ResourceAttributes, SelfSubjectAccessReview};
+use kube::Api;
 use kube::api::PostParams;
-use kube::config::AuthInfo;
-use kube::{Api, Config};
 use tokio::time::{Instant, sleep};
 
 use super::applier::ClusterApplier;
@@ -39,9 +39,7 @@ pub async fn token(tenant: &ClusterApplier, dry_run: bool) -> anyhow::Result<Opt
 
 /// Asks the tenant, as the new account, about each right.
 pub async fn check_rights(admin: &Config, token: &str) -> anyhow::Result<()> {
-    let mut config = admin.clone();
-    config.auth_info = AuthInfo { token: Some(token.into()), ..AuthInfo::default() };
-    let reviews = Api::all(build(&config, Fence::open())?);
+    let reviews = Api::all(unfenced(&admin.with_token(token)?)?);
     let deadline = Instant::now() + TIMEOUT;
     let everywhere = objects::rights().into_iter().map(|right| (right, None));
     for (Right { group, resources, verbs }, namespace) in

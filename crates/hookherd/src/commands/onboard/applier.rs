@@ -2,9 +2,11 @@
 
 use anyhow::{Context, anyhow, ensure};
 use hookherd_api::json::{name_of, text};
-use hookherd_client::http::{CallError, Fence, build, call};
-use kube::api::{ApiResource, DynamicObject, ListParams, Patch, PatchParams, PostParams, TypeMeta};
-use kube::{Api, Client, Config};
+use hookherd_client::config::Config;
+use hookherd_client::http::{CallError, call, unfenced};
+use hookherd_client::watch::{self, Query};
+use kube::api::{ApiResource, DynamicObject, Patch, PatchParams, PostParams, TypeMeta};
+use kube::{Api, Client};
 use serde_json::Value;
 
 use super::objects::MANAGED_BY;
@@ -33,11 +35,8 @@ fn is_applied(object: &Value, patch: &Value) -> bool {
 
 impl ClusterApplier {
     pub fn new(name: &'static str, config: &Config, dry_run: bool) -> anyhow::Result<Self> {
-        // The words of a credential plugin's failure can hold a credential.
-        let client = build(config, Fence::open()).map_err(|_| {
-            anyhow!("{name}: the kubeconfig's certificates or credential plugin do not work: try it with kubectl")
-        })?;
-        let url = &config.cluster_url;
+        let client = unfenced(config)?;
+        let url = config.server();
         let server = format!("{}:{}", url.host().unwrap_or_default(), url.port_u16().unwrap_or(443));
         say(format_args!("{name}: {server}"));
         Ok(Self { name, server, client, dry_run })
@@ -78,7 +77,7 @@ impl ClusterApplier {
 
     /// Lists the objects of the same kind in the object's namespace.
     pub async fn list(&self, object: &Value) -> anyhow::Result<Vec<Value>> {
-        match call(self.api(object)?.list(&ListParams::default())).await {
+        match watch::list(&self.api(object)?, &Query::HUB).await {
             Err(CallError::Api { code: 404, .. }) => Err(anyhow!(
                 "{} ({}) does not have hookherd's CRDs: install the chart, or check --kubeconfig and --context",
                 self.name,

@@ -55,7 +55,9 @@ fn difference(
     address: &Address,
 ) -> anyhow::Result<Option<String>> {
     let spec = &cluster["spec"];
-    if spec["secretRef"] != json!({"name": target.secret_name()}) {
+    if let Some(profile) = spec["clusterProfileRef"]["name"].as_str() {
+        return Ok(Some(format!("the ClusterProfile {profile}")));
+    } else if spec["secretRef"] != json!({"name": target.secret_name()}) {
         return Ok(Some(format!(
             "the Secret {}",
             spec["secretRef"]["name"].as_str().context("its delivery is not Direct")?

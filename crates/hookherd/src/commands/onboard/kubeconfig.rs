@@ -2,7 +2,8 @@
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use kube::Config;
+use hookherd_client::config::{Config, Invalid};
+use hookherd_pki::tls::certificates;
 use serde_json::{Value, json};
 
 use super::objects::NAME;
@@ -14,20 +15,21 @@ pub struct Address {
 }
 
 impl Address {
-    pub fn new(admin: &Config, server: Option<&str>) -> Self {
-        let server =
-            server.map_or_else(|| admin.cluster_url.to_string(), str::to_owned).trim_end_matches('/').to_owned();
+    pub fn new(admin: &Config, server: Option<&str>) -> Result<Self, Invalid> {
+        let server = server.map_or_else(|| admin.server().to_string(), str::to_owned).trim_end_matches('/').to_owned();
         let mut cluster = json!({"server": server});
-        if let Some(roots) = &admin.root_cert {
-            let blocks: Vec<_> = roots.iter().map(|der| pem::Pem::new("CERTIFICATE", der.clone())).collect();
+        if let Some(ca) = &admin.cluster().ca {
+            // The CA's file may hold a key too, so only its certificates are taken.
+            let blocks: Vec<_> =
+                certificates(&ca.read()?).iter().map(|der| pem::Pem::new("CERTIFICATE", der.to_vec())).collect();
             let unix = pem::EncodeConfig::new().set_line_ending(pem::LineEnding::LF);
             cluster["certificate-authority-data"] =
                 json!(BASE64_STANDARD.encode(pem::encode_many_config(&blocks, unix)));
         }
-        if let Some(name) = &admin.tls_server_name {
+        if let Some(name) = &admin.cluster().server_name {
             cluster["tls-server-name"] = json!(name);
         }
-        Self { server, cluster }
+        Ok(Self { server, cluster })
     }
 
     pub fn has_ca_of(&self, cluster: &Value) -> bool {

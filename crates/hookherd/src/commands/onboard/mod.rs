@@ -11,7 +11,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, ensure};
 use hookherd_api::selector;
-use hookherd_client::credentials::Credentials;
+use hookherd_client::{credentials, http};
 use hookherd_manifest::Labels;
 use k8s_openapi::ByteString;
 use serde_json::Value;
@@ -79,13 +79,13 @@ fn labels(text: &str) -> Result<Labels, &'static str> {
 pub async fn run(args: Args) -> anyhow::Result<()> {
     let admin = cluster::load(Some(&args.tenant_kubeconfig), args.tenant_context.clone()).await?;
     ensure!(
-        !admin.accept_invalid_certs,
+        !admin.cluster().is_insecure,
         "the tenant's kubeconfig has insecure-skip-tls-verify: give it the cluster's CA"
     );
-    let address = Address::new(&admin, args.server.as_deref());
+    let address = Address::new(&admin, args.server.as_deref())?;
     let placeholder = address.kubeconfig("REDACTED");
     // What the controller would refuse is refused before anything is written.
-    Credentials::read(
+    credentials::from_secret(
         &BTreeMap::from([("kubeconfig".to_owned(), ByteString(placeholder.clone().into()))]),
         None,
         None,
@@ -135,6 +135,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         let mut cluster = args.target.tenant_cluster(&labels);
         if args.replace {
             cluster["spec"]["server"] = Value::Null;
+            cluster["spec"]["clusterProfileRef"] = Value::Null;
             cluster["spec"]["secretRef"]["key"] = Value::Null;
         }
         [args.target.namespace(Some(&labels).filter(|_| !is_shared)), args.target.secret(kubeconfig), cluster]
@@ -142,7 +143,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     for object in on_hub(&token.map_or(placeholder.clone(), |token| address.kubeconfig(&token))) {
         hub.ensure(&object, false).await?;
     }
-    if admin.proxy_url.is_some() {
+    if http::proxy_for(&admin)?.is_some() {
         say(
             "note: the proxy that was used to reach the tenant is not stored; give the controller HTTPS_PROXY if it needs one",
         );

@@ -76,11 +76,8 @@ enum Verb {
 
 pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let hub = Hub::connect(&args.hub).await?;
-    let api = Api::all(hub.client.clone());
-    let get = async |name: &str| -> anyhow::Result<WebhookOverride> {
-        let found = call(api.get_opt(name)).await.context("cannot read the override")?;
-        found.with_context(|| format!("the hub has no WebhookOverride {name}: see `hookherd override list`"))
-    };
+    let api = Api::<WebhookOverride>::all(hub.client.clone());
+    let get = async |name: &str| hub.get::<WebhookOverride>(name).await;
     match args.verb {
         Verb::FailOpen(args) => return create::run(&hub, args, OverrideAction::FailOpen, None).await,
         Verb::Disable(args) => return create::run(&hub, args, OverrideAction::Disable, None).await,

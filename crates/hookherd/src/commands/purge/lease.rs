@@ -5,10 +5,9 @@ use std::time::Duration;
 
 use anyhow::{Context, bail};
 use futures::future::try_join_all;
-use hookherd_client::http::call;
+use hookherd_client::watch::{Query, list};
 use hookherd_reconciler::lease::{DURATION, holder, is_ours};
 use k8s_openapi::api::coordination::v1::Lease;
-use kube::api::ListParams;
 use kube::{Api, ResourceExt};
 use tokio::time::{Instant, sleep};
 
@@ -21,8 +20,8 @@ pub async fn ensure_none_is_held(hub: &Hub, namespaces: &BTreeSet<String>) -> an
     let mut apis: Vec<Api<Lease>> = namespaces.iter().map(|it| Api::namespaced(hub.client.clone(), it)).collect();
     apis.extend(namespaces.is_empty().then(|| Api::all(hub.client.clone())));
     let held = async || -> anyhow::Result<Vec<Lease>> {
-        let all = ListParams::default();
-        let lists = (try_join_all(apis.iter().map(|api| call(api.list(&all)))).await)
+        let all = Query::HUB;
+        let lists = (try_join_all(apis.iter().map(|api| list(api, &all))).await)
             .context("cannot tell whether a controller is running")?;
         Ok(lists.into_iter().flatten().filter(|lease| is_ours(&lease.name_any()) && holder(lease).is_some()).collect())
     };

@@ -7,11 +7,9 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Context, ensure};
-use hookherd_api::{Reason, Verdict};
-use hookherd_client::tenant::TenantClient;
+use hookherd_api::Reason;
 use hookherd_manifest::pause;
 use jiff::{SignedDuration, Timestamp};
-use kube::Config;
 
 use self::cluster::{Change, Rescue};
 use crate::cli::{duration, object_name, reason};
@@ -75,13 +73,13 @@ impl Args {
 
 pub async fn run(mut args: Args) -> anyhow::Result<ExitCode> {
     let rescue = Rescue { name: args.set.clone(), change: args.change()?, is_dry_run: args.dry_run };
+    let kubeconfig = crate::cluster::read(args.kubeconfig.as_ref())?;
     if args.context.is_empty() && !args.all_contexts {
-        args.context.push(crate::cluster::current_context(args.kubeconfig.as_ref())?);
+        args.context.push(kubeconfig.current_context().context("cannot use the kubeconfig")?);
     }
-    let contexts = crate::cluster::contexts(args.kubeconfig.as_ref(), &args.context).await?;
-    let visit = async |(context, config): &(String, anyhow::Result<Config>)| {
-        let config = config.as_ref().map_err(|error| Verdict::new(Reason::CredentialsInvalid, error.to_string()))?;
-        let client = TenantClient::from_context(config.clone()).await?;
+    let contexts = crate::cluster::contexts(&kubeconfig, &args.context)?;
+    let visit = async |(context, config): &(String, _)| {
+        let client = crate::reach::connect_context(config).await?;
         // Each line comes as soon as it is true, since a cluster that hangs keeps the command waiting.
         rescue.in_cluster(&client, |line| _ = output::data(&(plain(&format!("{context}: {line}")) + "\n"))).await
     };

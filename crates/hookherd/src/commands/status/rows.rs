@@ -81,7 +81,10 @@ pub(super) fn tenant_rows(member: &TenantSummary, sets: &[SetView], is_stale: bo
             ..row(Some(&entry.name), answer(entry.reason, &entry.message, is_current))
         }
     };
-    let no_report = || (Reason::Progressing, "no report yet".to_owned());
+    let no_report = || match member.why_unreadable() {
+        Some(why) => (Reason::Unreadable, why.to_owned()),
+        None => (Reason::Progressing, "no report yet".to_owned()),
+    };
     let silent = sets.iter().filter(|set| member.is_selected_by(set) && member.entry(&set.name).is_none());
     let reported = status.into_iter().flat_map(|status| &status.sets).map(of_entry);
     let mut rows: Vec<_> = reported.chain(silent.map(|set| row(Some(&set.name), no_report()))).collect();

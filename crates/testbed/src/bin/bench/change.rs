@@ -7,12 +7,12 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use futures::stream::{self, BoxStream, select_all};
 use futures::{StreamExt, TryStreamExt};
-use hookherd_client::http::{Fence, build};
+use hookherd_client::config::{Config, Kubeconfig};
+use hookherd_client::http::unfenced;
 use hookherd_testbed::path;
 use hookherd_testbed::tools::Tool;
 use k8s_openapi::api::admissionregistration::v1::ValidatingWebhookConfiguration as Configuration;
 use kube::api::{DeleteParams, ObjectMeta, PostParams};
-use kube::config::Kubeconfig;
 use kube::{Api, ResourceExt};
 use kube_runtime::watcher::{self, Event};
 use serde_json::{Value, json};
@@ -26,8 +26,10 @@ pub const SET: &str = "managed";
 const PAUSE: Duration = Duration::from_millis(1200);
 
 fn api(kubeconfig: &Value) -> Result<Api<Configuration>> {
-    let config = serde_json::from_value::<Kubeconfig>(kubeconfig.clone())?.try_into()?;
-    Ok(Api::all(build(&config, Fence::open())?))
+    let mut file = Kubeconfig::default();
+    file.add(kubeconfig.to_string().as_bytes(), None)?;
+    let config = Config::new(file.context(&file.current_context()?)?)?;
+    Ok(Api::all(unfenced(&config)?))
 }
 
 /// One watch on each server, from now on. A busy server ends a watch, which then resumes.

@@ -1,0 +1,156 @@
+//! The budget for the bodies that are held in memory.
+//!
+//! A real call's body arrives within moments. So when the budget is used up, the body that has been arriving for longest gives way,
+//! and callers that never finish theirs cannot keep the others out.
+
+use std::collections::BTreeMap;
+use std::pin::pin;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use http_body_util::BodyExt;
+use hyper::body::{Body, Incoming};
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+
+/// What a body counts for before its first byte. This stands for its headers and its task, and so bounds the number of requests.
+const OVERHEAD: usize = 16 << 10;
+
+#[derive(Debug)]
+pub(crate) enum ReadError {
+    TooLarge,
+    NoRoom,
+    Broken(hyper::Error),
+}
+
+pub(crate) struct Buffers {
+    budget: usize,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    used: usize,
+    last_id: u64,
+    /// The bodies that are still arriving, oldest first.
+    unfinished: BTreeMap<u64, Arc<Slot>>,
+}
+
+/// A body's bytes are behind a lock, so that they can be freed at once when it gives way.
+#[derive(Default)]
+struct Slot {
+    data: Mutex<Vec<u8>>,
+    evicted: Notify,
+}
+
+/// A body that is being read. Its room is free again once it is dropped or evicted.
+struct Unfinished<'a> {
+    buffers: &'a Arc<Buffers>,
+    id: u64,
+    slot: Arc<Slot>,
+}
+
+/// A whole body, which has its room for as long as anything refers to it.
+struct Finished {
+    buffers: Arc<Buffers>,
+    data: Vec<u8>,
+}
+
+impl Buffers {
+    pub(crate) fn new(budget: usize) -> Arc<Self> {
+        Arc::new(Self { budget, state: Mutex::default() })
+    }
+
+    /// Reads a whole body of at most `limit` bytes.
+    pub(crate) async fn read(self: &Arc<Self>, mut body: Incoming, limit: usize) -> Result<Bytes, ReadError> {
+        if body.size_hint().lower() > limit as u64 {
+            return Err(ReadError::TooLarge);
+        }
+        let unfinished = self.start()?;
+        let slot = unfinished.slot.clone();
+        let mut evicted = pin!(slot.evicted.notified());
+        loop {
+            let frame = tokio::select! {
+                biased;
+                frame = body.frame() => frame.transpose().map_err(ReadError::Broken)?,
+                () = &mut evicted => return Err(ReadError::NoRoom),
+            };
+            match frame {
+                Some(frame) => unfinished.push(&frame.into_data().unwrap_or_default(), limit)?,
+                None => return unfinished.finish(),
+            }
+        }
+    }
+
+    fn start(self: &Arc<Self>) -> Result<Unfinished<'_>, ReadError> {
+        let state = &mut *self.state.lock();
+        state.last_id += 1;
+        let id = state.last_id;
+        state.take_room(OVERHEAD, self.budget, id)?;
+        let slot = state.unfinished.entry(id).or_default().clone();
+        Ok(Unfinished { buffers: self, id, slot })
+    }
+}
+
+impl State {
+    /// Only bodies that are older than `id` give way to it.
+    fn take_room(&mut self, bytes: usize, budget: usize, id: u64) -> Result<(), ReadError> {
+        while self.used + bytes > budget {
+            let oldest = self.unfinished.first_key_value().map(|(oldest, _)| *oldest).filter(|oldest| *oldest < id);
+            self.evict(oldest.ok_or(ReadError::NoRoom)?);
+        }
+        self.used += bytes;
+        Ok(())
+    }
+
+    fn evict(&mut self, id: u64) {
+        if let Some(slot) = self.unfinished.remove(&id) {
+            self.used -= OVERHEAD + std::mem::take(&mut *slot.data.lock()).capacity();
+            slot.evicted.notify_one();
+        }
+    }
+}
+
+impl Unfinished<'_> {
+    fn push(&self, more: &[u8], limit: usize) -> Result<(), ReadError> {
+        let state = &mut *self.buffers.state.lock();
+        let mut data = self.slot.data.lock();
+        let needed = data.len() + more.len();
+        if !state.unfinished.contains_key(&self.id) {
+            return Err(ReadError::NoRoom);
+        } else if needed > limit {
+            return Err(ReadError::TooLarge);
+        } else if needed > data.capacity() {
+            let mut larger = Vec::with_capacity((2 * data.capacity()).clamp(needed, limit));
+            state.take_room(larger.capacity() - data.capacity(), self.buffers.budget, self.id)?;
+            larger.extend_from_slice(&data);
+            *data = larger;
+        }
+        data.extend_from_slice(more);
+        Ok(())
+    }
+
+    fn finish(self) -> Result<Bytes, ReadError> {
+        let slot = self.buffers.state.lock().unfinished.remove(&self.id).ok_or(ReadError::NoRoom)?;
+        let data = std::mem::take(&mut *slot.data.lock());
+        Ok(Bytes::from_owner(Finished { buffers: self.buffers.clone(), data }))
+    }
+}
+
+impl Drop for Unfinished<'_> {
+    fn drop(&mut self) {
+        self.buffers.state.lock().evict(self.id);
+    }
+}
+
+impl AsRef<[u8]> for Finished {
+    fn as_ref(&self) -> &[u8] {
+        &self.data
+    }
+}
+
+impl Drop for Finished {
+    fn drop(&mut self) {
+        self.buffers.state.lock().used -= OVERHEAD + self.data.capacity();
+    }
+}
