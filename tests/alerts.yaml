@@ -87,11 +87,13 @@ tests:
       - {eval_time: 12m, alertname: HookherdSetStalled, exp_alerts: []}
       - {eval_time: 12m, alertname: HookherdObjectContested, exp_alerts: []}
 
-  - name: a backend that is down, a failing probe and a held change fire until they end
+  - name: a backend that is down, a missing parameter, a failing probe and a held change fire until they end
     interval: 1m
     input_series:
       - {series: 'hookherd_set_backend_down_tenants{set="bad"}', values: 2x20 0x10}
       - {series: 'hookherd_set_backend_down_tenants{set="fine"}', values: 0x30}
+      - {series: 'hookherd_set_param_missing_tenants{set="bad"}', values: 2x20 0x10}
+      - {series: 'hookherd_set_param_missing_tenants{set="fine"}', values: 0x30}
       - {series: 'hookherd_set_probe_failed_tenants{set="bad"}', values: 2x20 0x10}
       - {series: 'hookherd_set_probe_failed_tenants{set="fine"}', values: 0x30}
       - {series: 'hookherd_set_backend_not_ready_tenants{set="bad"}', values: 2x20 0x10}
@@ -106,6 +108,15 @@ tests:
               description: A webhook of WebhookSet bad does not answer in 2 tenants. The requests that it matches are failing, or pass unchecked if it fails open.
               runbook_url: docs/runbook.md#hookherdbackenddown
       - {eval_time: 22m, alertname: HookherdBackendDown, exp_alerts: []}
+      - eval_time: 1m
+        alertname: HookherdParamMissing
+        exp_alerts:
+          - exp_labels: {severity: critical, set: bad}
+            exp_annotations:
+              summary: A policy lacks its parameter, so requests may be failing
+              description: A policy of WebhookSet bad lacks its parameter in 2 tenants. Where it is in force, it denies every request that it matches.
+              runbook_url: docs/runbook.md#hookherdparammissing
+      - {eval_time: 22m, alertname: HookherdParamMissing, exp_alerts: []}
       - eval_time: 1m
         alertname: HookherdProbeFailing
         exp_alerts:

@@ -228,6 +228,7 @@ async fn what_each_release_stored_is_taken_up_as_it_is_and_its_metrics_stay() {
                     spec.retain(|field, value| field != "checkInterval" || value != "60s");
                     if let Some(Value::Object(rollout)) = spec.get_mut("rollout") {
                         rollout.retain(|field, value| field != "analysis" || value["minRequests"] != 20);
+                        rollout.retain(|field, value| field != "maxWarnings" || value != 0);
                     }
                 }
             }

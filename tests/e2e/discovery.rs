@@ -106,8 +106,11 @@ async fn cluster_api_fleets_of_the_three_clouds_are_counted_rightly_and_what_is_
     };
     let mut aks = owned("aks", "aks");
     aks["type"] = Value::Null;
+    let mut alone = owned("away-user", "away");
+    alone["metadata"]["ownerReferences"][0]["kind"] = json!("AWSManagedControlPlane");
     // The name of the second cluster really ends in -user.
     for secret in [
+        alone,
         owned("eks", "eks"),
         owned("eks-user", "eks"),
         owned("end", "end"),

@@ -303,3 +303,24 @@ async fn unfinished_bodies_and_idle_connections_keep_no_real_call_out_and_stay_w
     println!("{growth} MiB");
     assert!(growth < 192, "{growth} MiB");
 }
+
+#[tokio::test]
+async fn answers_that_nobody_reads_keep_no_real_call_out() {
+    let (_function, ca, proxy) = local("", &["--max-body=65536", "--max-buffered=2097152"]).await;
+    let mut config = ca.client_config().unwrap();
+    config.alpn_protocols = vec!["h2".into()];
+    let tcp = TcpStream::connect(("127.0.0.1", proxy.port)).await.unwrap();
+    let tls = tokio_rustls::TlsConnector::from(Arc::new(config)).connect("localhost".try_into().unwrap(), tcp).await;
+    let mut builder = http2::Builder::new(TokioExecutor::new());
+    let (mut sender, connection) =
+        builder.initial_stream_window_size(1).handshake(TokioIo::new(tls.unwrap())).await.unwrap();
+    let connection = tokio::spawn(connection);
+    let mut unread = Vec::new();
+    for _ in 0..100 {
+        let request = hyper::Request::post("https://localhost/a").body(Full::<Bytes>::from("unread")).unwrap();
+        unread.extend(sender.send_request(request).await);
+    }
+    let mut real = proxy.connect(&ca, "h2").await.unwrap();
+    eventually("a real call", async || check!(real.post("/a", &"y".repeat(40_000)).await.0 == 200)).await;
+    eventually("the end of the connection", async || check!(connection.is_finished())).await;
+}

@@ -49,6 +49,15 @@ groups:
           summary: Requests are failing because a webhook does not answer
           description: A webhook of WebhookSet {{ $labels.set }} does not answer in {{ $value }} tenants. The requests that it matches are failing, or pass unchecked if it fails open.
           runbook_url: docs/runbook.md#hookherdbackenddown
+      - alert: HookherdParamMissing
+        expr: max by (namespace, set) (hookherd_set_param_missing_tenants) > 0
+        for: 1m
+        labels:
+          severity: critical
+        annotations:
+          summary: A policy lacks its parameter, so requests may be failing
+          description: A policy of WebhookSet {{ $labels.set }} lacks its parameter in {{ $value }} tenants. Where it is in force, it denies every request that it matches.
+          runbook_url: docs/runbook.md#hookherdparammissing
       - alert: HookherdProbeFailing
         expr: max by (namespace, set) (hookherd_set_probe_failed_tenants) > 0
         for: 1m

@@ -418,6 +418,11 @@ spec:
                       format: int64
                       nullable: true
                       type: integer
+                    typeWarnings:
+                      description: The first few things that the tenant's type check has found in the set's policies.
+                      items:
+                        type: string
+                      type: array
                     unappliedOverrides:
                       description: The WebhookOverrides that select this tenant and are not in force.
                       items:
@@ -438,6 +443,38 @@ spec:
                       description: The revision that the tenant is to have, while that is another.
                       nullable: true
                       type: string
+                    warnings:
+                      description: What the wanted revision's policies have shown, while they only warn.
+                      nullable: true
+                      properties:
+                        evaluationErrors:
+                          default: 0
+                          format: uint64
+                          minimum: 0.0
+                          type: integer
+                        message:
+                          type: string
+                        rollout:
+                          description: Identifies the rollout.
+                          type: string
+                        since:
+                          description: When the copies came into force.
+                          format: date-time
+                          nullable: true
+                          type: string
+                        state:
+                          description: Warning, Done once the time is over and the counts are read, Unchanged if no policy changes here, Rejected, or NotRead.
+                          type: string
+                        violations:
+                          default: 0
+                          format: uint64
+                          minimum: 0.0
+                          type: integer
+                      required:
+                      - message
+                      - rollout
+                      - state
+                      type: object
                   required:
                   - name
                   - reason
@@ -514,6 +551,10 @@ spec:
                       - MutatingWebhookConfiguration
                       - ValidatingWebhookConfiguration
                       - ResourceInterpreterWebhookConfiguration
+                      - MutatingAdmissionPolicy
+                      - ValidatingAdmissionPolicy
+                      - MutatingAdmissionPolicyBinding
+                      - ValidatingAdmissionPolicyBinding
                       - null
                       type: string
                     reason:
@@ -525,7 +566,7 @@ spec:
                       pattern: ^[a-z]+(-[a-z0-9]+)*$
                       type: string
                     webhook:
-                      description: The name of the webhook.
+                      description: The name of the webhook, or of the policy.
                       minLength: 1
                       type: string
                   required:
@@ -676,7 +717,7 @@ spec:
                 pattern: ^([0-9]{1,6}h)?([0-9]{1,6}m)?([0-9]{1,8}s)?$
                 type: string
               configurations:
-                description: Whole Mutating-, Validating- or ResourceInterpreterWebhookConfigurations. String values may hold variables.
+                description: Whole webhook configurations, admission policies and their bindings. String values may hold variables.
                 items:
                   properties:
                     apiVersion:
@@ -687,6 +728,10 @@ spec:
                       - MutatingWebhookConfiguration
                       - ValidatingWebhookConfiguration
                       - ResourceInterpreterWebhookConfiguration
+                      - MutatingAdmissionPolicy
+                      - ValidatingAdmissionPolicy
+                      - MutatingAdmissionPolicyBinding
+                      - ValidatingAdmissionPolicyBinding
                       type: string
                     metadata:
                       properties:
@@ -725,6 +770,10 @@ spec:
                   x-kubernetes-validations:
                   - message: apiVersion must be admissionregistration.k8s.io/v1; `hookherd import` converts v1beta1
                     rule: "!(self.kind in ['MutatingWebhookConfiguration', 'ValidatingWebhookConfiguration']) || self.apiVersion == 'admissionregistration.k8s.io/v1'"
+                  - message: apiVersion must be admissionregistration.k8s.io/v1 or v1beta1
+                    rule: "!(self.kind in ['ValidatingAdmissionPolicy', 'ValidatingAdmissionPolicyBinding']) || self.apiVersion == 'admissionregistration.k8s.io/v1' || self.apiVersion == 'admissionregistration.k8s.io/v1beta1'"
+                  - message: apiVersion must be admissionregistration.k8s.io/v1 or v1beta1 or v1alpha1
+                    rule: "!(self.kind in ['MutatingAdmissionPolicy', 'MutatingAdmissionPolicyBinding']) || self.apiVersion == 'admissionregistration.k8s.io/v1' || self.apiVersion == 'admissionregistration.k8s.io/v1beta1' || self.apiVersion == 'admissionregistration.k8s.io/v1alpha1'"
                   - message: apiVersion must be config.karmada.io/v1alpha1
                     rule: "!(self.kind in ['ResourceInterpreterWebhookConfiguration']) || self.apiVersion == 'config.karmada.io/v1alpha1'"
                 maxItems: 256
@@ -801,6 +850,173 @@ spec:
                 x-kubernetes-validations:
                 - message: has an unknown field, which `hookherd lint` names. Its fields are compress, createIfNotExists, managedResourceName
                   rule: "size(dyn(self)) == (has(self.compress) ? 1 : 0) + (has(self.createIfNotExists) ? 1 : 0) + (has(self.managedResourceName) ? 1 : 0)"
+              patches:
+                description: Changes to the configurations in some tenants. They apply in this order, after `endpoint`.
+                items:
+                  description: A change to the set's configurations in the tenants that both selectors match.
+                  properties:
+                    clusterSelector:
+                      description: On the labels of TenantClusters.
+                      properties:
+                        matchExpressions:
+                          items:
+                            properties:
+                              key:
+                                maxLength: 317
+                                pattern: ^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
+                                type: string
+                              operator:
+                                enum:
+                                - In
+                                - NotIn
+                                - Exists
+                                - DoesNotExist
+                                type: string
+                              values:
+                                items:
+                                  maxLength: 63
+                                  pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
+                                  type: string
+                                type: array
+                            required:
+                            - key
+                            - operator
+                            type: object
+                            x-kubernetes-preserve-unknown-fields: true
+                            x-kubernetes-validations:
+                            - message: has an unknown field, which `hookherd lint` names. Its fields are key, operator, values
+                              rule: "size(dyn(self)) == (has(self.key) ? 1 : 0) + (has(self.operator) ? 1 : 0) + (has(self.values) ? 1 : 0)"
+                            - message: In and NotIn need values; Exists and DoesNotExist take none
+                              rule: (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) > 0)
+                          maxItems: 64
+                          type: array
+                        matchLabels:
+                          additionalProperties:
+                            maxLength: 63
+                            nullable: true
+                            pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
+                            type: string
+                          maxProperties: 64
+                          type: object
+                          x-kubernetes-validations:
+                          - message: "a label has no value: give it one, or write \"\" for the empty value"
+                            rule: self.all(key, type(self[key]) == string)
+                      type: object
+                      x-kubernetes-map-type: atomic
+                      x-kubernetes-preserve-unknown-fields: true
+                      x-kubernetes-validations:
+                      - message: has an unknown field, which `hookherd lint` names. Its fields are matchExpressions, matchLabels
+                        rule: "size(dyn(self)) == (has(self.matchExpressions) ? 1 : 0) + (has(self.matchLabels) ? 1 : 0)"
+                    configuration:
+                      description: Narrows the patch to objects of this name.
+                      type: string
+                    jsonPatch:
+                      description: A JSON patch (RFC 6902). String values may hold variables.
+                      items:
+                        properties:
+                          op:
+                            enum:
+                            - add
+                            - remove
+                            - replace
+                            - move
+                            - copy
+                            - test
+                            type: string
+                          path:
+                            type: string
+                        required:
+                        - op
+                        - path
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                      maxItems: 64
+                      minItems: 1
+                      type: array
+                    kind:
+                      description: Narrows the patch to objects of this kind.
+                      enum:
+                      - MutatingWebhookConfiguration
+                      - ValidatingWebhookConfiguration
+                      - ResourceInterpreterWebhookConfiguration
+                      - MutatingAdmissionPolicy
+                      - ValidatingAdmissionPolicy
+                      - MutatingAdmissionPolicyBinding
+                      - ValidatingAdmissionPolicyBinding
+                      - null
+                      type: string
+                    merge:
+                      description: A JSON merge patch (RFC 7386). String values may hold variables.
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    namespaceSelector:
+                      description: On the labels of hub namespaces.
+                      properties:
+                        matchExpressions:
+                          items:
+                            properties:
+                              key:
+                                maxLength: 317
+                                pattern: ^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
+                                type: string
+                              operator:
+                                enum:
+                                - In
+                                - NotIn
+                                - Exists
+                                - DoesNotExist
+                                type: string
+                              values:
+                                items:
+                                  maxLength: 63
+                                  pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
+                                  type: string
+                                type: array
+                            required:
+                            - key
+                            - operator
+                            type: object
+                            x-kubernetes-preserve-unknown-fields: true
+                            x-kubernetes-validations:
+                            - message: has an unknown field, which `hookherd lint` names. Its fields are key, operator, values
+                              rule: "size(dyn(self)) == (has(self.key) ? 1 : 0) + (has(self.operator) ? 1 : 0) + (has(self.values) ? 1 : 0)"
+                            - message: In and NotIn need values; Exists and DoesNotExist take none
+                              rule: (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) > 0)
+                          maxItems: 64
+                          type: array
+                        matchLabels:
+                          additionalProperties:
+                            maxLength: 63
+                            nullable: true
+                            pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
+                            type: string
+                          maxProperties: 64
+                          type: object
+                          x-kubernetes-validations:
+                          - message: "a label has no value: give it one, or write \"\" for the empty value"
+                            rule: self.all(key, type(self[key]) == string)
+                      type: object
+                      x-kubernetes-map-type: atomic
+                      x-kubernetes-preserve-unknown-fields: true
+                      x-kubernetes-validations:
+                      - message: has an unknown field, which `hookherd lint` names. Its fields are matchExpressions, matchLabels
+                        rule: "size(dyn(self)) == (has(self.matchExpressions) ? 1 : 0) + (has(self.matchLabels) ? 1 : 0)"
+                    omit:
+                      description: Leaves the webhook or the object out.
+                      type: boolean
+                    webhook:
+                      description: The name of the webhook to patch. Left out, the patch is for whole objects.
+                      minLength: 1
+                      type: string
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                  x-kubernetes-validations:
+                  - message: has an unknown field, which `hookherd lint` names. Its fields are clusterSelector, configuration, jsonPatch, kind, merge, namespaceSelector, omit, webhook
+                    rule: "size(dyn(self)) == (has(self.clusterSelector) ? 1 : 0) + (has(self.configuration) ? 1 : 0) + (has(self.jsonPatch) ? 1 : 0) + (has(self.kind) ? 1 : 0) + (has(self.merge) ? 1 : 0) + (has(self.namespaceSelector) ? 1 : 0) + (has(self.omit) ? 1 : 0) + (has(self.webhook) ? 1 : 0)"
+                  - message: "a patch takes exactly one of merge, jsonPatch and omit: true"
+                    rule: "[has(self.merge), has(self.jsonPatch), has(self.omit) && self.omit].exists_one(x, x)"
+                maxItems: 64
+                type: array
               probe:
                 description: Objects that are sent through each tenant's own API server as dry runs. Nothing is stored.
                 properties:
@@ -912,6 +1128,12 @@ spec:
                     maximum: 65535.0
                     minimum: 0.0
                     type: integer
+                  maxWarnings:
+                    default: 0
+                    description: With more violations than this in a wave while it warns, or with any evaluation error, the rollout halts.
+                    format: uint32
+                    minimum: 0.0
+                    type: integer
                   onFailure:
                     default: Rollback
                     enum:
@@ -921,6 +1143,12 @@ spec:
                   soak:
                     default: 5m
                     description: How long a wave must be Ready before the next one opens.
+                    maxLength: 24
+                    minLength: 2
+                    pattern: ^([0-9]{1,6}h)?([0-9]{1,6}m)?([0-9]{1,8}s)?$
+                    type: string
+                  warnFor:
+                    description: In each wave, a new or changed validating policy first only warns for this long.
                     maxLength: 24
                     minLength: 2
                     pattern: ^([0-9]{1,6}h)?([0-9]{1,6}m)?([0-9]{1,8}s)?$
@@ -1000,8 +1228,8 @@ spec:
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
                 x-kubernetes-validations:
-                - message: has an unknown field, which `hookherd lint` names. Its fields are analysis, deadline, maxFailures, onFailure, soak, waves
-                  rule: "size(dyn(self)) == (has(self.analysis) ? 1 : 0) + (has(self.deadline) ? 1 : 0) + (has(self.maxFailures) ? 1 : 0) + (has(self.onFailure) ? 1 : 0) + (has(self.soak) ? 1 : 0) + (has(self.waves) ? 1 : 0)"
+                - message: has an unknown field, which `hookherd lint` names. Its fields are analysis, deadline, maxFailures, maxWarnings, onFailure, soak, warnFor, waves
+                  rule: "size(dyn(self)) == (has(self.analysis) ? 1 : 0) + (has(self.deadline) ? 1 : 0) + (has(self.maxFailures) ? 1 : 0) + (has(self.maxWarnings) ? 1 : 0) + (has(self.onFailure) ? 1 : 0) + (has(self.soak) ? 1 : 0) + (has(self.warnFor) ? 1 : 0) + (has(self.waves) ? 1 : 0)"
               suspend:
                 default: false
                 description: Stops all tenant writes for this set, except overrides, their undoing, adding a CA, and clean-up on deletion.
@@ -1044,6 +1272,10 @@ spec:
                       - MutatingWebhookConfiguration
                       - ValidatingWebhookConfiguration
                       - ResourceInterpreterWebhookConfiguration
+                      - MutatingAdmissionPolicy
+                      - ValidatingAdmissionPolicy
+                      - MutatingAdmissionPolicyBinding
+                      - ValidatingAdmissionPolicyBinding
                       - null
                       type: string
                     webhook:
@@ -1185,8 +1417,8 @@ spec:
             type: object
             x-kubernetes-preserve-unknown-fields: true
             x-kubernetes-validations:
-            - message: has an unknown field, which `hookherd lint` names. Its fields are acknowledge, adopt, ca, checkInterval, configurations, deletionPolicy, endpoint, gardener, probe, rollout, suspend, tenantOwned, tenants, waitForBackend
-              rule: "size(dyn(self)) == (has(self.acknowledge) ? 1 : 0) + (has(self.adopt) ? 1 : 0) + (has(self.ca) ? 1 : 0) + (has(self.checkInterval) ? 1 : 0) + (has(self.configurations) ? 1 : 0) + (has(self.deletionPolicy) ? 1 : 0) + (has(self.endpoint) ? 1 : 0) + (has(self.gardener) ? 1 : 0) + (has(self.probe) ? 1 : 0) + (has(self.rollout) ? 1 : 0) + (has(self.suspend) ? 1 : 0) + (has(self.tenantOwned) ? 1 : 0) + (has(self.tenants) ? 1 : 0) + (has(self.waitForBackend) ? 1 : 0)"
+            - message: has an unknown field, which `hookherd lint` names. Its fields are acknowledge, adopt, ca, checkInterval, configurations, deletionPolicy, endpoint, gardener, patches, probe, rollout, suspend, tenantOwned, tenants, waitForBackend
+              rule: "size(dyn(self)) == (has(self.acknowledge) ? 1 : 0) + (has(self.adopt) ? 1 : 0) + (has(self.ca) ? 1 : 0) + (has(self.checkInterval) ? 1 : 0) + (has(self.configurations) ? 1 : 0) + (has(self.deletionPolicy) ? 1 : 0) + (has(self.endpoint) ? 1 : 0) + (has(self.gardener) ? 1 : 0) + (has(self.patches) ? 1 : 0) + (has(self.probe) ? 1 : 0) + (has(self.rollout) ? 1 : 0) + (has(self.suspend) ? 1 : 0) + (has(self.tenantOwned) ? 1 : 0) + (has(self.tenants) ? 1 : 0) + (has(self.waitForBackend) ? 1 : 0)"
           status:
             default:
               observedGeneration: -1
@@ -1322,6 +1554,12 @@ spec:
                 description: While one is under way, halted or rolled back.
                 nullable: true
                 properties:
+                  evaluationErrors:
+                    description: "While the newest wave only warns: the evaluation errors in all of its tenants."
+                    format: uint64
+                    minimum: 0.0
+                    nullable: true
+                    type: integer
                   pausedBy:
                     description: Who has run `hookherd rollout pause`.
                     nullable: true
@@ -1332,11 +1570,17 @@ spec:
                     nullable: true
                     type: string
                   stage:
-                    description: Delivering, Soaking, Proving, Halted or RolledBack.
+                    description: Warning, Delivering, Soaking, Proving, Halted or RolledBack.
                     type: string
                   tenants:
                     description: How many tenants the open waves have.
                     format: int32
+                    type: integer
+                  violations:
+                    description: "While the newest wave only warns: the violations in all of its tenants."
+                    format: uint64
+                    minimum: 0.0
+                    nullable: true
                     type: integer
                   wave:
                     description: The newest wave that is open, from 1.
@@ -1627,7 +1871,7 @@ spec:
                 - message: "tenants takes exactly one of: names, selectors, and all: true"
                   rule: "[has(self.names) && size(self.names) > 0, has(self.namespaceSelector) || has(self.clusterSelector), has(self.all) && self.all].exists_one(x, x)"
               webhooks:
-                description: Left out, it is all of the set's.
+                description: Webhooks, policies and bindings by their names. Left out, it is all of the set's.
                 items:
                   properties:
                     configuration:
@@ -1639,10 +1883,14 @@ spec:
                       - MutatingWebhookConfiguration
                       - ValidatingWebhookConfiguration
                       - ResourceInterpreterWebhookConfiguration
+                      - MutatingAdmissionPolicy
+                      - ValidatingAdmissionPolicy
+                      - MutatingAdmissionPolicyBinding
+                      - ValidatingAdmissionPolicyBinding
                       - null
                       type: string
                     webhook:
-                      description: The name of the webhook.
+                      description: The name of the webhook, or of a policy or a binding.
                       minLength: 1
                       type: string
                   required:

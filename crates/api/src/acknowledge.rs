@@ -7,7 +7,7 @@ use crate::Kind;
 
 #[derive(Clone, Debug, Deserialize, Eq, JsonSchema, PartialEq, Serialize)]
 pub struct Acknowledge {
-    /// The name of the webhook.
+    /// The name of the webhook, or of the policy.
     #[schemars(length(min = 1))]
     pub webhook: String,
     /// Narrows the entry to configurations of this kind.

@@ -25,6 +25,9 @@ pub enum CommandAction {
     Promote {
         wave: i32,
         full: bool,
+        /// The person saw that wave only warn, and it is to enforce. No further wave is opened, except with `full`.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        enforce: bool,
     },
     Pause,
     Resume,

@@ -15,6 +15,8 @@ mod json_schema;
 mod kinds;
 pub mod marks;
 pub mod names;
+mod patch;
+mod policy;
 mod probe;
 mod reason;
 mod rollout;
@@ -43,9 +45,11 @@ pub use endpoint::{Endpoint, EndpointMode, EndpointService};
 pub use gardener::Gardener;
 pub use json_schema::json_schemas;
 pub use kinds::{Defaults, Family, Kind, KindInfo};
+pub use patch::Patch;
+pub use policy::{Binding, Policy};
 pub use probe::{Expect, Probe};
 pub use reason::{Category, Class, Lifetime, Reason, State};
-pub use rollout::{HeldRemoval, OnFailure, RollbackStatus, Rollout, RolloutStatus, Wave};
+pub use rollout::{HeldRemoval, OnFailure, RollbackStatus, Rollout, RolloutStatus, WarnState, WarnStatus, Wave};
 pub use tenant_cluster::{
     CheckState, CheckStatus, ClusterProfileRef, CredentialSource, Delivery, EndCheck, Hashes, ObjectStatus, SecretRef,
     SetStatus, TenantCluster, TenantClusterSpec, TenantClusterStatus, UnappliedOverride,
@@ -64,6 +68,9 @@ pub use webhook_set::{
 
 /// One WebhookSet holds at most this many configurations.
 pub const MAX_CONFIGURATIONS: usize = 256;
+
+/// One WebhookSet holds at most this many patches.
+pub const MAX_PATCHES: usize = 64;
 
 /// The namespace in a tenant in which `onboard` makes hookherd's account, and lets it send the endpoint check.
 pub const TENANT_NAMESPACE: &str = "hookherd-tenant";

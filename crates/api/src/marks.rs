@@ -33,6 +33,12 @@ pub const PAUSED_REASON: &str = "hookherd.dev/paused-reason";
 /// The name of the matchCondition with which `hookherd rescue` disables a webhook.
 pub const RESCUED: &str = "hookherd.dev/rescued";
 
+/// The name of a matchCondition beside [`RESCUED`] in a policy, which says that its failurePolicy was `Fail`.
+pub const RESCUED_FROM_FAIL: &str = "hookherd.dev/rescued-from-fail";
+
+/// Label on the copy of a policy or a binding that only warns.
+pub const WARN_COPY: &str = "hookherd.dev/warn-copy";
+
 /// Annotation on a delivered object: the tenant's own values that a revision has overwritten, as JSON.
 pub const OVERWRITTEN: &str = "hookherd.dev/overwritten";
 

@@ -28,6 +28,8 @@ pub enum Reason {
     /// A webhook is in force, and does not answer.
     BackendDown,
     ProbeFailed,
+    /// A policy denies requests, or would, because a binding's parameter is not in the tenant.
+    ParamMissing,
     /// Somebody in the tenant has stopped the repair of an object for a time.
     PausedInTenant,
     RolledBack,
@@ -148,7 +150,9 @@ impl Reason {
             Self::ProbeFailed => row(Failed, Revision, Objects),
             Self::BackendDown => Class { may_end_by_itself: true, ..row(Failed, Revision, Objects) },
             Self::CAUnavailable => row(Failed, Dependency, Pass),
-            Self::BackendNotReady => Class { may_end_by_itself: true, ..row(Failed, Dependency, Generation) },
+            Self::BackendNotReady | Self::ParamMissing => {
+                Class { may_end_by_itself: true, ..row(Failed, Dependency, Generation) }
+            }
             Self::PausedInTenant => Class { may_end_by_itself: true, ..row(Failed, Paused, Pass) },
             Self::Conflict => row(Failed, Ownership, Pass),
             Self::InterpreterFailed => Class { follows_refused_write: true, ..row(Failed, Other, Generation) },

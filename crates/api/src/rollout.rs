@@ -30,6 +30,17 @@ pub struct Rollout {
     #[serde(default, skip_serializing_if = "Analysis::is_default")]
     #[schemars(extend("default" = {}))]
     pub analysis: Analysis,
+    /// In each wave, a new or changed validating policy first only warns for this long.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub warn_for: Option<Span>,
+    /// With more violations than this in a wave while it warns, or with any evaluation error, the rollout halts.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    #[schemars(extend("default" = 0))]
+    pub max_warnings: u32,
+}
+
+fn is_zero(count: &u32) -> bool {
+    *count == 0
 }
 
 #[derive(Clone, Debug, Deserialize, KubeSchema, PartialEq, Serialize)]
@@ -61,13 +72,46 @@ pub struct RolloutStatus {
     pub wave: i32,
     /// With the last one.
     pub waves: i32,
-    /// Delivering, Soaking, Proving, Halted or RolledBack.
+    /// Warning, Delivering, Soaking, Proving, Halted or RolledBack.
     pub stage: String,
     /// How many tenants the open waves have.
     pub tenants: i32,
     pub soak_ends_at: Option<Time>,
     /// Who has run `hookherd rollout pause`.
     pub paused_by: Option<String>,
+    /// While the newest wave only warns: the violations in all of its tenants.
+    pub violations: Option<u64>,
+    /// While the newest wave only warns: the evaluation errors in all of its tenants.
+    pub evaluation_errors: Option<u64>,
+}
+
+/// What the warn-only copies of a revision's policies have shown in one tenant.
+#[derive(Clone, Debug, Deserialize, JsonSchema, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct WarnStatus {
+    /// Identifies the rollout.
+    pub rollout: String,
+    /// Warning, Done once the time is over and the counts are read, Unchanged if no policy changes here, Rejected, or NotRead.
+    #[schemars(with = "String")]
+    pub state: WarnState,
+    pub message: String,
+    /// When the copies came into force.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub since: Option<Time>,
+    #[serde(default)]
+    pub violations: u64,
+    #[serde(default)]
+    pub evaluation_errors: u64,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize, Eq, PartialEq, Serialize)]
+pub enum WarnState {
+    Warning,
+    Done,
+    Unchanged,
+    Rejected,
+    #[serde(other)]
+    NotRead,
 }
 
 /// The spec's revision is withdrawn until the spec changes, or until `hookherd rollout retry`.

@@ -83,6 +83,23 @@ pub(crate) fn fragment(_: &mut SchemaGenerator) -> Schema {
     json_schema!({"type": "object", "x-kubernetes-preserve-unknown-fields": true})
 }
 
+pub(crate) fn json_patch(_: &mut SchemaGenerator) -> Schema {
+    json_schema!({
+        "type": "array",
+        "minItems": 1,
+        "maxItems": 64,
+        "items": {
+            "type": "object",
+            "x-kubernetes-preserve-unknown-fields": true,
+            "required": ["op", "path"],
+            "properties": {
+                "op": {"type": "string", "enum": ["add", "remove", "replace", "move", "copy", "test"]},
+                "path": {"type": "string"},
+            },
+        },
+    })
+}
+
 /// Only an object's identity is checked here. The rest stays verbatim for each tenant's own API server to judge.
 pub(crate) fn configurations(_: &mut SchemaGenerator) -> Schema {
     let strings = json!({"type": "object", "additionalProperties": {"type": "string"}});
@@ -122,21 +139,24 @@ pub(crate) fn configurations(_: &mut SchemaGenerator) -> Schema {
     })
 }
 
-/// Returns one CEL rule for each apiVersion, which requires it of its kinds.
+/// Returns one CEL rule for each list of apiVersions, which requires one of them of its kinds.
 fn api_version_rules() -> Vec<Value> {
     let mut by_api_version = BTreeMap::<_, Vec<_>>::new();
     for kind in Kind::all() {
-        by_api_version.entry(kind.api_version()).or_default().push(kind);
+        by_api_version.entry(kind.api_versions()).or_default().push(kind);
     }
     let rule = |(api_version, kinds): (String, Vec<Kind>)| {
         let names: Vec<_> = kinds.iter().map(|kind| format!("'{kind}'")).collect();
+        let versions =
+            kinds.iter().take(1).flat_map(|kind| kind.info().versions.iter().map(|it| kind.api_version_at(it)));
+        let tests: Vec<_> = versions.map(|version| format!("self.apiVersion == '{version}'")).collect();
         let hint = if kinds.iter().any(|kind| kind.is_admission_webhook()) {
             "; `hookherd import` converts v1beta1"
         } else {
             ""
         };
         json!({
-            "rule": format!("!(self.kind in [{}]) || self.apiVersion == '{api_version}'", names.join(", ")),
+            "rule": format!("!(self.kind in [{}]) || {}", names.join(", "), tests.join(" || ")),
             "message": format!("apiVersion must be {api_version}{hint}"),
         })
     };

@@ -1,6 +1,9 @@
 //! Label selectors in the form that `kubectl -l` takes.
 
+use std::collections::BTreeMap;
+
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, LabelSelectorRequirement};
+use kube::core::{Selector, SelectorExt};
 
 use crate::names::{is_label_key, is_label_value};
 
@@ -35,6 +38,11 @@ pub fn parse(text: &str) -> Result<LabelSelector, InvalidTerm> {
         }
     }
     Ok(selector)
+}
+
+/// A selector that is left out selects everything, and one that is not valid nothing.
+pub fn selects(selector: &Option<LabelSelector>, labels: &BTreeMap<String, String>) -> bool {
+    selector.clone().is_none_or(|selector| Selector::try_from(selector).is_ok_and(|selector| selector.matches(labels)))
 }
 
 fn split_term(term: &str) -> Option<(&str, &'static str, Vec<&str>)> {

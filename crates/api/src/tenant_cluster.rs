@@ -164,6 +164,9 @@ pub struct SetStatus {
     /// What the tenant's real traffic showed while this revision was rolled out.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub analysis: Option<AnalysisStatus>,
+    /// What the wanted revision's policies have shown, while they only warn.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub warnings: Option<crate::WarnStatus>,
     /// The calls from before a revision that failed here. Later rollouts compare with these until one has passed, since the
     /// API server's counts include that revision's calls.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -184,6 +187,9 @@ pub struct SetStatus {
     /// What the endpoint check knows of the set's webhooks that are in force.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub check: Option<CheckStatus>,
+    /// The first few things that the tenant's type check has found in the set's policies.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub type_warnings: Vec<String>,
     /// The WebhookOverrides that are in force.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub overrides: Vec<String>,

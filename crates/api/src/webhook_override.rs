@@ -36,7 +36,7 @@ pub struct WebhookOverrideSpec {
     /// The name of the WebhookSet.
     #[schemars(length(min = 1, max = 253))]
     pub set: String,
-    /// Left out, it is all of the set's.
+    /// Webhooks, policies and bindings by their names. Left out, it is all of the set's.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(min = 1))]
     pub webhooks: Vec<WebhookRef>,

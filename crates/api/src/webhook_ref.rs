@@ -7,7 +7,7 @@ use crate::{Acknowledge, Kind, TenantOwned};
 
 #[derive(Clone, Debug, Deserialize, Eq, JsonSchema, PartialEq, Serialize)]
 pub struct WebhookRef {
-    /// The name of the webhook.
+    /// The name of the webhook, or of a policy or a binding.
     #[schemars(length(min = 1))]
     pub webhook: String,
     /// Narrows the entry to configurations of this kind.

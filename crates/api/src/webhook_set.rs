@@ -36,9 +36,13 @@ use crate::{
 pub struct WebhookSetSpec {
     /// Which tenants receive the set. Both selectors must match.
     pub tenants: TenantSelectors,
-    /// Whole Mutating-, Validating- or ResourceInterpreterWebhookConfigurations. String values may hold variables.
+    /// Whole webhook configurations, admission policies and their bindings. String values may hold variables.
     #[schemars(schema_with = "schema::configurations")]
     pub configurations: Vec<Value>,
+    /// Changes to the configurations in some tenants. They apply in this order, after `endpoint`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = crate::MAX_PATCHES))]
+    pub patches: Vec<crate::Patch>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub endpoint: Option<Endpoint>,
     #[serde(skip_serializing_if = "Option::is_none")]

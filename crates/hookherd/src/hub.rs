@@ -67,7 +67,7 @@ impl Hub {
     }
 
     /// The objects that can be read, and what is wrong with the others.
-    async fn list_with_flaws<K: Resource<DynamicType = ()> + Clone + DeserializeOwned>(
+    pub async fn list_with_flaws<K: Resource<DynamicType = ()> + Clone + DeserializeOwned>(
         &self,
     ) -> anyhow::Result<(Vec<K>, Vec<Flaw>)> {
         let mut objects = Vec::new();

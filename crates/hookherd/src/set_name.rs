@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Context, bail};
-use hookherd_api::{Webhook, WebhookSet};
+use hookherd_api::WebhookSet;
 use hookherd_client::http::call;
 use hookherd_client::hub::snapshot;
 use hookherd_manifest::overlay::REDIRECT_PREFIX;
@@ -13,7 +13,7 @@ use serde_json::Value;
 use crate::hub::Hub;
 use crate::output::say;
 
-pub const HELP: &str = "The WebhookSet, or the name of one of its webhooks";
+pub const HELP: &str = "The WebhookSet, or the name of one of its webhooks or policies";
 
 /// Finds the set, and fails with the names that there are.
 pub async fn find(hub: &Hub, name: &str) -> anyhow::Result<WebhookSet> {
@@ -54,7 +54,7 @@ fn names<'a>(sets: impl IntoIterator<Item = &'a WebhookSet>) -> String {
 
 fn has_webhook(configurations: &[Value], name: &str) -> bool {
     let name = name.strip_prefix(REDIRECT_PREFIX).unwrap_or(name);
-    configurations.iter().flat_map(Webhook::all_in).any(|webhook| could_render_as(webhook.name(), name))
+    configurations.iter().flat_map(hookherd_manifest::names_in).any(|written| could_render_as(written, name))
 }
 
 /// Whether some values of the variables in `template` would give `name`.

@@ -55,7 +55,7 @@ fn check(input: &[u8]) -> Result<(), TestCaseError> {
         prop_assert!(files.check(Timestamp::UNIX_EPOCH).iter().all(|it| it.line > 0 && !it.message.is_empty()));
     }
     let mut contents = Contents::default();
-    match contents.read("file", input).and_then(|()| import(&contents.manifests, false, Timestamp::UNIX_EPOCH)) {
+    match contents.read("file", input).and_then(|()| import(&contents, false, Timestamp::UNIX_EPOCH)) {
         Ok(imported) => prop_assert_eq!(hookherd_manifest::render::check(&imported.spec), Ok(())),
         Err(error) => prop_assert!(error.at.file == "file" && error.at.line != Some(0) && !error.cause.is_empty()),
     }

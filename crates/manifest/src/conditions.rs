@@ -1,4 +1,4 @@
-//! Adds hookherd's own matchConditions to a webhook, and takes them away again without a trace.
+//! Adds hookherd's own matchConditions to a webhook or a policy, and takes them away again without a trace.
 //!
 //! If the list is full, a condition goes into the expression of the first one, as a line of its own that ends in its name:
 //!

@@ -40,9 +40,19 @@ impl Content {
         self.webhooks().iter().find(|webhook| Webhook(webhook).name() == name)
     }
 
+    /// The `spec` of a policy or a binding. It is null for any other object.
+    pub fn spec(&self) -> &Value {
+        self.body.get("spec").unwrap_or_default()
+    }
+
+    /// Whether it has a webhook, or is a policy or a binding.
+    pub fn takes_part_in_admission(&self) -> bool {
+        !self.webhooks().is_empty() || self.spec().is_object()
+    }
+
     /// The object as the rules take it.
     pub fn subject<'a>(&'a self, key: &'a ObjectKey) -> Subject<'a> {
-        Subject { kind: key.kind, name: &key.name, webhooks: self.webhooks() }
+        Subject { kind: key.kind, name: &key.name, webhooks: self.webhooks(), spec: self.spec() }
     }
 
     /// The webhooks that are not disarmed.

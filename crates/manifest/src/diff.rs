@@ -13,7 +13,7 @@ use crate::{Content, Labels, hash};
 pub enum Place {
     Label(String),
     Annotation(String),
-    /// A top-level field other than `webhooks`.
+    /// A top-level field other than `webhooks`, or a field of `spec` as a dotted path.
     Field(String),
     /// A whole webhook, by name.
     Webhook(String),
@@ -75,6 +75,10 @@ pub fn diff(from: &Content, to: &Content) -> Vec<Change> {
         let new = to.body.get(key);
         if key == "webhooks" && [old, new].into_iter().flatten().all(Value::is_array) {
             changes.webhooks(from, to);
+        } else if let ("spec", Some(Value::Object(old)), Some(Value::Object(new))) = (key.as_str(), old, new) {
+            for field in keys(old, new) {
+                changes.note(Place::Field(format!("spec.{field}")), old.get(field), new.get(field));
+            }
         } else {
             changes.note(Place::Field(key.clone()), old, new);
         }

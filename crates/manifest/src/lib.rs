@@ -5,6 +5,7 @@
 //! - [`merge`] combines what a set wants with what belongs to the tenant, which is its [`tenant_part`].
 //! - [`overwritten`] keeps the tenant's values that a revision overwrites, and [`pause`] is a tenant's stop to repairs.
 //! - [`overlay`] lays an [`Override`] over an object, and lifts it off again.
+//! - [`warn_copy`] is a policy that only warns, for a rollout to try first.
 //! - [`risk`] says how a write could make calls fail, and [`check`] is the object through which that is ruled out.
 
 mod body;
@@ -27,6 +28,8 @@ pub mod render;
 mod revision;
 pub mod risk;
 pub mod tenant_part;
+mod terms;
+pub mod warn_copy;
 
 use std::collections::BTreeMap;
 
@@ -36,6 +39,6 @@ pub use self::hash::{hash, hash_bytes};
 pub use self::object::{LiveObject, Owner};
 pub use self::overrides::Override;
 pub use self::refusal::Refusal;
-pub use self::revision::{CaSource, Revision, RevisionSpec};
+pub use self::revision::{CaSource, Revision, RevisionSpec, names_in};
 
 pub type Labels = BTreeMap<String, String>;

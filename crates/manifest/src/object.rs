@@ -1,5 +1,6 @@
 //! Objects in a tenant, and whose they are.
 
+use hookherd_api::json::{list, text};
 use hookherd_api::{Kind, marks};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ManagedFieldsEntry, ObjectMeta};
 use kube::core::params::Preconditions;
@@ -61,15 +62,29 @@ pub struct LiveObject {
     pub writers: Vec<ManagedFieldsEntry>,
     /// The API server counts hookherd among the managers of its webhooks. An orphan keeps that, and a copy by kubectl does not.
     pub was_written_by_hookherd: bool,
+    /// The version in its `apiVersion`. The items of a list have none.
+    pub version: Option<&'static str>,
+    /// What the control plane's type check says of a policy's expressions as they are now.
+    pub type_warnings: Vec<String>,
 }
 
 fn has_webhooks(entry: &ManagedFieldsEntry) -> bool {
-    entry.fields_v1.as_ref().is_some_and(|fields| fields.0.get("f:webhooks").is_some())
+    entry.fields_v1.as_ref().is_some_and(|fields| ["f:webhooks", "f:spec"].iter().any(|it| fields.0.get(it).is_some()))
+}
+
+fn type_warnings(object: &DynamicObject) -> Vec<String> {
+    let status = &object.data["status"];
+    let is_current = status["observedGeneration"].as_i64() == object.metadata.generation;
+    let warnings = list(&status["typeChecking"]["expressionWarnings"]).iter().filter(|_| is_current);
+    // The further lines quote the expression, and repeat the warning for other kinds.
+    let first_line = |warning: &Value| text(warning).lines().next().unwrap_or_default().to_owned();
+    warnings.map(|it| format!("{}: {}", text(&it["fieldRef"]), first_line(&it["warning"]))).collect()
 }
 
 impl LiveObject {
     pub fn new(kind: Kind, object: DynamicObject) -> Self {
-        let DynamicObject { mut metadata, data, .. } = object;
+        let type_warnings = type_warnings(&object);
+        let DynamicObject { mut metadata, data, types } = object;
         let mut body = if let Value::Object(body) = data { body } else { Map::new() };
         normalise::body(kind, &mut body);
         let mut writers = metadata.managed_fields.take().unwrap_or_default();
@@ -88,6 +103,8 @@ impl LiveObject {
             metadata,
             writers,
             was_written_by_hookherd,
+            version: types.and_then(|types| kind.version_in(&types.api_version)),
+            type_warnings,
         }
     }
 
@@ -103,6 +120,15 @@ impl LiveObject {
                 ..live.map(|live| live.metadata.clone()).unwrap_or_default()
             },
             data: content.body.into(),
+        }
+    }
+
+    /// The object to put into a ManagedResource's payload. Nothing there adapts it to the version that the tenant serves.
+    pub fn for_payload(key: &ObjectKey, content: Content, version: Option<&str>) -> DynamicObject {
+        let api_version = key.kind.api_version_at(version.unwrap_or(key.kind.newest_version()));
+        DynamicObject {
+            types: Some(TypeMeta { api_version, kind: key.kind.to_string() }),
+            ..Self::request(key, content, None)
         }
     }
 

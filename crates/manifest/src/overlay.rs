@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
 use crate::conditions::{self, add as add_condition};
-use crate::{Content, Labels, ObjectKey, Override, normalise};
+use crate::{Content, Labels, ObjectKey, Override, normalise, terms};
 
 /// The value of [`marks::DISPLACED`]. The matchConditions that were added are known by their names.
 #[derive(Default, Deserialize, Serialize)]
@@ -27,6 +27,9 @@ struct Displaced {
     /// These are the names of the overrides that are for a set which held the object before.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     inherited: BTreeSet<String>,
+    /// This is a policy's own failurePolicy.
+    #[serde(rename = "failurePolicy", skip_serializing_if = "Option::is_none")]
+    failure_policy: Option<Value>,
 }
 
 /// The twin of a redirected webhook has this before its name.
@@ -41,7 +44,9 @@ pub fn apply(key: &ObjectKey, mut content: Content, overrides: &[Arc<Override>])
     let mut displaced = Displaced::default();
     let mut losers = BTreeSet::new();
     let mut is_touched = false;
-    if overrides.is_empty() || !key.kind.is_admission_webhook() || content.webhooks().is_empty() {
+    if key.kind.is_policy_or_binding() {
+        return (apply_to_policy(key, content, overrides), losers);
+    } else if overrides.is_empty() || !key.kind.is_admission_webhook() || content.webhooks().is_empty() {
         return (content, losers);
     }
     let mut webhooks = Vec::new();
@@ -88,6 +93,40 @@ pub fn apply(key: &ObjectKey, mut content: Content, overrides: &[Arc<Override>])
         content.annotations.insert(marks::DISPLACED.to_owned(), json!(displaced).to_string());
     }
     (content, losers)
+}
+
+/// Either of a policy and its binding may be somebody else's, so each is overridden by itself.
+fn apply_to_policy(key: &ObjectKey, mut content: Content, overrides: &[Arc<Override>]) -> Content {
+    let covering: Vec<_> = overrides.iter().filter(|it| it.touches(key, &content)).collect();
+    if covering.is_empty() {
+        return content;
+    }
+    let has = |action: OverrideAction| covering.iter().any(|it| it.spec.action == action);
+    let exempt: BTreeSet<_> = covering.iter().flat_map(|it| &it.spec.exempt).flat_map(|it| &it.namespaces).collect();
+    let of_other_sets = covering.iter().filter(|it| content.annotations.get(marks::SET) != Some(&it.spec.set));
+    let mut displaced =
+        Displaced { inherited: of_other_sets.map(|it| it.name.clone()).collect(), ..Displaced::default() };
+    if key.kind.is_binding() {
+        if has(OverrideAction::Disable) {
+            terms::match_nothing(&mut content, DISABLED);
+        }
+        if !exempt.is_empty() {
+            terms::exempt(&mut content, exempt.iter().map(|it| it.as_str()));
+        }
+    } else if let Some(spec) = content.body.get_mut("spec") {
+        if has(OverrideAction::Disable) {
+            add_condition(spec, DISABLED, "false");
+        }
+        if !exempt.is_empty() {
+            add_condition(spec, EXEMPT, &format!("!({})", in_namespaces(&exempt)));
+        }
+        // A missing parameter denies before any condition is asked.
+        if has(OverrideAction::Disable) || has(OverrideAction::FailOpen) {
+            displaced.failure_policy = Some(std::mem::replace(&mut spec["failurePolicy"], json!("Ignore")));
+        }
+    }
+    content.annotations.insert(marks::DISPLACED.to_owned(), json!(displaced).to_string());
+    content
 }
 
 /// Returns the redirected webhook. If only some requests are redirected, it returns two webhooks: the original for all
@@ -139,7 +178,9 @@ pub fn inherited(stored: &Content) -> BTreeSet<String> {
 pub fn lift(stored: &Content) -> Option<Content> {
     const OURS: [&str; 3] = [DISABLED, EXEMPT, REDIRECTED];
     let has_ours = |webhook| conditions::has(Webhook(webhook), &OURS);
-    if !stored.annotations.contains_key(marks::DISPLACED) && !stored.webhooks().iter().any(has_ours) {
+    const OUR_TERMS: [&str; 2] = [DISABLED, terms::EXEMPT];
+    let is_marked = stored.annotations.contains_key(marks::DISPLACED) || terms::has(stored, &OUR_TERMS);
+    if !is_marked && !stored.webhooks().iter().chain([stored.spec()]).any(has_ours) {
         return None;
     }
     let mut displaced = displaced_in(stored);
@@ -148,6 +189,13 @@ pub fn lift(stored: &Content) -> Option<Content> {
     content
         .annotations
         .extend(displaced.annotations.into_iter().filter(|(key, _)| INJECT_ANNOTATIONS.contains(&key.as_str())));
+    terms::remove(&mut content, &OUR_TERMS);
+    if let Some(spec) = content.body.get_mut("spec").filter(|spec| spec.is_object()) {
+        conditions::remove(spec, &OURS);
+        if let Some(own) = displaced.failure_policy {
+            spec["failurePolicy"] = own;
+        }
+    }
     if let Some(Value::Array(webhooks)) = content.body.get_mut("webhooks") {
         webhooks.retain(|webhook| !displaced.added.contains(Webhook(webhook).name()));
     }

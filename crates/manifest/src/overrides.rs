@@ -1,11 +1,12 @@
 //! An expiring change to a set's webhooks, and what it applies to.
 
 use hookherd_api::json::name_of;
-use hookherd_api::{Exempt, Kind, OverrideAction, TenantCluster, Webhook, WebhookOverride, WebhookOverrideSpec, marks};
+use hookherd_api::selector::selects;
+use hookherd_api::{
+    Binding, Exempt, Family, Kind, OverrideAction, TenantCluster, Webhook, WebhookOverride, WebhookOverrideSpec, marks,
+};
 use jiff::Timestamp;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use kube::ResourceExt;
-use kube::core::{Selector, SelectorExt};
 use serde_json::Value;
 
 use crate::{Content, Labels, ObjectKey, RevisionSpec, hash};
@@ -44,14 +45,9 @@ impl Override {
 
     pub fn selects(&self, cluster: &TenantCluster, namespace_labels: &Labels) -> bool {
         let tenants = &self.spec.tenants;
-        let fits = |selector: &Option<LabelSelector>, labels: &Labels| {
-            selector
-                .clone()
-                .is_none_or(|selector| Selector::try_from(selector).is_ok_and(|selector| selector.matches(labels)))
-        };
         if tenants.namespace_selector.is_some() || tenants.cluster_selector.is_some() {
-            return fits(&tenants.namespace_selector, namespace_labels)
-                && fits(&tenants.cluster_selector, cluster.labels());
+            return selects(&tenants.namespace_selector, namespace_labels)
+                && selects(&tenants.cluster_selector, cluster.labels());
         }
         tenants.all || tenants.names.contains(&cluster.qualified_name())
     }
@@ -74,15 +70,33 @@ impl Override {
     pub fn disables_all(&self, revision: &RevisionSpec) -> bool {
         let is_covered = |manifest: &Value| {
             let name = name_of(manifest);
-            let kind = Kind::of(manifest).filter(|kind| kind.is_admission_webhook());
-            kind.is_some_and(|kind| Webhook::all_in(manifest).all(|webhook| self.covers(kind, name, webhook.name())))
+            match Kind::of(manifest) {
+                Some(kind) if kind.is_policy_or_binding() => self.covers_policy(kind, name, &manifest["spec"]),
+                Some(kind) if kind.is_admission_webhook() => {
+                    Webhook::all_in(manifest).all(|webhook| self.covers(kind, name, webhook.name()))
+                }
+                _ => false,
+            }
         };
         self.spec.action == OverrideAction::Disable && revision.configurations.iter().all(is_covered)
     }
 
     pub fn touches(&self, key: &ObjectKey, content: &Content) -> bool {
         let is_covered = |webhook| self.covers(key.kind, &key.name, Webhook(webhook).name());
-        key.kind.is_admission_webhook() && content.webhooks().iter().any(is_covered)
+        match (key.kind.info().family, self.spec.action) {
+            (Family::AdmissionWebhook, _) => content.webhooks().iter().any(is_covered),
+            (Family::InterpreterWebhook, _) | (_, OverrideAction::Redirect) => false,
+            (Family::PolicyBinding, OverrideAction::FailOpen) => false,
+            (Family::Policy | Family::PolicyBinding, _) => {
+                content.spec().is_object() && self.covers_policy(key.kind, &key.name, content.spec())
+            }
+        }
+    }
+
+    /// An entry that names a policy is for its bindings too.
+    fn covers_policy(&self, kind: Kind, name: &str, spec: &Value) -> bool {
+        let policy = Binding(spec).policy_name();
+        self.covers(kind, name, name) || kind.bound_kind().is_some_and(|kind| self.covers(kind, policy, policy))
     }
 
     pub fn covers(&self, kind: Kind, configuration: &str, webhook: &str) -> bool {

@@ -17,6 +17,15 @@ impl Refusal {
         }
     }
 
+    /// The admission policy that has ended a request. One that could not be evaluated counts as a failed call.
+    pub fn of_policy(words: &str) -> Option<Self> {
+        let (before, why) = words.split_once("' denied request: ")?;
+        let name = before.split_once("olicy '")?.1.split('\'').next()?.to_owned();
+        let has_failed = ["failed to configure ", "compilation error"].iter().any(|it| why.starts_with(it))
+            || why.contains("' resulted in error: ");
+        Some(if has_failed { Self::FailedCalling(name) } else { Self::DeniedBy(name) })
+    }
+
     pub fn webhook(&self) -> &str {
         let (Self::DeniedBy(name) | Self::FailedCalling(name)) = self;
         name

@@ -1,7 +1,7 @@
 //! The content of a set at one time.
 
 use hookherd_api::{
-    Acknowledge, Ca, Endpoint, KeyRef, Location, ObjectRef, Probe, TenantOwned, Webhook, WebhookSetSpec,
+    Acknowledge, Ca, Endpoint, KeyRef, Kind, Location, ObjectRef, Patch, Probe, TenantOwned, Webhook, WebhookSetSpec,
 };
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -24,12 +24,30 @@ pub struct RevisionSpec {
     pub acknowledge: Vec<Acknowledge>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub probe: Option<Probe>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub patches: Vec<Patch>,
 }
 
 impl RevisionSpec {
     pub fn has_webhooks(&self) -> bool {
         self.configurations.iter().any(|manifest| Webhook::all_in(manifest).next().is_some())
     }
+
+    /// Its admission policies and their bindings.
+    pub fn policies(&self) -> impl Iterator<Item = &Value> {
+        self.configurations.iter().filter(|manifest| Kind::of(manifest).is_some_and(Kind::is_policy_or_binding))
+    }
+
+    /// Whether it has neither a webhook nor a policy.
+    pub fn is_empty(&self) -> bool {
+        !self.has_webhooks() && self.policies().next().is_none()
+    }
+}
+
+/// The names by which an API server's errors may refer to a manifest: those of its webhooks, or its own and that of its policy.
+pub fn names_in(manifest: &Value) -> impl Iterator<Item = &str> {
+    let own = Kind::of(manifest).is_some_and(Kind::is_policy_or_binding).then(|| hookherd_api::json::name_of(manifest));
+    Webhook::all_in(manifest).map(Webhook::name).chain(own).chain(manifest["spec"]["policyName"].as_str())
 }
 
 #[derive(Clone, Debug, Deserialize, Serialize)]
@@ -47,6 +65,7 @@ impl Revision {
             ca: set.ca.as_ref().and_then(CaSource::of),
             acknowledge: set.acknowledge.clone(),
             probe: set.probe.clone(),
+            patches: set.patches.clone(),
         };
         Self { id: hash(&spec, 12), spec }
     }

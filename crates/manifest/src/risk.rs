@@ -44,13 +44,15 @@ pub fn only_relaxes(old: &RevisionSpec, new: &RevisionSpec) -> bool {
     let is_relaxed = |manifest: &Value| {
         let is_same = |other: &&Value| other["kind"] == manifest["kind"] && name_of(other) == name_of(manifest);
         let before = old.configurations.iter().find(is_same).unwrap_or_default();
-        Webhook::all_in(manifest).all(|new| {
-            let old =
-                Webhook::all_in(before).find(|old| old.name() == new.name() && old.ca_bundle() == new.ca_bundle());
-            Risk::of(old, new).is_none_or(|risk| risk == Risk::ShorterTimeout && !new.fails_closed())
-        })
+        before["spec"] == manifest["spec"]
+            && Webhook::all_in(manifest).all(|new| {
+                let old =
+                    Webhook::all_in(before).find(|old| old.name() == new.name() && old.ca_bundle() == new.ca_bundle());
+                Risk::of(old, new).is_none_or(|risk| risk == Risk::ShorterTimeout && !new.fails_closed())
+            })
     };
-    (&old.endpoint, &old.ca, &old.tenant_owned) == (&new.endpoint, &new.ca, &new.tenant_owned)
+    (&old.endpoint, &old.ca, &old.tenant_owned, &old.patches)
+        == (&new.endpoint, &new.ca, &new.tenant_owned, &new.patches)
         && new.configurations.iter().all(is_relaxed)
 }
 

@@ -26,6 +26,11 @@ const WORDS: &[&str] = &[
     "hookherd.dev/owner",
     "matchConditions",
     "*",
+    "${values.none:-a}",
+    "/webhooks/0",
+    "/metadata/name",
+    "move",
+    "ValidatingAdmissionPolicyBinding",
     "ResourceInterpreterWebhookConfiguration",
 ];
 
@@ -56,6 +61,25 @@ fn whole_spec() -> Value {
     })
 }
 
+fn patched_spec() -> Value {
+    let object = |kind, spec| json!({"apiVersion": "admissionregistration.k8s.io/v1", "kind": kind, "metadata": {"name": "p"}, "spec": spec});
+    let rules =
+        json!([{"apiGroups": ["apps"], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["deployments"]}]);
+    let policy = json!({"matchConstraints": {"resourceRules": rules}, "validations": [{"expression": "object.a == '${values.v}'"}]});
+    json!({
+        "configurations": [
+            manifest(),
+            object("ValidatingAdmissionPolicy", policy),
+            object("ValidatingAdmissionPolicyBinding", json!({"policyName": "p", "validationActions": ["Deny"]})),
+        ],
+        "patches": [
+            {"webhook": "a.example.com", "merge": {"timeoutSeconds": 3}},
+            {"kind": "ValidatingAdmissionPolicy", "jsonPatch": [{"op": "add", "path": "/metadata/labels", "value": {"a": "${values.v}"}}]},
+            {"clusterSelector": {"matchLabels": {"a": "b"}}, "webhook": "a.example.com", "omit": true},
+        ],
+    })
+}
+
 fn rendered(spec: &Value, value: &str) -> Option<Rendering> {
     let spec: RevisionSpec = serde_json::from_value(spec.clone()).ok()?;
     _ = check(&spec);
@@ -76,9 +100,9 @@ fn judge(spec: &Value) -> Result<(), TestCaseError> {
 
 #[test]
 fn the_undamaged_input_is_accepted() {
-    assert!(
-        rendered(&whole_spec(), "v").is_some() && rendered(&json!({"configurations": [manifest()]}), "v").is_some()
-    );
+    for spec in [whole_spec(), patched_spec(), json!({"configurations": [manifest()]})] {
+        assert!(rendered(&spec, "v").is_some(), "{spec}");
+    }
 }
 
 proptest! {
@@ -91,6 +115,11 @@ proptest! {
 
     #[test]
     fn any_spec_is_rendered_or_refused(spec in mangle::value(whole_spec(), WORDS)) {
+        judge(&spec)?;
+    }
+
+    #[test]
+    fn any_patch_or_policy_is_rendered_or_refused(spec in mangle::value(patched_spec(), WORDS)) {
         judge(&spec)?;
     }
 

@@ -52,6 +52,7 @@ pub struct Troubles {
     backend_down: i64,
     backend_not_ready: i64,
     probe_failed: i64,
+    param_missing: i64,
     not_checked: i64,
     paused: i64,
 }
@@ -62,6 +63,7 @@ impl Troubles {
         self.backend_down += i64::from(entry.is_backend_down());
         self.backend_not_ready += i64::from(entry.reason == Reason::BackendNotReady);
         self.probe_failed += i64::from(entry.reason == Reason::ProbeFailed);
+        self.param_missing += i64::from(entry.reason == Reason::ParamMissing);
         self.paused += i64::from(entry.reason == Reason::PausedInTenant);
         self.not_checked += i64::from(entry.check_state() == Some(CheckState::NotChecked));
     }
@@ -70,7 +72,7 @@ impl Troubles {
 /// The name of a gauge, its help, and the count that it shows.
 type TroubleGauge = (&'static str, &'static str, fn(&Troubles) -> i64);
 
-const TROUBLES: [TroubleGauge; 6] = [
+const TROUBLES: [TroubleGauge; 7] = [
     ("hookherd_set_paused_tenants", "Tenants in which an object of the set is paused.", |it| it.paused),
     ("hookherd_set_contested_tenants", "Tenants in which an object of the set is contested.", |it| it.contested),
     ("hookherd_set_backend_down_tenants", "Tenants in which a webhook of the set does not answer.", |it| {
@@ -80,6 +82,9 @@ const TROUBLES: [TroubleGauge; 6] = [
         it.backend_not_ready
     }),
     ("hookherd_set_probe_failed_tenants", "Tenants in which the set's probe fails.", |it| it.probe_failed),
+    ("hookherd_set_param_missing_tenants", "Tenants that lack the parameter of a policy of the set.", |it| {
+        it.param_missing
+    }),
     ("hookherd_set_not_checked_tenants", "Tenants in which the set's endpoints cannot be checked.", |it| {
         it.not_checked
     }),

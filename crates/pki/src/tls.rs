@@ -20,6 +20,7 @@ static PROVIDER: LazyLock<Arc<CryptoProvider>> = LazyLock::new(|| rustls::crypto
 pub enum Unsupported {
     MarkedAsCa,
     SmallRsaKey,
+    CriticalExtension,
 }
 
 impl Unsupported {
@@ -33,6 +34,10 @@ impl Unsupported {
             Self::MarkedAsCa => {
                 "the server's certificate is marked CA:TRUE, and so is accepted only if it is trusted itself: reissue it \
                  with CA:FALSE, or give that very certificate as the CA"
+            }
+            Self::CriticalExtension => {
+                "the server's certificate or an intermediate has a critical extension that is not supported, such as \
+                 certificatePolicies: reissue it without the mark critical"
             }
             Self::SmallRsaKey => "the server's certificate or its CA has an RSA key of under 2048 bits: reissue it",
         }
@@ -68,6 +73,8 @@ impl Verifier {
         let issuers = || others.iter().filter(|other| other.subject() == served.issuer());
         if issuers().any(has_small_rsa_key) {
             refusal(Unsupported::SmallRsaKey)
+        } else if [&served].into_iter().chain(others.iter().take(intermediates.len())).any(has_critical_policy) {
+            refusal(Unsupported::CriticalExtension)
         } else if !served.is_ca() || !matches!(error, rustls::Error::InvalidCertificate(CertificateError::Other(_))) {
             error
         } else if issuers().any(|issuer| served.verify_signature(Some(issuer.public_key())).is_ok()) {
@@ -84,6 +91,15 @@ fn parse(der: &[u8]) -> Option<X509Certificate<'_>> {
 
 fn has_small_rsa_key(certificate: &X509Certificate<'_>) -> bool {
     matches!(certificate.public_key().parsed(), Ok(PublicKey::RSA(key)) if key.modulus.len() < 2048 / 8)
+}
+
+fn has_critical_policy(certificate: &X509Certificate<'_>) -> bool {
+    use x509_parser::extensions::ParsedExtension::{
+        CertificatePolicies, InhibitAnyPolicy, PolicyConstraints, PolicyMappings,
+    };
+    let mut critical = certificate.extensions().iter().filter(|it| it.critical).map(|it| it.parsed_extension());
+    critical
+        .any(|it| matches!(it, CertificatePolicies(_) | InhibitAnyPolicy(_) | PolicyConstraints(_) | PolicyMappings(_)))
 }
 
 fn refusal(why: Unsupported) -> rustls::Error {
@@ -182,5 +198,8 @@ pub fn client_pair(certificate: &[u8], key: &[u8]) -> Result<Arc<dyn ResolvesCli
 /// The certificates in PEM text. As in Go, whatever else is there is passed over.
 pub fn certificates(text: &[u8]) -> Vec<CertificateDer<'static>> {
     use rustls::pki_types::pem::PemObject;
-    CertificateDer::pem_slice_iter(text).filter_map(Result::ok).collect()
+    // A block that is cut short must not swallow the next.
+    let text = String::from_utf8_lossy(text);
+    let blocks = text.split("-----BEGIN ").skip(1).map(|block| format!("-----BEGIN {block}"));
+    blocks.filter_map(|block| CertificateDer::from_pem_slice(block.as_bytes()).ok()).collect()
 }

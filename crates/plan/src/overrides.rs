@@ -1,11 +1,12 @@
 //! An override's status, from what the tenants report.
 
+use hookherd_api::json::name_of;
 use hookherd_api::{
     Kind, Reason, SetStatus, State, TenantCounts, TenantProblem, Verdict, WebhookOverrideStatus, WebhookRef,
 };
 use hookherd_manifest::Override;
+use hookherd_manifest::names_in;
 use jiff::Timestamp;
-use serde_json::Value;
 
 use crate::model::{MAX_PROBLEMS, SetView, TenantSummary};
 
@@ -51,19 +52,20 @@ pub fn leftovers(it: &Override, tenants: &[TenantSummary]) -> Vec<TenantProblem>
 
 /// Why the override, or a part of it, can have no effect on the set as it is written.
 pub fn objection(it: &Override, set: &SetView) -> Option<Verdict> {
-    let text = |value: &Value| -> String { value.as_str().unwrap_or_default().to_owned() };
     let webhooks = set.target.spec.configurations.iter().flat_map(|manifest| {
         let kind = Kind::of(manifest);
-        let name = text(&manifest["metadata"]["name"]);
-        let all = manifest["webhooks"].as_array().into_iter().flatten();
-        all.filter_map(move |webhook| Some((kind?, name.clone(), text(&webhook["name"]))))
+        names_in(manifest).filter_map(move |name| Some((kind?, name_of(manifest).to_owned(), name.to_owned())))
     });
-    let (able, unable): (Vec<_>, Vec<_>) = webhooks.partition(|(kind, ..)| kind.is_admission_webhook());
+    let can_take = |kind: Kind| kind.is_admission_webhook() || (kind.is_policy_or_binding() && !it.is_redirect());
+    let (able, unable): (Vec<_>, Vec<_>) = webhooks.partition(|(kind, ..)| can_take(*kind));
     let fits = |entry: &WebhookRef, (kind, configuration, webhook): &(Kind, String, String)| -> bool {
         // What a name with a variable is depends on the tenant.
         entry.fits_by(*kind, configuration, webhook, |written, named| written == named || written.contains("${"))
     };
-    let cannot = |kind: &Kind| format!("a {kind} cannot be overridden: it has no failurePolicy and no matchConditions");
+    let cannot = |kind: &Kind| match kind.is_policy_or_binding() {
+        true => format!("a {kind} cannot be redirected: it calls no server"),
+        false => format!("a {kind} cannot be overridden: it has no failurePolicy and no matchConditions"),
+    };
     let message = match it.spec.webhooks.iter().find(|entry| !able.iter().any(|webhook| fits(entry, webhook))) {
         Some(entry) => unable.iter().find(|webhook| fits(entry, webhook)).map_or_else(
             || {

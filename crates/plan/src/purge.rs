@@ -143,7 +143,7 @@ impl<'a> HubObjects<'a> {
         let objects: Vec<LiveObject> = decode(data)?.into_iter().map(LiveObject::from_json).collect::<Option<_>>()?;
         objects.iter().find(|it| it.overridden.is_some())?;
         let plain: Vec<DynamicObject> =
-            objects.iter().map(|it| LiveObject::request(&it.key, unmark(&it.content), None)).collect();
+            objects.iter().map(|it| LiveObject::for_payload(&it.key, unmark(&it.content), it.version)).collect();
         Some(Payload::new(&resource.name, &plain, data.keys().any(|key| key.ends_with(".br"))))
     }
 }

@@ -1,11 +1,13 @@
 //! The budget for the bodies that are held in memory.
 //!
 //! A real call's body arrives within moments. So when the budget is used up, the body that has been arriving for longest gives way,
-//! and callers that never finish theirs cannot keep the others out.
+//! and callers that never finish theirs cannot keep the others out. The same goes for callers that do not take their answers.
 
 use std::collections::BTreeMap;
+use std::collections::btree_map::OccupiedEntry;
 use std::pin::pin;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use http_body_util::BodyExt;
@@ -13,8 +15,13 @@ use hyper::body::{Body, Incoming};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
+use crate::connections::Caller;
+
 /// What a body counts for before its first byte. This stands for its headers and its task, and so bounds the number of requests.
 const OVERHEAD: usize = 16 << 10;
+
+/// An answer that has waited this long for its caller may cost that caller its connection.
+const STALLED: Duration = Duration::from_secs(1);
 
 #[derive(Debug)]
 pub(crate) enum ReadError {
@@ -34,6 +41,10 @@ struct State {
     last_id: u64,
     /// The bodies that are still arriving, oldest first.
     unfinished: BTreeMap<u64, Arc<Slot>>,
+    /// The room of each whole body.
+    finished: BTreeMap<u64, usize>,
+    /// Those of them that are answers, with since when they wait for whom.
+    unsent: BTreeMap<u64, (Instant, Weak<Caller>)>,
 }
 
 /// A body's bytes are behind a lock, so that they can be freed at once when it gives way.
@@ -53,6 +64,7 @@ struct Unfinished<'a> {
 /// A whole body, which has its room for as long as anything refers to it.
 struct Finished {
     buffers: Arc<Buffers>,
+    id: u64,
     data: Vec<u8>,
 }
 
@@ -61,8 +73,13 @@ impl Buffers {
         Arc::new(Self { budget, state: Mutex::default() })
     }
 
-    /// Reads a whole body of at most `limit` bytes.
-    pub(crate) async fn read(self: &Arc<Self>, mut body: Incoming, limit: usize) -> Result<Bytes, ReadError> {
+    /// Reads a whole body of at most `limit` bytes. An answer has a `receiver`.
+    pub(crate) async fn read(
+        self: &Arc<Self>,
+        mut body: Incoming,
+        limit: usize,
+        receiver: Option<&Arc<Caller>>,
+    ) -> Result<Bytes, ReadError> {
         if body.size_hint().lower() > limit as u64 {
             return Err(ReadError::TooLarge);
         }
@@ -77,7 +94,7 @@ impl Buffers {
             };
             match frame {
                 Some(frame) => unfinished.push(&frame.into_data().unwrap_or_default(), limit)?,
-                None => return unfinished.finish(),
+                None => return unfinished.finish(receiver),
             }
         }
     }
@@ -96,11 +113,22 @@ impl State {
     /// Only bodies that are older than `id` give way to it.
     fn take_room(&mut self, bytes: usize, budget: usize, id: u64) -> Result<(), ReadError> {
         while self.used + bytes > budget {
+            let stalled = self.unsent.first_entry().filter(|entry| entry.get().0.elapsed() >= STALLED);
+            if let Some((answer, (_, caller))) = stalled.map(OccupiedEntry::remove_entry) {
+                self.release(answer);
+                caller.upgrade().inspect(|caller| caller.evict());
+                continue;
+            }
             let oldest = self.unfinished.first_key_value().map(|(oldest, _)| *oldest).filter(|oldest| *oldest < id);
             self.evict(oldest.ok_or(ReadError::NoRoom)?);
         }
         self.used += bytes;
         Ok(())
+    }
+
+    fn release(&mut self, id: u64) {
+        self.used -= self.finished.remove(&id).unwrap_or_default();
+        self.unsent.remove(&id);
     }
 
     fn evict(&mut self, id: u64) {
@@ -130,10 +158,14 @@ impl Unfinished<'_> {
         Ok(())
     }
 
-    fn finish(self) -> Result<Bytes, ReadError> {
-        let slot = self.buffers.state.lock().unfinished.remove(&self.id).ok_or(ReadError::NoRoom)?;
+    fn finish(self, receiver: Option<&Arc<Caller>>) -> Result<Bytes, ReadError> {
+        let mut state = self.buffers.state.lock();
+        let slot = state.unfinished.remove(&self.id).ok_or(ReadError::NoRoom)?;
         let data = std::mem::take(&mut *slot.data.lock());
-        Ok(Bytes::from_owner(Finished { buffers: self.buffers.clone(), data }))
+        state.finished.insert(self.id, OVERHEAD + data.capacity());
+        state.unsent.extend(receiver.map(|caller| (self.id, (Instant::now(), Arc::downgrade(caller)))));
+        drop(state);
+        Ok(Bytes::from_owner(Finished { buffers: self.buffers.clone(), id: self.id, data }))
     }
 }
 
@@ -151,6 +183,6 @@ impl AsRef<[u8]> for Finished {
 
 impl Drop for Finished {
     fn drop(&mut self) {
-        self.buffers.state.lock().used -= OVERHEAD + self.data.capacity();
+        self.buffers.state.lock().release(self.id);
     }
 }

@@ -43,7 +43,7 @@ impl Connections {
             // Those that have never sent a request go first, unless they are so few that they may all be in their handshake.
             let spares_used = idle().filter(|(it, _)| !it.has_forwarded).count() > self.limit / 2;
             let (_, index) = idle().min_by_key(|(it, _)| (spares_used && it.has_forwarded, it.last))?;
-            self.open.swap_remove(index).evicted.notify_one();
+            self.open.swap_remove(index).evict();
         }
         let activity = Activity { forwarding: 0, has_forwarded: false, last: Instant::now() };
         let caller = Arc::new(Caller { activity: Mutex::new(activity), evicted: Notify::new() });
@@ -53,6 +53,10 @@ impl Connections {
 }
 
 impl Caller {
+    pub(crate) fn evict(&self) {
+        self.evicted.notify_one();
+    }
+
     pub(crate) async fn evicted(&self) {
         self.evicted.notified().await;
     }

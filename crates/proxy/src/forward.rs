@@ -2,6 +2,7 @@
 //! an answer.
 
 use std::error::Error;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
@@ -29,7 +30,7 @@ pub struct Limits {
 
 type Failure = (ProxyResult, String);
 
-pub(crate) async fn answer(proxy: &Proxy, caller: &Caller, request: Request<Incoming>) -> Response<Full<Bytes>> {
+pub(crate) async fn answer(proxy: &Proxy, caller: &Arc<Caller>, request: Request<Incoming>) -> Response<Full<Bytes>> {
     let started = Instant::now();
     let deadline = proxy.limits.deadline;
     let outcome = tokio::time::timeout(deadline, exchange(proxy, caller, request))
@@ -55,7 +56,7 @@ pub(crate) async fn answer(proxy: &Proxy, caller: &Caller, request: Request<Inco
 
 async fn exchange(
     proxy: &Proxy,
-    caller: &Caller,
+    caller: &Arc<Caller>,
     request: Request<Incoming>,
 ) -> Result<Response<Full<Bytes>>, Failure> {
     let limit = proxy.limits.body;
@@ -72,7 +73,7 @@ async fn exchange(
     let no_room = || {
         (ProxyResult::Overloaded, format!("the bodies in memory are at the limit of {} bytes", proxy.limits.buffered))
     };
-    let body = proxy.buffers.read(body, limit).await.map_err(|error| match error {
+    let body = proxy.buffers.read(body, limit, None).await.map_err(|error| match error {
         ReadError::TooLarge => too_large(ProxyResult::TooLarge, "the request"),
         ReadError::NoRoom => no_room(),
         ReadError::Broken(error) => (ProxyResult::BadRequest, format!("the request broke off: {error}")),
@@ -93,7 +94,7 @@ async fn exchange(
     drop_hop_headers(&mut head.headers);
     // The upstream's HTTP/1.0 must not close the caller's connection.
     head.version = Version::HTTP_11;
-    let body = proxy.buffers.read(body, limit).await.map_err(|error| match error {
+    let body = proxy.buffers.read(body, limit, Some(caller)).await.map_err(|error| match error {
         ReadError::TooLarge => too_large(ProxyResult::UpstreamError, "the upstream's answer"),
         ReadError::NoRoom => no_room(),
         ReadError::Broken(error) => failed(&error),

@@ -49,7 +49,7 @@ where
             let buffers = buffers.clone();
             let (head, body) = request.into_parts();
             async move {
-                let response = match buffers.read(body, MAX_BODY).await.ok() {
+                let response = match buffers.read(body, MAX_BODY, None).await.ok() {
                     Some(body) => answer(Request::from_parts(head, body)).await,
                     None => {
                         let mut refusal = Response::new("the request broke off, or is too large".into());

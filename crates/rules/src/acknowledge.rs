@@ -12,7 +12,14 @@ impl Rule {
 
     /// Says whether the rule holds back only a revision that brings the finding.
     pub fn is_hazard(&self) -> bool {
-        hazard::RULES.contains(self) || [&together::MUTUAL_DEADLOCK, &hub::BLOCKS_HOOKHERD].contains(&self)
+        hazard::RULES.contains(self)
+            || [
+                &together::MUTUAL_DEADLOCK,
+                &hub::BLOCKS_HOOKHERD,
+                &crate::policies::BLOCKS_RECOVERY,
+                &crate::policies::BLOCKS_DELIVERY,
+            ]
+            .contains(&self)
     }
 
     /// A person can accept a risk, but not an object that no API server would store.
@@ -22,7 +29,8 @@ impl Rule {
 
     pub fn is_acknowledged(&self, kind: Kind, configuration: &str, webhook: &str, entries: &[Acknowledge]) -> bool {
         let fits = |entry: &Acknowledge| {
-            (entry.rule == self.id || Some(entry.rule.as_str()) == self.sharpens)
+            entry.webhook == webhook
+                && (entry.rule == self.id || Some(entry.rule.as_str()) == self.sharpens)
                 && entry.target().fits(kind, configuration, webhook)
         };
         entries.iter().any(fits) && self.can_be_acknowledged()

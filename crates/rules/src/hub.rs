@@ -11,7 +11,7 @@ pub static BLOCKS_HOOKHERD: Rule = Rule::new(
     "blocks-hookherd",
     Level::Error,
     "In a tenant that is the hub, a webhook that fails closed, or waits 10 s or more, is asked about hookherd's own kinds, \
-     Lease or records. While its backend is down, no override can be created or delivered. Only the controller finds this.",
+     Lease or records, or a policy denies those. Then no override can be created or delivered. Only the controller finds this.",
     "exclude the controller's namespace by name in `namespaceSelector`, and hookherd's kinds with `matchConditions: \
      [{name: not-hookherd, expression: \"request.resource.group != 'hookherd.dev'\"}]`",
 );

@@ -7,6 +7,9 @@ use serde_json::Value;
 use crate::raw_finding::RawFinding;
 use crate::{Finding, Level, Rule, Subject};
 
+/// A webhook is compared with at most this many of those ahead of it.
+const MAX_AHEAD: usize = 256;
+
 pub(crate) static SHADOWED: Rule = Rule::new(
     "shadowed-interpreter",
     Level::Warning,
@@ -27,7 +30,7 @@ pub(crate) fn shadowed(subjects: &[Subject<'_>]) -> Vec<(usize, Finding)> {
     }
     entries.sort_by(|left, right| left.id.cmp(&right.id));
     let finding = |entry: &Entry<'_>| {
-        let mut earlier = entries.iter().take_while(|other| other.id < entry.id);
+        let mut earlier = entries.iter().take(MAX_AHEAD).take_while(|other| other.id < entry.id);
         let raw = earlier.find_map(|other| entry.shadowed_by(other))?;
         Some((entry.owner, Finding::from_raw(raw, &SHADOWED, entry.index, entry.webhook)))
     };

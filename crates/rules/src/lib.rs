@@ -2,6 +2,7 @@
 //!
 //! - [`lock_outs`] and [`hazards`] find what holds a delivery back.
 //! - [`check`] finds those and the warnings about one configuration, and [`between`] what concerns several.
+//! - [`policies`] finds the admission policies that deny what a cluster needs.
 //! - [`refusals`] finds what an API server would not store.
 //! - [`matcher`] says whether an API server calls a webhook for a request.
 //!
@@ -22,6 +23,7 @@ pub mod matcher;
 mod opt_out;
 mod placeholders;
 mod pointer;
+pub mod policies;
 mod raw_finding;
 pub mod refusals;
 mod request;
@@ -36,7 +38,7 @@ use serde_json::{Map, Value};
 
 pub use self::backend::{INJECT_ANNOTATIONS, NO_CA, UNPROVEN_PATH, asks_for_ca};
 use self::checked_webhook::CheckedWebhook;
-pub use self::hub::blocks_hookherd;
+pub use self::hub::{BLOCKS_HOOKHERD, blocks_hookherd};
 pub use self::opt_out::{OptOut, opt_outs};
 pub use self::pointer::step;
 pub use self::rule::{Finding, Level, Rule};
@@ -55,20 +57,24 @@ fn of_one_webhook() -> impl Iterator<Item = &'static Rule> {
 
 /// Lists every rule of this crate.
 pub fn rules() -> impl Iterator<Item = &'static Rule> {
-    [&refusals::INVALID, &refusals::UNKNOWN_FIELD].into_iter().chain(of_one_webhook()).chain([
-        &together::MUTUAL_DEADLOCK,
-        &hub::BLOCKS_HOOKHERD,
-        &together::SUMMED_TIMEOUTS,
-        &interpreter::SHADOWED,
-        &UNPROVEN_PATH,
-    ])
+    [&refusals::INVALID, &refusals::UNKNOWN_FIELD]
+        .into_iter()
+        .chain(of_one_webhook())
+        .chain([
+            &together::MUTUAL_DEADLOCK,
+            &hub::BLOCKS_HOOKHERD,
+            &together::SUMMED_TIMEOUTS,
+            &interpreter::SHADOWED,
+            &UNPROVEN_PATH,
+        ])
+        .chain(policies::RULES)
 }
 
 /// Checks the rules that a tenant's API server cannot be relied on to enforce. `body` is a normalised object's fields
 /// other than `apiVersion`, `kind` and `metadata`.
 pub fn validate(kind: Kind, body: &Map<String, Value>) -> Vec<karmada::Violation> {
     match kind.info().family {
-        Family::AdmissionWebhook => Vec::new(),
+        Family::AdmissionWebhook | Family::Policy | Family::PolicyBinding => Vec::new(),
         Family::InterpreterWebhook => karmada::validate(body),
     }
 }
@@ -87,7 +93,7 @@ pub fn hazards(subject: &Subject<'_>) -> Vec<Finding> {
 /// of its subject.
 pub fn between(subjects: &[Subject<'_>]) -> Vec<(usize, Finding)> {
     let of_admission = mutual_deadlocks(subjects).into_iter().chain(together::summed_timeouts(subjects));
-    of_admission.chain(interpreter::shadowed(subjects)).collect()
+    of_admission.chain(interpreter::shadowed(subjects)).chain(policies::all(subjects)).collect()
 }
 
 /// Finds the lock-outs and the warnings. A caller that knows of a CA from elsewhere drops the findings of [`NO_CA`].

@@ -113,7 +113,12 @@ mod tests {
     use crate::{Subject, lock_outs};
 
     fn found(webhook: Value) -> Vec<&'static str> {
-        let subject = Subject { kind: Kind::MutatingWebhookConfiguration, name: "a", webhooks: &[webhook] };
+        let subject = Subject {
+            kind: Kind::MutatingWebhookConfiguration,
+            name: "a",
+            webhooks: &[webhook],
+            spec: &serde_json::Value::Null,
+        };
         lock_outs(&subject, Some(jiff::Timestamp::MAX)).iter().map(|finding| finding.rule.id).collect()
     }
 

@@ -24,19 +24,23 @@ pub(crate) fn matching_rule(webhook: Webhook<'_>, request: &Request<'_>) -> Opti
     if request.group == "admissionregistration.k8s.io" {
         return None;
     }
-    let find = |request: Request<'_>| webhook.rules().iter().position(|rule| fits(rule, &request));
+    let is_excluded = |condition: &Value| conditions::is_false(text(&condition["expression"]), request);
+    selecting_rule(webhook.0, webhook.rules(), request).filter(|_| !webhook.match_conditions().iter().any(is_excluded))
+}
+
+/// Returns the index of the first of `rules` that covers the request, if the selectors and `matchPolicy` in `fields` let it.
+pub(crate) fn selecting_rule(fields: &Value, rules: &[Value], request: &Request<'_>) -> Option<usize> {
+    let find = |request: Request<'_>| rules.iter().position(|rule| fits(rule, &request));
     let own = (request.group, request.version);
     let converted = || {
         let (_, forms) = EQUIVALENTS.iter().find(|(name, forms)| *name == request.resource && forms.contains(&own))?;
         forms.iter().find_map(|&(group, version)| find(Request { group, version, ..*request }))
     };
-    let index = find(*request).or_else(|| converted().filter(|_| webhook.0["matchPolicy"] != "Exact"))?;
-    let objects = &webhook.0["objectSelector"];
-    let is_selected = (request.namespace.is_empty()
-        || selects(&webhook.0["namespaceSelector"], request.namespace_labels))
+    let index = find(*request).or_else(|| converted().filter(|_| fields["matchPolicy"] != "Exact"))?;
+    let objects = &fields["objectSelector"];
+    let is_selected = (request.namespace.is_empty() || selects(&fields["namespaceSelector"], request.namespace_labels))
         && (is_everything(objects) || request.objects.iter().any(|labels| selects(objects, labels)));
-    let is_excluded = |condition: &Value| conditions::is_false(text(&condition["expression"]), request);
-    (is_selected && !webhook.match_conditions().iter().any(is_excluded)).then_some(index)
+    is_selected.then_some(index)
 }
 
 fn fits(rule: &Value, request: &Request<'_>) -> bool {

@@ -3,13 +3,19 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use hookherd_api::{Kind, Webhook};
+use serde_json::Value;
 
 use crate::checked_webhook::CheckedWebhook;
 use crate::critical::ELSEWHERE;
+use crate::matcher::{Request, selecting_rule};
+use crate::raw_finding::RawFinding;
 use crate::{Finding, Level, Rule, Subject, lock_out};
 
 /// An API server gives a create 34 s, and needs some of that for itself.
 const MAX_SUMMED_TIMEOUTS: i64 = 30;
+
+/// Each of these is compared with each other.
+const MAX_BLOCKERS: usize = 100;
 
 pub static MUTUAL_DEADLOCK: Rule = Rule::new(
     "mutual-deadlock",
@@ -52,9 +58,29 @@ pub fn mutual_deadlocks(subjects: &[Subject<'_>]) -> Vec<(usize, Finding)> {
     let members = members(subjects);
     // A label may spare a backend, and the configurations do not show whether it has one.
     let is_certain = |it: &&Member<'_>| it.webhook.view.fails_closed() && lock_out::opt_outs(&it.webhook).is_empty();
-    let blockers: Vec<_> = (members.iter().filter(is_certain))
+    let pod = Request {
+        operation: "CREATE",
+        group: "",
+        version: "v1",
+        resource: "pods",
+        subresource: "",
+        namespace: ELSEWHERE,
+        namespace_labels: &[],
+        objects: &[],
+        user_groups: None,
+    };
+    let is_on_pods = |it: &&Member<'_>| selecting_rule(&Value::Null, it.webhook.view.rules(), &pod).is_some();
+    let mut blockers: Vec<_> = (members.iter().filter(is_certain).filter(is_on_pods))
         .filter_map(|member| Some((member, member.webhook.backend_namespace()?)))
         .collect();
+    let mut findings = Vec::new();
+    if let Some((Member { owner, index, webhook }, _)) = blockers.get(MAX_BLOCKERS) {
+        let words = format!(
+            "is one of over {MAX_BLOCKERS} that fail closed on pods, which is too many to check for a deadlock"
+        );
+        findings.push((*owner, Finding::from_raw(RawFinding::new("", words), &MUTUAL_DEADLOCK, *index, webhook.view)));
+        blockers.truncate(MAX_BLOCKERS);
+    }
     let namespaces: BTreeSet<_> = blockers.iter().map(|(_, namespace)| namespace.as_str()).collect();
 
     let mut edges = Vec::new();
@@ -69,7 +95,6 @@ pub fn mutual_deadlocks(subjects: &[Subject<'_>]) -> Vec<(usize, Finding)> {
     let reachable: BTreeMap<_, _> = namespaces.iter().map(|start| (*start, reachable_from(start, &blocked))).collect();
     edges.retain(|(_, own, other, _)| reachable.get(other).is_some_and(|it| it.contains(own)));
     edges.dedup_by_key(|(member, ..)| (member.owner, member.index));
-    let mut findings = Vec::new();
     for (Member { owner, index, webhook }, own, _, found) in edges {
         let words = format!(
             "fails closed and intercepts {}, where a backend runs that its own, in {own}, needs in order to start",

@@ -158,7 +158,9 @@ impl Manager {
 }
 
 fn overwrite(live: &mut Value, wanted: &Value) {
-    live["webhooks"] = wanted["webhooks"].clone();
+    for field in ["webhooks", "spec"].into_iter().filter(|field| wanted.get(field).is_some()) {
+        live[field] = wanted[field].clone();
+    }
     for map in ["labels", "annotations"] {
         for (key, value) in wanted["metadata"][map].as_object().into_iter().flatten() {
             live["metadata"][map][key] = value.clone();

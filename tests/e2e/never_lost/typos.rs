@@ -43,6 +43,7 @@ async fn the_hub_refuses_an_unknown_field_anywhere_in_a_spec_from_a_client_that_
             "ca": {"managed": {"servingSecret": place}},
             "tenantOwned": [{"webhook": "w", "fields": ["rules"]}],
             "gardener": {},
+            "patches": [{"clusterSelector": term, "namespaceSelector": term, "omit": true}],
             "acknowledge": [{"rule": "r", "webhook": "w", "reason": "test"}],
             "probe": world.probe(),
             "rollout": {"waves": [{"clusterSelector": term}], "analysis": {}},

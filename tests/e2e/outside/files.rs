@@ -67,6 +67,10 @@ async fn an_ordinary_file_is_imported_as_kubectl_applies_it() {
         with("timeoutSeconds: 5", "timeoutSeconds: 05"),
         with("timeoutSeconds: 5", "timeoutSeconds: 1e1"),
         with("port: 443", "port: 0x1BB"),
+        with(
+            "  timeoutSeconds: 5",
+            "  <<: [{timeoutSeconds: 1, matchPolicy: Exact}, {matchPolicy: Equivalent}]\n  timeoutSeconds: 5",
+        ),
         with("port: 443", "port: 8_443"),
         with("[CREATE], ", "[\nCREATE\n], "),
         with("  objectSelector:", "  namespaceSelector:\n  objectSelector:"),
@@ -89,6 +93,18 @@ async fn an_ambiguous_file_gets_its_line_its_cause_and_the_fix() {
         (with("audited: 'true'", "audited:"), 17, "ambiguous-value", "the label audited has no value"),
         (with("audited: 'true'", "audited: ~"), 17, "ambiguous-value", "the label audited has no value"),
         (with("    team: one\n", "    team: one\n    team: two\n"), 7, "syntax", "twice, with different values"),
+        (
+            with("  sideEffects", "  <<: {timeoutSeconds: 1}\n  sideEffects"),
+            19,
+            "syntax",
+            "put a `<<` that brings one above",
+        ),
+        (
+            with("  annotations:\n", "  annotations:\n    a: |\n      b\u{A0}c\n").replace("5", "5: 6"),
+            20,
+            "syntax",
+            "not valid YAML",
+        ),
         (with("'true'", "'true'# opted in"), 17, "syntax", "put one before the `#`"),
         (with("apiVersion: ", "apiVersion:\u{A0}"), 1, "syntax", "a no-break space (U+00A0)"),
         (with("  timeoutSeconds: 5", "  timeoutSeconds:\u{A0}5"), 18, "syntax", "a no-break space (U+00A0)"),
@@ -148,6 +164,13 @@ async fn too_many_values_are_refused_and_fewer_are_linted_within_a_cap() {
     assert_says(&maps(80_000).await.stderr, &["1 error"]);
     let keys: String = (0..100_000).map(|index| format!("  key{index}: a\n")).collect();
     assert_says(&lint_capped(format!("{MANIFEST}{keys}")).await.stderr, &["100000 errors"]);
+    let (head, webhook) = MANIFEST.split_at(MANIFEST.find("- name: files").unwrap());
+    let on_pods = webhook.replace("[example.com]", "['']").replace("things", "pods").replace("audited: 'true'", "{}");
+    let webhook = |index| on_pods.replace("files.", &format!("w{index}.")).replace("policy,", &format!("n{index},"));
+    assert_says(
+        &lint_capped((0..2000).map(webhook).fold(head.to_owned(), |all, it| all + &it)).await.stdout,
+        &["too many to check"],
+    );
 }
 
 #[tokio::test]

@@ -97,6 +97,8 @@ async fn an_unreadable_tenant_is_unknown_and_an_unreadable_set_is_left_in_place(
     })
     .await;
     world.verdict(&a.path(), "False", "SetMissing").await;
+    let status: Value = serde_json::from_str(&run(world.cli("status -o json")).await.ok().stdout).unwrap();
+    assert_eq!(status["sets"][0]["reason"], "Unreadable");
     a.denies(&world.id).await;
     merge(&configuration).await;
     world.ready(&set, 2).await;

@@ -104,6 +104,33 @@ async fn a_kubeconfig_means_what_it_means_to_kubectl() {
         ("JSON with tabs", format!("{whole:#}").replace("  ", "\t"), Works),
         ("Windows", format!("\u{FEFF}{}", plain.replace('\n', "\r\n")), Works),
         ("a second document", format!("---\n{plain}---\nkind: Other\n"), Works),
+        ("a broken second document", format!("{plain}---\nkind: [\n"), Works),
+        ("a name like a huge number", plain.replace(": it\n", ": 12e3456\n"), Works),
+        (
+            "many merges",
+            plain.replace(
+                "clusters:\n",
+                &format!(
+                    "x: &x {{a: b}}\nclusters:\n{}",
+                    (0..200).map(|it| format!("- {{<<: *x, name: n{it}}}\n")).collect::<String>()
+                ),
+            ),
+            Works,
+        ),
+        ("a key beside a token", as_user(json!({"token": token, "client-key-data": encoded("left over")})), Works),
+        (
+            "half a certificate before the CA",
+            of(
+                json!({"certificate-authority-data": encoded(format!("{}\n{}", &hub.ca.pem()[..90], hub.ca.pem()))}),
+                &bearer,
+            ),
+            Works,
+        ),
+        (
+            "a comment without a space",
+            format!("{plain}preferences: {{}}# none\n"),
+            Unsupported("put one before the `#`"),
+        ),
         ("a repeated key", format!("current-context: none\n{plain}"), Works),
         ("a wrapped CA", of(json!({"certificate-authority-data": wrapped.join("\n") + "\n"}), &bearer), Works),
         (

@@ -118,6 +118,9 @@ async fn a_provider_file_that_is_missing_or_wrong_stops_the_start_with_its_cause
         (r#"{"providers": []}"#, "lists no providers"),
         (r#"{"providers": [{"name": "a", "execconfig": {}}]}"#, "unknown field `execconfig`"),
         (r#"{"providers": [{"name": "a", "execConfig": {"args": []}}]}"#, "needs a command"),
+        (r#"{"providers": [{"name": "a", "execConfig": {"command": "a", "args": "--b"}}]}"#, "args must be a list"),
+        (r#"{"providers": [{"name": "a", "execConfig": {"command": "a", "env": {"A": "b"}}}]}"#, "env must be a list"),
+        (r#"{"providers": [{"name": "a", "execConfig": {"command": "a", "arg": []}}]}"#, "arg is no field"),
         ("providers: []", "must be JSON"),
     ] {
         let file = world.dir.write("providers.json", content).unwrap();

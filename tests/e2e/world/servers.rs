@@ -18,13 +18,23 @@ pub async fn start(name: String, arguments: &'static [&'static str]) -> Cluster 
 
 /// Whether tenant servers can alter objects while storing them, as some providers do.
 pub fn can_alter() -> bool {
-    hookherd_testbed::tools::Tool::kubernetes_minor().unwrap() >= 34
+    minor() >= 34
+}
+
+pub fn minor() -> u32 {
+    hookherd_testbed::tools::Tool::kubernetes_minor().unwrap()
 }
 
 pub async fn tenant(index: usize) -> &'static Cluster {
     const POLICIES: [&str; 2] =
         ["--feature-gates=MutatingAdmissionPolicy=true", "--runtime-config=admissionregistration.k8s.io/v1beta1=true"];
-    TENANTS[index].get_or_init(|| start(format!("tenant{index}"), if can_alter() { &POLICIES } else { &[] })).await
+    const OLDEST: [&str; 2] = ["--feature-gates=ValidatingAdmissionPolicy=true", POLICIES[1]];
+    let arguments: &[&str] = match minor() {
+        34.. => &POLICIES,
+        30.. => &[],
+        _ => &OLDEST,
+    };
+    TENANTS[index].get_or_init(|| start(format!("tenant{index}"), arguments)).await
 }
 
 pub struct Hub {

@@ -1,7 +1,7 @@
 //! Runs an exec plugin as client-go does. kube would block a thread for it, three times over.
 
 use std::collections::BTreeMap;
-use std::io::{IsTerminal, stderr, stdin};
+use std::io::{IsTerminal, stdin};
 use std::path::Path;
 use std::process::Stdio;
 use std::time::Duration;
@@ -20,7 +20,6 @@ use super::{Cluster, Invalid, Proxy, malformed, text};
 
 const TIMEOUT: Duration = Duration::from_secs(20);
 const MAX_OUTPUT: u64 = 1 << 20;
-const VERSIONS: [&str; 2] = ["client.authentication.k8s.io/v1", "client.authentication.k8s.io/v1beta1"];
 
 #[derive(Clone)]
 pub struct Plugin {
@@ -48,6 +47,8 @@ pub(super) struct Answer {
 }
 
 impl Plugin {
+    pub(crate) const VERSIONS: [&str; 2] = ["client.authentication.k8s.io/v1", "client.authentication.k8s.io/v1beta1"];
+
     /// Reads a kubeconfig's `exec`, Argo CD's `execProviderConfig` or a provider's `execConfig`.
     pub(crate) fn read(exec: &Value, folder: Option<&Path>) -> Result<Self, Invalid> {
         let word = |word: &Value| word.as_str().map(str::to_owned).or_else(|| text(word));
@@ -61,7 +62,10 @@ impl Plugin {
             command_line: command_line
                 .ok_or_else(|| malformed("exec plugin needs a command, and text as arguments"))?,
             env: list(&exec["env"]).iter().filter_map(variable).collect(),
-            api_version: VERSIONS.into_iter().find(|version| exec["apiVersion"] == *version).unwrap_or(VERSIONS[1]),
+            api_version: Self::VERSIONS
+                .into_iter()
+                .find(|version| exec["apiVersion"] == *version)
+                .unwrap_or(Self::VERSIONS[1]),
             wants_cluster: exec["provideClusterInfo"] == true,
             personal: folder.map(|_| Personal {
                 may_read_stdin: exec["interactiveMode"] != "Never",
@@ -86,8 +90,8 @@ impl Plugin {
             .env("KUBERNETES_EXEC_INFO", request.to_string())
             .stdin(terminal_if(is_interactive))
             .stdout(Stdio::piped())
-            // What a plugin says can hold a credential, so it goes into no log.
-            .stderr(terminal_if(self.personal.is_some() && stderr().is_terminal()))
+            // What a tenant's plugin says can hold a credential, so it goes into no log.
+            .stderr(terminal_if(self.personal.is_some()))
             .kill_on_drop(true)
             .spawn()
             .map_err(|error| failed(format!("cannot be started ({}): {}", error.kind(), self.install_hint())))?;

@@ -29,12 +29,22 @@ pub struct Context {
 impl Kubeconfig {
     /// Adds a kubeconfig that has a lower priority. `folder` is that of its file, if it is from one.
     pub fn add(&mut self, bytes: &[u8], folder: Option<&Path>) -> Result<(), Invalid> {
-        let options = serde_saphyr::options! { with_snippet: false, duplicate_keys: DuplicateKeyPolicy::LastWins };
+        let options = serde_saphyr::options! {
+            // A kubeconfig of a large fleet has many values, and often merges one anchor into each cluster.
+            budget: serde_saphyr::budget! {
+                max_nodes: usize::MAX,
+                max_events: usize::MAX,
+                max_merge_keys: usize::MAX,
+                enforce_alias_anchor_ratio: false,
+            },
+            with_snippet: false,
+            duplicate_keys: DuplicateKeyPolicy::LastWins,
+            non_finite_float_policy: serde_saphyr::NonFiniteFloatPolicy::AsString,
+        };
         let (text, ..) = encoding_rs::UTF_8.decode(bytes);
-        let documents: Vec<Value> = serde_saphyr::from_multiple_with_options(&text, options)
-            .map_err(|error| Invalid::Syntax(error.location().map(|at| at.line())))?;
-        // kubectl reads only the first.
-        let content = documents.into_iter().next().unwrap_or_default();
+        // kubectl reads only the first document.
+        let first = serde_saphyr::read_with_options::<_, Value>(&mut text.as_bytes(), options).next().transpose();
+        let content = first.map_err(|error| syntax(&error))?.unwrap_or_default();
         if !content.is_null() && !content.is_object() {
             return Err(Invalid::Lacks("clusters".to_owned()));
         }
@@ -112,4 +122,16 @@ impl Kubeconfig {
 
 fn name_of(entry: &Value) -> String {
     text(&entry["name"]).unwrap_or_default()
+}
+
+/// The parser's own words may quote a credential.
+fn syntax(error: &serde_saphyr::Error) -> Invalid {
+    let line = error.location().map(|at| at.line());
+    match error.render_with_formatter(&serde_saphyr::UserMessageFormatter).starts_with("comments must be separated") {
+        true => malformed(format!(
+            "line {} has a comment without a space before it: put one before the `#`",
+            line.unwrap_or(1)
+        )),
+        false => Invalid::Syntax(line),
+    }
 }

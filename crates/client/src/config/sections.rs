@@ -88,13 +88,17 @@ impl User {
         }
         let token = text(&user["token"]).or(id_token).map(Content::inline);
         let token_file = text(&user["tokenFile"]).map(|path| folder.unwrap_or(Path::new("")).join(path));
-        let token_file = token_file.filter(|path| token.is_none() || folder.is_none() || path.exists());
+        let token_file = token_file
+            .filter(|path| token.is_none() || folder.is_none() || path.metadata().is_ok_and(|it| it.len() > 0));
         let password =
             text(&user["username"]).map(|name| format!("{name}:{}", text(&user["password"]).unwrap_or_default()));
+        let token = token_file.map(Content::file).or(token);
+        let certificate = pem(user, "client-certificate", folder)?;
         let read = Self {
-            token: token_file.map(Content::file).or(token),
-            certificate: pem(user, "client-certificate", folder)?,
-            key: pem(user, "client-key", folder)?,
+            // A key that is left over beside a token does no harm.
+            key: pem(user, "client-key", folder)?.filter(|_| certificate.is_some() || token.is_none()),
+            token,
+            certificate,
             password: password.map(Into::into),
             impersonation: impersonation(user)?,
             has_auth_provider: is_set(provider),

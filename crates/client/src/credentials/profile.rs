@@ -113,6 +113,26 @@ enum VariablesPolicy {
 
 fn plugin<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Plugin, D::Error> {
     let exec = Value::deserialize(deserializer)?;
+    for (field, value) in exec.as_object().into_iter().flatten().filter(|(_, value)| !value.is_null()) {
+        let is_variable = |it: &Value| it["name"].is_string() && it["value"].is_string();
+        let (is_valid, wanted) = match field.as_str() {
+            "command" | "installHint" | "interactiveMode" => (value.is_string(), "must be text"),
+            "args" => (value.is_array(), "must be a list"),
+            "env" => {
+                (value.as_array().is_some_and(|all| all.iter().all(is_variable)), "must be a list of name and value")
+            }
+            "provideClusterInfo" => (value.is_boolean(), "must be true or false"),
+            "apiVersion" => {
+                (Plugin::VERSIONS.iter().any(|it| value == it), "must be client.authentication.k8s.io/v1 or v1beta1")
+            }
+            // Go's own type prints these.
+            "Config" | "StdinUnavailable" | "StdinUnavailableMessage" => continue,
+            _ => (false, "is no field"),
+        };
+        if !is_valid {
+            return Err(serde::de::Error::custom(format!("execConfig.{field} {wanted}")));
+        }
+    }
     Plugin::read(&exec, None).map_err(|_| serde::de::Error::custom("execConfig needs a command, and text as arguments"))
 }
 

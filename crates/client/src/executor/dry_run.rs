@@ -131,7 +131,8 @@ impl DryRun {
     ) -> Result<(), ConnectionError> {
         let mut outcomes = Vec::new();
         for write in &batch.writes {
-            outcomes.push(match self.unknown_to_tenant.contains(&write.key) {
+            let is_unknown = |key: &ObjectKey| self.unknown_to_tenant.contains(key);
+            outcomes.push(match is_unknown(&write.key) || write.needed_policy().as_ref().is_some_and(is_unknown) {
                 true => (write.assumed_outcome(), DryRunResult::NotAsked),
                 false => (client.send(write, true).await?, DryRunResult::Accepted),
             });

@@ -24,7 +24,7 @@ use crate::http::CallError;
 use crate::tenant::{ConnectionError, Session};
 
 /// The number of requests in flight for one set in one tenant.
-const PARALLEL: usize = 8;
+const PARALLEL: usize = 32;
 
 /// A step that has taken this long makes way for an override.
 const SLOW: Duration = Duration::from_millis(300);

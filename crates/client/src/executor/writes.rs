@@ -1,6 +1,7 @@
 //! Sends batches of writes. The batches go side by side, so that one set's trouble holds up no other.
 
 use futures::future::join_all;
+use futures::{StreamExt, stream};
 use hookherd_api::{Reason, Verdict};
 use hookherd_plan::tenant::{Batch, Event, Outcome, Write};
 
@@ -41,7 +42,7 @@ async fn send_batch(batch: &Batch, client: &TenantClient, interrupt: &Interrupt)
     (send_all(batch, client, interrupt, false).await, false)
 }
 
-/// The results are in the order of the writes, and end early if the connection breaks.
+/// The results are in the order of the writes, and end before the late ones if an earlier one has not gone through.
 async fn send_all(batch: &Batch, client: &TenantClient, interrupt: &Interrupt, dry_run: bool) -> Results {
     // Every write is conditional, so one that is given up may safely have happened.
     let send = async |write: &Write| {
@@ -55,9 +56,10 @@ async fn send_all(batch: &Batch, client: &TenantClient, interrupt: &Interrupt, d
         }
     };
     let mut results = Results::new();
-    for writes in batch.writes.chunks(PARALLEL) {
-        results.extend(join_all(writes.iter().map(send).collect::<Vec<_>>()).await);
-        if results.iter().any(Result::is_err) {
+    for writes in batch.writes.chunk_by(|one, next| dry_run || one.is_late() == next.is_late()) {
+        let sends: Vec<_> = writes.iter().map(send).collect();
+        results.extend(stream::iter(sends).buffered(PARALLEL).collect::<Vec<_>>().await);
+        if !results.iter().all(|result| matches!(result, Ok(Outcome::Done(_)))) {
             break;
         }
     }

@@ -129,9 +129,17 @@ fn describe(error: &rustls::Error) -> &'static str {
         C::NotValidForNameContext { presented, .. } if presented.is_empty() => {
             "the server's certificate has no subjectAltName, and its common name does not count"
         }
+        C::NotValidForNameContext { presented, .. }
+            if presented.iter().any(|it| it.contains("*.") && it.matches('.').count() == 1) =>
+        {
+            "the server's certificate is for another name, or has a wildcard right under a top-level domain, which does not count"
+        }
+        C::UnhandledCriticalExtension => Unsupported::CriticalExtension.words(),
         C::NotValidForName | C::NotValidForNameContext { .. } => "the server's certificate is for another name",
         C::UnknownIssuer | C::BadSignature => "the server's certificate is not signed by the CA that is trusted for it",
-        C::InvalidPurpose | C::InvalidPurposeContext { .. } => "the server's certificate is not for serverAuth",
+        C::InvalidPurpose | C::InvalidPurposeContext { .. } => {
+            "the server's certificate is not for serverAuth, or its issuer is not; anyExtendedKeyUsage does not count"
+        }
         C::UnsupportedSignatureAlgorithmContext { .. } | C::UnsupportedSignatureAlgorithmForPublicKeyContext { .. } => {
             "the server's certificate is signed with an algorithm that is not supported, such as SHA-1"
         }

@@ -20,7 +20,7 @@ use tower::BoxError;
 
 use super::dial::{Dialer, dialer};
 use super::limits::{Limits, Meter};
-use super::throttle::{Throttle, wait_asked_for};
+use super::throttle::{Scope, Throttle, wait_asked_for};
 use super::{CallError, Fence, managed_fields, proxy_for, tls};
 use crate::config::{Config, Invalid, TlsMaterial, malformed};
 
@@ -53,17 +53,17 @@ impl Transport {
     }
 
     pub(super) async fn send(self: Arc<Self>, mut request: Request<Body>) -> Result<Response<ReplyBody>, BoxError> {
-        let query = request.uri().query().unwrap_or_default();
-        let [is_watch, is_dry_run] = ["watch=true", "dryRun=All"].map(|it| query.split('&').any(|pair| pair == it));
+        let is_watch = request.uri().query().is_some_and(|query| query.split('&').any(|pair| pair == "watch=true"));
+        let scope = Scope::of(&request);
         let is_streamed = request.extensions().get::<Streamed>().is_some();
-        self.throttle.admit(is_dry_run)?;
+        self.throttle.admit(&scope)?;
         let login = self.config.login().await.map_err(CallError::Credentials)?;
         let pool = self.pool(login.tls).map_err(CallError::Credentials)?;
         let headers = request.headers_mut();
         headers.insert(USER_AGENT, HeaderValue::from_static(concat!("hookherd/", env!("CARGO_PKG_VERSION"))));
         headers.extend(login.authorization.map(|value| (AUTHORIZATION, value)));
 
-        let (head, body) = self.exchange(&pool, request, is_dry_run).await?.into_parts();
+        let (head, body) = self.exchange(&pool, request, scope).await?.into_parts();
         if head.status == StatusCode::UNAUTHORIZED {
             self.config.expire_login();
         }
@@ -80,7 +80,7 @@ impl Transport {
         &self,
         pool: &Pool,
         request: Request<Body>,
-        is_dry_run: bool,
+        scope: Scope,
     ) -> Result<Response<Incoming>, BoxError> {
         let (head, body) = request.into_parts();
         let body = body.collect_bytes().await?;
@@ -90,8 +90,8 @@ impl Transport {
             let response = pool.request(Request::from_parts(head.clone(), body.clone().into())).await?;
             let Some(wait) = wait_asked_for(&response) else { return Ok(response) };
             waited += wait;
-            if waited > LONGEST_RETRY || is_dry_run {
-                return Err(self.throttle.hold(wait, is_dry_run).into());
+            if waited > LONGEST_RETRY || scope == Scope::DryRuns {
+                return Err(self.throttle.hold(wait, scope).into());
             }
             tokio::time::sleep(wait).await;
         }

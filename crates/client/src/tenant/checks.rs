@@ -141,7 +141,11 @@ impl TenantClient {
         call(async {
             let body = object.to_string().into_bytes();
             let mut request = Request::new(path).create(&params, body).map_err(kube::Error::BuildRequest)?;
-            let uri = format!("{}?dryRun=All&timeout={DRY_RUN_TIMEOUT}", request.uri().path());
+            let uri = format!(
+                "{}?dryRun=All&timeout={DRY_RUN_TIMEOUT}&fieldManager={}",
+                request.uri().path(),
+                hookherd_api::marks::MANAGER
+            );
             *request.uri_mut() =
                 uri.parse().map_err(|error: http::uri::InvalidUri| kube::Error::HttpError(error.into()))?;
             self.0.client.request(request).await
@@ -149,7 +153,7 @@ impl TenantClient {
         .await
     }
 
-    async fn discover(&self, key: (String, String)) -> Result<(ApiResource, Scope), CallError> {
+    pub(super) async fn discover(&self, key: (String, String)) -> Result<(ApiResource, Scope), CallError> {
         if let Some(known) = self.0.resources.lock().get(&key) {
             return Ok(known.clone());
         }

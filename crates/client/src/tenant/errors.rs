@@ -89,9 +89,19 @@ impl ErrorClassifier {
     pub(super) fn write_outcome(&self, write: &Write, error: CallError) -> Result<Outcome, ConnectionError> {
         Ok(match self.redact(error) {
             error if error.is_stale() => Outcome::Stale,
+            CallError::Api { message, .. }
+                if write.key.kind.is_policy_or_binding() && message.contains("\" permission ") =>
+            {
+                let fix = "run `hookherd onboard` with the parameters' resource in --param-resources, or grant get and list on it";
+                Outcome::Forbidden(Verdict::new(Reason::Forbidden, format!("{message}: {fix}")))
+            }
             // Admission policies deny with 403 too.
             CallError::Api { code: 403, message } if message.contains(" cannot ") && message.contains(" resource ") => {
-                Outcome::Forbidden(Verdict::new(Reason::Forbidden, self.forbidden(&message)))
+                let message = match write.key.kind.is_built_in() {
+                    true => self.forbidden(&message),
+                    false => format!("{message}: {}", self.grant(write.key.kind.info().plural)),
+                };
+                Outcome::Forbidden(Verdict::new(Reason::Forbidden, message))
             }
             error if error.code() == Some(429) => {
                 Outcome::Failed(Verdict::new(Reason::Unreachable, format!("{}: {}", write.key, self.throttled())))
@@ -149,6 +159,18 @@ impl ErrorClassifier {
     pub(super) fn kind_unavailable(&self, kind: Kind, code: u16) -> Verdict {
         let KindInfo { group, plural, .. } = kind.info();
         let (reason, message) = match code {
+            404 if kind.is_policy_or_binding() => (
+                Reason::KindNotServed,
+                format!(
+                    "the tenant does not serve {kind} in {}: upgrade it, turn on that feature gate and API version, or omit \
+                     the object there with a patch",
+                    kind.api_versions()
+                ),
+            ),
+            403 if kind.is_policy_or_binding() => (
+                Reason::Forbidden,
+                format!("run `hookherd onboard` again, or {}", self.grant(&format!("{plural}.{group}"))),
+            ),
             404 => (
                 Reason::KindNotServed,
                 format!("the tenant does not serve {kind}: install the CRD {plural}.{group} there"),

@@ -151,11 +151,23 @@ fn add_sample(scrape: &mut Scrape, line: &str, webhooks: &BTreeSet<String>) -> O
     if let Some(value) = line.strip_prefix("process_start_time_seconds ") {
         scrape.process_start = Timestamp::from_millisecond((number(value)? * 1000.0) as i64).ok();
     }
-    let (metric, rest) = line.strip_prefix("apiserver_admission_webhook_")?.split_once('{')?;
+    let (metric, rest) = line.strip_prefix("apiserver_")?.split_once('{')?;
+    let of_webhook = metric.strip_prefix("admission_webhook_");
+    if of_webhook.is_none() && metric != "validating_admission_policy_check_total" {
+        return None;
+    }
     let (labels, value) = rest.rsplit_once('}')?;
     // No value of these labels has a comma or a quote in it.
     let label =
         |key: &str| labels.split(',').find_map(|it| it.strip_prefix(key)?.strip_prefix("=\"")?.strip_suffix('"'));
+    let Some(metric) = of_webhook else {
+        let counts = scrape.policies.entry(webhooks.get(label("policy")?)?.clone()).or_default();
+        // Under `Ignore`, a check that allows is counted only if it has failed. The label error_type is the same for both.
+        let is_error = label("enforcement_action")? == "allow";
+        let count = if is_error { &mut counts.errors } else { &mut counts.violations };
+        *count = count.saturating_add(number(value)? as u64);
+        return Some(());
+    };
     let id = WebhookId { name: webhooks.get(label("name")?)?.clone(), is_mutating: label("type")? == "admit" };
     let value = number(value)?;
     let counts = scrape.webhooks.entry(id).or_default();

@@ -5,7 +5,9 @@ mod endpoint_check;
 mod errors;
 mod footprint;
 mod metrics;
+mod params;
 mod session;
+mod versions;
 mod writes;
 
 use std::sync::Arc;
@@ -43,6 +45,8 @@ struct Inner {
     protocol: Version,
     kubernetes_version: Option<String>,
     resources: ResourceCache,
+    /// The served version of each kind that has several, once it has been listed.
+    versions: parking_lot::Mutex<std::collections::BTreeMap<Kind, &'static str>>,
     dry_runs: DryRunCounts,
     footprint: Footprint,
     renew_at: Option<Duration>,
@@ -75,6 +79,7 @@ impl TenantClient {
             protocol,
             kubernetes_version,
             resources: ResourceCache::default(),
+            versions: Default::default(),
             dry_runs: DryRunCounts::new(),
             footprint: Footprint::default(),
             renew_at: login.renew_at,
@@ -95,12 +100,9 @@ impl TenantClient {
         self.0.client.clone()
     }
 
-    pub fn api(&self, kind: Kind) -> Api<DynamicObject> {
-        Api::all_with(self.client(), &kind.api_resource())
-    }
-
     /// Lists every object of a kind, or only those of one owner.
     pub async fn list(&self, kind: Kind, owner: Option<&Owner>) -> Result<Vec<DynamicObject>, CallError> {
+        self.find_version(kind).await?;
         let query = Query { labels: owner.map(owner_selector), ..Query::TENANT };
         Ok(list_with(&self.api(kind), &query, Decoded::readable).await?.0)
     }

@@ -80,13 +80,21 @@ impl Session {
                 events.push(Event::Objects(kind, WatchEvent::Listed(Vec::new())));
             }
         }
-        for watched in wanted {
+        let start = async |watched: Watched| {
             let (mut stream, handle) = stream::abortable(match &watched {
-                _ if self.optional.contains_key(&watched) => continue,
                 Watched::Kind(kind) => custom_objects(self.client.clone(), *kind, self.query.clone()),
                 Watched::Secret(place) => secret(self.client.clone(), place.clone()),
             });
-            events.extend(stream.next().await.transpose()?);
+            let mut first = Vec::from_iter(stream.try_next().await?);
+            if matches!(first[..], [Event::Served(..)]) {
+                first.extend(stream.try_next().await?);
+            }
+            Ok::<_, ConnectionError>((watched, handle, stream, first))
+        };
+        let starts: Vec<_> = wanted.into_iter().filter(|it| !self.optional.contains_key(it)).map(start).collect();
+        for started in join_all(starts).await {
+            let (watched, handle, stream, first) = started?;
+            events.extend(first);
             self.streams.push(stream.boxed());
             self.optional.insert(watched, handle);
         }
@@ -95,9 +103,10 @@ impl Session {
 }
 
 fn objects(client: &TenantClient, kind: Kind, query: Query) -> Watch<LiveObject> {
-    let api = client.api(kind);
     let (admitting, observing) = (client.clone(), client.clone());
     let start = async move {
+        admitting.find_version(kind).await?;
+        let api = admitting.api(kind);
         // The right to list does not bring the right to watch, and without that Ready would be untrue.
         let one_name = WatchParams::default().fields("metadata.name=hookherd-may-watch");
         drop(Box::pin(call(api.watch(&one_name, "0"))).await?);
@@ -116,14 +125,22 @@ fn built_in_objects(client: TenantClient, kind: Kind, query: Query) -> Events {
 
 /// What ails a custom kind must not keep the built-in ones from being delivered.
 fn custom_objects(client: TenantClient, kind: Kind, query: Query) -> Events {
-    let watcher = client.clone();
+    let (watcher, lister) = (client.clone(), client.clone());
+    let with_version = move |event| {
+        let is_list = matches!(event, Ok(Event::Objects(_, WatchEvent::Listed(_))));
+        stream::iter(is_list.then(|| Ok(Event::Served(kind, lister.version(kind)))).into_iter().chain([event]))
+    };
     let classify = move |result| {
         let client = client.clone();
         async move {
             let code = match result {
                 Ok(event) => return Ok(Event::Objects(kind, event)),
                 // A server refuses before it looks whether it has the kind at all.
-                Err(CallError::Api { code: 403, .. }) if !is_served(&client, kind).await => 404,
+                Err(CallError::Api { code: 403, .. })
+                    if client.serves(kind, client.version(kind)).await.is_ok_and(|it| !it) =>
+                {
+                    404
+                }
                 Err(CallError::Api { code: code @ 402.., .. }) => code,
                 Err(CallError::Throttled { .. } | CallError::WatchEnds) => 503,
                 Err(error) => return Err(client.broken(error)),
@@ -131,15 +148,7 @@ fn custom_objects(client: TenantClient, kind: Kind, query: Query) -> Events {
             Ok(Event::KindUnavailable(kind, client.0.errors.kind_unavailable(kind, code)))
         }
     };
-    restarting(move || objects(&watcher, kind, query.clone())).then(classify).boxed()
-}
-
-/// This is true when in doubt.
-async fn is_served(client: &TenantClient, kind: Kind) -> bool {
-    match call(client.0.client.list_api_group_resources(&kind.api_version())).await {
-        Ok(served) => served.resources.iter().any(|resource| resource.name == kind.info().plural),
-        Err(error) => error.code() != Some(404),
-    }
+    restarting(move || objects(&watcher, kind, query.clone())).then(classify).flat_map(with_version).boxed()
 }
 
 fn secret(client: TenantClient, place: ObjectRef) -> Events {

@@ -40,7 +40,9 @@ impl TenantClient {
         let name = &write.key.name;
         let requests = kube::core::Request::new(api.resource_url());
         let params = PostParams { dry_run, ..post_params() };
-        let json = |object| serde_json::to_vec(object).map_err(kube::Error::SerdeError);
+        let json = |object: &DynamicObject| {
+            serde_json::to_vec(&self.as_served(write.key.kind, object.clone())).map_err(kube::Error::SerdeError)
+        };
         let request = match &write.action {
             WriteAction::Create(object) => requests.create(&params, json(object)?),
             WriteAction::Update(object) => requests.replace(name, &params, json(object)?),

@@ -31,7 +31,7 @@ struct Target {
 
 #[derive(clap::Subcommand)]
 enum Verb {
-    /// Open the next wave now. In the last wave, make the revision stable
+    /// Open the next wave now, or have a wave that only warns enforce. In the last wave, make the revision stable
     Promote {
         #[command(flatten)]
         target: Target,
@@ -74,7 +74,10 @@ fn action(verb: &Verb, set: &WebhookSet) -> anyhow::Result<CommandAction> {
         status.rollout.as_ref().with_context(|| format!("WebhookSet {name} has no rollout under way"))
     };
     Ok(match verb {
-        Verb::Promote { full, .. } => CommandAction::Promote { wave: running()?.wave, full: *full },
+        Verb::Promote { full, .. } => match status.rollout.as_ref().filter(|rollout| rollout.violations.is_some()) {
+            Some(warning) => CommandAction::Promote { wave: warning.wave, full: *full, enforce: true },
+            None => CommandAction::Promote { wave: running()?.wave, full: *full, enforce: false },
+        },
         Verb::Pause(_) => running().map(|_| CommandAction::Pause)?,
         Verb::Resume(_) => running().map(|_| CommandAction::Resume)?,
         Verb::Retry(_) => {

@@ -22,7 +22,6 @@ pub(super) fn check_configuration(
     mut object: Value,
     now: Timestamp,
 ) -> Configuration {
-    let current = kind.api_version();
     let is_old = api_version == Some(v1beta1::API_VERSION) && kind.is_admission_webhook();
     // A v1beta1 object gets only the type checks, because the conversion fixes the rest of what v1 refuses.
     let mut findings = if is_old { refusals::shape(kind, &object) } else { refusals::all(kind, &object) };
@@ -33,8 +32,8 @@ pub(super) fn check_configuration(
         for webhook in webhooks.filter_map(Value::as_object_mut) {
             v1beta1::fill_defaults(webhook);
         }
-    } else if api_version != Some(&current) {
-        findings.push(finding(&INVALID, "/apiVersion", format!("apiVersion must be {current}")));
+    } else if api_version.and_then(|it| kind.version_in(it)).is_none() {
+        findings.push(finding(&INVALID, "/apiVersion", format!("apiVersion must be {}", kind.api_versions())));
     }
     if let Some(body) = object.as_object() {
         for Violation { path, pointer, message } in hookherd_rules::validate(kind, body) {

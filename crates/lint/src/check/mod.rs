@@ -3,7 +3,9 @@
 mod manifest;
 mod set;
 mod tenant;
+mod variants;
 
+use std::collections::BTreeMap;
 use std::io::Read;
 
 use hookherd_api::{Acknowledge, Kind, TenantSelectors};
@@ -70,6 +72,9 @@ struct Document {
     findings: Vec<Finding>,
     acknowledge: Vec<Acknowledge>,
     stand_ins: StandIns,
+    /// These are a set's configurations as some tenants have them, with only the findings that those bring.
+    variants: Vec<Configuration>,
+    cured: variants::Cured,
 }
 
 /// A configuration as an API server would get it.
@@ -89,7 +94,15 @@ impl Configuration {
 
 impl Document {
     fn of(configurations: Vec<Configuration>, findings: Vec<Finding>) -> Self {
-        Self { tenants: None, configurations, findings, acknowledge: Vec::new(), stand_ins: StandIns::default() }
+        Self {
+            tenants: None,
+            configurations,
+            findings,
+            acknowledge: Vec::new(),
+            stand_ins: StandIns::default(),
+            variants: Vec::new(),
+            cured: Default::default(),
+        }
     }
 }
 
@@ -145,6 +158,7 @@ impl Files {
         }
         add_findings_between(documents.iter_mut().map(|(.., document)| document).collect());
         for (index, node, mut document) in documents {
+            variants::finish(&mut document);
             set::add_unused_acknowledgements(&mut document);
             reports[index].extend(locate(&document, node, &self.0[index].name));
         }
@@ -158,6 +172,16 @@ impl Files {
         }
         reports.into_iter().flatten().collect()
     }
+}
+
+/// The index of each `acknowledge` entry of a set that has no effect, and why.
+pub(crate) fn unused_acknowledgements(set: &Value, now: Timestamp) -> Vec<(String, String)> {
+    let mut document = set::check(set, now);
+    add_findings_between(vec![&mut document]);
+    variants::finish(&mut document);
+    set::add_unused_acknowledgements(&mut document);
+    let entry = |it: Finding| Some((it.path.strip_prefix("/spec/acknowledge/")?.to_owned(), it.message));
+    document.findings.into_iter().filter_map(entry).collect()
 }
 
 /// A quoted line is cut to this many bytes, because one line may be a whole JSON document.
@@ -194,6 +218,10 @@ fn locate(document: &Document, node: &Node, file: &str) -> Vec<Report> {
             ..report(finding.rule, at, document.stand_ins.show(&finding.message))
         }
     };
+    let mut entries = BTreeMap::<_, Vec<_>>::new();
+    for entry in &document.acknowledge {
+        entries.entry(&entry.webhook).or_default().push(entry);
+    }
     let mut reports: Vec<_> = document.findings.iter().map(|finding| located("", finding)).collect();
     for configuration in &document.configurations {
         let subject = configuration.subject();
@@ -205,10 +233,11 @@ fn locate(document: &Document, node: &Node, file: &str) -> Vec<Report> {
             if group.len() > 1 {
                 report.message += &format!(", and the same goes for {} more in its configuration", group.len() - 1);
             }
-            let accepts = |entry: &&Acknowledge| {
-                group.iter().any(|it| it.is_acknowledged(&subject, std::slice::from_ref(*entry)))
+            let accepting = |it: &&Finding| {
+                let accepts = |entry: &&&Acknowledge| it.is_acknowledged(&subject, std::slice::from_ref(**entry));
+                entries.get(&it.webhook)?.iter().find(accepts)
             };
-            if let Some(entry) = document.acknowledge.iter().find(accepts) {
+            if let Some(entry) = group.iter().find_map(accepting) {
                 report.level = Level::Info;
                 report.message += &format!(" (acknowledged: {})", entry.reason);
             }

@@ -1,5 +1,6 @@
 //! Checks a WebhookSet as the controller would render it.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use hookherd_api::json::{list, name_of, text};
@@ -17,7 +18,7 @@ use super::{Configuration, Document, finding, tenant};
 
 pub(super) static RULES: [&Rule; 3] = [&RENDER_FAILED, &NO_PROBE, &UNUSED_ACKNOWLEDGE];
 
-static RENDER_FAILED: Rule = Rule::new(
+pub(super) static RENDER_FAILED: Rule = Rule::new(
     "render-failed",
     Level::Error,
     "The controller could not render the set for any tenant, and would report `RenderFailed`.",
@@ -48,6 +49,9 @@ pub(super) fn check(set: &Value, now: Timestamp) -> Document {
     let Some(spec) = spec else { return Document::of(Vec::new(), findings) };
     findings.extend(refused_by_hub(set, &spec));
 
+    if spec.patches.len() > hookherd_api::MAX_PATCHES {
+        return Document::of(Vec::new(), findings);
+    }
     let stand_ins = StandIns::of(&set["spec"]);
     let revision = Revision::of(&spec);
     let variables = Arc::new(stand_ins.variables());
@@ -55,7 +59,10 @@ pub(super) fn check(set: &Value, now: Timestamp) -> Document {
     for (index, source) in spec.configurations.iter().enumerate() {
         let root = format!("/spec/configurations/{index}");
         let Some(kind) = Kind::of(source) else {
-            let message = format!("a set cannot deliver kind {}: write a webhook configuration's", source["kind"]);
+            let message = format!(
+                "a set cannot deliver kind {}: write that of a webhook configuration, an admission policy or a binding",
+                source["kind"]
+            );
             findings.push(finding(&INVALID, root + "/kind", message));
             continue;
         };
@@ -68,11 +75,8 @@ pub(super) fn check(set: &Value, now: Timestamp) -> Document {
                 findings: vec![failure(&error, source)],
             },
         };
-        let Configuration { object, findings, .. } = &mut configuration;
-        findings.retain(|finding| match finding.rule {
-            rule if *rule == NO_CA => !gets_ca(&spec, kind, source, finding),
-            _ => !stand_ins.is_to_blame(finding, object),
-        });
+        blame_variables(&mut configuration, &stand_ins);
+        configuration.findings.retain(|finding| *finding.rule != NO_CA || !gets_ca(&spec, kind, source, finding));
         configurations.push(Configuration { root, ..configuration });
     }
     let is_rendered = configurations.len() == spec.configurations.len()
@@ -98,7 +102,22 @@ pub(super) fn check(set: &Value, now: Timestamp) -> Document {
         ..entry.clone()
     };
     let acknowledge: Vec<_> = spec.acknowledge.iter().map(hidden).collect();
-    Document { tenants: Some(spec.tenants), configurations, findings, acknowledge, stand_ins }
+    let mut document =
+        Document { tenants: Some(spec.tenants), acknowledge, stand_ins, ..Document::of(configurations, findings) };
+    super::variants::check(&mut document, &revision, now);
+    document
+}
+
+/// Drops the findings that only object to a stand-in, and refuses a variable in a field that takes no text.
+pub(super) fn blame_variables(Configuration { kind, object, findings, .. }: &mut Configuration, stand_ins: &StandIns) {
+    let as_written = stand_ins.unfill(object);
+    if as_written == *object {
+        return;
+    }
+    let misplaced = refusals::shape(*kind, &as_written).into_iter().find(|finding| *finding.rule == INVALID);
+    findings
+        .retain(|it| !stand_ins.is_to_blame(it, object) && misplaced.as_ref().is_none_or(|own| own.path != it.path));
+    findings.extend(misplaced);
 }
 
 /// Finds the likeliest mistakes among those that the CRD's schema refuses and the Rust types accept.
@@ -113,6 +132,9 @@ fn refused_by_hub(set: &Value, spec: &WebhookSetSpec) -> Vec<Finding> {
     }
     if !(1..=MAX_CONFIGURATIONS).contains(&spec.configurations.len()) {
         refuse("/spec/configurations", &format!("a set takes 1 to {MAX_CONFIGURATIONS} configurations"));
+    }
+    if spec.patches.len() > hookherd_api::MAX_PATCHES {
+        refuse("/spec/patches", &format!("a set takes at most {} patches", hookherd_api::MAX_PATCHES));
     }
     let sources = ["secretRef", "configMapRef", "certificateRef", "managed"].map(|source| &set["spec"]["ca"][source]);
     if spec.ca.is_some() && sources.iter().filter(|source| !source.is_null()).count() != 1 {
@@ -180,15 +202,29 @@ pub(super) fn add_unused_acknowledgements(document: &mut Document) {
         || document.configurations.iter().flat_map(|it| it.findings.iter().map(move |finding| (it, finding)));
     let is_whole = findings().all(|(_, finding)| *finding.rule != RENDER_FAILED);
     let rules = super::rules();
+    let mut by_webhook = BTreeMap::<_, Vec<_>>::new();
+    for found in findings() {
+        by_webhook.entry(&found.1.webhook).or_default().push(found);
+    }
     for (index, entry) in document.acknowledge.iter().enumerate() {
-        let is_used = findings().any(|(it, found)| found.is_acknowledged(&it.subject(), std::slice::from_ref(entry)));
+        let is_used = by_webhook
+            .get(&entry.webhook)
+            .into_iter()
+            .flatten()
+            .any(|(it, found)| found.is_acknowledged(&it.subject(), std::slice::from_ref(entry)));
         let Acknowledge { webhook, rule: id, .. } = entry;
         let message = match rules.iter().find(|rule| rule.id == id) {
             None => format!("there is no rule {id}"),
             Some(rule) if !rule.can_be_acknowledged() => format!("the rule {id} cannot be acknowledged"),
             // These depend on what is in a tenant.
-            Some(rule) if [UNPROVEN_PATH.id, MUTUAL_DEADLOCK.id].contains(&rule.id) => continue,
-            Some(_) if is_whole && !is_used => format!("no webhook {webhook} of this set has a finding of {id}"),
+            Some(rule)
+                if [UNPROVEN_PATH.id, MUTUAL_DEADLOCK.id, hookherd_rules::BLOCKS_HOOKHERD.id].contains(&rule.id) =>
+            {
+                continue;
+            }
+            Some(_) if is_whole && !is_used => {
+                format!("no webhook or policy {webhook} of this set has a finding of {id}")
+            }
             Some(_) => continue,
         };
         let path = format!("/spec/acknowledge/{index}");

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use hookherd_api::Webhook;
+use hookherd_api::{Kind, Webhook};
 use hookherd_manifest::render::{self, RenderError, TenantVariables};
 use hookherd_manifest::{Content, Revision};
 use serde_json::{Value, json};
@@ -15,21 +15,30 @@ pub(super) fn render(
 ) -> Result<Value, RenderError> {
     let mut alone = revision.clone();
     alone.spec.tenant_owned.clear();
+    alone.spec.patches.clear();
     alone.spec.configurations = Vec::from_iter(revision.spec.configurations.get(index).cloned());
-    let webhooks =
-        alone.spec.configurations.iter_mut().filter_map(|it| it.get_mut("webhooks")?.as_array_mut()).flatten();
+    Ok(render_all(alone, variables)?.pop().map(|(_, object)| object).unwrap_or_default())
+}
+
+/// Renders every object of a revision.
+pub(super) fn render_all(
+    mut revision: Revision,
+    variables: &Arc<TenantVariables>,
+) -> Result<Vec<(Kind, Value)>, RenderError> {
+    let of_manifests =
+        revision.spec.configurations.iter_mut().filter_map(|it| it.get_mut("webhooks")?.as_array_mut()).flatten();
+    let of_patches = revision.spec.patches.iter_mut().filter_map(|patch| patch.merge.as_mut());
     // A number cannot stand in for a certificate.
-    for webhook in webhooks.filter(|webhook| has_variable_ca(webhook)) {
+    for webhook in of_manifests.chain(of_patches).filter(|webhook| has_variable_ca(webhook)) {
         webhook.pointer_mut("/clientConfig/caBundle").map(Value::take);
     }
-    let rendering = render::render("", &alone, variables, None)?;
     let whole = |desired: &Arc<render::Desired>| {
         let mut object: Value = desired.content.body.clone().into();
         let Content { labels, annotations, .. } = &desired.content;
         object["metadata"] = json!({"name": desired.key.name, "labels": labels, "annotations": annotations});
-        object
+        (desired.key.kind, object)
     };
-    Ok(rendering.objects.first().map(whole).unwrap_or_default())
+    Ok(render::render("", &revision, variables, None)?.objects.iter().map(whole).collect())
 }
 
 pub(super) fn has_variable_ca(webhook: &Value) -> bool {

@@ -6,7 +6,7 @@ use hookherd_api::marks;
 use super::Draft;
 use crate::read::{Node, Step};
 
-const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
+pub(super) const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 
 /// Only an API server sets these.
 const SERVER_SET_FIELDS: [&str; 6] =

@@ -1,10 +1,11 @@
 //! Makes a WebhookSet's content out of vendor manifests, and says what it changed.
 
 mod metadata;
+pub mod update;
 pub(crate) mod v1beta1;
 mod validate;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 use hookherd_api::json::{list, name_of};
@@ -15,7 +16,7 @@ use hookherd_manifest::render::{self, Variable};
 use jiff::Timestamp;
 use serde_json::Value;
 
-use crate::read::{Error, Fault, Manifest, Position, Step};
+use crate::read::{Contents, Error, Fault, Manifest, OtherCaller, Position, Step};
 
 #[derive(Debug, PartialEq)]
 pub struct Note {
@@ -45,10 +46,10 @@ struct Draft<'a> {
 }
 
 /// With `keep_ca`, a live export keeps its bundle. `now` tells which bundles have expired.
-pub fn import(manifests: &[Manifest], keep_ca: bool, now: Timestamp) -> Result<Imported, Error> {
+pub fn import(contents: &Contents, keep_ca: bool, now: Timestamp) -> Result<Imported, Error> {
     let mut drafts: Vec<Draft<'_>> = Vec::new();
     let mut notes = Vec::new();
-    for manifest in manifests {
+    for manifest in &contents.manifests {
         if let Some(events) = metadata::passing_helm_hook(&manifest.node) {
             let at = Position { file: manifest.file.clone(), line: Some(manifest.node.line) };
             let text = format!(
@@ -99,6 +100,20 @@ pub fn import(manifests: &[Manifest], keep_ca: bool, now: Timestamp) -> Result<I
             tenant_owned.push(entry);
         }
     }
+    notes.extend(validate::policies(&drafts));
+    let services: BTreeSet<_> = drafts
+        .iter()
+        .flat_map(Draft::webhooks)
+        .filter_map(|it| Webhook(it).client_config().service().object())
+        .collect();
+    for OtherCaller { at, title, service } in contents.other_callers.iter().filter(|it| services.contains(&it.service))
+    {
+        let text = format!(
+            "{title} calls the Service {service} too, and hookherd delivers no caBundle to it. With spec.ca.managed that server \
+             gets another certificate, and those calls fail: leave the CA to the vendor's injector"
+        );
+        notes.push(Note { at: at.clone(), is_warning: true, text });
+    }
     let configurations: Vec<_> = drafts.into_iter().map(|draft| draft.object).collect();
     Ok(Imported { spec: RevisionSpec { configurations, tenant_owned, ..RevisionSpec::default() }, notes })
 }
@@ -118,15 +133,15 @@ impl<'a> Draft<'a> {
         if let Some(fault) = manifest.node.ambiguities().into_iter().next() {
             return Err(fault);
         }
-        let current = manifest.kind.api_version();
-        let is_old = match manifest.api_version.as_deref() {
-            Some(version) if version == current => false,
-            Some(v1beta1::API_VERSION) if manifest.kind.is_admission_webhook() => true,
-            _ => {
-                return Err(draft.fault(&[Step::Key("apiVersion")], format!("apiVersion must be {current}")));
-            }
-        };
-        draft.object["apiVersion"] = current.into();
+        let version = manifest.api_version.as_deref().and_then(|it| manifest.kind.version_in(it));
+        let is_old =
+            manifest.api_version.as_deref() == Some(v1beta1::API_VERSION) && manifest.kind.is_admission_webhook();
+        if version.is_none() && !is_old {
+            let cause = format!("apiVersion must be {}", manifest.kind.api_versions());
+            return Err(draft.fault(&[Step::Key("apiVersion")], cause));
+        }
+        draft.object["apiVersion"] =
+            manifest.kind.api_version_at(version.unwrap_or(manifest.kind.newest_version())).into();
         draft.object["kind"] = manifest.kind.to_string().into();
         validate::shape(&mut draft)?;
         let is_live = metadata::clean(&mut draft);
@@ -138,9 +153,12 @@ impl<'a> Draft<'a> {
         draft.escape_variables();
         let alone = RevisionSpec { configurations: vec![draft.object.clone()], ..RevisionSpec::default() };
         render::check(&alone).map_err(|error| draft.fault(&[], error.to_string()))?;
-        let count = draft.webhooks().len();
-        draft
-            .note(&[], format!("imported {} with {count} webhook{}", draft.title(), if count == 1 { "" } else { "s" }));
+        let webhooks = match draft.webhooks().len() {
+            _ if manifest.kind.is_policy_or_binding() => String::new(),
+            1 => " with 1 webhook".to_owned(),
+            count => format!(" with {count} webhooks"),
+        };
+        draft.note(&[], format!("imported {}{webhooks}", draft.title()));
         Ok(draft)
     }
 

@@ -1,5 +1,6 @@
 //! Refuses, with its line, what no API server would take, and warns of what the controller would hold back.
 
+use hookherd_api::Policy;
 use hookherd_manifest::render::StandIns;
 use hookherd_rules::refusals::{self, INVALID};
 use hookherd_rules::{Finding, Subject, lock_outs};
@@ -34,16 +35,43 @@ pub(super) fn content(draft: &mut Draft<'_>, now: Timestamp) -> Result<(), Fault
     {
         return Err(Fault::at(draft.manifest.node.line_at(&path), stand_ins.show(&message)));
     }
-    for Finding { rule, webhook, path, message } in lock_outs(&Subject::of(draft.manifest.kind, &filled), Some(now)) {
-        let text = format!(
-            "the set would be held as Unsafe ({id}): {message}\n  fix: {fix}\n  or accept the risk, under \
-             spec.acknowledge: `{{webhook: {webhook:?}, rule: {id}, reason: WHY}}`",
-            id = rule.id,
-            fix = rule.fix
-        );
-        warn(draft, &path, stand_ins.show(&text));
+    for finding in lock_outs(&Subject::of(draft.manifest.kind, &filled), Some(now)) {
+        warn(draft, &finding.path, stand_ins.show(&held(&finding)));
     }
     Ok(())
+}
+
+fn held(Finding { rule, webhook, message, .. }: &Finding) -> String {
+    format!(
+        "the set would be held as Unsafe ({id}): {message}\n  fix: {fix}\n  or accept the risk, under \
+         spec.acknowledge: `{{webhook: {webhook:?}, rule: {id}, reason: WHY}}`",
+        id = rule.id,
+        fix = rule.fix
+    )
+}
+
+/// Warns of the policies that would be held, and of the parameters that are not imported.
+pub(super) fn policies(drafts: &[Draft<'_>]) -> Vec<Note> {
+    let warning = |draft: &Draft<'_>, path: &str, text| Note {
+        at: draft.manifest.node.position(&draft.manifest.file, path),
+        is_warning: true,
+        text,
+    };
+    let subjects: Vec<_> = drafts.iter().map(|draft| Subject::of(draft.manifest.kind, &draft.object)).collect();
+    let hazards = hookherd_rules::policies::all(&subjects).into_iter().filter(|(_, finding)| finding.rule.is_hazard());
+    let mut notes: Vec<_> =
+        hazards.map(|(index, finding)| warning(&drafts[index], &finding.path, held(&finding))).collect();
+    for draft in drafts {
+        if let Some((_, kind)) = Policy(&draft.object["spec"]).param_kind() {
+            let text = format!(
+                "{} reads a {kind}, which hookherd does not deliver: create that in each tenant, and name its resource in \
+                 `hookherd onboard --param-resources`",
+                draft.title()
+            );
+            notes.push(warning(draft, "/spec/paramKind", text));
+        }
+    }
+    notes
 }
 
 fn warn(draft: &mut Draft<'_>, path: &str, text: String) {

@@ -23,11 +23,18 @@ pub(super) fn describe(space: char) -> String {
 /// Finds what copying from a web page has brought along, in the document up to `line`.
 fn pasted_text(text: &str, line: u64) -> Option<Fault> {
     let mut found = None;
+    // The indentation of the key whose value is a block of text.
+    let mut block = None;
     for (number, source) in (1..=line).zip(text.lines()) {
         // Only the indentation, the key and the space after it are looked at. A value may hold anything.
         let (key, value) = source.split_once(':').unwrap_or((source, ""));
         let space =
             key.chars().take_while(|c| !"#\"'".contains(*c)).chain(value.chars().take(1)).find(|c| is_odd_space(*c));
+        let indent = source.len() - source.trim_start_matches(' ').len();
+        if block.is_some_and(|outer| indent > outer || source.trim().is_empty()) {
+            continue;
+        }
+        block = value.trim_start().starts_with(['|', '>']).then_some(indent);
         if source.starts_with("---") {
             found = None;
         } else if source.starts_with("```") {

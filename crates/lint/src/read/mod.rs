@@ -10,7 +10,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::io::Read;
 
-use hookherd_api::{Family, Kind};
+use hookherd_api::{Family, Kind, ObjectRef};
 use serde_json::Value;
 
 use self::node::Shape;
@@ -73,11 +73,39 @@ pub struct Manifest {
     pub node: Node,
 }
 
+/// A CustomResourceDefinition or an APIService that has the API server call a Service, with a caBundle of its own.
+#[derive(Debug)]
+pub struct OtherCaller {
+    pub at: Position,
+    /// This is its kind and name.
+    pub title: String,
+    pub service: ObjectRef,
+}
+
+impl OtherCaller {
+    fn of(file: &str, kind: &str, node: &Node) -> Option<Self> {
+        let path: &[&str] = match kind {
+            "APIService" => &["spec", "service"],
+            "CustomResourceDefinition" => &["spec", "conversion", "webhook", "clientConfig", "service"],
+            _ => return None,
+        };
+        let service = path.iter().try_fold(node, |node, key| node.get(key))?;
+        let text = |node: &Node, key| Some(node.get(key)?.as_str()?.to_owned());
+        Some(Self {
+            at: Position { file: file.to_owned(), line: Some(service.line) },
+            title: format!("{kind}/{}", text(node.get("metadata")?, "name")?),
+            service: ObjectRef { namespace: text(service, "namespace")?, name: text(service, "name")? },
+        })
+    }
+}
+
 #[derive(Debug, Default)]
 pub struct Contents {
     pub manifests: Vec<Manifest>,
     /// These are the WebhookSets. They are also counted in `others`.
     pub(crate) sets: Vec<Node>,
+    /// These are counted in `others` too.
+    pub other_callers: Vec<OtherCaller>,
     /// This counts the documents of each other kind.
     pub others: BTreeMap<String, usize>,
 }
@@ -141,6 +169,14 @@ impl Contents {
         if node.get("webhooks").is_some() && !(is_foreign && kind.is_some()) {
             return refuse("webhooks", &Family::AdmissionWebhook.kind_names());
         }
+        if ["validations", "mutations", "policyName"]
+            .iter()
+            .any(|key| node.get("spec").is_some_and(|it| it.get(key).is_some()))
+            && api_version.as_deref().is_some_and(resembles_admission_group)
+        {
+            return refuse("the spec of an admission policy or a binding", "its kind as Kubernetes spells it");
+        }
+        self.other_callers.extend(kind.as_deref().and_then(|kind| OtherCaller::of(file, kind, &node)));
         let is_ours = api_version.is_some_and(|version| version.starts_with("hookherd.dev/"));
         if is_ours && !kind.as_deref().is_some_and(|kind| OUR_KINDS.contains(&kind)) {
             return refuse("hookherd's apiVersion", &format!("one of {}", OUR_KINDS.join(", ")));

@@ -1,5 +1,6 @@
 //! A parsed value that remembers its line.
 
+use std::collections::BTreeSet;
 use std::fmt;
 
 use jsonptr::Pointer;
@@ -159,7 +160,9 @@ impl Node {
                     if map.get(&name).is_some_and(|first| *first != value) {
                         return Err(Fault::at(
                             key.line,
-                            format!("`{name}` appears twice, with different values: remove one"),
+                            format!(
+                                "`{name}` appears twice, with different values: remove one, or put a `<<` that brings one above the other"
+                            ),
                         ));
                     }
                     map.insert(name, value);
@@ -182,6 +185,28 @@ impl<'de> Deserialize<'de> for Shape {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         deserializer.deserialize_any(ShapeVisitor)
     }
+}
+
+/// Expands `<<`. A key below it wins. To kubectl a key above it loses, and to other readers it wins, so both entries stay, and
+/// are refused if they differ.
+fn merged(entries: Vec<(Node, Node)>) -> Vec<(Node, Node)> {
+    let mut below = BTreeSet::new();
+    let mut all = Vec::new();
+    for (key, value) in entries.into_iter().rev() {
+        if !key.is("<<") || !matches!(value.shape, Shape::Map(_) | Shape::List(_)) {
+            below.insert(key.as_str().map(str::to_owned));
+            all.push((key, value));
+            continue;
+        }
+        let line = key.line;
+        for source in if let Shape::List(sources) = value.shape { sources } else { vec![value] } {
+            let Shape::Map(entries) = source.shape else { continue };
+            let is_new = |(key, _): &(Node, Node)| below.insert(key.as_str().map(str::to_owned));
+            all.extend(entries.into_iter().filter(is_new).map(|(key, value)| (Node { line, ..key }, value)));
+        }
+    }
+    all.reverse();
+    all
 }
 
 struct ShapeVisitor;
@@ -226,6 +251,9 @@ impl<'de> Visitor<'de> for ShapeVisitor {
     fn visit_map<A: MapAccess<'de>>(self, mut entries: A) -> Result<Shape, A::Error> {
         let mut entries: Vec<(Node, Node)> =
             std::iter::from_fn(|| entries.next_entry().transpose()).collect::<Result<_, _>>()?;
+        if entries.iter().any(|(key, _)| key.is("<<")) {
+            entries = merged(entries);
+        }
         entries.shrink_to_fit();
         entries.sort_by(|(first, _), (second, _)| first.as_str().cmp(&second.as_str()));
         Ok(Shape::Map(entries))

@@ -33,6 +33,8 @@ fn options() -> Options {
         alias_limits: serde_saphyr::alias_limits! { max_total_replayed_events: MAX_ALIAS_EXPANSION },
         // A repeated key in a document that is skipped anyway must not fail the whole file. `Node::to_json` is strict.
         duplicate_keys: DuplicateKeyPolicy::PassThrough,
+        // The library lets a map's own key win even where kubectl does not.
+        merge_keys: serde_saphyr::MergeKeyPolicy::AsOrdinary,
         non_finite_float_policy: NonFiniteFloatPolicy::AsString,
         // kubectl reads YAML 1.1, in which `yes` is a boolean too.
         legacy_octal_numbers: true,

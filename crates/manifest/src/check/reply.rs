@@ -47,7 +47,7 @@ pub enum Reply {
     /// The sentinel has ended the request, and the API server has the entry.
     Loaded,
     NotLoaded,
-    /// Somebody else's webhook has ended the request. It was asked after the entry.
+    /// Somebody else's webhook, or a validating policy, has ended the request. It was asked after the entry.
     OfOtherWebhook,
     /// A patch could not be applied, or left no valid object. The API server does not say whose it was.
     BadPatch,
@@ -60,6 +60,8 @@ impl Reply {
     pub fn read(entry: &Entry, code: u16, words: &str) -> Self {
         let name = entry.name(0);
         let after = |prefix: String| words.split_once(&prefix).map(|(_, rest)| rest.trim_start_matches([':', ' ']));
+        // A mutating policy may run before the entry.
+        let is_of_validating_policy = words.contains("ValidatingAdmissionPolicy '");
         let lacks_key = |key: &str| words.contains(&format!("no such key: {key}"));
         if let Some(cause) = after(format!("admission webhook \"{name}\" denied the request")) {
             Self::OfEntry(Answer::Denied(cause.to_owned()))
@@ -73,7 +75,10 @@ impl Reply {
             Self::NotLoaded
         } else if words.contains(&name) {
             Self::OfEntry(Answer::Errored(entry.with_real_names(words)))
-        } else if words.contains("admission webhook \"") || words.contains("failed calling webhook \"") {
+        } else if words.contains("admission webhook \"")
+            || words.contains("failed calling webhook \"")
+            || is_of_validating_policy
+        {
             Self::OfOtherWebhook
         } else if code == 500 && words.starts_with("Internal error occurred") {
             Self::BadPatch

@@ -64,6 +64,8 @@ pub enum Fault {
     Bundle(String, BundleError),
     #[error("no webhook of this set fits {0}: correct the entry, or remove it")]
     NoSuchWebhook(String),
+    #[error("it fits nothing, since the set does not have {0}: correct the patch, or remove it")]
+    FitsNothing(String),
     #[error("webhook {0} {1}")]
     Endpoint(String, String),
     #[error("the caBundle cannot be both the tenant's and spec.ca's: list narrower fields, or remove spec.ca")]

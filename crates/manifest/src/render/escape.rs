@@ -25,7 +25,10 @@ impl Syntax {
             Self::Url
         } else if field.ends_with("].clientConfig.service.path") {
             Self::Path
-        } else if field.contains("].matchConditions[") && field.ends_with("].expression") {
+        } else if (field.contains("].matchConditions[") && field.ends_with("].expression"))
+            || (field.starts_with(".spec.")
+                && [".expression", ".messageExpression", ".valueExpression"].iter().any(|it| field.ends_with(it)))
+        {
             Self::Cel
         } else if field.ends_with("].clientConfig.caBundle") {
             Self::Bundle

@@ -1,11 +1,13 @@
-//! Turns a revision into the objects that one tenant should have: endpoint, variables, CA, tenant-owned fields.
+//! Turns a revision into the objects that one tenant should have: endpoint, patches, variables, CA, tenant-owned fields.
 
+mod check;
 mod endpoint;
 mod error;
 mod escape;
 mod hosts;
 mod lock_out;
 mod manifest;
+pub mod patches;
 mod probe;
 mod stand_ins;
 mod variables;
@@ -15,7 +17,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, OnceLock};
 
 use hookherd_api::json::{name_of, text};
-use hookherd_api::{Acknowledge, EndpointMode, Kind, OwnedField, Reason, TenantOwned, Verdict, Webhook, WebhookRef};
+use hookherd_api::{Acknowledge, EndpointMode, Kind, OwnedField, TenantOwned, Verdict, Webhook, WebhookRef};
 use hookherd_rules::{Finding, Rule, refusals};
 use jiff::Timestamp;
 use jsonptr::{PointerBuf, Token};
@@ -23,8 +25,10 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use self::escape::Syntax;
+use self::patches::Patched;
 use crate::{CaSource, Content, LiveObject, ObjectKey, Revision, RevisionSpec, bundle, hash, normalise};
 
+pub use self::check::{check, objection};
 pub use self::error::{Fault, FaultLocation, RenderError};
 pub use self::hosts::{host_of, hosts};
 pub use self::lock_out::{hazards, lock_outs, to_verdict as lock_out_verdict};
@@ -152,19 +156,24 @@ pub fn render(
         desired.hash = hash(&desired, 16);
         Arc::new(desired)
     };
+    let selected = variables.select(&revision.spec.patches);
     let used = RefCell::new(UsedVariables {
         values: BTreeMap::new(),
+        patches: (!revision.spec.patches.is_empty()).then(|| selected.clone()),
         endpoint_mode: variables.endpoint_mode,
         tolerated_selector_keys: variables.tolerated_selector_keys.clone(),
     });
     let lookup: Lookup<'_> = &|variable, _| {
-        let value = variables.get(variable)?;
+        let value = variables.get(variable);
         if !matches!(variable, Variable::TenantName | Variable::TenantNamespace) {
-            used.borrow_mut().values.insert(variable.to_string(), value.clone());
+            used.borrow_mut().values.insert(variable.to_string(), value.clone().unwrap_or_default());
         }
-        Some(value)
+        value
     };
-    let objects = objects(&revision.spec, variables.endpoint_mode, lookup)?;
+    let objects = objects(&revision.spec, variables.endpoint_mode, &selected, lookup)?;
+    if !selected.is_empty() {
+        hosts::check(&revision.spec, &selected, lookup)?;
+    }
     let probe = revision.spec.probe.as_ref().map(|probe| RenderedProbe::new(probe, &objects, lookup)).transpose()?;
     Ok(Rendering {
         probe: probe.map(Arc::new),
@@ -181,7 +190,8 @@ pub fn render(
         ca: revision.spec.ca.clone(),
         objects: objects.into_iter().map(finish).collect(),
         variables: variables.clone(),
-        used: Some(used.take()).filter(|used| !used.values.is_empty() || revision.spec.endpoint.is_some()),
+        used: Some(used.take())
+            .filter(|used| !used.values.is_empty() || used.patches.is_some() || revision.spec.endpoint.is_some()),
         hosts: if is_managed(&revision.spec) { hosts(&revision.spec, Some(variables)) } else { BTreeSet::new() },
         bundle,
     })
@@ -189,51 +199,19 @@ pub fn render(
 
 /// The names of a revision's objects in one tenant. They are known even if the rest cannot be rendered.
 pub fn keys<'a>(spec: &'a RevisionSpec, variables: &'a TenantVariables) -> impl Iterator<Item = ObjectKey> {
-    spec.configurations.iter().filter_map(|manifest| {
-        let name = expand(name_of(manifest), Syntax::Plain, &|variable, _| variables.get(variable)).ok()?;
-        Some(ObjectKey { kind: Kind::of(manifest)?, name })
-    })
-}
-
-/// Finds the faults that no tenant's values could cure.
-pub fn check(spec: &RevisionSpec) -> Result<(), RenderError> {
-    with_stand_ins(spec).map(drop)
-}
-
-/// Says why no tenant may receive this revision: it has a fault that [`check`] finds, or a lock-out.
-pub fn objection(spec: &RevisionSpec) -> Option<Verdict> {
-    match with_stand_ins(spec) {
-        Ok(objects) => lock_out::in_every_tenant(spec, &objects),
-        Err(error) => Some(Verdict::new(Reason::RenderFailed, error.to_string())),
-    }
-}
-
-fn with_stand_ins(spec: &RevisionSpec) -> Result<Vec<Desired>, RenderError> {
-    let stand_ins = StandIns::of(&json!(spec));
-    let variables = stand_ins.variables();
-    let lookup: Lookup<'_> = &|variable, syntax| match syntax {
-        // A number cannot stand in for a certificate.
-        Syntax::Bundle => Some(String::new()),
-        _ => variables.get(variable),
+    let omissions = variables.select(&spec.patches).into_iter().filter_map(|index| spec.patches.get(index));
+    let omissions: Vec<_> = omissions.filter(|patch| patch.omit && patch.webhook.is_none()).collect();
+    let is_kept = move |manifest: &&Value| {
+        let lookup: Lookup<'_> = &|variable, _| variables.get(variable);
+        !omissions.iter().any(|patch| patches::fits(patch, manifest, &patches::same_in(lookup)))
     };
-    hosts::check(spec)
-        .map_err(|fault| RenderError::in_spec("ca.managed", PointerBuf::from_tokens(["ca", "managed"]), fault))?;
-    if let Some(probe) = &spec.probe {
-        RenderedProbe::new(probe, &[], lookup)?;
-    }
-    match objects(spec, None, lookup) {
-        // Whether an entry fits a name with a variable in it depends on the tenant.
-        Err(RenderError { fault: Fault::NoSuchWebhook(_), .. }) if names_vary(spec) => Ok(Vec::new()),
-        result => result.map_err(|error| error.map_quoted(|text| stand_ins.show(text))),
-    }
+    spec.configurations.iter().filter(is_kept).filter_map(|manifest| key(manifest, variables))
 }
 
-fn names_vary(spec: &RevisionSpec) -> bool {
-    let manifests = spec.configurations.iter();
-    let of_objects =
-        manifests.flat_map(|manifest| Webhook::all_in(manifest).map(Webhook::name).chain([name_of(manifest)]));
-    let of_entries = spec.tenant_owned.iter().flat_map(|entry| entry.configuration.iter().chain([&entry.webhook]));
-    of_objects.chain(of_entries.map(String::as_str)).any(|name| name.contains("${"))
+/// The name of one manifest's object in a tenant, whether or not a patch omits it there.
+pub fn key(manifest: &Value, variables: &TenantVariables) -> Option<ObjectKey> {
+    let name = expand(name_of(manifest), Syntax::Plain, &|variable, _| variables.get(variable)).ok()?;
+    Some(ObjectKey { kind: Kind::of(manifest)?, name })
 }
 
 fn is_managed(spec: &RevisionSpec) -> bool {
@@ -267,20 +245,46 @@ fn verify(webhook: Webhook<'_>, spec: &RevisionSpec) -> Result<(), Fault> {
     }
 }
 
-fn objects(spec: &RevisionSpec, mode: Option<EndpointMode>, lookup: Lookup<'_>) -> Result<Vec<Desired>, RenderError> {
+/// `patches` are those that have changed the manifest.
+fn in_manifest(manifest: &Value, patches: &[usize], field: &str, pointer: PointerBuf, fault: Fault) -> RenderError {
+    let place = format!("{}/{} {}", text(&manifest["kind"]), name_of(manifest), field.trim_start_matches('.'));
+    let patches: String = patches.iter().map(|index| format!(" after patches[{index}]")).collect();
+    RenderError {
+        place: place.trim_end().to_owned() + &patches,
+        location: FaultLocation::Configuration(pointer),
+        fault,
+    }
+}
+
+/// The manifests with the endpoint, and then the `selected` patches, applied.
+fn patched(
+    spec: &RevisionSpec,
+    mode: Option<EndpointMode>,
+    selected: &[usize],
+    lookup: Lookup<'_>,
+) -> Result<Vec<Patched>, RenderError> {
+    let mut manifests = spec.configurations.clone();
+    for (manifest, source) in manifests.iter_mut().zip(&spec.configurations) {
+        for webhook in normalise::items(manifest.get_mut("webhooks")) {
+            repoint(webhook, spec, mode).map_err(|fault| in_manifest(source, &[], "", PointerBuf::new(), fault))?;
+        }
+    }
+    patches::apply(manifests, &spec.patches, selected, lookup)
+}
+
+fn objects(
+    spec: &RevisionSpec,
+    mode: Option<EndpointMode>,
+    selected: &[usize],
+    lookup: Lookup<'_>,
+) -> Result<Vec<Desired>, RenderError> {
     let mut objects: Vec<Desired> = Vec::new();
     let acknowledge = lock_out::acknowledged(spec, lookup)
         .map_err(|fault| RenderError::in_spec("acknowledge", PointerBuf::from_tokens(["acknowledge"]), fault))?;
-    for manifest in &spec.configurations {
-        let at = |field: &str, pointer, fault| {
-            let place = format!("{}/{} {}", text(&manifest["kind"]), name_of(manifest), field.trim_start_matches('.'));
-            RenderError { place: place.trim_end().to_owned(), location: FaultLocation::Configuration(pointer), fault }
-        };
+    for Patched { manifest: mut rendered, by } in patched(spec, mode, selected, lookup)? {
+        let title = json!({"kind": rendered["kind"], "metadata": {"name": name_of(&rendered)}});
+        let at = |field: &str, pointer, fault| in_manifest(&title, &by, field, pointer, fault);
         let of_object = |fault| at("", PointerBuf::new(), fault);
-        let mut rendered = manifest.clone();
-        for webhook in normalise::items(rendered.get_mut("webhooks")) {
-            repoint(webhook, spec, mode).map_err(of_object)?;
-        }
         let mut field = String::new();
         substitute(&mut rendered, &mut field, lookup).map_err(|(pointer, fault)| at(&field, pointer, fault))?;
         let desired = manifest::object(rendered).map_err(of_object)?;
@@ -300,7 +304,12 @@ fn objects(spec: &RevisionSpec, mode: Option<EndpointMode>, lookup: Lookup<'_>) 
         if entry.covers_bundle() && spec.ca.is_some() {
             return Err(of_entry(Fault::TwoBundleOwners));
         }
-        mark_tenant_owned(&mut objects, entry, lookup).map_err(of_entry)?;
+        let is_written = || spec.configurations.iter().flat_map(Webhook::all_in).any(|it| it.name() == entry.webhook);
+        match mark_tenant_owned(&mut objects, entry, lookup) {
+            // A patch has left it out of this tenant.
+            Err(Fault::NoSuchWebhook(_)) if !selected.is_empty() && is_written() => {}
+            result => result.map_err(of_entry)?,
+        }
     }
     Ok(objects)
 }
@@ -335,9 +344,10 @@ fn substitute(value: &mut Value, field: &mut String, lookup: Lookup<'_>) -> Resu
 }
 
 fn expand(template: &str, syntax: Syntax, lookup: Lookup<'_>) -> Result<String, Fault> {
-    variables::expand(template, |variable, before| {
-        let value = lookup(variable, syntax)
-            .ok_or_else(|| Fault::NoValue { variable: variable.to_string(), remedy: variable.remedy() })?;
+    variables::expand(template, |variable, default, before| {
+        let value = lookup(variable, syntax).filter(|value| !value.is_empty() || default.is_none());
+        let no_value = || Fault::NoValue { variable: variable.to_string(), remedy: variable.remedy() };
+        let value = value.or(default.map(str::to_owned)).ok_or_else(no_value)?;
         syntax.escape(&value, before).map_err(|why| Fault::Misplaced { variable: variable.to_string(), why })
     })
 }

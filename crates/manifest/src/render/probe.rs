@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use hookherd_api::json::list;
 use hookherd_api::names::is_object_name;
-use hookherd_api::{Probe, Webhook};
+use hookherd_api::{Binding, Probe, Webhook};
 use jsonptr::PointerBuf;
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -20,7 +20,12 @@ pub struct RenderedProbe {
     result: Option<Value>,
     /// The objects that must be admitted.
     pub allowed: Vec<Value>,
+    /// The names of the set's webhooks and policies.
     webhooks: BTreeSet<String>,
+}
+
+fn refusal(words: &str) -> Option<Refusal> {
+    Refusal::read(words).or_else(|| Refusal::of_policy(words))
 }
 
 fn malformed(fields: &[&str], why: &str) -> RenderError {
@@ -57,8 +62,11 @@ impl RenderedProbe {
         }
         let allowed = list(&parts["allowed"]).iter().enumerate();
         let allowed = allowed.map(|(index, object)| named(object.clone(), &["allowed", &index.to_string()]));
-        let webhooks =
-            objects.iter().flat_map(|desired| desired.content.webhooks()).map(|it| Webhook(it).name().to_owned());
+        let webhooks = objects.iter().flat_map(|desired| desired.content.webhooks()).map(|it| Webhook(it).name());
+        let policies = objects.iter().filter(|it| it.key.kind.is_policy()).map(|it| it.key.name.as_str());
+        let bound =
+            objects.iter().filter(|it| it.key.kind.is_binding()).map(|it| Binding(it.content.spec()).policy_name());
+        let webhooks = webhooks.chain(policies).chain(bound).map(str::to_owned);
         Ok(Self {
             object: object.map(|object| named(object, &["object"])).transpose()?,
             result,
@@ -74,7 +82,8 @@ impl RenderedProbe {
 
     /// Judges the reply to the object that must be denied or mutated. `reply` is the admitted object, or the API server's error message.
     pub fn judge(&self, reply: Result<&Value, &str>) -> Result<(), ProbeFailure> {
-        let is_ours = |words: &str| matches!(Refusal::read(words), Some(Refusal::DeniedBy(name)) if self.webhooks.contains(&name));
+        let is_ours =
+            |words: &str| matches!(refusal(words), Some(Refusal::DeniedBy(name)) if self.webhooks.contains(&name));
         match (reply, &self.result) {
             (Err(words), None) if is_ours(words) => Ok(()),
             (Ok(admitted), Some(result)) if contains(admitted, result) => Ok(()),
@@ -85,7 +94,7 @@ impl RenderedProbe {
     }
 
     fn refused(&self, words: &str) -> ProbeFailure {
-        let advice = match Refusal::read(words).filter(|refusal| !self.webhooks.contains(refusal.webhook())) {
+        let advice = match refusal(words).filter(|refusal| !self.webhooks.contains(refusal.webhook())) {
             Some(other) => format!(
                 ". {} is not one of this set's webhooks, so that says nothing about them: choose an object that it admits, \
                  or repair it. `hookherd audit` shows whose it is",

@@ -1,11 +1,12 @@
 //! Numbers that stand in for `${...}`, so that a configuration can be judged without a tenant. Digits fit a name, a
 //! host, a port, a label and a CEL string alike.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use hookherd_rules::Finding;
 use serde_json::Value;
 
+use super::variables::split_default;
 use super::{TenantVariables, Variable};
 
 /// Each entry pairs the text between `${` and `}` with its number.
@@ -25,7 +26,15 @@ impl StandIns {
         let taken: BTreeSet<_> = text.as_bytes().windows(5).filter(|it| it.iter().all(u8::is_ascii_digit)).collect();
         let numbers = (10_000..=65_535).rev().chain(65_536_u64..).map(|number| number.to_string());
         let free = numbers.filter(|number| !taken.contains(number.as_bytes()));
-        Self(names.into_iter().map(str::to_owned).zip(free).collect())
+        let without_default = |text: &&str| split_default(text).0.to_owned();
+        let numbers: BTreeMap<_, _> =
+            names.iter().map(without_default).collect::<BTreeSet<_>>().into_iter().zip(free).collect();
+        Self(
+            names
+                .iter()
+                .filter_map(|text| Some(((*text).to_owned(), numbers.get(&without_default(text))?.clone())))
+                .collect(),
+        )
     }
 
     /// Returns the variables of an imaginary tenant whose values are the stand-ins.
@@ -37,6 +46,14 @@ impl StandIns {
             }
         }
         variables
+    }
+
+    /// The same for a tenant that leaves out each value with a default everywhere. This is None if there is no such value.
+    pub fn variables_by_default(&self) -> Option<TenantVariables> {
+        let required: BTreeSet<_> =
+            self.0.iter().filter(|(text, _)| split_default(text).1.is_none()).map(|it| &it.1).collect();
+        let rest: Vec<_> = self.0.iter().filter(|(_, number)| required.contains(number)).cloned().collect();
+        (rest.len() < self.0.len()).then(|| Self(rest).variables())
     }
 
     /// Replaces each variable with its number.
@@ -51,12 +68,12 @@ impl StandIns {
 
     /// Returns `value` with the variables in every string replaced by their numbers.
     pub fn fill(&self, value: &Value) -> Value {
-        match value {
-            Value::String(text) if text.contains("${") => self.hide(text).into(),
-            Value::Array(items) => items.iter().map(|item| self.fill(item)).collect(),
-            Value::Object(map) => map.iter().map(|(key, child)| (key.clone(), self.fill(child))).collect(),
-            other => other.clone(),
-        }
+        map_text(value, &|text| if text.contains("${") { self.hide(text) } else { text.to_owned() })
+    }
+
+    /// Undoes [`Self::fill`].
+    pub fn unfill(&self, value: &Value) -> Value {
+        map_text(value, &|text| self.show(text))
     }
 
     /// Whether the finding only objects to a number in the place of a word, such as a failure policy.
@@ -67,6 +84,15 @@ impl StandIns {
                 Value::Array(items) => finding.path.ends_with("Versions") && items.iter().any(is_number),
                 other => is_number(other),
             })
+    }
+}
+
+fn map_text(value: &Value, change: &dyn Fn(&str) -> String) -> Value {
+    match value {
+        Value::String(text) => change(text).into(),
+        Value::Array(items) => items.iter().map(|item| map_text(item, change)).collect(),
+        Value::Object(map) => map.iter().map(|(key, child)| (key.clone(), map_text(child, change))).collect(),
+        other => other.clone(),
     }
 }
 

@@ -2,7 +2,8 @@
 
 use std::fmt;
 
-use hookherd_api::{EndpointMode, TenantCluster};
+use hookherd_api::selector::selects;
+use hookherd_api::{EndpointMode, Patch, TenantCluster};
 use kube::ResourceExt;
 use serde::{Deserialize, Serialize};
 
@@ -18,9 +19,15 @@ pub enum Variable<'a> {
     Value(&'a str),
 }
 
+/// Takes `values.KEY:-text` apart.
+pub(super) fn split_default(text: &str) -> (&str, Option<&str>) {
+    text.split_once(":-").map_or((text, None), |(name, default)| (name, Some(default)))
+}
+
 impl<'a> Variable<'a> {
-    /// Reads what stands between `${` and `}`.
-    pub fn parse(name: &'a str) -> Option<Self> {
+    /// Reads what stands between `${` and `}`, and passes over a default.
+    pub fn parse(text: &'a str) -> Option<Self> {
+        let (name, _) = split_default(text);
         let keyed = |prefix: &str| name.strip_prefix(prefix).filter(|key| !key.is_empty());
         match name {
             "tenant.name" => Some(Self::TenantName),
@@ -64,14 +71,18 @@ pub struct TenantVariables {
     values: Labels,
     pub(super) endpoint_mode: Option<EndpointMode>,
     pub(super) tolerated_selector_keys: Vec<String>,
+    /// The indices of the patches that apply, whatever the labels are now.
+    patches: Option<Vec<usize>>,
 }
 
 /// As much of that as one rendering has used, and as can change.
 #[derive(Clone, Debug, Default, Deserialize, PartialEq, Serialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct UsedVariables {
-    /// The keys are variables as a manifest has them, such as `${values.port}`.
+    /// The keys are variables as a manifest has them, such as `${values.port}`. One that was left to its default is empty.
     pub(super) values: Labels,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) patches: Option<Vec<usize>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) endpoint_mode: Option<EndpointMode>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -82,8 +93,8 @@ impl TenantVariables {
     /// These variables, but for those that an earlier rendering has used.
     #[must_use]
     pub fn with(&self, used: &UsedVariables) -> Self {
-        let UsedVariables { values, endpoint_mode, tolerated_selector_keys } = used.clone();
-        let mut variables = Self { endpoint_mode, tolerated_selector_keys, ..self.clone() };
+        let UsedVariables { values, patches, endpoint_mode, tolerated_selector_keys } = used.clone();
+        let mut variables = Self { endpoint_mode, tolerated_selector_keys, patches, ..self.clone() };
         for (text, value) in values {
             if let Some(variable) = text.strip_prefix("${").and_then(|rest| Variable::parse(rest.strip_suffix('}')?)) {
                 variables.set(variable, value);
@@ -101,7 +112,24 @@ impl TenantVariables {
             endpoint_mode: cluster.spec.endpoint_mode,
             values: cluster.spec.values.clone(),
             tolerated_selector_keys: cluster.spec.tolerated_selector_keys.clone(),
+            patches: None,
         }
+    }
+
+    /// These variables, for an imaginary tenant that gets exactly the patches with these indices.
+    #[must_use]
+    pub fn with_patches(self, patches: Vec<usize>) -> Self {
+        Self { patches: Some(patches), ..self }
+    }
+
+    /// The indices of the patches that the tenant gets.
+    pub(super) fn select(&self, patches: &[Patch]) -> Vec<usize> {
+        let is_selected = |patch: &Patch| {
+            selects(&patch.cluster_selector, &self.labels) && selects(&patch.namespace_selector, &self.namespace_labels)
+        };
+        self.patches
+            .clone()
+            .unwrap_or_else(|| (0..patches.len()).filter(|index| is_selected(&patches[*index])).collect())
     }
 
     pub(super) fn set(&mut self, variable: Variable<'_>, value: String) {
@@ -126,11 +154,11 @@ impl TenantVariables {
     }
 }
 
-/// Replaces each variable with the result of `value`, which also gets the text so far. A replacement is never expanded
+/// Replaces each variable with the result of `value`, which also gets its default and the text so far. A replacement is never expanded
 /// again.
 pub(super) fn expand(
     template: &str,
-    mut value: impl FnMut(Variable<'_>, &str) -> Result<String, Fault>,
+    mut value: impl FnMut(Variable<'_>, Option<&str>, &str) -> Result<String, Fault>,
 ) -> Result<String, Fault> {
     let mut text = String::with_capacity(template.len());
     let mut rest = template;
@@ -143,7 +171,11 @@ pub(super) fn expand(
         }
         let (name, after) = after.split_once('}').ok_or(Fault::Unterminated)?;
         let variable = Variable::parse(name).ok_or_else(|| Fault::UnknownVariable(name.to_owned()))?;
-        let replacement = value(variable, &text)?;
+        if name.contains("${") {
+            let why = "has a variable in its default, which must be plain text";
+            return Err(Fault::Misplaced { variable: variable.to_string(), why });
+        }
+        let replacement = value(variable, split_default(name).1, &text)?;
         text.push_str(&replacement);
         rest = after;
     }

@@ -9,6 +9,8 @@ const CLUSTER_NAME: &str = "cluster.x-k8s.io/cluster-name";
 /// A cluster's CA, etcd and bootstrap Secrets have the same label, and other endings.
 const SUFFIX: &str = "-kubeconfig";
 
+const WRITERS_OF_BOTH: [&str; 2] = ["AWSManagedControlPlane", "GCPManagedControlPlane"];
+
 pub(super) const SOURCE: Source = Source {
     name: "cluster-api",
     kind: SourceKind::Secret,
@@ -28,6 +30,13 @@ fn tenant_name(secret: &SourceObject, all: &SourceObjects) -> Result<String, Str
     let first = cluster.strip_suffix("-user").and_then(|name| all.get(&format!("{name}{SUFFIX}")));
     match first.filter(|first| first.owner_uid == secret.owner_uid) {
         Some(first) => Err(format!("it is the kubeconfig for people of the cluster that {} is for", first.name)),
+        // These write both Secrets for each cluster, so this is known even while the first is away.
+        None if cluster.ends_with("-user")
+            && secret.owner_kind.as_deref().is_some_and(|kind| WRITERS_OF_BOTH.contains(&kind))
+            && !all.contains_key(&format!("{cluster}-user{SUFFIX}")) =>
+        {
+            Err("it is the kubeconfig for people that its control plane writes".to_owned())
+        }
         None => Ok(cluster),
     }
 }

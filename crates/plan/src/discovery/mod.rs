@@ -50,6 +50,7 @@ pub struct SourceObject {
     pub name: String,
     labels: Labels,
     owner_uid: Option<String>,
+    owner_kind: Option<String>,
     pub is_terminating: bool,
     /// Why its cluster cannot be reached yet. It gets no new TenantCluster, and keeps one that it has.
     obstacle: Option<String>,
@@ -88,6 +89,7 @@ impl Source {
             name: metadata.name.filter(|name| name.ends_with(self.name_suffix))?,
             labels: metadata.labels.unwrap_or_default(),
             owner_uid: owner.map(|owner| owner.uid.clone()),
+            owner_kind: owner.map(|owner| owner.kind.clone()),
             is_terminating: metadata.deletion_timestamp.is_some(),
             obstacle: None,
         })

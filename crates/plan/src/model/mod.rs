@@ -26,7 +26,7 @@ pub(crate) use self::selectors::Selectors;
 pub use self::selectors::{InvalidSelector, Membership};
 pub use self::set::{ControllerSettings, Hooks, SetView, Sets};
 pub use self::tenant::{TenantSummary, TenantView};
-pub use self::traffic::{CallCounts, OwnDryRun, Scrape, WebhookId};
+pub use self::traffic::{CallCounts, OwnDryRun, PolicyCounts, Scrape, WebhookId};
 pub use self::trust::{CaSettings, Trust};
 pub use self::watch::WatchEvent;
 pub(crate) use self::watch::version_of;

@@ -93,6 +93,9 @@ pub struct RolloutState {
     /// It brings the stable revision to the tenants that an edit to the selectors has added, and judges only that.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) is_for_added_tenants: bool,
+    /// The newest wave is past the time in which its policies only warn.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) has_warned: bool,
 }
 
 #[derive(Clone, Debug, Default, Deserialize, PartialEq, Serialize, strum::IntoStaticStr)]
@@ -103,6 +106,9 @@ pub(crate) enum Stage {
     /// The wave is asked for a fresh probe.
     Proving,
     Halted(String),
+    /// It has halted while the newest wave only warned. Unlike after any other failure, a person can promote it.
+    #[strum(serialize = "Halted")]
+    HaltedByWarnings(String),
     RolledBack(String),
 }
 
@@ -119,7 +125,7 @@ impl RolloutState {
     }
 
     pub(crate) fn is_running(&self) -> bool {
-        !matches!(self.stage, Stage::Halted(_) | Stage::RolledBack(_))
+        !matches!(self.stage, Stage::Halted(_) | Stage::HaltedByWarnings(_) | Stage::RolledBack(_))
     }
 }
 

@@ -9,12 +9,14 @@ use hookherd_api::{
     Command, DeletionPolicy, Gardener, Kind, Reason, Rollout, Span, TenantCluster, Verdict, WebhookSet, marks,
 };
 use hookherd_manifest::render::TenantVariables;
+use hookherd_manifest::warn_copy;
 use hookherd_manifest::{CaSource, Labels, ObjectKey, Override, Revision, hash, render};
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ManagedFieldsEntry;
 use kube::ResourceExt;
 use kube::core::FinalizerExt;
 
+use super::record::{RolloutState, Stage};
 use super::reported::Reported;
 use super::{CaSettings, InvalidSelector, Selectors, SetRecord};
 
@@ -68,7 +70,8 @@ impl<T> Deref for Unwatched<T> {
 }
 
 fn author(set: &WebhookSet) -> Option<(String, Option<Timestamp>)> {
-    const FIELDS: [&str; 6] = ["f:acknowledge", "f:tenantOwned", "f:probe", "f:ca", "f:endpoint", "f:configurations"];
+    const FIELDS: [&str; 7] =
+        ["f:acknowledge", "f:patches", "f:tenantOwned", "f:probe", "f:ca", "f:endpoint", "f:configurations"];
     let rank = |entry: &ManagedFieldsEntry| {
         let spec = &entry.fields_v1.as_ref()?.0["f:spec"];
         // Times have whole seconds, and of two writers in the same one the owner of the configurations is likelier.
@@ -141,13 +144,27 @@ impl SetView {
     /// Whether the spec, or a revision in the record, has an object of this name in a tenant.
     pub fn has_named(&self, key: &ObjectKey, record: Option<&SetRecord>, variables: &TenantVariables) -> bool {
         let mut revisions = [&self.target].into_iter().chain(record.into_iter().flat_map(|record| &record.revisions));
-        revisions.any(|revision| render::keys(&revision.spec, variables).any(|named| named == *key))
+        let is_named = |manifest| render::key(manifest, variables).as_ref() == Some(key);
+        revisions.any(|revision| revision.spec.configurations.iter().any(is_named))
     }
 
-    /// The id with which a person approves a spec that has no webhook, unless it has one or is approved.
+    /// How long the newest wave of a rollout only warns, unless it enforces.
+    pub(crate) fn warn_time(&self, rollout: &RolloutState, record: Option<&SetRecord>) -> Option<SignedDuration> {
+        let time = self.rollout.as_ref()?.warn_for.as_ref()?.duration();
+        let new = &self.target.spec;
+        let is_validating =
+            |manifest| Kind::of(manifest).is_some_and(|kind| [warn_copy::POLICY, warn_copy::BINDING].contains(&kind));
+        let stable = record.and_then(|it| it.revision(it.stable.as_ref()?)).filter(|_| !rollout.is_for_added_tenants);
+        let is_same = |old: &Arc<Revision>| old.spec.policies().eq(new.policies()) && old.spec.patches == new.patches;
+        let may_warn =
+            !time.is_zero() && !rollout.has_warned && !matches!(rollout.stage, Stage::Soaking | Stage::Proving);
+        (may_warn && new.policies().any(is_validating) && !stable.is_some_and(is_same)).then_some(time)
+    }
+
+    /// The id with which a person approves a spec that has no webhook and no policy, unless it has one or is approved.
     pub fn unapproved_emptying(&self) -> Option<String> {
         let id = || hash(&(&self.target.id, self.generation), 10);
-        (!self.target.spec.has_webhooks()).then(id).filter(|id| self.approval.as_ref() != Some(id))
+        self.target.spec.is_empty().then(id).filter(|id| self.approval.as_ref() != Some(id))
     }
 
     pub(crate) fn emptying_verdict(&self) -> Verdict {

@@ -51,6 +51,13 @@ impl CallCounts {
     }
 }
 
+/// An API server counts each validation that fails, and none that passes.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct PolicyCounts {
+    pub violations: u64,
+    pub errors: u64,
+}
+
 /// One of hookherd's own dry runs that got as far as the real webhooks.
 #[derive(Clone, Debug, Eq, Ord, PartialEq, PartialOrd)]
 pub struct OwnDryRun {
@@ -71,6 +78,8 @@ pub struct Scrape {
     /// When the process started. Counters are per process, and this tells one from another.
     pub process_start: Option<Timestamp>,
     pub webhooks: BTreeMap<WebhookId, CallCounts>,
+    /// By the name of a validating policy.
+    pub policies: BTreeMap<String, PolicyCounts>,
     /// How often each was sent on this connection. These include all that the API server has counted.
     pub own_dry_runs: BTreeMap<OwnDryRun, u64>,
     /// Those that had ended before the reading began, and that it has therefore surely counted.

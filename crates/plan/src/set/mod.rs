@@ -13,6 +13,7 @@ mod revisions;
 mod rollout;
 mod rollout_status;
 mod status;
+mod warnings;
 mod waves;
 
 use std::collections::{BTreeMap, BTreeSet};

@@ -58,7 +58,7 @@ pub fn preview(
     if let Some(to) = set.manual_rollback_in(&preview.record).and_then(|rollback| rollback.to.as_ref()) {
         preview.notes.push(format!("this spec is rolled back to revision {to}, and only a changed one is delivered"));
     }
-    preview.open_waves(set, tenants);
+    preview.open_waves(set, stored, tenants);
     preview.release(set, &departures(&view));
     for (id, wanted) in ca::wanted(set, &view) {
         match wanted.source {
@@ -71,7 +71,7 @@ pub fn preview(
 }
 
 impl Preview {
-    fn open_waves(&mut self, set: &SetView, tenants: &[TenantSummary]) {
+    fn open_waves(&mut self, set: &SetView, stored: Option<&SetRecord>, tenants: &[TenantSummary]) {
         let (Some(spec), Some(rollout)) = (&set.rollout, &mut self.record.rollout) else { return };
         if set.invalid.is_some() || set.suspend {
             return;
@@ -94,6 +94,11 @@ impl Preview {
             spec.on_failure
         ));
         rollout.current.extend(later);
+        if let Some(time) = set.warn_time(rollout, stored) {
+            self.notes
+                .push(format!("in each wave, its new and changed validating policies first only warn for {time:#}"));
+        }
+        rollout.has_warned = true;
     }
 
     fn release(&mut self, set: &SetView, leaving: &BTreeSet<String>) {

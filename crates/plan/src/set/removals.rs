@@ -105,7 +105,7 @@ impl Removals {
 pub(super) fn emptying(set: &SetView, view: &FleetView<'_>) -> Option<HeldRemoval> {
     let id = set.unapproved_emptying()?;
     let is_empty = |id: &String| {
-        *id == set.target.id || view.record.and_then(|it| it.revision(id)).is_some_and(|it| !it.spec.has_webhooks())
+        *id == set.target.id || view.record.and_then(|it| it.revision(id)).is_some_and(|it| it.spec.is_empty())
     };
     let would_lose = |tenant: &&TenantSummary| {
         let revision = tenant.entry(&set.name).and_then(|entry| entry.revision.as_ref());

@@ -4,6 +4,7 @@ use hookherd_api::{OnFailure, Rollout};
 use hookherd_manifest::hash;
 use jiff::{SignedDuration, Timestamp};
 
+use super::warnings::Warnings;
 use super::waves::{self, Tally};
 use super::{FleetView, count};
 use crate::model::{RolloutState, SetRecord, SetView, Stage};
@@ -23,8 +24,33 @@ impl RolloutState {
 
     pub(super) fn open_next(&mut self, now: Timestamp) {
         self.earlier.append(&mut self.current);
-        (self.wave, self.excused) = (self.wave + 1, false);
+        (self.wave, self.excused, self.has_warned) = (self.wave + 1, false, false);
         self.enter(Stage::Delivering, now);
+    }
+
+    /// Ends the time in which the newest wave only warns.
+    pub(super) fn enforce(&mut self, now: Timestamp) {
+        self.has_warned = true;
+        self.enter(Stage::Delivering, now);
+    }
+
+    /// Takes the next step of a wave that only warns for `time`, and returns whether it now enforces.
+    fn warn(&mut self, time: SignedDuration, set: &SetView, spec: &Rollout, view: &FleetView<'_>) -> bool {
+        let warnings = Warnings::of(self, set, view);
+        let deadline = spec.deadline.duration();
+        let elapsed = view.now.duration_since(self.since.unwrap_or(view.now));
+        let is_overdue = elapsed >= time + deadline && view.running_for >= deadline.min(WARM_UP);
+        let follows_success = self.wave >= spec.waves.len() && !self.earlier.is_empty();
+        if let Some(why) = warnings.objection(spec) {
+            self.stage = Stage::HaltedByWarnings(why);
+        } else if self.paused_by.is_none() && warnings.has_passed(is_overdue, follows_success) {
+            self.excused |= is_overdue;
+            self.enforce(view.now);
+        } else if is_overdue {
+            let why = format!("its warnings were not counted by the deadline: {}", warnings.obstacle());
+            self.stage = Stage::HaltedByWarnings(why);
+        }
+        self.has_warned
     }
 
     /// When the soak or the deadline ends.
@@ -35,7 +61,8 @@ impl RolloutState {
         }
         let deadline = spec.deadline.duration();
         let warm = view.now.checked_add(deadline.min(WARM_UP) - view.running_for).ok()?;
-        Some(since.checked_add(deadline).ok()?.max(warm))
+        let warn_time = view.set.and_then(|set| set.warn_time(self, view.record)).unwrap_or_default();
+        Some(since.checked_add(warn_time + deadline).ok()?.max(warm))
     }
 
     /// Takes the next step, if one is due. Returns whether the rollout is complete, or why it has failed.
@@ -53,7 +80,9 @@ impl RolloutState {
         let tally = Tally::of(self, set, view);
         if let Some(first) = tally.failures.first().filter(|_| tally.failures.len() > spec.max_failures.into()) {
             return Err(format!("{} of its tenants failed; {first}", tally.failures.len()));
-        } else if is_paused {
+        }
+        let only_warns = set.warn_time(self, view.record).is_some_and(|time| !self.warn(time, set, spec, view));
+        if only_warns || is_paused {
             return Ok(false);
         }
 

@@ -4,6 +4,7 @@ use hookherd_api::{AnalysisState, Reason, RolloutStatus, SetStatus, Verdict, fir
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 
+use super::warnings::Warnings;
 use super::waves::Tally;
 use super::{FleetView, count, list};
 use crate::model::{RolloutState, SetRecord, SetView, Stage, TenantSummary};
@@ -37,10 +38,16 @@ pub(super) fn of_rollout(set: &SetView, view: &FleetView<'_>) -> Option<(Rollout
     let soak_end = rollout.next_timer(spec, view).filter(|_| rollout.stage == Stage::Soaking);
     // The API server keeps whole seconds.
     let soak_end = soak_end.and_then(|end| Timestamp::from_second(end.as_second()).ok());
+    let may_enforce = rollout.is_running() || matches!(rollout.stage, Stage::HaltedByWarnings(_));
+    let warnings =
+        set.warn_time(rollout, Some(record)).filter(|_| may_enforce).map(|_| Warnings::of(rollout, set, view));
+    let is_warning = warnings.is_some() && rollout.is_running();
     let status = RolloutStatus {
+        violations: warnings.as_ref().map(|it| it.violations),
+        evaluation_errors: warnings.as_ref().map(|it| it.errors),
         wave: rollout.wave_number(spec.waves.len()),
         waves: count(spec.waves.len() + 1),
-        stage: <&str>::from(&rollout.stage).to_owned(),
+        stage: if is_warning { "Warning" } else { <&str>::from(&rollout.stage) }.to_owned(),
         tenants: count(rollout.earlier.len() + rollout.current.len()),
         soak_ends_at: soak_end.map(Time),
         paused_by: rollout.paused_by.clone().filter(|_| rollout.is_running()),
@@ -54,12 +61,24 @@ pub(super) fn of_rollout(set: &SetView, view: &FleetView<'_>) -> Option<(Rollout
         (Stage::Halted(why), _) => {
             Verdict::new(Reason::RolloutHalted, format!("{at} was halted, because {why}. {}", how_to_retry(set)))
         }
+        (Stage::HaltedByWarnings(why), _) => {
+            let way_on = format!(
+                "This wave enforces none of it. Correct the policy, or to go on regardless run `hookherd rollout promote {}`",
+                set.name
+            );
+            Verdict::new(Reason::RolloutHalted, format!("{at} was halted, because {why}. {way_on}"))
+        }
         (Stage::RolledBack(why), _) => rolled_back(&at, why, rollout, record, set, view),
         (_, Some(user)) => progress(format!("paused by {user}, until `hookherd rollout resume {}`", set.name)),
         // The set is suspended, or selects no tenant, and its status says that.
         _ if rollout.since.is_none() && !tally().awaits_override_end() && !tally().awaits_hand_over() => {
             return Some((status, None));
         }
+        _ if let Some(found) = &warnings => progress(format!(
+            "its policies only warn, with {} violations so far; {}",
+            found.violations,
+            found.obstacle()
+        )),
         (Stage::Delivering, _) => progress(tally().obstacle(set)),
         (Stage::Soaking, _) => progress(soak_end.map_or("soaking".to_owned(), |end| format!("soaking until {end}"))),
         (Stage::Proving, _) => progress("waiting for a fresh probe".to_owned()),

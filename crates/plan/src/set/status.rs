@@ -166,6 +166,10 @@ fn proof(set: &SetView, view: &FleetView<'_>) -> String {
             words += &format!("; {what} in {}: see status.sets there", first_few(&names, 3));
         }
     }
+    let mut type_warnings = selected().filter_map(|it| Some((it, it.entry(&set.name)?.type_warnings.first()?)));
+    if let Some((tenant, first)) = type_warnings.next() {
+        words += &format!("; in {}, {first}", tenant.cluster.qualified_name());
+    }
     words + &rollout_status::unjudged(set, view)
 }
 

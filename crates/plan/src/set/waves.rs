@@ -74,7 +74,7 @@ fn is_harmless(set: &SetView, view: &FleetView<'_>) -> bool {
     stable.is_some_and(|stable| risk::only_relaxes(&stable.spec, &set.target.spec))
 }
 
-fn is_unreachable(reason: Reason) -> bool {
+pub(super) fn is_unreachable(reason: Reason) -> bool {
     matches!(reason.category(), Category::Connection | Category::NoCluster)
 }
 

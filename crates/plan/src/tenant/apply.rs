@@ -2,8 +2,10 @@
 
 use std::sync::Arc;
 
+use super::policies::Params;
 use hookherd_api::{DeletionPolicy, Webhook};
 use hookherd_manifest::diff::{Change, diff};
+use hookherd_manifest::pause::has_rescued;
 use hookherd_manifest::render::{Desired, Rendering};
 use hookherd_manifest::{Content, LiveObject, ObjectKey, bundle, hash};
 
@@ -98,8 +100,7 @@ fn deliver(
             if let Some(write) = paused_object(desired, given, state) {
                 plan.add_write(write, &state.limits, inputs.now);
             }
-        } else if selection.awaits_check && state.objects.get(key).is_some_and(|live| pause::has_rescued_webhooks(live))
-        {
+        } else if selection.awaits_check && state.objects.get(key).is_some_and(|live| has_rescued(&live.content)) {
             // The change that is being checked may be the fix, and the rescue must not end a moment before it arrives.
             plan.stall(Cause::Drift);
         } else if let Some(write) = object(desired, selection, plan, given, state, checks) {
@@ -199,6 +200,11 @@ fn object(
         return None;
     }
 
+    if !changes.is_empty() && !(Params { state, checks, now: inputs.now.tick }).allows(desired, plan) {
+        plan.stall(cause);
+        return None;
+    }
+
     // Then it loses what is not proven yet, and gains the disarmed webhooks of a change that waits.
     let mut prover = given.prover(selection, state, checks);
     let Some(Proven { mut content, is_partial, is_checked }) =
@@ -267,9 +273,16 @@ pub(super) fn store(
 fn batch(plan: &mut SetPlan<'_>, state: &TenantState, checks: &Checks) -> Option<Batch> {
     let mut writes = std::mem::take(&mut plan.writes);
     // Objects that are ours and at no known revision were found by their marks, and each write to them may be a repair.
-    let is_whole = state.revision(plan.set).is_some() || !state.inventory.has_any(plan.set);
+    let is_whole =
+        state.revision(plan.set).is_some() || state.inventory.of_set(plan.set).all(|key| key.kind.is_policy());
     // Half of a change could be weaker than either whole.
     writes.retain(|write| write.cause != Cause::Change || !plan.is_change_stalled || !is_whole);
+    // A policy does nothing without a binding, so it can go ahead of the dry run that needs it.
+    let needed: Vec<_> =
+        writes.iter().filter_map(Write::needed_policy).filter(|key| state.objects.get(key).is_none()).collect();
+    if !state.uses_payloads && writes.iter().any(|write| needed.contains(&write.key)) {
+        writes.retain(|write| needed.contains(&write.key));
+    }
     let changes: Vec<_> = writes.iter().filter(|write| write.cause == Cause::Change).collect();
     let could_tear = changes.len() > 1 && (is_whole || changes.iter().any(|write| write.replaces.is_some()));
     // A refused write is not repeated, not even by a restart, until a dry run says that it would now pass.
@@ -278,5 +291,5 @@ fn batch(plan: &mut SetPlan<'_>, state: &TenantState, checks: &Checks) -> Option
             || state.limits.backoff.last(&write.key, &write.goal).is_some_and(|last| last.is_refusal())
     };
     let was_refused = state.sets.get(plan.set).is_some_and(|set| set.was_refused) || writes.iter().any(was_refused);
-    (!writes.is_empty()).then_some(Batch { writes, dry_run_first: could_tear || was_refused })
+    (!writes.is_empty()).then(|| Batch::new(writes, could_tear || was_refused))
 }

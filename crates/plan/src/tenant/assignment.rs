@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use hookherd_api::{Analysis, Reason, Rollout, Verdict};
 use hookherd_manifest::{Revision, risk};
+use jiff::SignedDuration;
 
 use super::state::{Origin, TenantState};
 use crate::model::{RolloutState, SetRecord, SetView, Stage, TenantView};
@@ -24,6 +25,16 @@ pub(crate) struct Assignment {
     pub(crate) proof: Option<String>,
     /// The id of the rollout that judges the revision by this tenant's traffic, and its limits.
     pub(crate) analysis: Option<(String, Analysis)>,
+    /// The tenant's wave is open, and the policies of the set's newest revision are only to warn.
+    pub(crate) warn: Option<Warn>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Warn {
+    pub(crate) rollout: String,
+    pub(crate) time: SignedDuration,
+    /// After a halt the copies go on warning, and are no longer counted.
+    pub(crate) is_counted: bool,
 }
 
 /// The assignment from a set that selects the tenant.
@@ -46,7 +57,12 @@ pub(super) fn of_selected(set: &SetView, state: &TenantState, view: &TenantView)
         return target;
     };
     let rollout = current_record(set, view).and_then(|record| record.rollout.as_ref());
-    match rollout.filter(|rollout| rollout.revision == set.target.id && rollout.admits(&tenant)) {
+    let open = rollout.filter(|rollout| rollout.revision == set.target.id && rollout.admits(&tenant));
+    let newest = open.filter(|it| it.current.contains(&tenant) && !matches!(it.stage, Stage::RolledBack(_)));
+    let warn = newest.and_then(|it| {
+        Some(Warn { rollout: it.id.clone(), time: set.warn_time(it, record)?, is_counted: it.is_running() })
+    });
+    match open.filter(|_| warn.is_none()) {
         Some(rollout) if matches!(rollout.stage, Stage::RolledBack(_)) => match Origin::of_addition(rollout) {
             Some(origin) => {
                 let why =
@@ -66,12 +82,13 @@ pub(super) fn of_selected(set: &SetView, state: &TenantState, view: &TenantView)
         None => {
             let current = keep_current(set, stable.filter(|_| !is_joining), state, view);
             let waiting = || {
-                let message = format!("revision {} has not reached this tenant's wave", set.target.id);
+                let state = if warn.is_some() { "only warns so far" } else { "has not reached this tenant's wave" };
+                let message = format!("revision {} {state}", set.target.id);
                 current.revision.is_none().then(|| Verdict::new(Reason::Progressing, message))
             };
             let verdict = current.verdict.clone().or_else(|| set.invalid.clone()).or_else(waiting);
             let awaits_wave = !is_joining && rollout.is_some_and(RolloutState::is_running);
-            Assignment { verdict, awaits_wave, ..current }
+            Assignment { verdict, awaits_wave, warn, ..current }
         }
     }
 }
@@ -87,6 +104,7 @@ fn is_analysed(tenant: &str, rollout: &RolloutState, spec: &Rollout, set: &SetVi
     let stable = view.record(&set.name).and_then(|record| record.revision(record.stable.as_ref()?));
     let is_relaxed_by = |old: &Revision, new: &Revision| risk::only_relaxes(&old.spec, &new.spec);
     spec.analysis.enabled
+        && set.target.spec.has_webhooks()
         && rollout.is_running()
         && (rollout.wave < spec.waves.len() || rollout.earlier.contains(tenant))
         && !stable.is_some_and(|stable| is_relaxed_by(stable, &set.target) && !is_relaxed_by(&set.target, stable))

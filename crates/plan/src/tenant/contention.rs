@@ -58,7 +58,7 @@ fn managers(live: &LiveObject, changes: &[Change]) -> Vec<String> {
         match place {
             Place::Label(key) => vec!["f:metadata".to_owned(), "f:labels".to_owned(), format!("f:{key}")],
             Place::Annotation(key) => vec!["f:metadata".to_owned(), "f:annotations".to_owned(), format!("f:{key}")],
-            Place::Field(name) => vec![format!("f:{name}")],
+            Place::Field(path) => path.split('.').map(|step| format!("f:{step}")).collect(),
             Place::Webhook(name) => webhook(name),
             Place::WebhookField(name, path) => {
                 webhook(name).into_iter().chain(path.split('.').map(|step| format!("f:{step}"))).collect()

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use hookherd_api::{Webhook, marks};
 use hookherd_manifest::diff::diff;
-use hookherd_manifest::pause::enable;
+use hookherd_manifest::pause::{enable, has_rescued};
 use hookherd_manifest::render::Rendering;
 use hookherd_manifest::{Content, LiveObject, ObjectKey, bundle, hash};
 use hookherd_pki::Certificate;
@@ -38,9 +38,7 @@ pub(super) fn outside_rendering(
         has_no_writes && selection.rendering.as_ref().is_none_or(is_beside)
     };
     let may_change = |live: &&Arc<LiveObject>| {
-        selection.bundle.is_some()
-            || pause::has_rescued_webhooks(live)
-            || given.pauses(state).paused(&live.key).is_some()
+        selection.bundle.is_some() || has_rescued(&live.content) || given.pauses(state).paused(&live.key).is_some()
     };
     let kept = state.live_objects(plan.set).filter(|live| is_kept(&live.key)).filter(may_change).map(|live| &live.key);
     let is_free = |key: &&ObjectKey| {
@@ -78,7 +76,7 @@ fn object(
     let mut content = stored.clone();
     content.set_webhooks(stored.armed_webhooks().map(|webhook| webhook.0.clone()).collect());
     // A rescue can be taken out without a rendering.
-    let ends_rescue = live.as_deref().is_some_and(pause::has_rescued_webhooks) && !selection.awaits_check;
+    let ends_rescue = has_rescued(&stored) && !selection.awaits_check;
     if ends_rescue {
         enable(&mut content);
         pause::remove_ended(&mut content, given.inputs.now.wall);
@@ -92,7 +90,7 @@ fn object(
     }
     let Some((webhooks, held)) = endpoints::staged(selection, key, &content, state) else {
         let changes = diff(&stored, &content);
-        let is_due = !changes.is_empty() && !content.webhooks().is_empty();
+        let is_due = !changes.is_empty() && content.takes_part_in_admission();
         return is_due.then(|| store(key, plan.set, content, Cause::Drift, changes, live, given.inputs));
     };
 

@@ -20,6 +20,7 @@ mod newer_ca;
 mod overrides;
 mod ownership;
 mod pause;
+pub(crate) mod policies;
 mod prune;
 pub(crate) mod record;
 mod renderings;
@@ -48,11 +49,12 @@ use self::analysis::Analyses;
 use self::checks::Checks;
 pub use self::checks::{
     AccessResult, BackendResult, Check, CheckId, CheckKey, CheckRequest, CheckResult, EndpointCall, HealthResult,
-    NamespaceResult, NotSent, ProbeResult, Route,
+    NamespaceResult, NotSent, ParamRequest, ParamResult, ProbeResult, Route,
 };
 use self::delivery::Delivery;
 use self::inputs::Inputs;
 use self::pause::Pauses;
+use self::policies::{Params, Warnings};
 use self::renderings::RenderCache;
 pub use self::serving_secret::SecretOutcome;
 use self::serving_secret::ServingSecrets;
@@ -68,6 +70,7 @@ pub struct Planner {
     delivery: Box<dyn Delivery>,
     checks: Checks,
     analyses: Analyses,
+    warnings: Warnings,
     renderings: RenderCache,
     secrets: ServingSecrets,
     /// What the present connection has been asked to watch.
@@ -80,6 +83,7 @@ impl Planner {
     pub(crate) fn with_delivery(owner: Owner, status: TenantClusterStatus, delivery: Box<dyn Delivery>) -> Self {
         Self {
             checks: Checks::new(&owner),
+            warnings: Warnings::new(&owner),
             state: TenantState::new(owner, status, delivery.uses_payloads()),
             delivery,
             analyses: Analyses::default(),
@@ -114,7 +118,8 @@ impl Planner {
 
     /// The pipeline.
     fn pass(&mut self, view: &TenantView, now: Now) -> Flow<Step> {
-        let Self { state, delivery, checks, analyses, renderings, secrets, watches, doubt, is_preview } = self;
+        let Self { state, delivery, checks, analyses, warnings, renderings, secrets, watches, doubt, is_preview } =
+            self;
         delivery.prepare(state, view)?;
         // The finalizer comes before the first write.
         stop_for((!*is_preview && !view.cluster.has_finalizer(marks::FINALIZER)).then_some(Step::Idle))?;
@@ -124,7 +129,7 @@ impl Planner {
 
         let names = state.set_names(view, delivery.sets());
         let wanted_secrets = serving_secret::wanted(state, view);
-        watches::update(watches, &names, &wanted_secrets, state, view)?;
+        watches::update(watches, &names, &wanted_secrets, !warnings.copies.is_empty(), state, view)?;
         let mut trusts = secrets.trusts(&wanted_secrets, state, now);
         let next_ca_end = newer_ca::keep(&mut trusts, state, view, now);
         let inputs = Inputs::new(view, trusts, *is_preview, now);
@@ -149,7 +154,13 @@ impl Planner {
 
         let next_pause =
             Pauses { state, inputs: &inputs, tenant_objects: delivery.tenant_objects() }.report(&mut plans);
-        checks::probe(&mut plans, delivery.tenant_objects().unwrap_or(&state.objects), state, checks, now);
+        let real_objects = delivery.tenant_objects().unwrap_or(&state.objects);
+        Params { state, checks, now: now.tick }.report(&mut plans);
+        policies::note_type_warnings(&mut plans, real_objects);
+        if !*is_preview {
+            warnings.plan(&mut plans, real_objects, state, checks, now)?;
+        }
+        checks::probe(&mut plans, real_objects, state, checks, now);
         checks.start_due()?;
         endpoints::run_checks(&plans, state, &inputs, checks)?;
 
@@ -165,6 +176,7 @@ impl Planner {
             inputs.next_expiry(),
             next_pause,
             next_reading,
+            warnings.next_timer(),
             next_ca_end,
             plans.iter().filter_map(|plan| hand_over::awaits_successor(plan.set, state, &inputs)).min(),
             secrets.next_timer(now),
@@ -180,9 +192,17 @@ impl Planner {
             Event::Connection(connection) => self.change_connection(connection),
             Event::Doubt(why) => self.doubt = why,
             Event::Objects(kind, event) => {
-                if let Some(event) = self.checks.endpoints.intercept(kind, event) {
+                let event = self.checks.endpoints.intercept(kind, event);
+                if let Some(event) = event.and_then(|event| self.warnings.copies.intercept(kind, event)) {
                     self.watched_objects().observe(kind, event);
                 }
+            }
+            Event::Served(kind, version) => _ = self.state.versions.insert(kind, version),
+            Event::Read(key, object) if hookherd_manifest::warn_copy::is_copy(&key) => {
+                self.warnings.copies.record_read(&key, object, now.tick)
+            }
+            Event::Written(write, outcome) if write.cause == Cause::WarnCopy => {
+                self.warnings.record_write(&write, outcome, now.tick)
             }
             Event::KindUnavailable(kind, why) => self.watched_objects().mark_unavailable(kind, why),
             Event::Read(key, object) if self.checks.endpoints.is_check_object(&key) => {
@@ -210,6 +230,7 @@ impl Planner {
             self.state.limits.backoff.make_due();
             self.checks = Checks::new(&self.state.objects.owner);
             self.analyses = Analyses::default();
+            self.warnings = Warnings::new(&self.state.objects.owner);
             self.secrets = ServingSecrets::default();
             self.watches = Watches::default();
         }
@@ -257,7 +278,9 @@ impl Planner {
 
     /// Whether the tenant is terminating, and the last plan left nothing to wait for.
     pub fn is_cleaned_up(&self, view: &TenantView) -> bool {
-        let is_done = |set: &SetStatus| set.objects.is_empty() && !self.delivery.has_leftovers(&set.name);
+        let is_done = |set: &SetStatus| {
+            set.objects.is_empty() && set.warnings.is_none() && !self.delivery.has_leftovers(&set.name)
+        };
         view.terminating()
             && (self.state.uses_payloads || self.state.connection.is_up())
             && !self.secrets.awaits_deletion()

@@ -29,7 +29,7 @@ fn of_set(plan: &mut SetPlan<'_>, state: &TenantState, inputs: &Inputs<'_>) -> O
         let key = &live.key;
         let (wanted, losers) = overlay::apply(key, live.content.clone(), &inputs.overrides(plan.set, [&**live]));
         yielding.extend(losers);
-        if !key.kind.is_admission_webhook() {
+        if key.kind.is_interpreter_webhook() {
             plan.notes.push(format!("{key} is of a kind that cannot be overridden"));
         }
         if wanted == *live.stored() {
@@ -102,6 +102,9 @@ fn objection_to_end(it: &Override, plan: &SetPlan<'_>) -> Option<String> {
     });
     let is_hidden = others(OverrideAction::Disable).any(|other| other.spec.webhooks.is_empty());
     let probe = plan.problems.iter().find(|problem| problem.reason == Reason::ProbeFailed && !is_hidden);
+    let is_opened =
+        others(OverrideAction::Disable).chain(others(OverrideAction::FailOpen)).any(|it| it.spec.webhooks.is_empty());
+    let param = plan.problems.iter().find(|problem| problem.reason == Reason::ParamMissing && !is_opened);
     // A webhook that denies too much answers every check, and only the next revision may end that.
     let awaits_fix = || {
         let selection = plan.target.selection().filter(|it| it.assignment.awaits_wave && !is_hidden)?;
@@ -113,5 +116,5 @@ fn objection_to_end(it: &Override, plan: &SetPlan<'_>) -> Option<String> {
             )
         })
     };
-    down.map(|down| &down.verdict).or(probe).map(|verdict| verdict.message.clone()).or_else(awaits_fix)
+    down.map(|down| &down.verdict).or(param).or(probe).map(|verdict| verdict.message.clone()).or_else(awaits_fix)
 }

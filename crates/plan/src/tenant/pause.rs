@@ -85,9 +85,9 @@ impl<'a> Pauses<'a> {
 fn verdict(live: &LiveObject, end: Timestamp, set: &str) -> Verdict {
     let reason = live.content.annotations.get(marks::PAUSED_REASON);
     let reason = reason.map(|reason| format!(" ({reason:.MAX_REASON$})")).unwrap_or_default();
-    let effect = match has_rescued_webhooks(live) {
+    let effect = match pause::has_rescued(&live.content) {
         true => format!(
-            "Its webhooks are disabled. To end that sooner, run in the tenant's context: hookherd rescue {set} --for 1s --reason mended"
+            "It is disabled. To end that sooner, run in the tenant's context: hookherd rescue {set} --for 1s --reason mended"
         ),
         false => format!("To end that sooner, remove its annotation {}", marks::PAUSED_UNTIL),
     };
@@ -105,8 +105,4 @@ pub(super) fn remove_ended(content: &mut Content, now: Timestamp) -> bool {
         pause::remove_marks(content);
     }
     content.annotations.len() != count
-}
-
-pub(super) fn has_rescued_webhooks(live: &LiveObject) -> bool {
-    live.content.webhooks().iter().map(Webhook).any(pause::is_rescued)
 }

@@ -120,7 +120,13 @@ impl Selector<'_> {
         let creates_objects = delivery.creates_objects(set, inputs.view);
         assignment.origin.take_if(|_| !creates_objects);
         let assigned = assignment.revision.clone();
+        // If it cannot be rendered, that shows once it is assigned.
+        let to_warn = assignment
+            .warn
+            .as_ref()
+            .and_then(|_| self.renderings.render(&set.name, &set.target, &inputs.variables, state, inputs).ok());
         let mut selection = Selection {
+            to_warn,
             set: set.clone(),
             assignment,
             rendering: None,

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use hookherd_api::{AnalysisStatus, CheckStatus, UnappliedOverride, Verdict};
+use hookherd_api::{AnalysisStatus, CheckStatus, UnappliedOverride, Verdict, WarnStatus};
 use hookherd_manifest::{ObjectKey, Override};
 
 use super::state::WriteLimits;
@@ -39,6 +39,8 @@ pub(crate) struct SetPlan<'a> {
     /// Why a pause has no effect. This is said whatever the verdict is.
     pub(super) ignored_pause: Option<String>,
     pub(super) analysis: Option<AnalysisStatus>,
+    pub(super) warnings: Option<WarnStatus>,
+    pub(super) type_warnings: Vec<String>,
     /// The overrides that are in force.
     pub(super) overrides: Vec<Arc<Override>>,
     pub(super) unapplied_overrides: Vec<UnappliedOverride>,
@@ -63,6 +65,8 @@ impl<'a> SetPlan<'a> {
             paused: None,
             ignored_pause: None,
             analysis: None,
+            warnings: None,
+            type_warnings: Vec::new(),
             is_backend_in_doubt: false,
             overrides: Vec::new(),
             unapplied_overrides: Vec::new(),

@@ -75,6 +75,8 @@ pub enum Event {
     Doubt(Option<Verdict>),
     /// What the watch on hookherd's own objects of one kind shows.
     Objects(Kind, WatchEvent<LiveObject>),
+    /// The version in which the tenant serves a kind that has several. Its list follows.
+    Served(Kind, &'static str),
     /// A kind cannot be listed. That holds until the next [`WatchEvent::Listed`].
     KindUnavailable(Kind, Verdict),
     Read(ObjectKey, Option<LiveObject>),

@@ -43,6 +43,8 @@ pub(crate) struct Selection {
     pub(crate) blocked_by: Option<Verdict>,
     /// The change that waits for the endpoint check, if that is what blocks the assigned revision.
     pub(crate) unproven: Option<Unproven>,
+    /// The revision whose policies are only to warn.
+    pub(crate) to_warn: Option<Arc<Rendering>>,
     /// Whether a webhook that hookherd does not know is really new, and so may be created disarmed.
     pub(crate) may_disarm: bool,
     /// A gate has started a check, and has no result yet.

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use hookherd_api::Kind;
-use hookherd_manifest::ObjectKey;
+use hookherd_manifest::{ObjectKey, warn_copy};
 
 use super::serving_secret::WantedSecret;
 use super::state::TenantState;
@@ -16,11 +16,15 @@ pub(super) fn update(
     current: &mut Watches,
     sets: &BTreeSet<String>,
     secrets: &[WantedSecret<'_>],
+    has_warn_copies: bool,
     state: &TenantState,
     view: &TenantView,
 ) -> Flow {
     let secrets = secrets.iter().map(|secret| secret.place.clone()).collect();
-    let wanted = Watches { kinds: custom_kinds(sets, state, view), secrets };
+    let mut wanted = Watches { kinds: custom_kinds(sets, state, view), secrets };
+    if has_warn_copies || state.status.sets.iter().any(|set| set.warnings.is_some()) {
+        wanted.kinds.extend([warn_copy::POLICY, warn_copy::BINDING]);
+    }
     stop_for((state.connection.is_up() && wanted != *current).then(|| {
         current.clone_from(&wanted);
         Step::Watch(wanted)

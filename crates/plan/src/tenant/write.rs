@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use hookherd_api::{Reason, Verdict};
+use hookherd_api::{Binding, Reason, Verdict};
 use hookherd_manifest::diff::Change;
 use hookherd_manifest::render::Desired;
 use hookherd_manifest::{Content, LiveObject, ObjectKey};
@@ -38,6 +38,8 @@ pub enum Cause {
     Override,
     /// The write is to the check object.
     Check,
+    /// The write is to a copy that only warns.
+    WarnCopy,
 }
 
 /// The Retain hook that was consulted about a write, and what it wants stored.
@@ -109,6 +111,27 @@ impl Write {
         Self::new(&live.key, set, action, cause, changes, Some(live.clone()))
     }
 
+    /// Whether it must follow the other writes of its batch. A policy comes before its binding, and goes after it.
+    pub fn is_late(&self) -> bool {
+        match self.action {
+            WriteAction::Create(_) | WriteAction::Update(_) => self.key.kind.is_binding(),
+            WriteAction::Delete(_) => self.key.kind.is_policy(),
+        }
+    }
+
+    /// The policy without which an API server refuses this write, even as a dry run. It cannot tell which parameters a
+    /// binding would read, and so asks for the right to read everything.
+    pub fn needed_policy(&self) -> Option<ObjectKey> {
+        let binding = Binding(self.desired.as_ref()?.content.spec());
+        binding.param_ref()?;
+        Some(ObjectKey { kind: self.key.kind.bound_kind()?, name: binding.policy_name().to_owned() })
+    }
+
+    /// The object as it is before the write.
+    pub fn replaced(&self) -> Option<&LiveObject> {
+        self.replaces.as_deref()
+    }
+
     /// The outcome if the object were stored exactly as it is sent.
     pub fn assumed_outcome(&self) -> Outcome {
         Outcome::Done(match &self.action {
@@ -128,12 +151,19 @@ impl Write {
     }
 }
 
-/// The writes of one set, which do not depend on each other.
+/// The writes of one set. The late ones come last, and are sent only if all the others have gone through.
 #[derive(Clone, Debug)]
 pub struct Batch {
     pub writes: Vec<Write>,
     /// Send none unless all pass a dry run.
     pub dry_run_first: bool,
+}
+
+impl Batch {
+    pub(super) fn new(mut writes: Vec<Write>, dry_run_first: bool) -> Self {
+        writes.sort_by_key(Write::is_late);
+        Self { writes, dry_run_first }
+    }
 }
 
 #[derive(Debug)]

@@ -80,3 +80,49 @@ fn removals_are_held_above_three_and_a_tenth_of_the_tenants_that_had_the_set() {
     };
     assert_eq!([released(3, 0, 0), released(4, 36, 0), released(4, 35, 0), released(5, 0, 46)], [3, 4, 0, 0]);
 }
+
+/// The record after two tenants of the first wave have reported on the copy of a new policy.
+fn after_warnings(reports: [Value; 2]) -> Value {
+    let mut set = version(1);
+    let rules =
+        json!([{"apiGroups": ["apps"], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["deployments"]}]);
+    set.spec.configurations.push(json!({
+        "apiVersion": "admissionregistration.k8s.io/v1",
+        "kind": "ValidatingAdmissionPolicy",
+        "metadata": {"name": "p"},
+        "spec": {"matchConstraints": {"resourceRules": rules}, "validations": [{"expression": "true"}]},
+    }));
+    let rollout = json!({"waves": [{"percent": 100}], "warnFor": "1m", "maxWarnings": 3});
+    set.spec.rollout = serde_json::from_value(rollout).unwrap();
+    let opened = stored(&set, stable(), &fleet(2, "Synced", 1));
+    let mut members = Vec::new();
+    for (index, mut report) in reports.into_iter().enumerate() {
+        report["message"] = json!("words");
+        if report["rollout"].is_null() {
+            report["rollout"] = json!(opened)["rollout"]["id"].take();
+        }
+        let entry = json!({"reason": "Synced", "setGeneration": 1, "revision": id(1), "warnings": report});
+        members.push(member(&format!("synced{index}"), entry));
+    }
+    let record = stored(&set, opened, &members);
+    assert!(record.failed.is_empty(), "warnings halt a rollout, and never roll it back");
+    json!(record)["rollout"].take()
+}
+
+#[test]
+fn a_wave_enforces_once_all_of_its_tenants_have_counted_few_enough_warnings() {
+    let done = |violations: u64| json!({"state": "Done", "violations": violations});
+    let outcome = |reports| {
+        let rollout = after_warnings(reports);
+        (rollout["hasWarned"] == true, rollout["stage"].get("HaltedByWarnings").is_some())
+    };
+    let (enforces, waits, halts) = ((true, false), (false, false), (false, true));
+    assert_eq!(outcome([done(1), done(2)]), enforces);
+    assert_eq!(outcome([done(0), json!({"state": "Unchanged"})]), enforces);
+    assert_eq!(outcome([done(2), done(2)]), halts);
+    assert_eq!(outcome([done(0), json!({"state": "Warning", "evaluationErrors": 1})]), halts);
+    assert_eq!(outcome([done(0), json!({"state": "Rejected"})]), halts);
+    assert_eq!(outcome([done(0), json!({"state": "Warning"})]), waits);
+    assert_eq!(outcome([done(0), json!({"state": "Done", "rollout": "earlier"})]), waits);
+    assert_eq!(outcome([json!({"state": "NotRead"}), json!({"state": "Unchanged"})]), waits);
+}

@@ -112,7 +112,7 @@ impl Fleet {
                 let action = match verb {
                     Verb::Pause => CommandAction::Pause,
                     Verb::Resume => CommandAction::Resume,
-                    Verb::Promote => CommandAction::Promote { wave, full: false },
+                    Verb::Promote => CommandAction::Promote { wave, full: false, enforce: false },
                     Verb::Retry => CommandAction::Retry,
                 };
                 world.hub.command(action, world.now().wall);

@@ -2,6 +2,7 @@
 //! for. A test compares this with the real one. Of Karmada's kind only the outline and the metadata are checked.
 
 mod labels;
+mod policy;
 mod rules;
 mod shape;
 mod webhook;
@@ -48,6 +49,15 @@ pub fn all(kind: Kind, object: &Value) -> Vec<Finding> {
             let faults = webhook::faults(view, &webhooks[..index]);
             findings.extend(faults.into_iter().map(|raw| Finding::from_raw(raw, &INVALID, index, view)));
         }
+    } else if kind.is_policy_or_binding() {
+        let name = text(&object["metadata"]["name"]);
+        let noun = if kind.is_policy() { "policy" } else { "binding" };
+        findings.extend(policy::faults(kind, &object["spec"]).into_iter().map(|RawFinding { path, words }| Finding {
+            rule: &INVALID,
+            webhook: name.to_owned(),
+            path: format!("/spec{path}"),
+            message: format!("{noun} {name} {words}"),
+        }));
     }
     findings
 }

@@ -2,7 +2,7 @@
 
 use hookherd_api::Kind;
 use jsonptr::{PointerBuf, Token};
-use k8s_openapi::api::admissionregistration::v1::{MutatingWebhookConfiguration, ValidatingWebhookConfiguration};
+use k8s_openapi::api::admissionregistration::{v1, v1alpha1};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
@@ -26,13 +26,17 @@ struct Skeleton {
 pub fn shape(kind: Kind, object: &Value) -> Vec<Finding> {
     let mut checked = object.clone();
     if let Some(fields) = checked.as_object_mut() {
-        fields.retain(|key, _| key != "apiVersion" && key != "kind");
+        fields.retain(|key, _| key != "apiVersion" && key != "kind" && !(key == "status" && kind.is_policy()));
     }
     as_go_reads("", &mut checked);
     let mut findings = match kind {
-        Kind::MutatingWebhookConfiguration => decode::<MutatingWebhookConfiguration>(&checked).1,
-        Kind::ValidatingWebhookConfiguration => decode::<ValidatingWebhookConfiguration>(&checked).1,
+        Kind::MutatingWebhookConfiguration => decode::<v1::MutatingWebhookConfiguration>(&checked).1,
+        Kind::ValidatingWebhookConfiguration => decode::<v1::ValidatingWebhookConfiguration>(&checked).1,
         Kind::ResourceInterpreterWebhookConfiguration => decode::<Skeleton>(&checked).1,
+        Kind::MutatingAdmissionPolicy => decode::<v1alpha1::MutatingAdmissionPolicy>(&checked).1,
+        Kind::ValidatingAdmissionPolicy => decode::<v1::ValidatingAdmissionPolicy>(&checked).1,
+        Kind::MutatingAdmissionPolicyBinding => decode::<v1alpha1::MutatingAdmissionPolicyBinding>(&checked).1,
+        Kind::ValidatingAdmissionPolicyBinding => decode::<v1::ValidatingAdmissionPolicyBinding>(&checked).1,
     };
     for finding in &mut findings {
         finding.name_webhook_from(object);
@@ -70,6 +74,9 @@ pub fn decode<T: DeserializeOwned>(object: &Value) -> (Option<T>, Vec<Finding>) 
             words + ": put it in quotes, since kubectl reads a bare yes, no, on or off as a boolean"
         }
         true => words + ": put it in quotes",
+        false if object.pointer(path.as_str()).and_then(Value::as_str).is_some_and(|it| it.contains("${")) => {
+            words + ": a variable is always text, so vary this field with spec.patches"
+        }
         false => words,
     };
     findings.push(finding(&INVALID, path.to_string(), message));

@@ -111,7 +111,7 @@ fn review_versions(versions: &[&str]) -> Option<String> {
         .then(|| "needs v1 or v1beta1 among its admissionReviewVersions".to_owned())
 }
 
-fn match_conditions(all: &[Value]) -> Vec<RawFinding> {
+pub(super) fn match_conditions(all: &[Value]) -> Vec<RawFinding> {
     if all.len() > MAX_CONDITIONS {
         return vec![RawFinding::new(
             "/matchConditions",

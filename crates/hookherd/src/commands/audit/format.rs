@@ -39,7 +39,7 @@ fn table(rows: &[Row]) -> String {
         let set = row.set.as_ref().map(|set| format!("{set}{}", if row.overridden { " (overridden)" } else { "" }));
         [
             Some(row.cluster.clone()),
-            Some(row.kind.to_string().replace("WebhookConfiguration", "")),
+            Some(row.kind.replace("WebhookConfiguration", "")),
             Some(row.configuration.clone()),
             Some(row.webhook.clone()),
             set,

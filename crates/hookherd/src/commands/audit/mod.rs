@@ -1,4 +1,5 @@
 mod format;
+mod other_callers;
 mod survey;
 
 use std::process::ExitCode;
@@ -18,7 +19,7 @@ use crate::hub::Hub;
 use crate::output::{self, plain, several};
 use crate::reach::{self, Reach};
 
-/// List every webhook in many clusters, ours or not, with lock-out risks, dead Services and CA expiry
+/// List every webhook, admission policy and APIService in many clusters, ours or not, with lock-out risks, dead Services and CA expiry
 ///
 /// Only reads. It looks at the hub's tenants, or at kubeconfig contexts, where nothing need be installed. Exits with 1
 /// if there is an error, or if a cluster was not reached.
@@ -56,7 +57,7 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let (sets, targets) = targets(&args).await?;
     let ca_warning = SignedDuration::try_from(*args.ca_warning).unwrap_or(SignedDuration::MAX);
     let survey = Survey { sets: &sets, ca_warning, now: Timestamp::now() };
-    let look = async |(name, target): &(String, Target)| -> Result<Vec<Row>, Verdict> {
+    let look = async |(name, target): &(String, Target)| -> Result<(Vec<Row>, Vec<&str>), Verdict> {
         let client = match target {
             Target::Tenant(hub, cluster) => args.reach.connect(hub, cluster).await?,
             Target::Context(config) => reach::connect_context(config).await?,
@@ -65,15 +66,25 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     };
     let mut rows = Vec::new();
     let mut missed = Vec::new();
+    let mut unlisted = std::collections::BTreeMap::<_, Vec<_>>::new();
     for ((cluster, _), result) in targets.iter().zip(args.reach.parallel.each(targets.iter().map(look)).await) {
         match result {
-            Ok(found) => rows.extend(found),
+            Ok((found, hidden)) => {
+                rows.extend(found);
+                if !hidden.is_empty() {
+                    unlisted.entry(hidden).or_default().push(cluster.as_str());
+                }
+            }
             Err(problem) => missed.push(Missed { cluster: cluster.clone(), error: problem.to_string() }),
         }
     }
     rows.sort_by_key(|row| row.level().unwrap_or(Level::Info));
     args.output.print(&rows, &missed)?;
 
+    for (resources, clusters) in unlisted {
+        let (resources, clusters) = (resources.join(", "), hookherd_api::first_few(&clusters, 3));
+        output::say(plain(&format!("not audited, for want of the right to list them: {resources} in {clusters}")));
+    }
     for it in &missed {
         output::say(plain(&format!("not reached: {}: {}", it.cluster, it.error)));
     }

@@ -1,6 +1,8 @@
 //! What would happen in one tenant, in the form in which it is shown.
 
-use hookherd_api::{Reason, SetStatus, State, Verdict, marks};
+use std::collections::BTreeSet;
+
+use hookherd_api::{Reason, SetStatus, State, Verdict, Webhook, marks};
 use hookherd_client::executor::{DryRun, DryRunResult, PlannedSecretWrite, PlannedWrite};
 use hookherd_manifest::diff::{Change, Place};
 use hookherd_pki::Certificate;
@@ -17,6 +19,10 @@ pub struct Forecast {
     pub writes: Vec<Write>,
     pub held: Vec<Hold>,
     pub notes: Vec<String>,
+    pub warnings: Vec<String>,
+    /// How the certificates are shown that only the tenant has, and no set.
+    #[serde(skip)]
+    pub own_cas: Vec<String>,
     /// Why nothing is known.
     pub error: Option<String>,
 }
@@ -79,7 +85,7 @@ impl Forecast {
             kind: "Secret".to_owned(),
             name: place.to_string(),
             set: set.clone(),
-            unrelated: !proposal.has(set),
+            unrelated: !proposal.concerns(set, member),
             ..Write::default()
         });
         let (last, first): (Vec<Write>, Vec<Write>) = secrets.partition(|write| write.verb == "delete");
@@ -87,21 +93,24 @@ impl Forecast {
             dry_run.writes.iter().map(|planned| Write::new(planned, is_related(planned, proposal, member), &unissued));
         let writes: Vec<Write> = first.into_iter().chain(objects).chain(last).collect();
 
-        let entries: Vec<&SetStatus> = dry_run.status.sets.iter().filter(|entry| proposal.has(&entry.name)).collect();
+        let entries: Vec<&SetStatus> =
+            dry_run.status.sets.iter().filter(|entry| proposal.concerns(&entry.name, member)).collect();
         let held = entries.iter().filter(|entry| !matches!(entry.reason, Reason::Synced | Reason::Progressing));
         let held = held.map(|it| Hold { set: it.name.clone(), reason: it.reason, message: it.message.clone() });
         let overridden = entries.iter().filter(|entry| !entry.overrides.is_empty());
         let mut notes: Vec<String> = overridden
             .map(|entry| format!("WebhookSet {} stays overridden by {}", entry.name, entry.overrides.join(", ")))
             .collect();
-        let shipped = dry_run.hub_writes.iter().filter(|write| proposal.has(&write.set));
+        let shipped = dry_run.hub_writes.iter().filter(|write| proposal.concerns(&write.set, member));
         notes.extend(shipped.map(|write| {
             format!(
                 "the ManagedResource of WebhookSet {} is written on the hub; the tenant is asked nothing",
                 write.set
             )
         }));
-        Self { writes, held: held.collect(), notes, error: None }
+        let related = dry_run.writes.iter().filter(|planned| is_related(planned, proposal, member));
+        let warnings = super::warnings::of(related.map(|planned| &planned.write));
+        Self { writes, held: held.collect(), notes, warnings, own_cas: own_cas(&dry_run, proposal), error: None }
     }
 
     pub fn changes(&self) -> bool {
@@ -115,11 +124,29 @@ impl Forecast {
     }
 }
 
+fn own_cas(dry_run: &DryRun, proposal: &Proposal) -> Vec<String> {
+    let records = proposal.hub.records.values();
+    let of_sources = records.clone().flat_map(|record| record.cas.values().map(|trust| trust.bundle()));
+    let manifests = records.flat_map(|record| &record.revisions).flat_map(|revision| &revision.spec.configurations);
+    let inline = manifests.flat_map(Webhook::all_in).filter_map(Webhook::ca_bundle).map(str::to_owned);
+    let of_sets: Vec<_> =
+        of_sources.chain(inline).collect::<BTreeSet<_>>().iter().map(|it| bundle::certificates(it)).collect();
+    let before =
+        dry_run.writes.iter().filter_map(|planned| planned.write.replaced()).flat_map(|live| live.content.webhooks());
+    let bundles: BTreeSet<_> = before.filter_map(|webhook| Webhook(webhook).ca_bundle()).collect();
+    let found = bundles.into_iter().flat_map(|text| bundle::certificates(text).to_vec());
+    found
+        .filter(|it| !of_sets.iter().any(|bundle| bundle.contains(it)))
+        .map(|it| crate::bundle::describe(&it))
+        .collect()
+}
+
 /// Another set's write is the file's doing if it takes over what one of the file's sets has now.
 fn is_related(PlannedWrite { write, .. }: &PlannedWrite, proposal: &Proposal, member: &TenantSummary) -> bool {
     let mut held = proposal.sets.iter().filter_map(|set| member.entry(&set.name)).flat_map(|entry| &entry.objects);
     matches!(write.cause, Cause::Change | Cause::Removal)
-        && (proposal.has(&write.set) || held.any(|it| it.kind == write.key.kind && it.name == write.key.name))
+        && (proposal.concerns(&write.set, member)
+            || held.any(|it| it.kind == write.key.kind && it.name == write.key.name))
 }
 
 impl Write {

@@ -1,13 +1,16 @@
-//! Gathers the tenants whose forecasts are equal but for their own names.
+//! Gathers the tenants whose forecasts are equal but for their own names and CAs.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use hookherd_plan::model::TenantSummary;
 use kube::ResourceExt;
+use serde_json::json;
 
 use super::forecast::Forecast;
 use super::text;
+
+const OWN_CA: &str = "(the tenant's own CA)";
 
 pub struct Group {
     pub tenants: Vec<String>,
@@ -26,12 +29,17 @@ pub fn group(forecasts: &[(&TenantSummary, Forecast)]) -> Vec<Group> {
         for (member, forecast, text) in same {
             let namespace = member.cluster.namespace().unwrap_or_default();
             let name = member.cluster.name_any();
-            let general = generalise(text, &[(&namespace, "${tenant.namespace}"), (&name, "${tenant.name}")]);
+            // A certificate may have the tenant's name in it, so it goes first.
+            let hide = |text: String, ca: &String| {
+                text.replace(ca, OWN_CA).replace(json!(ca).to_string().trim_matches('"'), OWN_CA)
+            };
+            let without_cas = forecast.own_cas.iter().fold(text.clone(), hide);
+            let general = generalise(&without_cas, &[(&namespace, "${tenant.namespace}"), (&name, "${tenant.name}")]);
             // A text that tenants of different names share holds none of their names, even if it has such a word.
             let is_shared = same.iter().any(|(other, ..)| {
                 other.cluster.name_any() != name && other.cluster.namespace().as_ref() != Some(&namespace)
             });
-            let key = if is_shared { text.clone() } else { general };
+            let key = if is_shared { without_cas } else { general };
             let has_trouble = forecast.error.is_some() || forecast.fails();
             let group = groups.entry(key.clone()).or_insert_with(|| Group {
                 tenants: Vec::new(),

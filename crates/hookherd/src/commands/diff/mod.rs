@@ -2,6 +2,8 @@ mod forecast;
 mod group;
 mod proposal;
 mod text;
+mod trial;
+mod warnings;
 
 use std::collections::BTreeSet;
 use std::io::Read;
@@ -31,18 +33,21 @@ use crate::installation::InstallationArgs;
 use crate::output::{self, several};
 use crate::reach::{self, Reach};
 
-/// Show what applying WebhookSets would create, change and remove in each tenant
+/// Show what applying WebhookSets and TenantClusters would create, change and remove in each tenant
 ///
 /// Runs the controller's planner, and sends each write only as a dry run. Exits with 1 if anything differs or is held
 /// back, if lint finds an error, or if a tenant was not reached.
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  hookherd diff -f policy.yaml\n  kustomize build . | hookherd diff -f - -o json")]
 pub struct Args {
-    /// A file with WebhookSets; - is standard input. Repeatable
+    /// A file with WebhookSets or TenantClusters; - is standard input. Repeatable
     #[arg(short = 'f', long = "filename", required = true, value_name = "FILE")]
     files: Vec<PathBuf>,
     #[arg(short, long, value_enum, default_value_t)]
     output: Output,
+    /// Exit with 1 only if all would go through: with 3 if something would be refused, and otherwise with 4 if a tenant was missed
+    #[arg(long)]
+    detailed_exit_code: bool,
     #[command(flatten)]
     cluster: ClusterArgs,
     #[command(flatten)]
@@ -56,6 +61,16 @@ enum Output {
     #[default]
     Text,
     Json,
+}
+
+/// What a script needs to know, with the gravest last.
+#[derive(Clone, Copy, PartialEq, serde::Serialize)]
+#[serde(rename_all = "camelCase")]
+enum Outcome {
+    Unchanged,
+    WouldChange,
+    NotReached,
+    WouldBeRefused,
 }
 
 pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
@@ -83,9 +98,23 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
         .zip(results)
         .map(|(member, result)| (member, Forecast::new(&proposal, member, result)))
         .collect();
+    let count = |is: fn(&Forecast) -> bool| forecasts.iter().filter(|(_, it)| is(it)).count();
+    let changed = count(Forecast::changes);
+    let held = count(Forecast::fails);
+    let missed = count(|it| it.error.is_some());
+    let mut states = proposal.sets.iter().map(|it| it.state).chain(proposal.clusters.iter().map(|it| it.state));
+    let outcome = if held > 0 || findings.iter().any(|finding| finding.level == Level::Error) {
+        Outcome::WouldBeRefused
+    } else if missed > 0 {
+        Outcome::NotReached
+    } else if changed > 0 || states.any(|state| state != State::Unchanged) {
+        Outcome::WouldChange
+    } else {
+        Outcome::Unchanged
+    };
     let groups = group::group(&forecasts);
     match args.output {
-        Output::Text => output::data(&text::write(&proposal.sets, &groups))?,
+        Output::Text => output::data(&text::write(&proposal, &groups))?,
         Output::Json => {
             let tenant = |(member, forecast): &(&TenantSummary, Forecast)| -> Value {
                 let mut entry = json!(forecast);
@@ -94,23 +123,22 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
             };
             output::json(&json!({
                 "findings": findings.iter().map(format::entry).collect::<Value>(),
+                "result": outcome,
                 "sets": proposal.sets,
+                "tenantClusters": proposal.clusters,
                 "tenants": forecasts.iter().map(tenant).collect::<Value>(),
                 "groups": groups.iter().map(|group| &group.tenants).collect::<Vec<_>>(),
             }))?
         }
     }
 
-    let count = |is: fn(&Forecast) -> bool| -> usize { forecasts.iter().filter(|(_, it)| is(it)).count() };
-    let changed = count(Forecast::changes);
-    let held = count(Forecast::fails);
-    let missed = count(|it| it.error.is_some());
     let tenants = several(forecasts.len(), "tenant");
     output::say(format_args!("{tenants}: {changed} would change, {held} held back, {missed} not reached"));
-    let differs = changed + held > 0
-        || proposal.sets.iter().any(|set| set.state != State::Unchanged)
-        || findings.iter().any(|finding| finding.level == Level::Error);
-    Ok(reach::exit_code(differs, missed, forecasts.len()))
+    Ok(match outcome {
+        Outcome::WouldBeRefused if args.detailed_exit_code => ExitCode::from(3),
+        Outcome::NotReached if args.detailed_exit_code => ExitCode::from(4),
+        _ => reach::exit_code(outcome != Outcome::Unchanged, missed, forecasts.len()),
+    })
 }
 
 /// A finding of `no-ca` is untrue if each tenant that was reached takes the set, and has a CA of its own in that configuration.
@@ -127,7 +155,7 @@ fn may_lack_ca(finding: &Report, proposal: &Proposal, results: &[Result<DryRun, 
     results.iter().all(Result::is_err) || results.iter().flatten().any(lacks_ca)
 }
 
-/// The WebhookSets in the files, and what lint says of them.
+/// The WebhookSets and TenantClusters in the files, and what lint says of them.
 fn read_sets(paths: &[PathBuf]) -> anyhow::Result<(Vec<Value>, Vec<Report>)> {
     let mut files = Files::default();
     let mut documents = Vec::new();
@@ -143,15 +171,26 @@ fn read_sets(paths: &[PathBuf]) -> anyhow::Result<(Vec<Value>, Vec<Report>)> {
             let own = set["metadata"]["name"].as_str().unwrap_or_default();
             ensure!(is_object_name(own), "{name}: a WebhookSet needs a valid metadata.name, and {own:?} is none");
         }
+        for tenant in found.iter().filter(|it| it["kind"] == "TenantCluster") {
+            let is_valid = |field: &&str| tenant["metadata"][field].as_str().is_some_and(is_object_name);
+            ensure!(
+                ["namespace", "name"].iter().all(is_valid),
+                "{name}: a TenantCluster needs a valid metadata.namespace and name"
+            );
+        }
         documents.extend(found);
         files.read(&name, bytes.as_slice())?;
     }
-    let (sets, others): (Vec<Value>, Vec<Value>) = documents.into_iter().partition(|it| it["kind"] == "WebhookSet");
-    ensure!(!sets.is_empty(), "the input holds no WebhookSet: `hookherd import` makes one of webhook configurations");
+    let (sets, others): (Vec<Value>, Vec<Value>) =
+        documents.into_iter().partition(|it| it["kind"] == "WebhookSet" || it["kind"] == "TenantCluster");
+    ensure!(
+        !sets.is_empty(),
+        "the input holds no WebhookSet and no TenantCluster: `hookherd import` makes a set of webhook configurations"
+    );
     let skipped: BTreeSet<&str> = others.iter().map(|it| it["kind"].as_str().unwrap_or("(no kind)")).collect();
     if !skipped.is_empty() {
         output::say(output::plain(&format!(
-            "only WebhookSets are compared; skipped: {}",
+            "only WebhookSets and TenantClusters are compared; skipped: {}",
             Vec::from_iter(skipped).join(", ")
         )));
     }

@@ -1,9 +1,10 @@
-//! The hub as it would be with the file's sets in place of its own.
+//! The hub as it would be with the file's sets and tenants in place of its own.
 
 use std::sync::Arc;
 
-use anyhow::{Context, bail, ensure};
-use hookherd_api::{WebhookOverride, WebhookSet, WebhookSetSpec, marks};
+use anyhow::{Context, ensure};
+use hookherd_api::json::{name_of, text};
+use hookherd_api::{TenantCluster, TenantClusterSpec, WebhookOverride, WebhookSet, WebhookSetSpec, marks};
 use hookherd_client::http::call;
 use hookherd_client::hub::ca_source::read_source;
 use hookherd_client::hub::snapshot;
@@ -11,14 +12,15 @@ use hookherd_manifest::Override;
 use hookherd_pki::Certificate;
 use hookherd_plan::model::{SetView, Sets, TenantSummary};
 use hookherd_plan::set::preview::{Preview, preview};
-use hookherd_rules::refusals;
 use jiff::Timestamp;
-use kube::api::{Patch, PatchParams, PostParams};
-use kube::core::{FinalizerExt, Request};
-use kube::{Resource, ResourceExt};
+use k8s_openapi::api::core::v1::Namespace;
+use kube::core::FinalizerExt;
+use kube::{Api, ResourceExt};
 use serde::Serialize;
 use serde_json::{Value, json};
 
+use super::forecast::Field;
+use super::trial;
 use crate::hub::Hub;
 use crate::installation::{Installation, InstallationArgs};
 use crate::output::{self, several};
@@ -37,6 +39,19 @@ pub struct Proposed {
     pub name: String,
     pub state: State,
     pub revision: String,
+    /// To its own settings.
+    pub changes: Vec<Field>,
+    pub notes: Vec<String>,
+}
+
+/// One of the file's TenantClusters.
+#[derive(Serialize)]
+pub struct ProposedTenant {
+    /// As `namespace/name`.
+    pub name: String,
+    pub state: State,
+    pub changes: Vec<Field>,
+    /// What would wait, in the sets that it joins or leaves.
     pub notes: Vec<String>,
 }
 
@@ -44,7 +59,8 @@ pub struct Proposal {
     pub installation: Installation,
     pub hub: Arc<Sets>,
     pub sets: Vec<Proposed>,
-    /// Those that the file's sets select, or have been in.
+    pub clusters: Vec<ProposedTenant>,
+    /// The file's own, and those that the file's sets select or have been in.
     pub tenants: Vec<TenantSummary>,
     /// Stand-ins for the CAs that the hub would issue.
     pub unissued: Vec<Certificate>,
@@ -75,34 +91,73 @@ impl Proposal {
         all.overrides = overrides.map(|it| (it.name.clone(), Arc::new(it))).collect();
         drop_unmanaged(&mut tenants);
 
+        let (of_sets, of_tenants): (Vec<_>, Vec<_>) = documents.into_iter().partition(|it| it["kind"] == "WebhookSet");
+        let mut clusters: Vec<ProposedTenant> = Vec::new();
+        for document in of_tenants {
+            let tenant = propose_tenant(hub, document, &mut tenants).await?;
+            ensure!(
+                clusters.iter().all(|it| it.name != tenant.name),
+                "the input has the TenantCluster {} twice",
+                tenant.name
+            );
+            clusters.push(tenant);
+        }
         let mut sets: Vec<Proposed> = Vec::new();
-        let mut unissued = Vec::new();
-        for document in documents {
-            let name: String = document["metadata"]["name"].as_str().unwrap_or_default().to_owned();
+        for document in of_sets {
+            let name = name_of(&document).to_owned();
             ensure!(sets.iter().all(|set| set.name != name), "the input has the WebhookSet {name} twice");
             let old = stored.iter().find(|set| set.name_any() == name);
-            let set = try_on_hub(hub, document, old).await.with_context(|| format!("WebhookSet {name}"))?;
+            let set = trial::on_hub::<_, WebhookSetSpec>(hub, document, old)
+                .await
+                .with_context(|| format!("WebhookSet {name}"))?;
             let mut view = SetView::new(&set).with_context(|| format!("WebhookSet {name}"))?;
             view.has_finalizer = true;
+            let state =
+                old.map_or(State::New, |old| if old.spec == set.spec { State::Unchanged } else { State::Changed });
+            let changes = old.map(|old| trial::changes("spec", &json!(old.spec), &json!(set.spec))).unwrap_or_default();
+            sets.push(Proposed {
+                name: name.clone(),
+                state,
+                revision: view.revision().to_owned(),
+                changes,
+                notes: Vec::new(),
+            });
+            all.views.insert(name, Arc::new(view));
+        }
+
+        let is_in =
+            |member: &TenantSummary, set: &SetView| member.is_selected_by(set) || member.entry(&set.name).is_some();
+        let is_proposed = |member: &TenantSummary, it: &ProposedTenant| it.name == member.cluster.qualified_name();
+        let mut unissued = Vec::new();
+        for (name, view) in all.views.iter().filter(|(_, view)| !view.terminating) {
+            let own = sets.iter_mut().find(|set| set.name == *name).map(|set| &mut set.notes);
+            let mut joined = clusters
+                .iter_mut()
+                .filter(|it| tenants.iter().any(|member| is_proposed(member, it) && is_in(member, view)));
+            let lead = if own.is_some() { String::new() } else { format!("WebhookSet {name}: ") };
+            let Some(said) = own.or_else(|| joined.next().map(|it| &mut it.notes)) else { continue };
             let Preview { mut record, mut notes, unread, unissued: new } =
-                preview(&view, all.records.get(&name).map(AsRef::as_ref), &tenants, Timestamp::now())?;
+                preview(view, all.records.get(name).map(AsRef::as_ref), &tenants, Timestamp::now())?;
             for source in unread {
                 let trust = read_source(hub.client.clone(), &source, &view.ca).await;
                 let trust = trust.with_context(|| format!("cannot read the CA of WebhookSet {name}"))?;
                 notes.extend(trust.problem.clone());
                 record.cas.insert(source.id(), trust);
             }
-            let state =
-                old.map_or(State::New, |old| if old.spec == set.spec { State::Unchanged } else { State::Changed });
-            sets.push(Proposed { name: name.clone(), state, revision: view.revision().to_owned(), notes });
+            said.extend(notes.into_iter().map(|note| format!("{lead}{note}")));
             unissued.extend(new);
             all.records.insert(name.clone(), Arc::new(record));
-            all.views.insert(name, Arc::new(view));
         }
-        let views: Vec<&Arc<SetView>> = sets.iter().filter_map(|set| all.views.get(&set.name)).collect();
-        tenants
-            .retain(|member| views.iter().any(|set| member.is_selected_by(set) || member.entry(&set.name).is_some()));
-        Ok(Self { installation, hub: Arc::new(all), sets, tenants, unissued })
+        let views: Vec<_> = sets.iter().filter_map(|set| all.views.get(&set.name)).collect();
+        tenants.retain(|member| {
+            views.iter().any(|set| is_in(member, set)) || clusters.iter().any(|it| is_proposed(member, it))
+        });
+        Ok(Self { installation, hub: Arc::new(all), sets, clusters, tenants, unissued })
+    }
+
+    /// Whether what a set does in a tenant is the file's doing.
+    pub fn concerns(&self, set: &str, tenant: &TenantSummary) -> bool {
+        self.has(set) || self.clusters.iter().any(|it| it.name == tenant.cluster.qualified_name())
     }
 
     pub fn has(&self, set: &str) -> bool {
@@ -123,38 +178,27 @@ fn drop_unmanaged(tenants: &mut Vec<TenantSummary>) {
     }
 }
 
-/// The set as the hub would store it, with the defaults of its schema.
-async fn try_on_hub(hub: &Hub, mut document: Value, old: Option<&WebhookSet>) -> anyhow::Result<WebhookSet> {
-    let requests = Request::new(WebhookSet::url_path(&(), None));
-    let mut request = match old {
-        Some(old) if old.metadata.deletion_timestamp.is_some() => bail!("it is being deleted: wait until it is gone"),
-        Some(old) => {
-            // Applying keeps the annotations that commands have set.
-            let mut annotations: serde_json::Map<String, Value> =
-                old.annotations().iter().map(|(key, value)| (key.clone(), json!(value))).collect();
-            annotations.extend(document["metadata"]["annotations"].as_object().cloned().unwrap_or_default());
-            document["metadata"]["annotations"] = Value::Object(annotations);
-            // A patch needs no resourceVersion, which every change of status would outdate.
-            let replace = |path: &str| json!({"op": "add", "path": path, "value": document.pointer(path)});
-            let fields = document.as_object().into_iter().flatten().map(|(key, _)| key.as_str());
-            let fields = fields.filter(|key| !["metadata", "status", "spec"].contains(key)).chain(["spec"]);
-            let paths = fields.map(hookherd_rules::step).chain(["/metadata/annotations".to_owned()]);
-            let patch: Value = paths.map(|path| replace(&path)).collect();
-            let params = PatchParams::default().dry_run();
-            requests.patch(&old.name_any(), &params, &Patch::<()>::Json(serde_json::from_value(patch)?))?
-        }
-        None => {
-            document["metadata"].as_object_mut().and_then(|metadata| metadata.remove("resourceVersion"));
-            requests.create(&PostParams { dry_run: true, field_manager: None }, document.to_string().into_bytes())?
-        }
-    };
-    // As kubectl does, so that a misspelt field is refused and not dropped.
-    *request.uri_mut() = format!("{}&fieldValidation=Strict", request.uri()).parse()?;
-    call(hub.client.request(request)).await.with_context(|| {
-        // The hub cannot say which field it does not know.
-        let findings = refusals::decode::<WebhookSetSpec>(&document["spec"]).1;
-        let unknown = findings.iter().find(|finding| *finding.rule == refusals::UNKNOWN_FIELD);
-        let field = unknown.map(|finding| format!(", and /spec{} is no field", finding.path)).unwrap_or_default();
-        format!("the hub refuses it in a dry run{field}")
-    })
+/// Puts a TenantCluster in the place of the hub's, or beside those.
+async fn propose_tenant(
+    hub: &Hub,
+    document: Value,
+    tenants: &mut Vec<TenantSummary>,
+) -> anyhow::Result<ProposedTenant> {
+    let namespace = text(&document["metadata"]["namespace"]).to_owned();
+    let name = format!("{namespace}/{}", name_of(&document));
+    let api = Api::<TenantCluster>::namespaced(hub.client.clone(), &namespace);
+    let context = || format!("TenantCluster {name}");
+    let old = call(api.get_opt(name_of(&document))).await.with_context(context)?;
+    let cluster = trial::on_hub::<_, TenantClusterSpec>(hub, document, old.as_ref()).await.with_context(context)?;
+    let changes = old.as_ref().map(|old| {
+        let labels = trial::changes("labels", &json!(old.labels()), &json!(cluster.labels()));
+        [labels, trial::changes("spec", &json!(old.spec), &json!(cluster.spec))].concat()
+    });
+    let state = changes.as_ref().map_or(State::New, |it| if it.is_empty() { State::Unchanged } else { State::Changed });
+    let labels =
+        call(Api::<Namespace>::all(hub.client.clone()).get_metadata(&namespace)).await.with_context(context)?;
+    tenants.retain(|member| member.cluster.qualified_name() != name);
+    tenants
+        .push(TenantSummary { cluster: Arc::new(cluster), namespace_labels: Some(Arc::new(labels.labels().clone())) });
+    Ok(ProposedTenant { name, state, changes: changes.unwrap_or_default(), notes: Vec::new() })
 }

@@ -5,22 +5,28 @@ use serde_json::Value;
 
 use super::forecast::{DryRunState, Field, Forecast, Write};
 use super::group::Group;
-use super::proposal::{Proposed, State};
+use super::proposal::{Proposal, Proposed, ProposedTenant, State};
 use crate::output::{plain, several};
 
 /// Of a group's tenants. JSON has them all.
 const MAX_NAMED: usize = 10;
 
-pub fn write(sets: &[Proposed], groups: &[Group]) -> String {
-    let mut text = String::new();
-    for Proposed { name, state, revision, notes } in sets {
+pub fn write(proposal: &Proposal, groups: &[Group]) -> String {
+    let object = |title: String, state: &State, end: String, changes: &[Field], notes: &[String]| {
         let state = match state {
             State::New => "is new",
             State::Changed => "changes",
             State::Unchanged => "is as on the hub",
         };
-        text += &format!("WebhookSet {name} {state}: revision {revision}\n");
-        text.extend(notes.iter().map(|note| format!("  note: {}\n", plain(note))));
+        let lines = changes.iter().flat_map(field).chain(notes.iter().map(|note| format!("note: {note}")));
+        lines.fold(format!("{title} {state}{end}\n"), |text, line| format!("{text}  {}\n", plain(&line)))
+    };
+    let mut text = String::new();
+    for Proposed { name, state, revision, changes, notes } in &proposal.sets {
+        text += &object(format!("WebhookSet {name}"), state, format!(": revision {revision}"), changes, notes);
+    }
+    for ProposedTenant { name, state, changes, notes } in &proposal.clusters {
+        text += &object(format!("TenantCluster {name}"), state, String::new(), changes, notes);
     }
     for Group { tenants, text: body, .. } in groups {
         let body = if body.is_empty() { "  no writes\n" } else { body };
@@ -29,7 +35,7 @@ pub fn write(sets: &[Proposed], groups: &[Group]) -> String {
     text
 }
 
-pub fn forecast(Forecast { writes, held, notes, error }: &Forecast) -> String {
+pub fn forecast(Forecast { writes, held, notes, warnings, error, .. }: &Forecast) -> String {
     let mut lines: Vec<String> = error.iter().map(|error| format!("not reached: {error}")).collect();
     for write in writes {
         lines.push(heading(write));
@@ -45,6 +51,7 @@ pub fn forecast(Forecast { writes, held, notes, error }: &Forecast) -> String {
         format!("held: WebhookSet {}: {}: {message}", hold.set, hold.reason)
     });
     lines.extend(news.chain(notes.iter().map(|note| format!("note: {note}"))));
+    lines.extend(warnings.iter().map(|warning| format!("warning: {warning}")));
     lines.iter().map(|line| format!("  {}\n", plain(line))).collect()
 }
 
@@ -67,8 +74,8 @@ fn field(Field { path, from, to }: &Field) -> Vec<String> {
     for (sign, value) in [('-', from), ('+', to)] {
         match value {
             Value::Null => {}
-            // A whole webhook is too long for one line.
-            Value::Object(fields) if fields.contains_key("clientConfig") => {
+            // A whole webhook or policy is too long for one line.
+            Value::Object(fields) if fields.contains_key("clientConfig") || path == "spec" => {
                 lines.push(format!("{sign} {path}:"));
                 let rest = fields.iter().filter(|(key, _)| *key != "name");
                 lines.extend(rest.map(|(key, value)| format!("{sign}   {key}: {value}")));

@@ -55,6 +55,9 @@ pub struct Args {
     /// The resources of those objects, as in pods or deployments.apps
     #[arg(long, value_name = "RESOURCES", value_delimiter = ',', default_value = "configmaps", value_parser = object_name, requires = "probe_namespace")]
     probe_resources: Vec<String>,
+    /// Let the account read these everywhere, for policies that take them as parameters, as in configmaps or limits.example.com
+    #[arg(long, value_name = "RESOURCES", value_delimiter = ',', value_parser = resource)]
+    param_resources: Vec<String>,
     /// Go on although the TenantCluster has another Secret, server or CA, or its namespace contradicts a label
     #[arg(long)]
     replace: bool,
@@ -69,6 +72,10 @@ fn target(text: &str) -> Result<NamespacedName, &'static str> {
     let target = tenant_parts(text).map(|(namespace, name)| NamespacedName { namespace, name })?;
     object_name(&target.secret_name()).map_err(|_| "the name is too long for its Secret's")?;
     Ok(target)
+}
+
+fn resource(text: &str) -> Result<String, &'static str> {
+    object_name(text).map_err(|_| "name one resource by its lower-case plural and its group, as in limits.example.com; no wildcard is granted")
 }
 
 fn labels(text: &str) -> Result<Labels, &'static str> {
@@ -107,8 +114,13 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
             .context("the right to create is granted only in a namespace of the probes' own")?;
     }
     let for_cas = args.serving_secret.iter().flat_map(objects::serving_secret);
-    let in_tenant: Vec<Value> =
-        objects::account().into_iter().chain(for_cas).chain(for_probes.into_iter().flatten()).collect();
+    let for_params = (!args.param_resources.is_empty()).then(|| objects::param_rights(&args.param_resources));
+    let in_tenant: Vec<Value> = objects::account()
+        .into_iter()
+        .chain(for_cas)
+        .chain(for_probes.into_iter().flatten())
+        .chain(for_params.into_iter().flatten())
+        .collect();
     for object in in_tenant.iter().filter(|object| object["kind"] != "Namespace") {
         tenant.find_ours(object).await?;
     }

@@ -34,6 +34,9 @@ pub fn rights() -> Vec<Right> {
     let backends = [
         Right { group: "", resources: vec!["services"], verbs: READ },
         Right { group: "discovery.k8s.io", resources: vec!["endpointslices"], verbs: READ },
+        // `hookherd audit` looks at these.
+        Right { group: "apiextensions.k8s.io", resources: vec!["customresourcedefinitions"], verbs: &["list"] },
+        Right { group: "apiregistration.k8s.io", resources: vec!["apiservices"], verbs: &["list"] },
     ];
     delivered.chain(backends).collect()
 }
@@ -93,15 +96,30 @@ pub fn probe_namespace(namespace: &str, resources: &[String]) -> [Value; 3] {
     let rbac = format!("{RBAC}/v1");
     let role = format!("{NAME}-probe");
     let at = Some(namespace);
-    let rule = |resource: &String| {
-        let (plural, group) = resource.split_once('.').unwrap_or((resource, ""));
-        json!({"apiGroups": [group], "resources": [plural], "verbs": ["create"]})
-    };
     [
         ours("v1", "Namespace", None, namespace, json!({})),
-        ours(&rbac, "Role", at, &role, json!({"rules": resources.iter().map(rule).collect::<Vec<_>>()})),
+        ours(&rbac, "Role", at, &role, json!({"rules": rules_for(resources, &["create"])})),
         ours(&rbac, "RoleBinding", at, &role, binding("Role", &role)),
     ]
+}
+
+/// Returns the right to read these resources everywhere. An API server asks it of whoever writes a policy with such parameters.
+pub fn param_rights(resources: &[String]) -> [Value; 2] {
+    let rbac = format!("{RBAC}/v1");
+    let role = format!("{NAME}-params");
+    [
+        ours(&rbac, "ClusterRole", None, &role, json!({"rules": rules_for(resources, &["get", "list"])})),
+        ours(&rbac, "ClusterRoleBinding", None, &role, binding("ClusterRole", &role)),
+    ]
+}
+
+/// `resources` are written as in `deployments.apps`.
+fn rules_for(resources: &[String], verbs: &[&str]) -> Value {
+    let rule = |resource: &String| {
+        let (plural, group) = resource.split_once('.').unwrap_or((resource, ""));
+        json!({"apiGroups": [group], "resources": [plural], "verbs": verbs})
+    };
+    resources.iter().map(rule).collect()
 }
 
 /// Returns the account's objects in the tenant, in the order in which they are made.

@@ -10,7 +10,7 @@ use hookherd_api::{
 use hookherd_client::http::{CallError, call, delete};
 use hookherd_client::tenant::{ConnectionError, TenantClient};
 use hookherd_manifest::check::CheckObject;
-use hookherd_manifest::{LiveObject, ObjectKey, Owner};
+use hookherd_manifest::{LiveObject, ObjectKey, Owner, warn_copy};
 use hookherd_plan::model::{SetView, TenantSummary};
 use hookherd_plan::purge;
 use hookherd_plan::tenant::WriteAction;
@@ -48,6 +48,7 @@ impl Purge<'_> {
         if is_direct || (cluster.spec.secret_ref.is_some() && (may_have_check_object || !secrets.is_empty())) {
             let client = self.args.reach.connect(self.hub, cluster).await?;
             self.check_object(&client, &owner).await?;
+            self.warn_copies(&client, &owner).await?;
             if is_direct {
                 self.objects(&client, &owner).await?;
             }
@@ -91,12 +92,32 @@ impl Purge<'_> {
         Ok(())
     }
 
+    /// The same goes for the copies of policies that only warn.
+    async fn warn_copies(&self, client: &TenantClient, owner: &Owner) -> Result<(), Verdict> {
+        for kind in [warn_copy::BINDING, warn_copy::POLICY] {
+            let objects = match client.list(kind, Some(owner)).await {
+                Err(error) if matches!(error.code(), Some(403 | 404)) => continue,
+                result => result.map_err(|error| client.verdict(error))?,
+            };
+            for live in objects.into_iter().map(|it| LiveObject::new(kind, it)).filter(|it| warn_copy::is_copy(&it.key))
+            {
+                let only = self.only_if(live.preconditions());
+                call(delete(&client.api(kind), &live.key.name, &only)).await.map_err(|error| client.verdict(error))?;
+                self.tell("delete", live.key.to_string(), Some(purge::set_of(&live)));
+            }
+        }
+        Ok(())
+    }
+
     /// Does all that can be done, and returns the first reason why something is left.
     async fn objects(&self, client: &TenantClient, owner: &Owner) -> Result<(), Verdict> {
         let entries = self.member.cluster.status.iter().flat_map(|status| &status.sets);
         let listed: Vec<&ObjectStatus> = entries.flat_map(|entry| &entry.objects).collect();
         let mut left = Ok(());
-        for kind in Kind::all() {
+        let mut kinds: Vec<_> = Kind::all().collect();
+        // A binding goes before its policy, and both before the webhook configurations that they may guard.
+        kinds.sort_by_key(|kind| (!kind.is_binding(), !kind.is_policy()));
+        for kind in kinds {
             let expected: Vec<&ObjectStatus> = listed.iter().copied().filter(|it| it.kind == kind).collect();
             let is_custom = !kind.is_built_in();
             let objects = match client.list(kind, Some(owner)).await {
@@ -109,7 +130,11 @@ impl Purge<'_> {
                 left = left.and(self.check_unmarked(client, it).await);
             }
             let check_object = CheckObject::of(owner).key;
-            for live in objects.into_iter().map(|it| LiveObject::new(kind, it)).filter(|it| it.key != check_object) {
+            for live in objects
+                .into_iter()
+                .map(|it| LiveObject::new(kind, it))
+                .filter(|it| it.key != check_object && !warn_copy::is_copy(&it.key))
+            {
                 left = left.and(self.object(client, &live).await);
             }
         }
@@ -154,7 +179,7 @@ impl Purge<'_> {
             }
             WriteAction::Create(object) | WriteAction::Update(object) => {
                 let params = PostParams { dry_run, field_manager: Some(marks::MANAGER.to_owned()) };
-                ("orphan", call(api.replace(&key.name, &params, &object)).await.map(drop))
+                ("orphan", call(api.replace(&key.name, &params, &client.as_served(key.kind, object))).await.map(drop))
             }
         };
         match result {

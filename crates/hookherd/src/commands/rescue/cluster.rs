@@ -1,12 +1,13 @@
 //! A rescue in one cluster.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
-use futures::future::{join_all, try_join_all};
-use hookherd_api::{Family, Reason, Verdict, marks};
+use futures::future::join_all;
+use hookherd_api::{Binding, Kind, Reason, Verdict, marks};
 use hookherd_client::http::{call, post_params};
 use hookherd_client::tenant::{ConnectionError, TenantClient};
-use hookherd_manifest::{Content, LiveObject, pause};
+use hookherd_manifest::{Content, LiveObject, Refusal, pause, warn_copy};
 use jiff::Timestamp;
 use kube::api::PostParams;
 
@@ -34,12 +35,22 @@ fn set_of(object: &LiveObject) -> Option<&String> {
 impl Rescue {
     /// Returns whether the cluster has the set. `tell` gets a line for each object.
     pub(super) async fn in_cluster(&self, client: &TenantClient, tell: impl Fn(&str)) -> Result<bool, Verdict> {
-        let list = async |kind| {
-            let objects = client.list(kind, None).await.map_err(|error| client.verdict(error))?;
-            Ok::<_, Verdict>(objects.into_iter().map(move |object| LiveObject::new(kind, object)))
-        };
-        let all: Vec<_> =
-            try_join_all(Family::AdmissionWebhook.kinds().map(list)).await?.into_iter().flatten().collect();
+        let list = async |kind: Kind| (kind, client.list(kind, None).await);
+        let mut all = Vec::new();
+        // What ails the policies must not keep the webhooks from being rescued.
+        let mut result = Ok(());
+        for (kind, listed) in join_all(Kind::all().filter(|kind| !kind.is_interpreter_webhook()).map(list)).await {
+            match listed {
+                Ok(objects) => all.extend(objects.into_iter().map(|object| LiveObject::new(kind, object))),
+                Err(error) if kind.is_built_in() => return Err(client.verdict(error)),
+                Err(error) if error.code() == Some(404) => {}
+                Err(error) if error.code() == Some(403) => {
+                    tell(&format!("warning: you may not list {}, so none of those is changed", kind.info().plural))
+                }
+                Err(error) => result = Err(client.verdict(error).followed_by(&format!("; so no {kind} is changed"))),
+            }
+        }
+        all.retain(|object| !warn_copy::is_copy(&object.key));
         let objects = self.objects_of_set(&all)?;
         if let Change::Undo { force: false } = self.change {
             undo::check(client, &objects, &all, &tell).await?;
@@ -49,14 +60,27 @@ impl Rescue {
             tell(&format!("{} {what}{}", object.key, if self.is_dry_run { " (dry run)" } else { "" }));
             Ok(())
         };
-        join_all(objects.iter().copied().map(change)).await.into_iter().collect::<Result<(), Verdict>>()?;
+        // A policy may deny writes to webhook configurations, and stops a moment after it is disabled.
+        let (policies, others): (Vec<_>, Vec<_>) =
+            objects.iter().copied().partition(|it| it.key.kind.is_policy_or_binding());
+        let groups =
+            if matches!(self.change, Change::Disable { .. }) { [policies, others] } else { [others, policies] };
+        for group in groups {
+            result =
+                result.and(join_all(group.into_iter().map(change)).await.into_iter().collect::<Result<(), Verdict>>());
+        }
+        result?;
         Ok(!objects.is_empty())
     }
 
     fn objects_of_set<'a>(&self, all: &'a [LiveObject]) -> Result<Vec<&'a LiveObject>, Verdict> {
         let name = &self.name;
         let of = |set: &String| all.iter().filter(|object| set_of(object) == Some(set)).collect::<Vec<_>>();
-        let with_webhook = all.iter().filter(|object| object.stored().webhook(name).is_some());
+        let has_name = |object: &&LiveObject| match object.key.kind.is_policy_or_binding() {
+            true => object.key.name == *name || Binding(object.content.spec()).policy_name() == name,
+            false => object.stored().webhook(name).is_some(),
+        };
+        let with_webhook = all.iter().filter(has_name);
         let sets = Vec::from_iter(with_webhook.filter_map(set_of).cloned().collect::<BTreeSet<_>>());
         match (of(name), &sets[..]) {
             (named, _) if !named.is_empty() => Ok(named),
@@ -85,7 +109,7 @@ impl Rescue {
     async fn change_object(&self, client: &TenantClient, mut live: LiveObject) -> Result<&'static str, Verdict> {
         let key = live.key.clone();
         let params = PostParams { dry_run: self.is_dry_run, ..post_params() };
-        for _ in 0..MAX_TRIES {
+        for tries in 1..=MAX_TRIES {
             let content = self.changed(live.stored());
             let what = match self.change {
                 Change::Disable { .. } => "is disabled",
@@ -95,7 +119,7 @@ impl Rescue {
             match call(client.api(key.kind).replace(
                 &key.name,
                 &params,
-                &LiveObject::request(&key, content, Some(&live)),
+                &client.as_served(key.kind, LiveObject::request(&key, content, Some(&live))),
             ))
             .await
             {
@@ -104,6 +128,11 @@ impl Rescue {
                     Some(newer) => live = newer,
                     None => return Ok("is gone"),
                 },
+                Err(error)
+                    if tries < MAX_TRIES && !self.is_dry_run && Refusal::of_policy(&error.to_string()).is_some() =>
+                {
+                    tokio::time::sleep(Duration::from_millis(300)).await;
+                }
                 Err(error) if matches!(error.code(), Some(400 | 422)) => {
                     return Err(Verdict::new(Reason::Rejected, format!("{key} was rejected: {error}")));
                 }

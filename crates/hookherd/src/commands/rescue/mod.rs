@@ -20,7 +20,7 @@ use crate::set_name;
 /// The controller ignores a pause that seems too long to it, and its clock may be behind ours.
 const CLOCK_MARGIN: SignedDuration = SignedDuration::from_mins(5);
 
-/// Disable a set's webhooks straight in the tenants, with no hub and no controller
+/// Disable a set's webhooks and policies straight in the tenants, with no hub and no controller
 ///
 /// It also pauses their repair. Once the pause has ended and the backend answers, the controller restores them. The command
 /// exits with 1 if it missed a cluster.
@@ -108,6 +108,7 @@ pub async fn run(mut args: Args) -> anyhow::Result<ExitCode> {
     for (context, why) in &missed {
         say(plain(&format!("missed {context}: {why}")));
     }
-    let unreached = missed.iter().filter(|(_, why)| why.reason != Reason::BackendDown).count();
+    let unreached =
+        missed.iter().filter(|(_, why)| !matches!(why.reason, Reason::BackendDown | Reason::ParamMissing)).count();
     Ok(reach::exit_code(!missed.is_empty(), unreached, contexts.len()))
 }

@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 
 use futures::future::join_all;
-use hookherd_api::{Reason, Verdict, Webhook};
+use hookherd_api::{Binding, Reason, Verdict, Webhook};
 use hookherd_client::tenant::TenantClient;
 use hookherd_manifest::check::{Answer, CheckObject, Entry, covers_config_maps};
-use hookherd_manifest::{LiveObject, Owner, pause};
-use hookherd_plan::tenant::{AccessResult, EndpointCall, Route};
+use hookherd_manifest::{LiveObject, ObjectKey, Owner, pause};
+use hookherd_plan::tenant::{AccessResult, EndpointCall, ParamRequest, Route};
 
 /// Fails if a webhook that is about to be enabled does not answer. `all` are the cluster's configurations.
 pub(super) async fn check(
@@ -16,6 +16,9 @@ pub(super) async fn check(
     all: &[LiveObject],
     tell: &impl Fn(&str),
 ) -> Result<(), Verdict> {
+    for binding in objects.iter().filter(|it| it.overridden.is_none() && pause::has_rescued(&it.content)) {
+        check_param(client, binding, all).await?;
+    }
     // Under an override, requests do not depend on the rescue.
     let objects = objects.iter().copied().filter(|object| object.overridden.is_none());
     let webhooks = objects.flat_map(|object| object.content.armed_webhooks().map(move |webhook| (object, webhook)));
@@ -44,6 +47,24 @@ pub(super) async fn check(
         Err(Verdict::new(Reason::BackendDown, message))
     };
     join_all(routes.into_values().map(call)).await.into_iter().collect()
+}
+
+async fn check_param(client: &TenantClient, object: &LiveObject, all: &[LiveObject]) -> Result<(), Verdict> {
+    let Some(kind) = object.key.kind.bound_kind() else { return Ok(()) };
+    let binding = Binding(object.content.spec());
+    let key = ObjectKey { kind, name: binding.policy_name().to_owned() };
+    let Some(mut policy) = all.iter().find(|it| it.key == key).map(|it| it.content.clone()) else { return Ok(()) };
+    pause::enable(&mut policy);
+    match client.check_param(&ParamRequest::new(key, Some(policy.spec()), binding)).await.denial(binding) {
+        Some(what) => {
+            let message = format!(
+                "{} stays disabled, because its parameter is missing: {what}. To enable it regardless, add --force",
+                object.key
+            );
+            Err(Verdict::new(Reason::ParamMissing, message))
+        }
+        None => Ok(()),
+    }
 }
 
 fn route(object: &LiveObject, webhook: Webhook<'_>, all: &[LiveObject], access: &AccessResult) -> Option<Route> {

@@ -92,9 +92,9 @@ pub async fn run(mut args: Args) -> anyhow::Result<ExitCode> {
 }
 
 async fn report(hub: &Hub, args: &Args) -> anyhow::Result<Report> {
-    let sets = match &args.set {
-        Some(name) => vec![hub.set(name).await?],
-        None => hub.list().await?,
+    let (sets, unreadable) = match &args.set {
+        Some(name) => (vec![hub.set(name).await?], Vec::new()),
+        None => hub.list_with_flaws().await?,
     };
     let proof = if args.check { Proof::Fresh } else { Proof::Recent };
     let (members, is_running) = tokio::join!(hub.members(), liveness::is_running(hub, &sets, proof));
@@ -112,6 +112,7 @@ async fn report(hub: &Hub, args: &Args) -> anyhow::Result<Report> {
     tenants.retain(|row| args.set.is_none() || row.set == args.set);
     tenants.sort_by_key(|row| Reverse((row.reason.state(), !row.overrides.is_empty())));
     let mut sets: Vec<_> = sets.into_iter().filter(|_| detailed.is_none()).map(|set| set_row(set, is_stale)).collect();
+    sets.extend(unreadable.iter().filter(|_| detailed.is_none()).map(rows::unreadable_row));
     sets.sort_by_key(|row| Reverse(row.reason.state()));
 
     let banner = if is_stale { NO_CONTROLLER } else { "" };

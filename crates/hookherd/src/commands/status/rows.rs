@@ -2,6 +2,7 @@
 //! as if it held.
 
 use hookherd_api::{Reason, SetStatus, WebhookSet, WebhookSetStatus};
+use hookherd_client::watch::Flaw;
 use hookherd_plan::model::{SetView, TenantSummary};
 use kube::ResourceExt;
 use serde::Serialize;
@@ -52,6 +53,17 @@ pub(super) fn set_row(set: WebhookSet, is_stale: bool) -> SetRow {
         _ => (Reason::Progressing, "no controller has answered this spec yet".to_owned()),
     };
     SetRow { name: set.name_any(), ready: reason == Reason::Synced, reason, message, status }
+}
+
+pub(super) fn unreadable_row(flaw: &Flaw) -> SetRow {
+    let name = flaw.metadata.name.clone().unwrap_or_default();
+    SetRow {
+        name,
+        ready: false,
+        reason: Reason::Unreadable,
+        message: flaw.message(),
+        status: WebhookSetStatus::default(),
+    }
 }
 
 pub(super) fn tenant_rows(member: &TenantSummary, sets: &[SetView], is_stale: bool) -> Vec<TenantRow> {

@@ -11,6 +11,7 @@ use super::store::Pending;
 use crate::model::{Hooks, HubWrite, ManagedResource, TenantView, Wakeup};
 use crate::tenant::Connection;
 use crate::tenant::endpoints::{Proof, Prover, judge};
+use crate::tenant::policies::Params;
 use crate::tenant::set_plan::SetPlan;
 use crate::tenant::state::{ObjectCache, TenantState};
 use crate::tenant::target::Selection;
@@ -34,7 +35,8 @@ pub(super) fn find<'a>(selection: &'a Selection, state: &TenantState, objects: &
 
 /// Whether a run of the resource manager would make no call fail. If it might, the plan says why it is not asked for.
 pub(super) fn is_repair_proven(prover: &mut Prover<'_>, objects: &ObjectCache, plan: &mut SetPlan<'_>) -> bool {
-    let mut is_proven = true;
+    let mut params = Params { state: prover.state, checks: prover.checks, now: prover.inputs.now.tick };
+    let mut is_proven = prover.rendering.iter().flat_map(|it| &it.objects).all(|desired| params.allows(desired, plan));
     for payload in prover.state.live_objects(plan.set) {
         let key = &payload.key;
         for new in payload.content.armed_webhooks() {

@@ -62,7 +62,15 @@ impl<'a> Publisher<'a> {
     }
 
     fn payload(self, set: &'a SetView, policy: DeletionPolicy) -> SetPayload<'a> {
-        SetPayload { namespace: self.namespace, set, payloads: &self.state.objects, policy, prune_policy: policy }
+        SetPayload {
+            namespace: self.namespace,
+            set,
+            payloads: &self.state.objects,
+            policy,
+            prune_policy: policy,
+            served: &self.state.versions,
+            can_connect: self.view.cluster.spec.secret_ref.is_some(),
+        }
     }
 
     fn deliver(

@@ -1,6 +1,8 @@
 //! The writes that make one ManagedResource hold a set's objects, or take it away.
 
-use hookherd_api::{DeletionPolicy, marks};
+use std::collections::BTreeMap;
+
+use hookherd_api::{DeletionPolicy, Kind, marks};
 use hookherd_manifest::merge::unmark;
 use hookherd_manifest::{Content, LiveObject, ObjectKey};
 
@@ -30,6 +32,10 @@ pub(super) struct SetPayload<'a> {
     pub(super) policy: DeletionPolicy,
     /// The policy for the objects that the set drops.
     pub(super) prune_policy: DeletionPolicy,
+    /// The versions in which the tenant was last seen to serve some kinds.
+    pub(super) served: &'a BTreeMap<Kind, &'static str>,
+    /// The tenant has a secretRef, so those are known sooner or later.
+    pub(super) can_connect: bool,
 }
 
 impl<'a> SetPayload<'a> {
@@ -74,6 +80,24 @@ impl<'a> SetPayload<'a> {
         stored.filter(|old| self.objects().all(|object| object.key != old.key)).filter_map(last_form).collect()
     }
 
+    /// The version to pack a kind in: the one that the tenant serves, or without a secretRef the one that the set has.
+    fn version(self, kind: Kind, resource: Option<&ManagedResource>) -> Option<&'static str> {
+        if kind.info().versions.len() == 1 {
+            return None;
+        }
+        let packed = || self.namespace.payload_of(resource?).iter().find(|it| it.key.kind == kind)?.version;
+        let written = || {
+            let manifest = self.set.target.spec.configurations.iter().find(|it| Kind::of(it) == Some(kind))?;
+            kind.version_in(manifest["apiVersion"].as_str()?)
+        };
+        self.served
+            .get(&kind)
+            .copied()
+            .or_else(|| self.can_connect.then(packed).flatten())
+            .or_else(written)
+            .or_else(packed)
+    }
+
     fn store_exactly(
         self,
         name: &str,
@@ -83,8 +107,10 @@ impl<'a> SetPayload<'a> {
         let Self { namespace, set, .. } = self;
         let live = namespace.seed.resources.get(name).map(AsRef::as_ref);
         objects.sort_by(|a, b| a.0.cmp(&b.0));
-        let objects: Vec<_> =
-            objects.into_iter().map(|(key, content)| LiveObject::request(&key, content, None)).collect();
+        let objects: Vec<_> = objects
+            .into_iter()
+            .map(|(key, content)| LiveObject::for_payload(&key, content, self.version(key.kind, live)))
+            .collect();
         let payload = Payload::new(name, &objects, set.gardener.compress);
         let keep_objects =
             live.is_none_or(|live| is_own(live, Some(set))).then_some(self.policy == DeletionPolicy::Orphan);

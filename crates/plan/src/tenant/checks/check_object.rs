@@ -79,16 +79,14 @@ impl StoredCheckObject {
     /// Takes what concerns the check object out of a watch event, and returns the rest.
     pub(super) fn intercept(&mut self, kind: Kind, event: WatchEvent<LiveObject>) -> Option<WatchEvent<LiveObject>> {
         let key = &self.object.key;
-        let (own, rest) = match event {
-            WatchEvent::Listed(objects) if kind == key.kind => {
-                let (own, rest) = objects.into_iter().partition(|object| object.key == *key);
-                (WatchEvent::Listed(own), Some(WatchEvent::Listed(rest)))
-            }
-            WatchEvent::Changed(ref object) | WatchEvent::Deleted(ref object) if object.key == *key => (event, None),
-            other => return Some(other),
-        };
-        self.cache.observe(kind, own);
-        self.verified.clear();
+        if kind != key.kind {
+            return Some(event);
+        }
+        let (own, rest) = event.split(|object| object.key == *key);
+        if let Some(own) = own {
+            self.cache.observe(kind, own);
+            self.verified.clear();
+        }
         rest
     }
 

@@ -21,7 +21,7 @@ pub(super) use self::interpreter::{health, retain};
 pub(super) use self::probe::probe;
 pub use self::request::{
     AccessResult, BackendResult, Check, CheckId, CheckKey, CheckRequest, CheckResult, EndpointCall, HealthResult,
-    NamespaceResult, NotSent, ProbeResult, Route,
+    NamespaceResult, NotSent, ParamRequest, ParamResult, ProbeResult, Route,
 };
 use super::step::{Connection, Flow, Step, stop_for_any};
 use crate::model::Scrape;
@@ -114,6 +114,14 @@ impl Checks {
         let request = || CheckRequest::Namespace(name.to_owned());
         match self.ask(CheckKey::Namespace(name.to_owned()), String::new(), now, request) {
             Some(CheckResult::Namespace(result)) => Some(result),
+            _ => None,
+        }
+    }
+
+    pub(super) fn param(&mut self, request: ParamRequest, is_for_write: bool, now: Duration) -> Option<&ParamResult> {
+        let key = CheckKey::Param(hookherd_manifest::hash(&request, 16), is_for_write);
+        match self.ask(key, String::new(), now, || CheckRequest::Param(Box::new(request))) {
+            Some(CheckResult::Param(result)) => Some(result),
             _ => None,
         }
     }

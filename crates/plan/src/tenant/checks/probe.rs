@@ -33,6 +33,10 @@ pub(in crate::tenant) fn probe(
             continue;
         }
         let is_hidden = plan.overrides.iter().any(|it| it.hides(probe.object.iter().chain(&probe.allowed)));
+        // The check object can stand in for webhooks, and for no policy.
+        if is_hidden && rendering.objects.iter().any(|it| it.key.kind.is_policy_or_binding()) {
+            continue;
+        }
         let route = match is_hidden.then(|| route_underneath(plan.set, objects, state, checks, now)).transpose() {
             Ok(route) => route,
             Err(NoAnswer::Pending) => {

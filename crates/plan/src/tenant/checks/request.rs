@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use hookherd_api::{Kind, ObjectRef};
+use hookherd_api::{Binding, Kind, ObjectRef};
 use hookherd_manifest::check::{Answer, CheckObject, Entry};
 use hookherd_manifest::render::{ProbeFailure, RenderedProbe};
 use hookherd_manifest::{Labels, ObjectKey};
@@ -42,6 +42,8 @@ pub enum CheckKey {
     IsHub,
     /// A reading of the API server's metrics for the set with this name.
     Metrics(String),
+    /// The hash of a [`ParamRequest`], and whether a write waits for it.
+    Param(String, bool),
 }
 
 #[derive(Clone, Debug)]
@@ -68,8 +70,49 @@ pub enum CheckRequest {
     Namespace(String),
     /// Look whether the tenant serves hookherd's own kinds.
     IsHub,
-    /// Read what the API server has counted of the webhooks with these names.
+    /// Read what the API server has counted of the webhooks and policies with these names.
     Metrics(BTreeSet<String>),
+    Param(Box<ParamRequest>),
+}
+
+/// Look whether a binding's parameter is there.
+#[derive(Clone, Debug, serde::Serialize)]
+pub struct ParamRequest {
+    pub policy: ObjectKey,
+    /// As much of the policy's spec as matters. If it is not hookherd's, it must be read.
+    pub spec: Option<Value>,
+    pub reference: Option<Value>,
+}
+
+impl ParamRequest {
+    pub fn new(policy: ObjectKey, spec: Option<&Value>, binding: Binding<'_>) -> Self {
+        let spec = spec
+            .map(|spec| serde_json::json!({"paramKind": spec["paramKind"], "failurePolicy": spec["failurePolicy"]}));
+        Self { policy, spec, reference: binding.param_ref().cloned() }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum ParamResult {
+    /// It is there, none is needed, or each namespace has its own.
+    Found,
+    /// `what` is a whole clause. With `is_kind`, the tenant does not even serve the kind.
+    Missing {
+        what: String,
+        is_kind: bool,
+        fails_closed: bool,
+    },
+    NoPolicy,
+    Forbidden,
+    Unknown,
+}
+
+impl ParamResult {
+    /// What is missing, if the binding denies every request for want of it.
+    pub fn denial(&self, binding: Binding<'_>) -> Option<&str> {
+        let Self::Missing { what, is_kind, fails_closed } = self else { return None };
+        (*fails_closed && (*is_kind || binding.needs_param())).then_some(what)
+    }
 }
 
 /// The way to an entry of the check object.
@@ -137,6 +180,7 @@ pub enum CheckResult {
     IsHub(Option<bool>),
     /// The text says why the metrics cannot be read.
     Metrics(Result<Arc<Scrape>, String>),
+    Param(ParamResult),
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -183,6 +227,7 @@ impl CheckResult {
             Self::Namespace(result) => *result != NamespaceResult::Unknown,
             Self::IsHub(result) => result.is_some(),
             Self::Metrics(result) => result.is_ok(),
+            Self::Param(result) => !matches!(result, ParamResult::Missing { .. } | ParamResult::Unknown),
         }
     }
 
@@ -212,7 +257,7 @@ impl CheckKey {
             (_, 0) => seconds(30),
             (Self::Backend(..) | Self::IsHub | Self::Metrics(_), _) => seconds(2),
             (Self::Probe(_) | Self::Access, 1 | 2) => seconds(1),
-            (Self::Probe(_) | Self::Access | Self::Endpoint(_), _) => seconds(5),
+            (Self::Probe(_) | Self::Access | Self::Endpoint(_) | Self::Param(..), _) => seconds(5),
             (Self::Retain(_) | Self::Health(_), _) => {
                 Schedule { first: seconds(1), longest: seconds(10) }.pause(misses - 1)
             }

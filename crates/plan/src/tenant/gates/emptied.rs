@@ -14,8 +14,8 @@ impl Gate for Emptied {
             state.inventory.of_set(&set.name).chain(state.inventory.keys().filter(|it| rendering.object(it).is_some()))
         };
         let would_lose_webhooks = || {
-            stable.is_some_and(|stable| stable.spec.has_webhooks())
-                || ours().filter_map(|key| state.objects.get(key)).any(|live| !live.content.webhooks().is_empty())
+            stable.is_some_and(|stable| !stable.spec.is_empty())
+                || ours().filter_map(|key| state.objects.get(key)).any(|live| live.content.takes_part_in_admission())
         };
         let is_new = rendering.revision == set.target.id
             && state.revision(&set.name) != Some(&set.target.id)

@@ -6,7 +6,7 @@
 use hookherd_api::{Reason, Verdict};
 use hookherd_manifest::render::{self, Desired, Rendering};
 use hookherd_manifest::{Content, ObjectKey};
-use hookherd_rules::{Finding, OptOut, mutual_deadlocks, opt_outs};
+use hookherd_rules::{Finding, OptOut, mutual_deadlocks, opt_outs, policies};
 
 use super::{Context, Decision, Gate, Hold, Scope};
 use crate::tenant::checks::NamespaceResult;
@@ -110,7 +110,11 @@ fn findings<'a>(objects: &Objects<'a>, context: &Context<'_>) -> Vec<(&'a Object
     let others = others.filter(|(key, _)| objects.iter().all(|(desired, _)| desired.key != **key));
     let own = objects.iter().map(|(desired, content)| (&desired.key, content));
     let subjects: Vec<_> = own.chain(others).map(|(key, content)| content.subject(key)).collect();
-    for (index, finding) in mutual_deadlocks(&subjects) {
+    // Either of a policy and its binding may be another set's.
+    let of_policies = policies::denials(&subjects).into_iter().filter(|it| it.finding.rule.is_hazard());
+    let of_policies =
+        of_policies.map(|it| (if it.policy < objects.len() { it.policy } else { it.binding }, it.finding));
+    for (index, finding) in mutual_deadlocks(&subjects).into_iter().chain(of_policies) {
         if let Some((desired, _)) =
             objects.get(index).filter(|(it, _)| !it.acknowledges(finding.rule, &finding.webhook))
         {

@@ -1,9 +1,9 @@
-//! In a tenant that is also the hub, a webhook must not come between a person and break-glass.
+//! In a tenant that is also the hub, no webhook or policy may come between a person and break-glass.
 
 use hookherd_api::{Reason, Verdict};
 use hookherd_manifest::Content;
 use hookherd_manifest::render::{self, Desired, Rendering};
-use hookherd_rules::blocks_hookherd;
+use hookherd_rules::{blocks_hookherd, policies};
 use kube::ResourceExt;
 
 use super::{Context, Decision, Gate, Hold, Scope};
@@ -35,6 +35,7 @@ impl Gate for Hub {
                 }
             }
         }
+        verdicts.extend(of_policies(rendering, context));
         let Some(verdict) = Verdict::worst(&verdicts).filter(|_| state.connection.is_up()) else {
             return Decision::Pass;
         };
@@ -48,4 +49,26 @@ impl Gate for Hub {
             }
         }
     }
+}
+
+/// The policies that would deny hookherd's own requests, unless they do so already.
+fn of_policies(rendering: &Rendering, Context { state, inputs, .. }: &Context<'_>) -> Vec<Verdict> {
+    let policies = || rendering.objects.iter().filter(|it| it.key.kind.is_policy_or_binding());
+    if policies().all(|desired| state.inventory.has_applied(desired)) {
+        return Vec::new();
+    }
+    let tenants = inputs.view.cluster.namespace().unwrap_or_default();
+    let find = |subjects: &[_]| policies::blocks_hookherd(subjects, &inputs.view.sets.controller.namespace, &tenants);
+    let live = state.inventory.keys().filter_map(|key| state.objects.get(key));
+    let live: Vec<_> = live.map(|live| live.content.subject(&live.key)).collect();
+    let known = find(&live);
+    // Of two policies with one name, the first counts.
+    let subjects: Vec<_> = policies().map(|it| it.content.subject(&it.key)).chain(live).collect();
+    let verdict = |found: policies::OfPair| {
+        let desired = policies().nth(found.policy).or_else(|| policies().nth(found.binding))?;
+        let is_known = known.iter().any(|known| known.finding.webhook == found.finding.webhook);
+        (!is_known && !desired.acknowledges(found.finding.rule, &found.finding.webhook))
+            .then(|| render::lock_out_verdict(&desired.key.to_string(), &found.finding))
+    };
+    find(&subjects).into_iter().filter_map(verdict).collect()
 }

@@ -9,6 +9,7 @@ mod endpoint;
 mod hazard;
 mod hub;
 mod lock_out;
+mod params;
 mod paused;
 mod payload;
 mod refused;
@@ -34,7 +35,7 @@ use crate::model::SetView;
 
 /// The gates are asked in this order. [`Conflict`] and then [`Endpoint`] come after them, because those need the claims of
 /// all sets.
-pub(super) const FOR_EACH_SET: [&dyn Gate; 10] = [
+pub(super) const FOR_EACH_SET: [&dyn Gate; 11] = [
     &emptied::Emptied,
     &ca::Ca,
     &lock_out::LockOut,
@@ -45,6 +46,7 @@ pub(super) const FOR_EACH_SET: [&dyn Gate; 10] = [
     &refused::Refused,
     &hazard::Hazard,
     &hub::Hub,
+    &params::MissingParams,
 ];
 
 pub(super) trait Gate {

@@ -17,6 +17,13 @@ fn rejection(desired: &Desired) -> Option<Verdict> {
 impl Gate for Payload {
     fn check(&self, rendering: &Rendering, context: &mut Context<'_>) -> Decision {
         let packed = rendering.objects.iter().filter(|_| context.state.uses_payloads);
-        packed.map(AsRef::as_ref).find_map(rejection).map_or(Decision::Pass, |why| Decision::Block(Hold::revision(why)))
+        let not_served = |desired: &Desired| {
+            let why = context.tenant_objects?.why_unavailable(desired.key.kind)?;
+            (why.reason == Reason::KindNotServed && desired.key.kind.is_policy_or_binding()).then(|| why.clone())
+        };
+        packed
+            .map(AsRef::as_ref)
+            .find_map(|it| rejection(it).or_else(|| not_served(it)))
+            .map_or(Decision::Pass, |why| Decision::Block(Hold::revision(why)))
     }
 }

@@ -76,6 +76,8 @@ pub(crate) struct TenantState {
     pub(crate) connection: Connection,
     pub(crate) kubernetes_version: Option<String>,
     pub(crate) cluster_id: Option<String>,
+    /// The version in which the tenant was last seen to serve a kind.
+    pub(crate) versions: BTreeMap<hookherd_api::Kind, &'static str>,
     /// The objects below are a payload, which nobody but hookherd writes.
     pub(crate) uses_payloads: bool,
     pub(crate) objects: ObjectCache,
@@ -108,6 +110,7 @@ impl TenantState {
             connection: Connection::Pending,
             kubernetes_version: status.kubernetes_version.clone(),
             cluster_id: status.cluster_id.clone(),
+            versions: BTreeMap::new(),
             uses_payloads,
             sets: status.sets.iter().map(|entry| (entry.name.clone(), set(entry))).collect(),
             objects,

@@ -106,6 +106,8 @@ fn settled_entry(plan: &SetPlan<'_>, verdict: Verdict, state: &TenantState, inpu
         certificates,
         check,
         analysis: plan.analysis.clone(),
+        warnings: plan.warnings.clone(),
+        type_warnings: plan.type_warnings.clone(),
         baselines_before_failure: analysis::baselines_before_failure(plan, state),
         end_checks: overrides::end_checks(plan, state),
         overrides: plan.override_names(),
@@ -132,6 +134,8 @@ fn entry(set: &str, verdict: Verdict, state: &TenantState, now: Now) -> SetStatu
         wanted_revision: None,
         previous_revision: state.sets.get(set).and_then(|set| set.previous.clone()),
         analysis: None,
+        warnings: state.status.set(set).and_then(|old| old.warnings.clone()),
+        type_warnings: Vec::new(),
         baselines_before_failure: state
             .status
             .set(set)

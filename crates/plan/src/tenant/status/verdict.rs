@@ -7,7 +7,7 @@ use crate::tenant::inputs::Inputs;
 use crate::tenant::set_plan::SetPlan;
 use crate::tenant::state::TenantState;
 use crate::tenant::target::{Selection, SetTarget};
-use crate::tenant::{pause, trust};
+use crate::tenant::trust;
 
 pub(super) struct SetVerdict {
     pub(super) verdict: Verdict,
@@ -30,7 +30,8 @@ pub(super) fn of_set(plan: &SetPlan<'_>, state: &TenantState, inputs: &Inputs<'_
         SetTarget::Deliver(selection) => return Some(delivered(selection, plan, state, inputs)),
         SetTarget::Remove(_) => set.filter(|set| set.terminating).map(|_| Verdict::new(Reason::Removed, "cleaned up")),
         SetTarget::Suspended(_) => (has_objects || set.is_some_and(|set| view.selected_by(set))).then(|| {
-            let is_rescued = state.live_objects(plan.set).any(|live| pause::has_rescued_webhooks(live));
+            let is_rescued =
+                state.live_objects(plan.set).any(|live| hookherd_manifest::pause::has_rescued(&live.content));
             suspended(if view.cluster.spec.suspend { "TenantCluster" } else { "WebhookSet" }).followed_by(
                 if is_rescued { ". Until then its webhooks stay disabled by `hookherd rescue`" } else { "" },
             )

@@ -1,0 +1,157 @@
+//! A policy that fails closed denies every request that it matches while its binding's parameter is missing. So no write may
+//! bring that about, and it is reported if it comes about otherwise.
+
+use std::time::Duration;
+
+use hookherd_api::{Binding, Policy, Reason, Verdict};
+use hookherd_manifest::render::{Desired, Rendering};
+use hookherd_manifest::{ObjectKey, pause};
+use serde_json::Value;
+
+use crate::tenant::checks::{Checks, ParamRequest, ParamResult};
+use crate::tenant::endpoints::Proof;
+use crate::tenant::set_plan::SetPlan;
+use crate::tenant::state::TenantState;
+
+const UNREADABLE: &str =
+    "may lack its parameter, which hookherd may not read: name its resource in `hookherd onboard --param-resources`";
+
+pub(crate) struct Params<'a> {
+    pub(crate) state: &'a TenantState,
+    pub(crate) checks: &'a mut Checks,
+    pub(crate) now: Duration,
+}
+
+enum Finding {
+    Fine,
+    Pending,
+    /// These words follow the binding's name.
+    Note(String),
+    /// hookherd may not read the parameter.
+    Unreadable,
+    /// These words say what is missing.
+    Denies(String),
+}
+
+/// The policy that a binding names.
+pub(in crate::tenant) fn policy_of(key: &ObjectKey, spec: &Value) -> Option<ObjectKey> {
+    Some(ObjectKey { kind: key.kind.bound_kind()?, name: Binding(spec).policy_name().to_owned() })
+}
+
+impl<'a> Params<'a> {
+    /// The spec of an object that hookherd has in the tenant.
+    fn delivered(&self, key: &ObjectKey) -> Option<&'a Value> {
+        self.state.inventory.get(key).and(self.state.objects.get(key)).map(|live| live.content.spec())
+    }
+
+    /// Whether a binding and its policy name the parameter that they name in the tenant today.
+    fn keeps_param(&self, key: &ObjectKey, binding: &Value, policy: &ObjectKey, spec: Option<&Value>) -> bool {
+        let is_bound = |live: &Value| ["policyName", "paramRef"].iter().all(|field| live[field] == binding[field]);
+        let param_kind = |spec: Option<&Value>| spec.map(|spec| spec["paramKind"].clone());
+        self.delivered(key).is_some_and(is_bound) && param_kind(self.delivered(policy)) == param_kind(spec)
+    }
+
+    fn find(&mut self, key: &ObjectKey, binding: &Value, spec: Option<&Value>, is_for_write: bool) -> Finding {
+        let Some(policy) = policy_of(key, binding).filter(|_| self.state.connection.is_up()) else {
+            return Finding::Fine;
+        };
+        if spec.is_some_and(|spec| Policy(spec).param_kind().is_none()) {
+            return Finding::Fine;
+        }
+        let request = ParamRequest::new(policy.clone(), spec, Binding(binding));
+        match self.checks.param(request, is_for_write, self.now) {
+            Some(ParamResult::Found) => Finding::Fine,
+            Some(ParamResult::NoPolicy) => Finding::Note(format!("does nothing, because the tenant has no {policy}")),
+            Some(result) if let Some(what) = result.denial(Binding(binding)) => Finding::Denies(what.to_owned()),
+            Some(ParamResult::Missing { what, .. }) => {
+                Finding::Note(format!("checks nothing, because its parameter is missing: {what}"))
+            }
+            Some(ParamResult::Forbidden) => Finding::Unreadable,
+            Some(ParamResult::Unknown) | None => Finding::Pending,
+        }
+    }
+
+    /// Whether one object of a rendering may be written. This asks afresh, since somebody may just have taken it away to let
+    /// requests through.
+    pub(crate) fn prove(&mut self, desired: &Desired, rendering: &Rendering) -> Proof {
+        let wanted = rendering.objects.iter().map(|it| (&it.key, it.content.spec()));
+        let others = self.state.inventory.keys().filter(|key| key.kind.is_binding() && rendering.object(key).is_none());
+        let others = others.filter(|key| self.state.inventory.get(key).is_some_and(|entry| entry.set != rendering.set));
+        let all: Vec<_> = wanted.chain(others.filter_map(|key| Some((key, self.delivered(key)?)))).collect();
+        let mut proof = Proof::NotNeeded;
+        for (key, binding) in all {
+            let Some(policy) = policy_of(key, binding).filter(|it| [it, key].contains(&&desired.key)) else { continue };
+            let spec = rendering.object(&policy).map(|it| it.content.spec()).or(self.delivered(&policy));
+            match self.find(key, binding, spec, true) {
+                Finding::Fine | Finding::Note(_) => {}
+                Finding::Unreadable if self.keeps_param(key, binding, &policy, spec) => {}
+                // The API server would refuse this write, unless the right has just been granted. Then nobody has looked.
+                Finding::Unreadable => {
+                    let message = format!("{} is not written, because {key} {UNREADABLE}", desired.key);
+                    return Proof::Failed(Verdict::new(Reason::Forbidden, message));
+                }
+                Finding::Pending => proof = Proof::Pending,
+                Finding::Denies(what) => {
+                    let message = format!(
+                        "{} is not written, because the parameter of binding {} is missing, and every request that it matches \
+                         would be denied: {what}. Create that, or correct the paramRef. To write it regardless, set \
+                         waitForBackend: false",
+                        desired.key, key.name
+                    );
+                    return Proof::Failed(Verdict::new(Reason::ParamMissing, message));
+                }
+            }
+        }
+        proof
+    }
+
+    /// This is [`Self::prove`] for a single write. If it must wait, the plan says why.
+    pub(crate) fn allows(&mut self, desired: &Desired, plan: &mut SetPlan<'_>) -> bool {
+        let selection =
+            plan.target.selection().filter(|it| it.set.waits_for_backend && desired.key.kind.is_policy_or_binding());
+        match selection.and_then(|it| it.rendering.as_ref()).map(|rendering| self.prove(desired, rendering)) {
+            None | Some(Proof::NotNeeded | Proof::Passed) => return true,
+            Some(Proof::Pending) => plan.await_result(format!("{} waits for a look at its parameter", desired.key)),
+            Some(Proof::Failed(why)) => plan.problems.push(why),
+        }
+        false
+    }
+
+    /// Says in each plan what the bindings in force lack.
+    pub(in crate::tenant) fn report(mut self, plans: &mut [SetPlan<'_>]) {
+        let state = self.state;
+        for plan in plans.iter_mut().filter(|plan| plan.target.selection().is_some()) {
+            for live in
+                state.live_objects(plan.set).filter(|it| it.key.kind.is_binding() && !pause::has_rescued(&it.content))
+            {
+                let key = &live.key;
+                let binding = live.content.spec();
+                let spec = policy_of(key, binding).and_then(|policy| self.delivered(&policy));
+                match self.find(key, binding, spec, false) {
+                    Finding::Fine => {}
+                    Finding::Pending => {
+                        plan.await_result("applied, and waiting for a look at the parameters".to_owned())
+                    }
+                    Finding::Unreadable => plan.notes.push(format!("{key} {UNREADABLE}")),
+                    Finding::Note(words) => plan.notes.push(format!("{key} {words}")),
+                    Finding::Denies(what) => {
+                        let (verb, way_out) = match plan.overrides.is_empty() {
+                            true => (
+                                "denies",
+                                format!(
+                                    ", or run: hookherd override fail-open {} --all --for 1h --reason outage",
+                                    plan.set
+                                ),
+                            ),
+                            false => ("would deny", " before you end the override".to_owned()),
+                        };
+                        let message = format!(
+                            "{key} {verb} every request that it matches, because its parameter is missing: {what}. Create that{way_out}"
+                        );
+                        plan.problems.insert(0, Verdict::new(Reason::ParamMissing, message));
+                    }
+                }
+            }
+        }
+    }
+}
