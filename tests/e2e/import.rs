@@ -184,7 +184,10 @@ fn what_would_be_held_is_shown_with_the_entry_that_releases_it() {
 fn unusable_input_gets_its_line_and_cause() {
     let with = |old: &str, new: &str| MANIFEST.replace(old, new).into_bytes();
     let cases = [
-        (Vec::new(), "<stdin>: no Mutating- or ValidatingWebhookConfiguration to import; found no documents"),
+        (
+            Vec::new(),
+            "<stdin>: no Mutating- or ValidatingWebhookConfiguration to import, and no admission policy; found no documents",
+        ),
         (b"kind: Service".to_vec(), "found 1 Service"),
         (with("[v1]\n", "[v1\n"), "not valid YAML"),
         (with("  sideEffects", "\tsideEffects"), "<stdin>:12: not valid YAML"),

@@ -159,6 +159,16 @@ async fn the_lint_names_the_patch_or_the_variable_at_fault() {
             "invalid",
             "with patches[0], webhook deny.example.com needs",
         ),
+        (
+            json!([edge(json!({"merge": {}})), {"merge": {}}, {"webhook": WEBHOOK, "merge": {"timeout": 5}}]),
+            "unknown-field",
+            "with patches[2], `timeout`",
+        ),
+        (
+            json!([{"clusterSelector": {"matchExpressions": [{"key": "a", "operator": "in", "values": ["b"]}]}, "merge": {}}]),
+            "render-failed",
+            "patches[0]: its selector is not valid",
+        ),
         (of_webhook("merge", json!({"timeoutSeconds": "${values.t}"})), "invalid", "vary this field with spec.patches"),
         (
             of_webhook("merge", json!({"rules": pods, "objectSelector": null})),

@@ -317,7 +317,8 @@ async fn answers_that_nobody_reads_keep_no_real_call_out() {
     let connection = tokio::spawn(connection);
     let mut unread = Vec::new();
     for _ in 0..100 {
-        let request = hyper::Request::post("https://localhost/a").body(Full::<Bytes>::from("unread")).unwrap();
+        let request =
+            hyper::Request::post("https://localhost/a").body(Full::<Bytes>::from("x".repeat(40_000))).unwrap();
         unread.extend(sender.send_request(request).await);
     }
     let mut real = proxy.connect(&ca, "h2").await.unwrap();

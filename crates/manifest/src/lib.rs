@@ -27,6 +27,7 @@ mod refusal;
 pub mod render;
 mod revision;
 pub mod risk;
+pub mod selector;
 pub mod tenant_part;
 mod terms;
 pub mod warn_copy;

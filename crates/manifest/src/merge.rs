@@ -1,12 +1,12 @@
 //! Combines what a set wants with what belongs to the tenant. Everything else in the live object is drift.
 
-use hookherd_api::json::list;
 use hookherd_api::{OwnedField, Url, Webhook, marks};
 use hookherd_rules::INJECT_ANNOTATIONS;
 use jsonptr::PointerBuf;
 use serde_json::Value;
 
 use crate::render::Desired;
+use crate::selector::{SELECTORS, exclusion_key, terms};
 use crate::{Content, Labels, Owner, disarm, normalise, pause};
 
 /// The annotation that Gardener's remediator puts on an object that it has changed.
@@ -112,17 +112,6 @@ pub(crate) fn take_field(webhook: &mut Value, source: &Value, field: OwnedField)
         Some(value) => target.insert(key.to_owned(), value.clone()),
         None => target.remove(key),
     };
-}
-
-pub const SELECTORS: [&str; 2] = ["namespaceSelector", "objectSelector"];
-
-pub fn terms(selector: &Value) -> &[Value] {
-    list(&selector["matchExpressions"])
-}
-
-/// Returns the key of a term that only excludes labelled objects. Cluster providers add such terms.
-pub fn exclusion_key(term: &Value) -> Option<&str> {
-    term["key"].as_str().filter(|_| term["operator"] == "NotIn" || term["operator"] == "DoesNotExist")
 }
 
 fn keep_tolerated(selector: Option<&mut Value>, live: &Value, keys: &[String]) {

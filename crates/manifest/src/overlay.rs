@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
 use crate::conditions::{self, add as add_condition};
-use crate::{Content, Labels, ObjectKey, Override, normalise, terms};
+use crate::{Content, Labels, ObjectKey, Override, normalise, pause, terms};
 
 /// The value of [`marks::DISPLACED`]. The matchConditions that were added are known by their names.
 #[derive(Default, Deserialize, Serialize)]
@@ -194,6 +194,8 @@ pub fn lift(stored: &Content) -> Option<Content> {
         conditions::remove(spec, &OURS);
         if let Some(own) = displaced.failure_policy {
             spec["failurePolicy"] = own;
+            // A rescue that came after the override found the policy open already.
+            pause::open_if_rescued(spec);
         }
     }
     if let Some(Value::Array(webhooks)) = content.body.get_mut("webhooks") {
@@ -261,6 +263,18 @@ mod tests {
             assert_eq!(lift(&apply(&key, content.clone(), &some).0).as_ref(), Some(&content), "{chosen:b}");
         }
         assert_eq!(lift(&content), None);
+    }
+
+    #[test]
+    fn a_policy_that_is_rescued_under_an_override_stays_open_until_the_rescue_is_undone() {
+        let key = ObjectKey { kind: hookherd_api::Kind::ValidatingAdmissionPolicy, name: "p".into() };
+        let body = Map::from_iter([("spec".to_owned(), json!({"failurePolicy": "Fail"}))]);
+        let mut stored = apply(&key, Content { body: body.into(), ..Content::default() }, &every_sort()[..1]).0;
+        pause::rescue(&mut stored, jiff::Timestamp::UNIX_EPOCH, "outage");
+        let mut lifted = lift(&stored).unwrap();
+        assert_eq!(lifted.spec()["failurePolicy"], "Ignore");
+        pause::enable(&mut lifted);
+        assert_eq!(lifted.spec()["failurePolicy"], "Fail");
     }
 
     #[test]

@@ -2,6 +2,7 @@
 
 use hookherd_api::{Policy, Webhook, marks};
 use jiff::{SignedDuration, Timestamp};
+use serde_json::Value;
 
 use crate::{Content, conditions, normalise, terms};
 
@@ -44,11 +45,15 @@ fn rescue_policy(content: &mut Content) {
         terms::match_nothing(content, marks::RESCUED);
     } else if let Some(spec) = content.body.get_mut("spec") {
         conditions::add(spec, marks::RESCUED, "false");
-        // A missing parameter denies before any condition is asked.
-        if Policy(spec).fails_closed() {
-            conditions::add(spec, marks::RESCUED_FROM_FAIL, "false");
-            spec["failurePolicy"] = "Ignore".into();
-        }
+        open_if_rescued(spec);
+    }
+}
+
+/// A missing parameter denies before any condition is asked, so a rescued policy fails open.
+pub(crate) fn open_if_rescued(spec: &mut Value) {
+    if is_rescued(Webhook(spec)) && Policy(spec).fails_closed() {
+        conditions::add(spec, marks::RESCUED_FROM_FAIL, "false");
+        spec["failurePolicy"] = "Ignore".into();
     }
 }
 

@@ -5,7 +5,7 @@ use hookherd_api::json::{list, name_of, text};
 use serde_json::{Value, json};
 
 use crate::RevisionSpec;
-use crate::merge::{SELECTORS, terms};
+use crate::selector::{SELECTORS, terms};
 
 /// The variants are in the order of how much they call for.
 #[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]

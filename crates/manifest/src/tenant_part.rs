@@ -3,9 +3,9 @@
 use hookherd_api::{OwnedField, Webhook};
 use serde_json::{Value, json};
 
-use crate::merge::SELECTORS;
 use crate::overwritten::{steps, tenant_fields, value_of};
 use crate::render::Desired;
+use crate::selector::SELECTORS;
 
 /// As much of `live` as [`crate::merge::merge`] would take from it. This is None if that changes nothing.
 pub fn of(desired: &Desired, live: &Value) -> Option<Value> {

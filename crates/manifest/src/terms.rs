@@ -5,7 +5,7 @@ use hookherd_api::Kind;
 use hookherd_api::json::text;
 use serde_json::{Value, json};
 
-use crate::merge::{SELECTORS, terms};
+use crate::selector::{SELECTORS, terms};
 use crate::{Content, normalise};
 
 /// No namespace can have this name.

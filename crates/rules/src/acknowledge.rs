@@ -18,6 +18,8 @@ impl Rule {
                 &hub::BLOCKS_HOOKHERD,
                 &crate::policies::BLOCKS_RECOVERY,
                 &crate::policies::BLOCKS_DELIVERY,
+                &crate::policies::LACKS_PARAM_REF,
+                &crate::policies::PARAM_PER_NAMESPACE,
             ]
             .contains(&self)
     }

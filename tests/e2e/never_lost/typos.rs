@@ -11,7 +11,8 @@ fn fill(schema: &Value, at: String, objects: &mut Vec<String>) -> Value {
     match schema["type"].as_str() {
         Some("array") if schema["items"]["type"] == "object" => json!([fill(&schema["items"], at + "/0", objects)]),
         Some("object") if schema["properties"].is_object() => {
-            assert!(is_ours || at.starts_with("/spec/configurations/0") || at.starts_with("/spec/probe/"), "{at}");
+            let others = ["/spec/configurations/0", "/spec/probe/", "/spec/patches/0/jsonPatch/0"];
+            assert!(is_ours || others.iter().any(|prefix| at.starts_with(prefix)), "{at}");
             objects.extend(is_ours.then(|| at.clone()));
             let properties = schema["properties"].as_object().unwrap().iter().filter(|_| is_ours);
             properties.map(|(name, it)| (name.clone(), fill(it, format!("{at}/{name}"), objects))).collect()

@@ -127,7 +127,12 @@ async fn a_missing_parameter_holds_the_binding_is_reported_and_has_a_way_out() {
     assert_eq!(traffic.tally().await.unwrap().failures, [""; 0]);
     drop(traffic);
 
+    // The last look at the parameter is a moment old, and `override end` does not go by it.
     a.api.delete(&path(&param(&a))).await.unwrap();
+    let name = world.overrides("fail-open policy --all --for 1h").await;
+    let refused = run(world.cli(&format!("override end {name}"))).await;
+    assert!(refused.code != Some(0) && refused.stderr.contains("parameter is missing"), "{refused:?}");
+    run(world.cli(&format!("override end {name} --force"))).await.ok();
     a.refuses("allow", "no params found").await;
     world.restart(&[&a]).await;
     world.verdict_saying(&set, "False", "ParamMissing", "denies every request").await;
@@ -253,4 +258,56 @@ async fn the_commands_take_a_vendors_policy_from_onboarding_to_purge() {
         left.len() == 1 && left[0]["metadata"]["name"] == name && left[0]["metadata"]["labels"].is_null(),
         "{left:?}"
     );
+}
+
+#[tokio::test]
+async fn a_policy_gains_changes_and_loses_its_parameter_without_denying_a_request() {
+    let world = World::new().await;
+    let a = tenant(&world, "a", 1).await;
+    let rules = json!([{"apiGroups": [""], "resources": ["configmaps", "serviceaccounts"], "verbs": ["get", "list"]}]);
+    a.grant("params", rules).await;
+    a.api.create(&param(&a)).await.unwrap();
+    let metadata = json!({"namespace": "default", "name": format!("{}-other", a.namespace)});
+    a.api.create(&json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": metadata})).await.unwrap();
+    let plain = pair(&world, DENIES);
+    let mut other = with_param(plain.clone());
+    other[0]["spec"]["paramKind"]["kind"] = json!("ServiceAccount");
+    other[0]["spec"]["validations"][0]["expression"] = json!(format!("has(params.metadata) && {DENIES}"));
+    other[1]["spec"]["paramRef"]["name"] = metadata["name"].clone();
+    let traffic = Traffic::start([a.flow()]);
+    for [policy, binding] in [plain.clone(), with_param(plain.clone()), other, with_param(plain.clone()), plain] {
+        let before = world.writes(&[&a]).len();
+        let set = world.set("policy", &[&policy, &binding], json!({})).await;
+        world.ready(&set, 1).await;
+        let stored = a.object(&policy).await.unwrap()["spec"].take();
+        assert_eq!((&stored["failurePolicy"], &stored["paramKind"]), (&json!("Fail"), &policy["spec"]["paramKind"]));
+        assert_eq!(
+            a.object(&binding).await.unwrap()["spec"]["paramRef"]["name"].is_null(),
+            stored["paramKind"].is_null()
+        );
+        a.enforces().await;
+        assert!(world.rest(&[&a]).await.len() > before);
+    }
+    assert_eq!(traffic.tally().await.unwrap().failures, [""; 0]);
+}
+
+#[tokio::test]
+async fn a_binding_that_names_no_parameter_or_no_namespace_for_it_is_held() {
+    let world = World::new().await;
+    let a = tenant(&world, "a", 1).await;
+    a.allow_params().await;
+    a.api.create(&param(&a)).await.unwrap();
+    let [policy, mut binding] = with_param(pair(&world, DENIES));
+    let set = world.set("policy", &[&policy, &binding_of(&policy)], json!({})).await;
+    world.verdict_saying(&a.path(), "False", "Unsafe", "has no paramRef").await;
+    binding["spec"]["paramRef"].as_object_mut().unwrap().remove("namespace");
+    world.set("policy", &[&policy, &binding], json!({})).await;
+    world.verdict_saying(&set, "False", "ParamMissing", "param-per-namespace").await;
+    world.rest(&[&a]).await;
+    assert_eq!(a.object(&binding).await, None);
+
+    let entry = json!({"webhook": policy["metadata"]["name"], "rule": "param-per-namespace", "reason": "each has one"});
+    world.set("policy", &[&policy, &binding], json!({"acknowledge": [entry]})).await;
+    world.ready(&set, 1).await;
+    a.enforces().await;
 }

@@ -17,6 +17,10 @@ async fn the_lint_judges_a_policy_by_what_it_makes_of_sample_requests() {
         json_patch::merge(&mut policy["spec"], &change);
         policy
     };
+    let with_kind = |expression| {
+        let kind = json!({"paramKind": {"apiVersion": "v1", "kind": "ConfigMap"}});
+        with(covering("p", on("apps", "deployments"), expression), kind)
+    };
     let elsewhere = json!({"matchExpressions": [{"key": "kubernetes.io/metadata.name", "operator": "NotIn", "values": ["kube-system"]}]});
     let team = "object.metadata.labels.team != ''";
     let unprivileged = "object.spec.containers.all(it, !it.?securityContext.?privileged.orValue(false))";
@@ -26,6 +30,11 @@ async fn the_lint_judges_a_policy_by_what_it_makes_of_sample_requests() {
         (pods("request.namespace.startsWith('kube-') || object.metadata.labels.team != ''"), json!({}), vec![]),
         (covering("p", on("apps", "deployments"), "object.spec.replicas <= params.most"), json!({}), vec![]),
         (pods(team), json!({}), vec![RECOVERY]),
+        (pods("size(object.spec.containers) <= '5'"), json!({}), vec![RECOVERY]),
+        (with(pods("size(object.spec.containers) <= '5'"), json!({"failurePolicy": "Ignore"})), json!({}), vec![]),
+        (with_kind("params.data.most == '1'"), json!({}), vec!["policy-lacks-param-ref"]),
+        (with_kind("params == null || params.data.most == '1'"), json!({}), vec![]),
+        (with_kind("params.data.most == '1'"), json!({"validationActions": ["Audit"]}), vec![]),
         (pods(unprivileged), json!({}), vec![RECOVERY]),
         (pods(team), json!({"matchResources": {"namespaceSelector": elsewhere}}), vec![]),
         (pods(team), json!({"matchResources": {"excludeResourceRules": on("", "pods")}}), vec![]),

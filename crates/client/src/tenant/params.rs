@@ -51,7 +51,9 @@ impl TenantClient {
         let Some(reference) = reference else { return Ok(ParamResult::Found) };
         let (namespace, name) = (text(&reference["namespace"]), text(&reference["name"]));
         let (api, place) = match (scope == Scope::Namespaced, namespace) {
-            // Each request then has the parameter of its own namespace.
+            (true, "") if Policy(&spec).fails_closed() && reference["parameterNotFoundAction"] != "Allow" => {
+                return Ok(ParamResult::PerNamespace);
+            }
             (true, "") => return Ok(ParamResult::Found),
             (false, "") => (Api::<DynamicObject>::all_with(self.client(), &resource), String::new()),
             (true, _) if is_object_name(namespace) => {

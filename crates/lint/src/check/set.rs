@@ -218,7 +218,13 @@ pub(super) fn add_unused_acknowledgements(document: &mut Document) {
             Some(rule) if !rule.can_be_acknowledged() => format!("the rule {id} cannot be acknowledged"),
             // These depend on what is in a tenant.
             Some(rule)
-                if [UNPROVEN_PATH.id, MUTUAL_DEADLOCK.id, hookherd_rules::BLOCKS_HOOKHERD.id].contains(&rule.id) =>
+                if [
+                    UNPROVEN_PATH.id,
+                    hookherd_rules::policies::PARAM_PER_NAMESPACE.id,
+                    MUTUAL_DEADLOCK.id,
+                    hookherd_rules::BLOCKS_HOOKHERD.id,
+                ]
+                .contains(&rule.id) =>
             {
                 continue;
             }

@@ -50,8 +50,9 @@ pub(super) fn check(document: &mut Document, revision: &Revision, now: Timestamp
     let common = patches::for_all_tenants(all_patches);
     let Ok(unpatched) = render(stand_ins.variables(), Vec::new()) else { return };
     let mut known = ids(&unpatched);
-    if let Ok(patched) = render(stand_ins.variables(), common.clone()) {
-        document.cured = known.difference(&ids(&patched)).cloned().collect();
+    let in_all_tenants = render(stand_ins.variables(), common.clone()).ok().map(|patched| ids(&patched));
+    if let Some(patched) = &in_all_tenants {
+        document.cured = known.difference(patched).cloned().collect();
     }
 
     let mut add = |configurations: Vec<Configuration>, root: &str, lead: &str| {
@@ -65,7 +66,18 @@ pub(super) fn check(document: &mut Document, revision: &Revision, now: Timestamp
             document.variants.push(Configuration { root: root.to_owned(), findings, ..configuration });
         }
     };
-    for index in 0..all_patches.len() {
+    // What the patches for all tenants bring would otherwise be blamed on the first other patch.
+    for (place, index) in common.iter().enumerate() {
+        let Ok(mut found) = render(stand_ins.variables(), common[..=place].to_vec()) else { continue };
+        for configuration in &mut found {
+            let findings = std::mem::take(&mut configuration.findings);
+            let stays =
+                |it: &Finding| in_all_tenants.as_ref().is_none_or(|ids| ids.contains(&id_of(configuration, it)));
+            configuration.findings = findings.into_iter().filter(stays).collect();
+        }
+        add(found, &format!("/spec/patches/{index}"), &format!("with patches[{index}]"));
+    }
+    for index in (0..all_patches.len()).filter(|index| !common.contains(index)) {
         // A patch is not to blame for what a later one does.
         let up_to_it =
             |way: Vec<usize>| way.into_iter().filter(|other| *other <= index || common.contains(other)).collect();

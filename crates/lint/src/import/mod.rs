@@ -1,6 +1,7 @@
 //! Makes a WebhookSet's content out of vendor manifests, and says what it changed.
 
 mod metadata;
+mod positions;
 pub mod update;
 pub(crate) mod v1beta1;
 mod validate;

@@ -9,6 +9,7 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::metadata::LAST_APPLIED;
+use super::positions::moved_targets;
 use crate::check;
 
 pub struct Updated {
@@ -25,6 +26,7 @@ pub fn update(old: &Value, new: RevisionSpec, now: Timestamp) -> Result<Updated,
         (_, finding) => return Err(finding.map(|it| format!("/spec{}: {}", it.path, it.message)).unwrap_or_default()),
     };
     let mut warnings = lost(&spec.configurations, &new.configurations);
+    warnings.extend(moved_targets(&spec.patches, &spec.configurations, &new.configurations));
     let is_new = |entry: &&TenantOwned| {
         let covers = |old: &TenantOwned| {
             old.webhook == entry.webhook

@@ -20,7 +20,7 @@ use serde_json::{Value, json};
 pub use self::entry::{Entry, MAX_TIMEOUT};
 pub use self::reply::{Answer, Reply, likely_fix};
 pub use self::samples::{covers_config_maps, sample_for};
-use crate::merge::{SELECTORS, exclusion_key, terms};
+use crate::selector::{SELECTORS, exclusion_key, terms};
 use crate::{Content, Labels, ObjectKey, Owner, normalise};
 
 /// The check's ConfigMaps go to the first of these in which hookherd may create one. Every cluster has the first.

@@ -62,6 +62,10 @@ pub(super) fn apply(
                 Fault::Malformed("give exactly one of merge, jsonPatch and omit: true".to_owned()),
             ));
         }
+        for selector in patch.cluster_selector.iter().chain(&patch.namespace_selector) {
+            let invalid = |why| error(index, Fault::Malformed(format!("its selector is not valid: {why}")));
+            kube::core::Selector::try_from(selector.clone()).map_err(invalid)?;
+        }
         let is_target = |manifest: &Value| fits(patch, manifest, is_same);
         if !all.iter().map(|it| &it.manifest).chain(&before_omissions).any(is_target) {
             return Err(error(index, Fault::FitsNothing(describe(patch))));

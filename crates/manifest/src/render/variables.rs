@@ -171,7 +171,7 @@ pub(super) fn expand(
         }
         let (name, after) = after.split_once('}').ok_or(Fault::Unterminated)?;
         let variable = Variable::parse(name).ok_or_else(|| Fault::UnknownVariable(name.to_owned()))?;
-        if name.contains("${") {
+        if split_default(name).1.is_some_and(|default| default.contains("${")) {
             let why = "has a variable in its default, which must be plain text";
             return Err(Fault::Misplaced { variable: variable.to_string(), why });
         }

@@ -2,8 +2,7 @@
 
 use std::sync::Arc;
 
-use super::policies::Params;
-use hookherd_api::{DeletionPolicy, Webhook};
+use hookherd_api::{DeletionPolicy, Policy, Webhook};
 use hookherd_manifest::diff::{Change, diff};
 use hookherd_manifest::pause::has_rescued;
 use hookherd_manifest::render::{Desired, Rendering};
@@ -14,6 +13,7 @@ use super::endpoints::{self, Proven, Prover};
 use super::inputs::Inputs;
 use super::ownership::Ownership;
 use super::pause::{self, Pauses};
+use super::policies::{self, Params};
 use super::record::{self, altered_hash, compare, retained_hash};
 use super::set_plan::SetPlan;
 use super::state::{ObjectCache, TenantState};
@@ -214,7 +214,8 @@ fn object(
         return None;
     };
     let goal = |held: Option<&String>| held.map_or(desired.hash.clone(), |held| hash(&(&desired.hash, held), 16));
-    let mut held = is_partial.then(|| desired.hash.clone());
+    let is_opened = policies::open_while_bindings_lag(&mut content, desired, selection.rendering.as_deref(), state);
+    let mut held = (is_partial || is_opened).then(|| desired.hash.clone());
     if let Some((webhooks, source)) = endpoints::staged(selection, key, &content, state) {
         // A disarmed webhook that the tenant refuses must not keep the others from being repaired.
         match state.limits.backoff.in_force(key, &goal(Some(&source)), inputs.now.tick) {
@@ -277,9 +278,16 @@ fn batch(plan: &mut SetPlan<'_>, state: &TenantState, checks: &Checks) -> Option
         state.revision(plan.set).is_some() || state.inventory.of_set(plan.set).all(|key| key.kind.is_policy());
     // Half of a change could be weaker than either whole.
     writes.retain(|write| write.cause != Cause::Change || !plan.is_change_stalled || !is_whole);
-    // A policy does nothing without a binding, so it can go ahead of the dry run that needs it.
-    let needed: Vec<_> =
-        writes.iter().filter_map(Write::needed_policy).filter(|key| state.objects.get(key).is_none()).collect();
+    // The dry run of a binding needs its policy, with the right kind of parameter. That can go ahead, since it does nothing
+    // without a binding, and fails open beside an old one.
+    let is_behind = |key: &ObjectKey| {
+        let wanted = plan.target.selection().and_then(|it| it.rendering.as_ref()?.object(key));
+        let differs = |live: &Arc<LiveObject>| {
+            wanted.is_some_and(|it| Policy(it.content.spec()).param_kind() != Policy(live.content.spec()).param_kind())
+        };
+        state.objects.get(key).is_none_or(differs)
+    };
+    let needed: Vec<_> = writes.iter().filter_map(Write::needed_policy).filter(is_behind).collect();
     if !state.uses_payloads && writes.iter().any(|write| needed.contains(&write.key)) {
         writes.retain(|write| needed.contains(&write.key));
     }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use hookherd_api::{OwnedField, Reason, Verdict};
 use hookherd_manifest::diff::{Change, Place};
-use hookherd_manifest::merge::{SELECTORS, exclusion_key, terms};
+use hookherd_manifest::selector::{SELECTORS, exclusion_key, terms};
 use hookherd_manifest::{LiveObject, ObjectKey};
 use serde_json::{Value, json};
 

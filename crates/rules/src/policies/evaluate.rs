@@ -28,6 +28,8 @@ pub(super) enum Outcome {
     Is(bool),
     /// It reads a field of this name, which the sample does not have.
     Lacks(String),
+    /// It compares or adds values of different types, divides by zero, or reads past the end of a list.
+    Fails,
     Unknown,
 }
 
@@ -90,6 +92,7 @@ impl Evaluator<'_> {
             ExecutionError::UndeclaredReference(name) if is_known => {
                 self.failed.get(name.as_str()).cloned().unwrap_or(Outcome::Unknown)
             }
+            error if is_known && is_of_operator(&error) => Outcome::Fails,
             _ => Outcome::Unknown,
         })
     }
@@ -131,6 +134,22 @@ impl Evaluator<'_> {
             }
         };
         children.into_iter().fold(true, |is_known, child| self.prepare(child) & is_known)
+    }
+}
+
+/// A function may have overloads in an API server that it lacks here. An operator has none.
+fn is_of_operator(error: &ExecutionError) -> bool {
+    use ExecutionError::*;
+    match error {
+        NoSuchOverload(overload) => !overload.function().starts_with(char::is_alphabetic),
+        other => matches!(
+            other,
+            ValuesNotComparable(..)
+                | UnsupportedBinaryOperator(..)
+                | IndexOutOfBounds(_)
+                | DivisionByZero(_)
+                | RemainderByZero(_)
+        ),
     }
 }
 
@@ -195,7 +214,13 @@ mod tests {
             ("quantity('1').isInteger() || object.spec.replicas == 2", Outcome::Is(true)),
             ("Object{spec: 1}", Outcome::Unknown),
             ("1 +", Outcome::Unknown),
-            ("1 / 0 == 1", Outcome::Unknown),
+            ("1 / 0 == 1", Outcome::Fails),
+            ("object.spec.replicas <= '5'", Outcome::Fails),
+            ("object.spec.images[0] <= 5", Outcome::Fails),
+            ("object.spec.images[3] != ''", Outcome::Fails),
+            ("object.spec.replicas <= 2.5 && 1u < object.spec.replicas", Outcome::Is(true)),
+            ("object.spec.replicas <= params.limit", Outcome::Unknown),
+            ("object.spec.images.indexOf('A:1') == 0", Outcome::Unknown),
         ] {
             assert_eq!(evaluator.test(source), outcome, "{source}");
         }

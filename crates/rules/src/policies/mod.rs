@@ -19,7 +19,8 @@ use crate::hub::BLOCKS_HOOKHERD;
 use crate::rule::{Finding, Level, Rule};
 use crate::subject::Subject;
 
-pub(crate) static RULES: [&Rule; 4] = [&BLOCKS_RECOVERY, &BLOCKS_DELIVERY, &MAY_DENY_SYSTEM_PODS, &UNPAIRED];
+pub(crate) static RULES: [&Rule; 6] =
+    [&BLOCKS_RECOVERY, &BLOCKS_DELIVERY, &LACKS_PARAM_REF, &PARAM_PER_NAMESPACE, &MAY_DENY_SYSTEM_PODS, &UNPAIRED];
 
 pub static BLOCKS_RECOVERY: Rule = Rule::new(
     "policy-blocks-recovery",
@@ -36,6 +37,22 @@ pub static BLOCKS_DELIVERY: Rule = Rule::new(
     "An admission policy may deny hookherd's writes to webhook configurations, to which policies apply although webhooks do \
      not. Then no change, repair or override reaches those.",
     "leave hookherd's objects out: `objectSelector: {matchExpressions: [{key: hookherd.dev/owner, operator: DoesNotExist}]}`",
+);
+
+pub static LACKS_PARAM_REF: Rule = Rule::new(
+    "policy-lacks-param-ref",
+    Level::Error,
+    "An admission policy that fails closed reads `params` without a test for null, and its binding has no `paramRef`. Then \
+     every request that it matches is denied.",
+    "give the binding a `paramRef`",
+);
+
+pub static PARAM_PER_NAMESPACE: Rule = Rule::new(
+    "param-per-namespace",
+    Level::Error,
+    "A binding's `paramRef` has no namespace and its kind is namespaced, so the policy denies every request that it matches in \
+     each namespace that lacks the parameter. Only the controller finds this. Acknowledge it if that is what you want.",
+    "give the `paramRef` a `namespace`, or `parameterNotFoundAction: Allow`",
 );
 
 static MAY_DENY_SYSTEM_PODS: Rule = Rule::new(
@@ -97,7 +114,33 @@ fn judge(name: &str, policy: Policy<'_>, binding: Binding<'_>, configurations: &
         (found, None) => found.map(|found| finding(&MAY_DENY_SYSTEM_PODS, name, &found)),
     };
     let of_delivery = first(&DELIVERY).or_else(|| first(&samples::of_delivery(configurations)));
-    of_recovery.into_iter().chain(of_delivery.map(|found| finding(&BLOCKS_DELIVERY, name, &found))).collect()
+    let of_delivery = of_delivery.map(|found| finding(&BLOCKS_DELIVERY, name, &found));
+    [of_recovery, of_delivery, lacks_param_ref(name, policy, binding)].into_iter().flatten().collect()
+}
+
+fn lacks_param_ref(name: &str, policy: Policy<'_>, binding: Binding<'_>) -> Option<Finding> {
+    policy.param_kind().filter(|_| policy.fails_closed() && binding.enforces() && binding.param_ref().is_none())?;
+    let entries =
+        ["matchConditions", "variables", "validations", "mutations"].iter().flat_map(|it| list(&policy.0[it]));
+    let expressions =
+        entries.flat_map(|it| [it, &it["applyConfiguration"], &it["jsonPatch"]]).map(|it| text(&it["expression"]));
+    let source: String = expressions.flat_map(str::split_whitespace).collect();
+    let has_any = |parts: &[&str]| parts.iter().any(|part| source.contains(part));
+    let is_guarded = has_any(&[
+        "params==null",
+        "params!=null",
+        "null==params",
+        "null!=params",
+        "has(params.",
+        "params.?",
+        "params[?",
+    ]);
+    (has_any(&["params.", "params["]) && !is_guarded).then(|| Finding {
+        rule: &LACKS_PARAM_REF,
+        webhook: name.to_owned(),
+        path: "/spec/paramKind".to_owned(),
+        message: format!("policy {name} denies every request that it matches, because it reads params and its binding has no paramRef"),
+    })
 }
 
 /// Judges each policy among `subjects` with each of its bindings there. They must all end up in the same cluster.

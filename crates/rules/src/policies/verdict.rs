@@ -63,9 +63,10 @@ pub(super) fn denial(policy: Policy<'_>, binding: Binding<'_>, sample: &Sample) 
         let field = path.trim_start_matches('/').replacen('/', "[", 1) + "]";
         let (why, is_certain) = match outcome {
             Outcome::Is(true) => return None,
-            Outcome::Lacks(_) if !policy.fails_closed() => return None,
+            Outcome::Lacks(_) | Outcome::Fails if !policy.fails_closed() => return None,
             Outcome::Is(false) => (format!("{field} is false for a sample"), true),
             Outcome::Lacks(key) => (format!("{field} reads `{key}` without has(), and a sample has none"), true),
+            Outcome::Fails => (format!("{field} gives an error for a sample, as for a wrong type or index"), true),
             Outcome::Unknown => (format!("{field} cannot be evaluated outside a cluster"), false),
         };
         Some(Denial { path, why, is_certain })
@@ -83,7 +84,9 @@ pub(super) fn denial(policy: Policy<'_>, binding: Binding<'_>, sample: &Sample) 
         return None;
     }
     let is_matched = conditions.iter().all(|(_, outcome)| *outcome != Outcome::Unknown);
-    if let Some((path, outcome)) = conditions.iter().find(|(_, outcome)| matches!(outcome, Outcome::Lacks(_))) {
+    if let Some((path, outcome)) =
+        conditions.iter().find(|(_, outcome)| matches!(outcome, Outcome::Lacks(_) | Outcome::Fails))
+    {
         return of_outcome(path.clone(), outcome).map(|denial| Denial { is_certain: is_matched, ..denial });
     }
 

@@ -91,9 +91,11 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let count = |level: Level| -> usize { rows.iter().filter(|row| row.level() == Some(level)).count() };
     let errors = count(Level::Error);
     let warnings = count(Level::Warning);
+    let others = rows.iter().filter(|row| !row.kind.ends_with("WebhookConfiguration")).count();
+    let others_too = if others > 0 { format!(" and {}", several(others, "other object")) } else { String::new() };
     output::say(format_args!(
-        "{} in {}: {errors} with errors, {warnings} with warnings; {} not reached",
-        several(rows.len(), "webhook"),
+        "{}{others_too} in {}: {errors} with errors, {warnings} with warnings; {} not reached",
+        several(rows.len() - others, "webhook"),
         several(targets.len() - missed.len(), "cluster"),
         several(missed.len(), "cluster")
     ));

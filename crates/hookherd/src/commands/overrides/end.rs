@@ -83,7 +83,9 @@ async fn check(
             match entry.end_checks.iter().find(|check| check.request == token).map(|it| &it.objection) {
                 None => (Reason::Progressing, String::new()),
                 Some(None) => (Reason::Synced, String::new()),
-                Some(Some(why)) if entry.reason == Reason::ProbeFailed => (entry.reason, why.clone()),
+                Some(Some(why)) if matches!(entry.reason, Reason::ProbeFailed | Reason::ParamMissing) => {
+                    (entry.reason, why.clone())
+                }
                 Some(Some(why)) if entry.reason == Reason::Synced => (Reason::Conflict, why.clone()),
                 Some(Some(why)) => (Reason::BackendDown, why.clone()),
             };

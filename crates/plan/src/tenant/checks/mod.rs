@@ -118,8 +118,8 @@ impl Checks {
         }
     }
 
-    pub(super) fn param(&mut self, request: ParamRequest, is_for_write: bool, now: Duration) -> Option<&ParamResult> {
-        let key = CheckKey::Param(hookherd_manifest::hash(&request, 16), is_for_write);
+    pub(super) fn param(&mut self, request: ParamRequest, needs_fresh: bool, now: Duration) -> Option<&ParamResult> {
+        let key = CheckKey::Param(hookherd_manifest::hash(&request, 16), needs_fresh);
         match self.ask(key, String::new(), now, || CheckRequest::Param(Box::new(request))) {
             Some(CheckResult::Param(result)) => Some(result),
             _ => None,

@@ -42,7 +42,7 @@ pub enum CheckKey {
     IsHub,
     /// A reading of the API server's metrics for the set with this name.
     Metrics(String),
-    /// The hash of a [`ParamRequest`], and whether a write waits for it.
+    /// The hash of a [`ParamRequest`], and whether a write or a command waits for it.
     Param(String, bool),
 }
 
@@ -94,8 +94,10 @@ impl ParamRequest {
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum ParamResult {
-    /// It is there, none is needed, or each namespace has its own.
+    /// It is there, or none is needed.
     Found,
+    /// Each request needs a parameter in its own namespace, and is denied without one.
+    PerNamespace,
     /// `what` is a whole clause. With `is_kind`, the tenant does not even serve the kind.
     Missing {
         what: String,

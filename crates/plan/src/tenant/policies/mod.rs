@@ -1,15 +1,18 @@
 //! What admission policies need beyond the delivery that all kinds share.
 //!
-//! - `params` keeps a binding from denying everything because its parameter is not there.
+//! - `params` keeps a binding from denying everything because its parameter is not there, and `switch` from doing so
+//!   while it changes to another.
 //! - `copies` keeps the copies that only warn during a rollout, and `warn` decides on those and counts what they find.
 
 mod copies;
 mod params;
+mod switch;
 mod warn;
 
 use hookherd_api::Verdict;
 
 pub(crate) use self::params::Params;
+pub(super) use self::switch::open_while_bindings_lag;
 pub(super) use self::warn::Warnings;
 use crate::tenant::set_plan::SetPlan;
 use crate::tenant::state::ObjectCache;

@@ -6,10 +6,12 @@ use std::time::Duration;
 use hookherd_api::{Binding, Policy, Reason, Verdict};
 use hookherd_manifest::render::{Desired, Rendering};
 use hookherd_manifest::{ObjectKey, pause};
+use hookherd_rules::policies::PARAM_PER_NAMESPACE;
 use serde_json::Value;
 
 use crate::tenant::checks::{Checks, ParamRequest, ParamResult};
 use crate::tenant::endpoints::Proof;
+use crate::tenant::overrides::owes_end_check;
 use crate::tenant::set_plan::SetPlan;
 use crate::tenant::state::TenantState;
 
@@ -29,6 +31,7 @@ enum Finding {
     Note(String),
     /// hookherd may not read the parameter.
     Unreadable,
+    PerNamespace,
     /// These words say what is missing.
     Denies(String),
 }
@@ -51,7 +54,7 @@ impl<'a> Params<'a> {
         self.delivered(key).is_some_and(is_bound) && param_kind(self.delivered(policy)) == param_kind(spec)
     }
 
-    fn find(&mut self, key: &ObjectKey, binding: &Value, spec: Option<&Value>, is_for_write: bool) -> Finding {
+    fn find(&mut self, key: &ObjectKey, binding: &Value, spec: Option<&Value>, needs_fresh: bool) -> Finding {
         let Some(policy) = policy_of(key, binding).filter(|_| self.state.connection.is_up()) else {
             return Finding::Fine;
         };
@@ -59,8 +62,9 @@ impl<'a> Params<'a> {
             return Finding::Fine;
         }
         let request = ParamRequest::new(policy.clone(), spec, Binding(binding));
-        match self.checks.param(request, is_for_write, self.now) {
+        match self.checks.param(request, needs_fresh, self.now) {
             Some(ParamResult::Found) => Finding::Fine,
+            Some(ParamResult::PerNamespace) => Finding::PerNamespace,
             Some(ParamResult::NoPolicy) => Finding::Note(format!("does nothing, because the tenant has no {policy}")),
             Some(result) if let Some(what) = result.denial(Binding(binding)) => Finding::Denies(what.to_owned()),
             Some(ParamResult::Missing { what, .. }) => {
@@ -89,6 +93,16 @@ impl<'a> Params<'a> {
                 Finding::Unreadable => {
                     let message = format!("{} is not written, because {key} {UNREADABLE}", desired.key);
                     return Proof::Failed(Verdict::new(Reason::Forbidden, message));
+                }
+                Finding::PerNamespace
+                    if rendering.objects.iter().any(|it| it.acknowledges(&PARAM_PER_NAMESPACE, &policy.name)) => {}
+                Finding::PerNamespace => {
+                    let message = format!(
+                        "{} is not written, because the paramRef of binding {} has no namespace, so requests would be denied in \
+                         each namespace that lacks the parameter. Give it a namespace, or acknowledge the rule {} for {}",
+                        desired.key, key.name, PARAM_PER_NAMESPACE.id, policy.name
+                    );
+                    return Proof::Failed(Verdict::new(Reason::ParamMissing, message));
                 }
                 Finding::Pending => proof = Proof::Pending,
                 Finding::Denies(what) => {
@@ -121,14 +135,15 @@ impl<'a> Params<'a> {
     pub(in crate::tenant) fn report(mut self, plans: &mut [SetPlan<'_>]) {
         let state = self.state;
         for plan in plans.iter_mut().filter(|plan| plan.target.selection().is_some()) {
+            let needs_fresh = owes_end_check(plan, state);
             for live in
                 state.live_objects(plan.set).filter(|it| it.key.kind.is_binding() && !pause::has_rescued(&it.content))
             {
                 let key = &live.key;
                 let binding = live.content.spec();
                 let spec = policy_of(key, binding).and_then(|policy| self.delivered(&policy));
-                match self.find(key, binding, spec, false) {
-                    Finding::Fine => {}
+                match self.find(key, binding, spec, needs_fresh) {
+                    Finding::Fine | Finding::PerNamespace => {}
                     Finding::Pending => {
                         plan.await_result("applied, and waiting for a look at the parameters".to_owned())
                     }
