@@ -15,6 +15,7 @@ mod discovery;
 mod docs;
 mod drift;
 mod endpoints;
+mod examples;
 mod faults;
 mod fights;
 mod gardener;

@@ -55,7 +55,7 @@ fn param(tenant: &Tenant) -> Value {
 }
 
 impl Tenant {
-    async fn allow_policies(&self) {
+    pub async fn allow_policies(&self) {
         let resources = ["validating", "mutating"]
             .map(|it| [format!("{it}admissionpolicies"), format!("{it}admissionpolicybindings")]);
         let verbs = ["list", "get", "watch", "create", "update", "delete"];
