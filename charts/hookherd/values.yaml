@@ -1,4 +1,4 @@
-# No image is published. Build one and push it to a registry that the hub can pull from: see docs/install.md.
+# No image is published. Build one and push it to a registry that the hub can pull from: see docs/guides/install.md.
 image:
   repository: localhost/hookherd
   # Empty is the chart's appVersion.
@@ -10,7 +10,7 @@ imagePullSecrets: []
 
 # Of each shard. One leads, and the others stand by.
 replicaCount: 2
-# Splits the tenants among this many Deployments: see docs/running.md#shards.
+# Splits the tenants among this many Deployments: see docs/guides/operate.md#shards.
 shards: 1
 
 nameOverride: ""

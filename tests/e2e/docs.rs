@@ -11,7 +11,10 @@ use crate::world::*;
 
 /// The fenced blocks of a page in one language.
 pub fn examples(page: &str, language: &str) -> Vec<String> {
-    let text = read_to_string(repository().join("docs").join(page)).unwrap();
+    blocks(&read_to_string(repository().join("docs").join(page)).unwrap(), language)
+}
+
+fn blocks(text: &str, language: &str) -> Vec<String> {
     let blocks = text.split("```").skip(1).step_by(2);
     blocks.filter_map(|block| block.strip_prefix(language)?.strip_prefix('\n').map(str::to_owned)).collect()
 }
@@ -19,8 +22,8 @@ pub fn examples(page: &str, language: &str) -> Vec<String> {
 #[tokio::test]
 async fn every_whole_object_is_accepted_by_a_hub() {
     let (world, mut count) = (World::idle().await, 0);
-    for (page, _) in pages().iter().filter(|(page, _)| !page.ends_with("README.md")) {
-        for example in examples(page.file_name().unwrap().to_str().unwrap(), "yaml") {
+    for (_, text) in pages() {
+        for example in blocks(&text, "yaml") {
             for object in
                 serde_saphyr::from_multiple::<Value>(&example).unwrap().iter().filter(|it| it["kind"].is_string())
             {
@@ -47,8 +50,10 @@ fn lua(value: &Value) -> String {
 #[tokio::test]
 async fn the_argo_cd_health_check_reads_real_statuses() {
     let interpreter = tokio::task::spawn_blocking(|| Tool::Lua.path().unwrap()).await.unwrap();
-    let example =
-        examples("install.md", "yaml").into_iter().find(|example| example.contains("resource.customizations")).unwrap();
+    let example = examples("guides/install.md", "yaml")
+        .into_iter()
+        .find(|example| example.contains("resource.customizations"))
+        .unwrap();
     let checks = serde_saphyr::from_str::<Value>(&example).unwrap()["data"].take();
     let (mut world, a, configuration, set) = World::delivered().await;
     let health = async |world: &World| {
@@ -82,17 +87,27 @@ async fn the_argo_cd_health_check_reads_real_statuses() {
     assert_eq!(health(&world).await[1], "Progressing", "the status is of an older generation");
 }
 
+/// Every page of the manual, at any depth, and the READMEs outside it.
 fn pages() -> Vec<(PathBuf, String)> {
-    let files = repository()
-        .join("docs")
-        .read_dir()
-        .unwrap()
-        .map(|file| file.unwrap().path())
-        .chain([repository().join("README.md")]);
-    files
-        .filter(|file| file.extension().unwrap() == "md")
-        .map(|file| (file.clone(), read_to_string(file).unwrap()))
-        .collect()
+    let mut pending = ["docs", "README.md", "examples/README.md"].map(|it| repository().join(it)).to_vec();
+    let mut pages = Vec::new();
+    while let Some(path) = pending.pop() {
+        if path.is_dir() {
+            pending.extend(path.read_dir().unwrap().map(|file| file.unwrap().path()));
+        } else if path.extension().unwrap() == "md" {
+            pages.push((path.clone(), read_to_string(path).unwrap()));
+        }
+    }
+    pages
+}
+
+#[test]
+fn the_index_lists_every_page() {
+    let docs = repository().join("docs");
+    let index = read_to_string(docs.join("README.md")).unwrap();
+    for (page, _) in pages().iter().filter(|(page, _)| !page.ends_with("README.md")) {
+        assert_says(&index, &[&format!("]({})", page.strip_prefix(&docs).unwrap().display())]);
+    }
 }
 
 #[tokio::test]
@@ -118,11 +133,8 @@ async fn every_command_line_has_only_flags_that_exist() {
 #[tokio::test]
 async fn every_set_passes_the_lint() {
     let dir = hookherd_testbed::Scratch::new().unwrap();
-    for (page, _) in pages().iter().filter(|(page, _)| !page.ends_with("README.md")) {
-        for example in examples(page.file_name().unwrap().to_str().unwrap(), "yaml")
-            .iter()
-            .filter(|it| it.contains("kind: WebhookSet"))
-        {
+    for (_, text) in pages() {
+        for example in blocks(&text, "yaml").iter().filter(|it| it.contains("kind: WebhookSet")) {
             crate::reference::hookherd(&["lint", dir.write("set.yaml", example).unwrap().to_str().unwrap()]).await;
         }
     }
@@ -133,7 +145,9 @@ fn every_link_leads_somewhere() {
     let slug = |heading: &str| {
         heading.trim().to_lowercase().replace(' ', "-").replace(|c: char| c != '-' && !c.is_alphanumeric(), "")
     };
-    for (page, text) in pages() {
+    let changelog = repository().join("CHANGELOG.md");
+    let mut broken = Vec::new();
+    for (page, text) in pages().into_iter().chain([(changelog.clone(), read_to_string(changelog).unwrap())]) {
         for link in
             text.split("](").skip(1).map(|rest| rest.split(')').next().unwrap()).filter(|link| !link.contains("://"))
         {
@@ -142,7 +156,10 @@ fn every_link_leads_somewhere() {
             let has_anchor = |text: String| {
                 text.lines().any(|line| line.starts_with('#') && slug(line.trim_start_matches('#')) == anchor)
             };
-            assert!(target.is_ok_and(|text| anchor.is_empty() || has_anchor(text)), "{page:?}: {link}");
+            if !target.is_ok_and(|text| anchor.is_empty() || has_anchor(text)) {
+                broken.push(format!("{}: {link}", page.display()));
+            }
         }
     }
+    assert!(broken.is_empty(), "{broken:#?}");
 }

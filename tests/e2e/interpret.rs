@@ -95,7 +95,7 @@ async fn every_operation_sends_its_input_and_prints_its_reply() {
 }
 
 #[tokio::test]
-#[ignore = "needs HOOKHERD_SHARED: see docs/contributing.md"]
+#[ignore = "needs HOOKHERD_SHARED: see docs/guides/contributing.md"]
 async fn the_recorded_exchanges_of_karmada_s_example_are_repeated_and_understood() {
     let shared = shared();
     let (desk, mut count) = (Desk::new().await, 0);

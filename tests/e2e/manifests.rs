@@ -33,7 +33,7 @@ const HELD: [(&str, &[&str]); 4] = [
 ];
 
 #[tokio::test]
-#[ignore = "needs HOOKHERD_SHARED: see docs/contributing.md"]
+#[ignore = "needs HOOKHERD_SHARED: see docs/guides/contributing.md"]
 async fn public_manifests_become_ready_and_rest_or_name_their_fault() {
     let shared = shared();
     if !is_rerun() {

@@ -43,7 +43,7 @@ async fn prometheus_scrapes_every_queried_metric_and_a_stopped_tenant_fires_its_
     let linted = run(lint).await.ok();
     assert_eq!(linted.stdout + &linted.stderr, "");
     let exported: String = scrape.lines().filter(|line| line.starts_with("# TYPE hookherd_")).collect();
-    let documented = read_to_string(repository().join("docs/metrics.md")).unwrap().replace("process_*", "");
+    let documented = read_to_string(repository().join("docs/reference/metrics.md")).unwrap().replace("process_*", "");
     assert_eq!(metric_names(&exported), metric_names(documented.split("## The proxy").next().unwrap()));
 
     let config = json!({

@@ -58,7 +58,7 @@ async fn an_onboarded_tenant_becomes_ready_with_a_credential_that_can_do_little_
     ] {
         assert_eq!(refused.unwrap_err().downcast::<ApiError>().unwrap().code, 403);
     }
-    let published = crate::docs::examples("security.md", "yaml").concat();
+    let published = crate::docs::examples("explanations/security.md", "yaml").concat();
     assert_eq!(admin.get(ROLE).await.unwrap()["rules"], serde_saphyr::from_str::<Value>(&published).unwrap()["rules"]);
 
     // Again, and without the labels: nothing changes, and what a person set stays.

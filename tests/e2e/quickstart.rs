@@ -1,4 +1,4 @@
-//! The quick start, typed as it is written.
+//! The tutorial, typed as it is written.
 
 use std::process::Command;
 
@@ -34,7 +34,7 @@ async fn every_step_does_what_it_says() {
     // Only the ports differ, and the proxy stays on loopback.
     let [tls, plain] = [(); 2].map(|()| free_port().unwrap().to_string());
     let local = |step: String| step.replace(" :8443", " 127.0.0.1:8443").replace("8443", &tls).replace("8081", &plain);
-    let steps: Vec<_> = examples("quickstart.md", "sh").into_iter().map(local).collect();
+    let steps: Vec<_> = examples("tutorial.md", "sh").into_iter().map(local).collect();
     let [crds, controller, onboard, deliver, server, serve, ready, repair, fail_open, clean_up] =
         steps.try_into().unwrap();
 

@@ -64,7 +64,8 @@ pub async fn kinds() -> Vec<(String, Vec<Field>)> {
 
 #[tokio::test]
 async fn the_api_reference_is_current() {
-    let mut page = "# API reference\n\n`hookherd.dev/v1alpha1`, generated from the CRDs. A field in bold is required in its parent.\n".to_owned();
+    let mut page = "# API reference\n\nLook up any field of `hookherd.dev/v1alpha1` here. The page is generated from the CRDs, so \
+        `kubectl explain webhookset.spec.rollout`, for example, gives the same descriptions. A field in bold is required in its parent.\n".to_owned();
     for (kind, fields) in kinds().await {
         page += &format!("\n## {kind}\n\n| Field | Type | Default | Description |\n|---|---|---|---|\n");
         for Field { path, is_required, schema } in
@@ -97,15 +98,18 @@ async fn the_api_reference_is_current() {
             );
         }
     }
-    assert_generated("docs/api.md", &page);
+    assert_generated("docs/reference/api.md", &page);
 }
 
 #[tokio::test]
 async fn the_command_reference_is_current() {
-    let mut page = "# Command reference\n\nGenerated from `--help`.\n".to_owned();
+    let mut page =
+        "# Command reference\n\nLook up any command and its flags here. The page is generated from `--help`, so \
+        `hookherd override --help`, for example, prints the same text.\n"
+            .to_owned();
     for (command, help) in commands().await {
         let lines: Vec<&str> = help.lines().map(str::trim_end).filter(|line| !line.is_empty()).collect();
         page += &format!("\n## {}\n\n```text\n{}\n```\n", format!("hookherd {command}").trim(), lines.join("\n"));
     }
-    assert_generated("docs/cli.md", &page);
+    assert_generated("docs/reference/cli.md", &page);
 }

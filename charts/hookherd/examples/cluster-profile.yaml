@@ -8,7 +8,7 @@
 #           extensions:
 #             - {name: client.authentication.k8s.io/exec, extension: {clusterName: acme}}
 #
-# The plugin reads the token of the ManagedServiceAccount `hookherd`, which needs the rights in docs/security.md in each cluster.
+# The plugin reads the token of the ManagedServiceAccount `hookherd`, which needs the rights in docs/explanations/security.md in each cluster.
 # For GKE Fleet or KubeFleet, name that fleet's provider and plugin in the same way.
 discover: [cluster-profile]
 clusterProfileProviders:

@@ -19,7 +19,7 @@ async fn a_kill_after_every_write() {
 
 /// Unlike above, the controller that dies has a past, and the next one runs undisturbed.
 #[tokio::test]
-#[ignore = "belongs to the long set: see docs/faults.md"]
+#[ignore = "belongs to the long set: see docs/guides/contributing.md"]
 async fn long_set_one_kill_after_the_nth_write_of_each_stage_for_every_n() {
     let (clean, next) = (Clean::run().await, Cell::new(1));
     let lane = async || loop {

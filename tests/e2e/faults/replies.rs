@@ -62,7 +62,7 @@ async fn the_first_attempt_at_each_write_fails_somehow() {
 }
 
 #[tokio::test]
-#[ignore = "belongs to the long set: see docs/faults.md"]
+#[ignore = "belongs to the long set: see docs/guides/contributing.md"]
 async fn long_set_the_first_attempt_at_each_write_fails_in_one_way() {
     let lane = async |faults: &[Fault]| {
         for &fault in faults {
@@ -74,7 +74,7 @@ async fn long_set_the_first_attempt_at_each_write_fails_in_one_way() {
 }
 
 #[tokio::test]
-#[ignore = "belongs to the long set: see docs/faults.md"]
+#[ignore = "belongs to the long set: see docs/guides/contributing.md"]
 async fn long_set_any_request_may_fail_at_any_stage() {
     for seed in seeds(2) {
         eprintln!("seed {seed}");

@@ -37,7 +37,7 @@ async fn writes_from_a_stale_picture_of_the_hub_are_refused_and_made_anew() {
 }
 
 #[tokio::test]
-#[ignore = "belongs to the long set: see docs/faults.md"]
+#[ignore = "belongs to the long set: see docs/guides/contributing.md"]
 async fn long_set_every_watch_lags_through_a_whole_life() {
     let (clean, mut fleet) = (Clean::run().await, Fleet::new().await);
     for (front, lag) in fleet.fronts.iter().zip([50, 700, 300]) {
@@ -76,7 +76,7 @@ async fn a_watch_misses_a_delete_and_a_create() {
 }
 
 #[tokio::test]
-#[ignore = "belongs to the long set: see docs/faults.md"]
+#[ignore = "belongs to the long set: see docs/guides/contributing.md"]
 async fn long_set_the_hub_is_down_for_a_minute() {
     let clean = Clean::run().await;
     let outage = async |mode| {

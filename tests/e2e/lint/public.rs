@@ -40,7 +40,7 @@ volcano-excerpt: no-ca*7
 ";
 
 #[test]
-#[ignore = "needs HOOKHERD_SHARED: see docs/contributing.md"]
+#[ignore = "needs HOOKHERD_SHARED: see docs/guides/contributing.md"]
 fn public_manifests_keep_their_findings() {
     let shared = shared();
     let read = |file: &str| std::fs::read_to_string(shared.join("manifests").join(file)).unwrap();

@@ -254,7 +254,7 @@ async fn every_resource_of_a_real_server_is_known() {
 fn the_manuals_rule_reference_is_current() {
     const MARK: &str =
         "<!-- The rest is generated from the rules: HOOKHERD_BLESS=1 cargo test --workspace --test e2e lint:: -->\n";
-    let found = std::fs::read_to_string(repository().join("docs/lint.md")).unwrap();
+    let found = std::fs::read_to_string(repository().join("docs/reference/lint.md")).unwrap();
     let mut expected = found.split_once(MARK).unwrap().0.to_owned() + MARK;
     let rules = hookherd_lint::check::rules();
     for rule in &rules {
@@ -262,5 +262,5 @@ fn the_manuals_rule_reference_is_current() {
         let held = if rule.is_lock_out() { ", holds delivery" } else { "" };
         expected += &format!("\n### `{}`\n\n*{}{held}.* {}\n\nFix: {}.\n", rule.id, rule.level, rule.reason, rule.fix);
     }
-    assert_generated("docs/lint.md", &expected);
+    assert_generated("docs/reference/lint.md", &expected);
 }

@@ -66,7 +66,8 @@ fn the_json_schemas_are_current_take_the_manuals_objects_and_refuse_a_typo() {
     let is_valid = |object: &Value| {
         compiled.validate(object, of_kind[object["kind"].as_str().unwrap()]).map_err(|it| it.to_string())
     };
-    let pages = ["webhookset.md", "tenantcluster.md", "overrides.md", "gardener.md", "proxy.md"];
+    let pages =
+        ["guides/sets.md", "guides/onboard.md", "guides/overrides.md", "guides/gardener.md", "guides/certificates.md"];
     let examples = pages.into_iter().flat_map(|page| crate::docs::examples(page, "yaml"));
     let mut objects: Vec<Value> = examples.flat_map(|text| serde_saphyr::from_multiple(&text).unwrap()).collect();
     objects.retain(|object| of_kind.contains_key(object["kind"].as_str().unwrap_or_default()));

@@ -28,7 +28,7 @@ async fn every_step_works_with_a_rollout_and_with_the_hub_down() {
         run(shell).await
     };
     let [open, look, back, end, confirm, rescue, hand_back, by_hand] =
-        examples("incident.md", "sh").try_into().unwrap();
+        examples("guides/incident.md", "sh").try_into().unwrap();
     let outage = async |pair: &Pair| {
         pair.way.set(Mode::Fail);
         for tenant in pair.both() {

@@ -32,7 +32,9 @@ pub const A_WHILE: Duration = Duration::from_millis(1500);
 
 /// The folder of material that is not in the repository. A test that calls this must be marked `#[ignore]`.
 pub fn shared() -> std::path::PathBuf {
-    std::env::var_os("HOOKHERD_SHARED").expect("this test needs HOOKHERD_SHARED: see docs/contributing.md").into()
+    std::env::var_os("HOOKHERD_SHARED")
+        .expect("this test needs HOOKHERD_SHARED: see docs/guides/contributing.md")
+        .into()
 }
 
 pub async fn eventually<T>(what: &str, check: impl AsyncFnMut() -> Result<T>) -> T {
