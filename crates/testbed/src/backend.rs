@@ -4,6 +4,7 @@
 //! |---|---|
 //! | `/deny` | Refuses objects with the label `verdict=deny` |
 //! | `/mutate` | Adds the annotation `mutated=yes` |
+//! | `/tenants/NAME/deny`, `/tenants/NAME/mutate` | The same two, for any name |
 //! | `/deny-all` | Refuses everything |
 //! | `/flaky` | Is `/deny`, but fails every fifth call about an object named `subject` |
 //! | `/slow/MILLISECONDS` | Is `/deny`, after this long |
@@ -51,6 +52,8 @@ pub fn routes() -> Router {
         .route("/slow/{milliseconds}", post(slow))
         .route("/deny", post(deny))
         .route("/mutate", post(mutate))
+        .route("/tenants/{tenant}/deny", post(deny))
+        .route("/tenants/{tenant}/mutate", post(mutate))
         .route("/deny-all", post(async |Json(review): Json<Value>| reply(&review, json!({"allowed": false}))))
         .route("/status/{code}", post(status))
         .route("/secrets/{otherwise}", post(only_secrets))

@@ -1,17 +1,11 @@
-//! A hub, tenants on real API servers, and the controller between them.
+//! Tenants on real API servers.
 
-use std::path::{Path, PathBuf};
-use std::process::Command;
-use std::time::Duration;
-
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use futures::{StreamExt, TryStreamExt, stream};
-use hookherd_testbed::fixtures::{self, VALIDATING};
-use hookherd_testbed::{Api, Backend, Cluster, Controller, Etcd, Relay, Scratch, check, install_crds, path, wait};
+use hookherd_testbed::{Api, Cluster, Relay, fixtures};
 use serde_json::{Value, json};
 
-/// For what takes as long as the fleet is large.
-pub const PATIENCE: Duration = Duration::from_secs(600);
+use crate::hub::Hub;
 
 pub struct Server {
     pub cluster: Cluster,
@@ -30,114 +24,58 @@ pub struct Tenant {
 }
 
 pub struct Fleet {
-    pub hub: Api,
     pub servers: Vec<Server>,
     pub tenants: Vec<Tenant>,
-    pub dir: Scratch,
-    pub controller: Controller,
-    backend: Backend,
-    binary: PathBuf,
-    _hub: Cluster,
 }
 
-fn spawn(binary: &Path, dir: &Scratch) -> Result<Controller> {
-    let mut run = Command::new(binary);
-    Controller::spawn(run.args(["run", "--kubeconfig"]).arg(dir.path().join("hub")), dir.path().join("log"))
+impl Server {
+    pub async fn start(hub: &Hub, name: &str) -> Result<Self> {
+        let cluster = Cluster::start(&hub.etcd, name, &[]).await?;
+        let admin = cluster.admin()?;
+        // One binding for all, since a real tenant's authorizer does not search through its neighbours'.
+        let mut rules = fixtures::tenant_rules();
+        rules[0]["verbs"] = json!(["*"]);
+        admin.grant("tenants", "nobody", &rules).await?;
+        let everybody = json!({"subjects": [{"kind": "Group", "name": "system:serviceaccounts"}]});
+        admin.merge("/apis/rbac.authorization.k8s.io/v1/clusterrolebindings/tenants", &everybody).await?;
+        Ok(Self { relay: Relay::start(cluster.port).await?, cluster, admin })
+    }
+
+    /// Makes an account, and returns a token of it.
+    pub async fn account(&self, name: &str) -> Result<String> {
+        let metadata = json!({"namespace": "default", "name": name});
+        self.admin.create(&json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": metadata})).await?;
+        self.admin.token("default", name).await
+    }
 }
 
 impl Fleet {
-    pub async fn start(binary: &Path, count: usize) -> Result<Self> {
-        let etcd = Etcd::start().await?;
-        let dir = Scratch::new()?;
-        let cluster = Cluster::start(&etcd, "hub", &[]).await?;
-        let hub = cluster.admin()?;
-        install_crds(binary, &hub).await?;
-        let token = hub.account("hookherd", &json!([{"apiGroups": ["*"], "resources": ["*"], "verbs": ["*"]}])).await?;
-        dir.write("hub", cluster.kubeconfig(&cluster.url(), &token).to_string())?;
+    pub async fn start(hub: &Hub, count: usize) -> Result<Self> {
         let mut servers = Vec::new();
         for index in 0..count {
-            let cluster = Cluster::start(&etcd, &format!("tenants{index}"), &[]).await?;
-            let admin = cluster.admin()?;
-            // One binding for all, since a real tenant's authorizer does not search through its neighbours'.
-            let mut rules = fixtures::tenant_rules();
-            rules[0]["verbs"] = json!(["*"]);
-            admin.grant("tenants", "nobody", &rules).await?;
-            let everybody = json!({"subjects": [{"kind": "Group", "name": "system:serviceaccounts"}]});
-            admin.merge("/apis/rbac.authorization.k8s.io/v1/clusterrolebindings/tenants", &everybody).await?;
-            servers.push(Server { relay: Relay::start(cluster.port).await?, cluster, admin });
+            servers.push(Server::start(hub, &format!("tenants{index}")).await?);
         }
-        let controller = spawn(binary, &dir)?;
-        let backend = Backend::start().await?;
-        Ok(Self {
-            hub,
-            servers,
-            tenants: Vec::new(),
-            dir,
-            controller,
-            backend,
-            binary: binary.to_owned(),
-            _hub: cluster,
-        })
-    }
-
-    pub async fn restart(&mut self) -> Result<()> {
-        self.controller.stop().await?;
-        self.controller = spawn(&self.binary, &self.dir)?;
-        Ok(())
+        Ok(Self { servers, tenants: Vec::new() })
     }
 
     /// Onboards tenants until there are `count`. Each has an account, and so a connection, of its own.
-    pub async fn grow(&mut self, count: usize) -> Result<()> {
-        let new: Vec<Tenant> =
-            stream::iter(self.tenants.len()..count).map(|index| self.onboard(index)).buffered(8).try_collect().await?;
+    pub async fn grow(&mut self, hub: &Hub, count: usize) -> Result<()> {
+        let new = stream::iter(self.tenants.len()..count).map(|index| self.onboard(hub, index)).buffered(8);
+        let new: Vec<_> = new.try_collect().await?;
         self.tenants.extend(new);
-        Ok(())
+        hub.all_ready(count).await
     }
 
-    async fn onboard(&self, index: usize) -> Result<Tenant> {
+    async fn onboard(&self, hub: &Hub, index: usize) -> Result<Tenant> {
         let name = format!("t{index}");
         let server = index % self.servers.len();
         let Server { cluster, admin, relay } = &self.servers[server];
         let is_relayed = index / self.servers.len() % 10 == 9;
-        admin.create(&json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"namespace": "default", "name": name}})).await?;
-        let token = admin.token("default", &name).await?;
+        let token = self.servers[server].account(&name).await?;
         let kubeconfig = cluster.kubeconfig(&if is_relayed { relay.url() } else { cluster.url() }, &token);
-        self.hub.create(&fixtures::namespace(&name, json!({"env": "bench"}))).await?;
-        self.hub.create(&fixtures::secret(&name, &name, json!({"kubeconfig": kubeconfig.to_string()}))).await?;
-        self.hub.create(&fixtures::tenant_cluster(&name, &name)).await?;
+        hub.api.create(&hub.prepare(&name, &kubeconfig).await?).await?;
         let second = admin.token("default", &name).await?;
         ensure!(second != token, "the server issued the same token twice");
         Ok(Tenant { name, server, is_relayed, kubeconfig: cluster.kubeconfig(&cluster.url(), &second) })
-    }
-
-    /// `${tenant.name}` may stand for the tenant.
-    pub fn configuration(&self, prefix: &str, tenant: &str, timeout: i32) -> Value {
-        let mut configuration =
-            fixtures::configuration(VALIDATING, &format!("{prefix}-{tenant}"), &self.backend, "bench");
-        configuration["webhooks"][0]["timeoutSeconds"] = json!(timeout);
-        configuration
-    }
-
-    pub fn set(&self, name: &str, timeout: i32) -> Value {
-        fixtures::webhook_set(name, json!({"env": "bench"}), vec![self.configuration(name, "${tenant.name}", timeout)])
-    }
-
-    /// Waits until the set's present spec is reported ready in `count` tenants.
-    pub async fn ready(&self, name: &str, count: usize) -> Result<()> {
-        let is_ready = async || -> Result<()> {
-            let set = self.hub.get(&path(&self.set(name, 1))).await?;
-            check!(
-                set["status"]["observedGeneration"] == set["metadata"]["generation"]
-                    && set["status"]["tenants"]["ready"] == count,
-                "{}",
-                set["status"]
-            )
-        };
-        wait::within(PATIENCE, "the set", is_ready).await.with_context(|| self.controller.process.log_tail())
-    }
-
-    pub async fn add_set(&self, name: &str) -> Result<()> {
-        self.hub.create(&self.set(name, 10)).await?;
-        self.ready(name, self.tenants.len()).await
     }
 }
