@@ -1,5 +1,7 @@
 //! Objects in a tenant, and whose they are.
 
+use std::sync::Arc;
+
 use hookherd_api::json::{list, text};
 use hookherd_api::{Kind, marks};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ManagedFieldsEntry, ObjectMeta};
@@ -94,8 +96,11 @@ impl LiveObject {
         let labels = metadata.labels.take().unwrap_or_default();
         let annotations = metadata.annotations.take().unwrap_or_default();
         let mut content = Content { labels, annotations, body: body.into() };
-        let overridden = overlay::lift(&content).map(|lifted| Box::new(std::mem::replace(&mut content, lifted)));
-        content.body.share();
+        let mut overridden = overlay::lift(&content).map(|lifted| Box::new(std::mem::replace(&mut content, lifted)));
+        for content in overridden.as_deref_mut().into_iter().chain([&mut content]) {
+            content.body.pack();
+            content.body.release();
+        }
         Self {
             key: ObjectKey { kind, name: metadata.name.clone().unwrap_or_default() },
             content,
@@ -149,6 +154,16 @@ impl LiveObject {
     /// Whether it is the very object that hookherd has marked, as opposed to a copy, if its marks say.
     pub fn is_original(&self) -> Option<bool> {
         self.content.annotations.get(marks::NAME).map(|name| *name == self.key.name)
+    }
+
+    /// Frees the parsed form of its bodies until they are read again.
+    pub fn release(self: &mut Arc<Self>) {
+        if self.content.body.is_releasable() || self.stored().body.is_releasable() {
+            let Self { content, overridden, .. } = Arc::make_mut(self);
+            for content in overridden.as_deref_mut().into_iter().chain([content]) {
+                content.body.release();
+            }
+        }
     }
 
     /// Returns the content as the tenant stores it, including overrides.

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use hookherd_client::clock;
 use parking_lot::Mutex;
-use tokio::sync::Semaphore;
+use tokio::sync::{Semaphore, SemaphorePermit};
 
 /// Work that takes longer than this is waiting on its tenant and costs us nothing, so it gives up its slot. With less,
 /// work that merely queues for a busy processor would do so too, and nothing would be bounded.
@@ -57,15 +57,30 @@ impl Pool {
         Self { permits: Semaphore::new(count.clamp(1, Semaphore::MAX_PERMITS)), release_after }
     }
 
+    pub(crate) async fn slot(&self) -> Slot<'_> {
+        Slot { _permit: self.permits.acquire().await.ok(), release_after: self.release_after }
+    }
+
     /// The work is made only once it has a slot, so that the queue takes no memory.
     pub(crate) async fn run<F: Future>(&self, start: impl FnOnce() -> F) -> F::Output {
-        let slot = self.permits.acquire().await.ok();
+        self.slot().await.run(start).await.0
+    }
+}
+
+pub(crate) struct Slot<'a> {
+    _permit: Option<SemaphorePermit<'a>>,
+    release_after: Duration,
+}
+
+impl Slot<'_> {
+    /// Returns the slot too, unless the work was slow and has given it up.
+    pub(crate) async fn run<F: Future>(self, start: impl FnOnce() -> F) -> (F::Output, Option<Self>) {
         let mut work = Box::pin(start());
         if let Ok(output) = tokio::time::timeout(self.release_after, &mut work).await {
-            return output;
+            return (output, Some(self));
         }
-        drop(slot);
-        work.await
+        drop(self);
+        (work.await, None)
     }
 }
 

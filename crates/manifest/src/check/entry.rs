@@ -4,7 +4,7 @@ use hookherd_api::json::list;
 use hookherd_api::{Webhook, marks};
 use serde_json::{Value, json};
 
-use super::{CALLED, DOMAIN, IS_DRY_RUN, NAMESPACES, completed, is_stored_as, never_called};
+use super::{CALLED, EntryName, IS_DRY_RUN, NAMESPACES, completed, is_stored_as, never_called};
 use crate::disarm::push_condition;
 use crate::{Content, Owner, bundle, hash};
 
@@ -13,11 +13,10 @@ pub const MAX_TIMEOUT: i64 = 8;
 
 #[derive(Clone, Debug)]
 pub struct Entry {
-    /// This does not cover the timeout, so that a change to that alone needs no write to the check object.
-    id: String,
+    pub name: EntryName,
     pub timeout: i64,
-    /// For each webhook that is copied, its name and the fields that the entry takes from it.
-    copies: Vec<(String, Value)>,
+    /// For each webhook that is copied, the fields that the entry takes from it.
+    copies: Vec<Value>,
     /// A marker follows the copy, and ends the request with an error which shows that the copy was called.
     has_marker: bool,
 }
@@ -31,10 +30,9 @@ impl Entry {
             }
             (webhook.name().to_owned(), copy)
         };
-        let copies: Vec<_> = copies.into_iter().map(copy).collect();
-        let fields: Vec<_> = copies.iter().map(|(_, copy)| copy).collect();
-        let id = hash(&(owner.as_str(), fields, has_marker), 16);
-        Self { id, timeout: timeout.clamp(1, MAX_TIMEOUT), copies, has_marker }
+        let (webhooks, copies): (_, Vec<_>) = copies.into_iter().map(copy).unzip();
+        let id = hash(&(owner.as_str(), &copies, has_marker), 16);
+        Self { name: EntryName { id, webhooks }, timeout: timeout.clamp(1, MAX_TIMEOUT), copies, has_marker }
     }
 
     /// Calls the webhook's endpoint about the check's ConfigMap. Webhooks with the same endpoint share this entry.
@@ -70,63 +68,42 @@ impl Entry {
 
     /// The same entry, which only webhooks with this timeout share.
     #[must_use]
-    pub fn apart(self) -> Self {
-        Self { id: hash(&(&self.id, self.timeout), 16), ..self }
+    pub fn apart(mut self) -> Self {
+        self.name.id = hash(&(self.id(), self.timeout), 16);
+        self
     }
 
     pub fn id(&self) -> &str {
-        &self.id
+        self.name.id()
     }
 
     /// Identifies the server that it calls, and the bundle that it trusts.
     pub fn server(&self) -> String {
-        let of = |(_, copy): &(String, Value)| {
-            (Webhook(copy).client_config().server(), copy["clientConfig"]["caBundle"].clone())
-        };
+        let of = |copy: &Value| (Webhook(copy).client_config().server(), copy["clientConfig"]["caBundle"].clone());
         hash(&self.copies.iter().map(of).collect::<Vec<_>>(), 16)
     }
 
     /// The endpoints that it calls, as in `https://host/path` or `Service namespace/name:443/path`.
     pub fn addresses(&self) -> Vec<String> {
-        self.copies.iter().map(|(_, copy)| Webhook(copy).client_config().address()).collect()
-    }
-
-    /// Gives an object the label that makes this entry match its dry run.
-    pub fn label(&self, mut object: Value) -> Value {
-        let mut labels = object["metadata"]["labels"].as_object().cloned().unwrap_or_default();
-        labels.insert(marks::CHECK.to_owned(), json!(self.id));
-        if let Some(Value::Object(metadata)) = object.get_mut("metadata") {
-            metadata.insert("labels".to_owned(), labels.into());
-        }
-        object
-    }
-
-    pub(super) fn name(&self, index: usize) -> String {
-        format!("{}-{index}.{DOMAIN}", self.id)
-    }
-
-    /// Puts the names of the real webhooks into the API server's words about their copies.
-    pub fn with_real_names(&self, words: &str) -> String {
-        let names = self.copies.iter().map(|(name, _)| name).enumerate();
-        names.fold(words.to_owned(), |words, (index, name)| words.replace(&self.name(index), name))
+        self.copies.iter().map(|copy| Webhook(copy).client_config().address()).collect()
     }
 
     pub(super) fn webhooks(&self) -> Vec<Value> {
         let mut webhooks = Vec::new();
-        for (_, copy) in &self.copies {
+        for copy in &self.copies {
             let mut webhook = copy.clone();
             let mut labels = webhook["objectSelector"]["matchLabels"].as_object().cloned().unwrap_or_default();
-            labels.insert(marks::CHECK.to_owned(), json!(self.id));
+            labels.insert(marks::CHECK.to_owned(), json!(self.id()));
             // A selector cannot fail, and spares other requests the evaluation of any condition.
             let terms = webhook["objectSelector"]["matchExpressions"].clone();
             webhook["objectSelector"] = json!({"matchLabels": labels, "matchExpressions": terms});
             let marker = self.has_marker.then(|| webhook.clone());
 
-            webhook["name"] = json!(self.name(webhooks.len()));
+            webhook["name"] = json!(self.name.of_copy(webhooks.len()));
             push_condition(&mut webhook, marks::CHECK, IS_DRY_RUN);
             webhooks.push(completed(webhook, self.timeout));
             if let Some(mut marker) = marker {
-                marker["name"] = json!(self.name(webhooks.len()));
+                marker["name"] = json!(self.name.of_copy(webhooks.len()));
                 push_condition(&mut marker, marks::CHECK, &format!("{IS_DRY_RUN} && {{'': true}}['{CALLED}']"));
                 webhooks.push(never_called(marker));
             }
@@ -137,7 +114,7 @@ impl Entry {
     /// The timeout with which a stored check object has this entry, if it has it.
     pub fn stored_timeout(&self, live: &Content) -> Option<i64> {
         let is_stored = |sent: &Value| live.webhook(Webhook(sent).name()).is_some_and(|it| is_stored_as(sent, it));
-        let first = live.webhook(&self.name(0))?;
+        let first = live.webhook(&self.name.of_copy(0))?;
         self.webhooks().iter().all(is_stored).then(|| Webhook(first).timeout_seconds())
     }
 }

@@ -8,6 +8,7 @@
 //! request before anybody else's webhook is asked.
 
 mod entry;
+mod name;
 mod reply;
 mod samples;
 
@@ -18,6 +19,7 @@ use hookherd_api::{Kind, TENANT_NAMESPACE, Webhook, marks};
 use serde_json::{Value, json};
 
 pub use self::entry::{Entry, MAX_TIMEOUT};
+pub use self::name::EntryName;
 pub use self::reply::{Answer, Reply, likely_fix};
 pub use self::samples::{covers_config_maps, sample_for};
 use crate::selector::{SELECTORS, exclusion_key, terms};
@@ -110,7 +112,7 @@ impl CheckObject {
     }
 
     /// A ConfigMap that makes the sentinel say whether the entry is loaded. It calls nothing until it has the entry's label.
-    pub fn config_map(&self, entry: &Entry, namespace: &str) -> Value {
+    pub fn config_map(&self, entry: &EntryName, namespace: &str) -> Value {
         config_map(namespace, &self.config_map_name(entry.id()))
     }
 }

@@ -1,6 +1,6 @@
 //! What an API server's words about a check's dry run say of the endpoint. It gives the cause in no other form.
 
-use super::{CALLED, Entry, LOADED, NOT_LOADED};
+use super::{CALLED, EntryName, LOADED, NOT_LOADED};
 
 /// What came of calling an endpoint. The texts are the API server's.
 #[derive(Clone, Debug, PartialEq)]
@@ -57,8 +57,8 @@ pub enum Reply {
 }
 
 impl Reply {
-    pub fn read(entry: &Entry, code: u16, words: &str) -> Self {
-        let name = entry.name(0);
+    pub fn read(entry: &EntryName, code: u16, words: &str) -> Self {
+        let name = entry.of_copy(0);
         let after = |prefix: String| words.split_once(&prefix).map(|(_, rest)| rest.trim_start_matches([':', ' ']));
         // A mutating policy may run before the entry.
         let is_of_validating_policy = words.contains("ValidatingAdmissionPolicy '");

@@ -117,6 +117,7 @@ impl Rendering {
             (webhooks != old).then(|| {
                 let mut extended = Desired::clone(desired);
                 extended.content.set_webhooks(webhooks);
+                extended.content.body.pack();
                 extended.hash = hash(&extended, 16);
                 Arc::new(extended)
             })
@@ -124,6 +125,15 @@ impl Rendering {
         let objects: Vec<_> = self.objects.iter().map(|it| extend(it).unwrap_or_else(|| it.clone())).collect();
         let is_extended = objects.iter().zip(&self.objects).any(|(new, old)| new.hash != old.hash);
         is_extended.then(|| Self { objects, is_extended, ..self.clone() })
+    }
+
+    /// Frees the parsed form of its objects' bodies until they are read again.
+    pub fn release(self: &mut Arc<Self>) {
+        if self.objects.iter().any(|desired| desired.content.body.is_releasable()) {
+            for desired in &mut Arc::make_mut(self).objects {
+                Arc::make_mut(desired).content.body.release();
+            }
+        }
     }
 
     pub fn lock_out_at(&self, now: Timestamp) -> Option<Verdict> {
@@ -152,7 +162,7 @@ pub fn render(
         if let Some(bundle) = &bundle {
             desired.content.set_bundle(bundle);
         }
-        desired.content.body.share();
+        desired.content.body.pack();
         desired.hash = hash(&desired, 16);
         Arc::new(desired)
     };

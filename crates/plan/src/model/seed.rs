@@ -82,7 +82,7 @@ impl SecretMeta {
 }
 
 /// One tenant's hub namespace, by name.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Seed {
     /// A tenant that is no shoot is always awake.
     pub shoot: Shoot,

@@ -25,6 +25,7 @@ mod prune;
 pub(crate) mod record;
 mod renderings;
 pub(crate) mod repair_limiter;
+mod rest;
 mod select;
 mod serving_secret;
 pub(crate) mod set_plan;
@@ -38,6 +39,7 @@ mod write;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::ControlFlow::{Break, Continue};
+use std::time::Duration;
 
 use hookherd_api::{DeletionPolicy, Reason, SetStatus, TenantClusterStatus, Verdict, Webhook, marks};
 use hookherd_manifest::{ObjectKey, Owner};
@@ -56,6 +58,7 @@ use self::inputs::Inputs;
 use self::pause::Pauses;
 use self::policies::{Params, Warnings};
 use self::renderings::RenderCache;
+use self::rest::Rest;
 pub use self::serving_secret::SecretOutcome;
 use self::serving_secret::ServingSecrets;
 use self::set_plan::SetPlan;
@@ -63,7 +66,7 @@ use self::state::{ObjectCache, TenantState};
 pub use self::step::{Connection, Event, Step, Watches};
 use self::step::{Flow, Next, stop_for};
 pub use self::write::{Batch, Cause, Outcome, Write, WriteAction};
-use crate::model::{Now, TenantView, Wakeup};
+use crate::model::{Now, TenantView, Wakeup, WatchEvent};
 
 pub struct Planner {
     state: TenantState,
@@ -77,6 +80,8 @@ pub struct Planner {
     watches: Watches,
     doubt: Option<Verdict>,
     is_preview: bool,
+    rest: Option<Rest>,
+    ca_expiries: BTreeMap<String, Timestamp>,
 }
 
 impl Planner {
@@ -92,6 +97,8 @@ impl Planner {
             watches: Watches::default(),
             doubt: None,
             is_preview: false,
+            rest: None,
+            ca_expiries: BTreeMap::new(),
         }
     }
 
@@ -104,22 +111,57 @@ impl Planner {
 
     /// The next thing to do.
     pub fn plan(&mut self, view: &TenantView, now: Now) -> Step {
-        loop {
+        self.rest.take_if(|rest| !rest.goes_on(view, now.tick));
+        if let Some(rest) = &self.rest {
+            let endpoints = &mut self.checks.endpoints;
+            return match endpoints.start_due(now.tick) {
+                Break(Next::Step(step)) => step,
+                _ => Step::Settled { wake_at: Wakeup::from_iter([rest.wake_at, endpoints.next_call()]).tick() },
+            };
+        }
+        let step = loop {
             match self.pass(view, now) {
                 Break(Next::Replan) => {}
-                Break(Next::Step(Step::Disconnected(why))) => {
-                    status::report_disconnected(&mut self.state, &*self.delivery, view, &why, now);
-                    return Step::Disconnected(why);
-                }
-                Continue(step) | Break(Next::Step(step)) => return step,
+                Break(Next::Step(step)) => break step,
+                Continue(wake_at) => break self.settle(wake_at, view, now),
             }
+        };
+        if let Step::Disconnected(why) = &step {
+            status::report_disconnected(&mut self.state, &*self.delivery, view, why, now);
+        }
+        // These steps take no time, so the next pass follows at once.
+        if !matches!(step, Step::Check(_) | Step::Staged(_)) {
+            self.release();
+        }
+        step
+    }
+
+    /// Ends a pass that has found nothing to do before `wake_at`, apart from the endpoint checks.
+    fn settle(&mut self, wake_at: Option<Duration>, view: &TenantView, now: Now) -> Step {
+        let expiry = |set: &SetStatus| Some((set.name.clone(), trust::first_expiry(&set.name, &self.state)?));
+        self.ca_expiries = self.status().sets.iter().filter_map(expiry).collect();
+        let endpoints = &self.checks.endpoints;
+        if self.state.connection.is_up() && !self.is_preview && !endpoints.is_awaited() {
+            self.rest = Rest::new(view, wake_at, now.tick);
+        }
+        Step::Settled { wake_at: Wakeup::from_iter([wake_at, endpoints.next_call()]).tick() }
+    }
+
+    /// Frees the parsed form of all objects, which would be most of a tenant's memory.
+    fn release(&mut self) {
+        self.renderings.release(&self.state);
+        self.state.release();
+        self.checks.endpoints.release();
+        if let Some(objects) = self.delivery.tenant_objects_mut() {
+            objects.release();
         }
     }
 
-    /// The pipeline.
-    fn pass(&mut self, view: &TenantView, now: Now) -> Flow<Step> {
-        let Self { state, delivery, checks, analyses, warnings, renderings, secrets, watches, doubt, is_preview } =
-            self;
+    /// The pipeline. If it gets to its end, it returns its first timer.
+    fn pass(&mut self, view: &TenantView, now: Now) -> Flow<Option<Duration>> {
+        let Self {
+            state, delivery, checks, analyses, warnings, renderings, secrets, watches, doubt, is_preview, ..
+        } = self;
         delivery.prepare(state, view)?;
         // The finalizer comes before the first write.
         stop_for((!*is_preview && !view.cluster.has_finalizer(marks::FINALIZER)).then_some(Step::Idle))?;
@@ -183,11 +225,17 @@ impl Planner {
             checks.next_due(),
             delivery.next_timer(now),
         ];
-        Continue(Step::Settled { wake_at: Wakeup::from_iter(timers).tick() })
+        Continue(Wakeup::from_iter(timers).tick())
     }
 
     /// Learns of a change in the tenant, or of what came of a step.
     pub fn observe(&mut self, event: Event, now: Now) {
+        let is_news = match &event {
+            Event::Objects(_, WatchEvent::Changed(object)) => !self.watched_objects().has_seen(object),
+            Event::Checked(id, result) => !self.checks.endpoints.is_as_before(id, result, now.tick),
+            _ => true,
+        };
+        self.rest.take_if(|_| is_news);
         match event {
             Event::Connection(connection) => self.change_connection(connection),
             Event::Doubt(why) => self.doubt = why,
@@ -266,9 +314,8 @@ impl Planner {
     }
 
     /// By set, when the first of its webhooks is left with no valid CA, whoever wrote the bundle.
-    pub fn ca_expiries(&self) -> BTreeMap<String, Timestamp> {
-        let expiry = |set: &SetStatus| Some((set.name.clone(), trust::first_expiry(&set.name, &self.state)?));
-        self.status().sets.iter().filter_map(expiry).collect()
+    pub fn ca_expiries(&self) -> &BTreeMap<String, Timestamp> {
+        &self.ca_expiries
     }
 
     /// The sets whose CA in this tenant is being rotated, or should be.

@@ -41,6 +41,14 @@ impl RenderCache {
         self.previous = Vec::new();
     }
 
+    /// Frees the parsed form of each rendering. One that has come into force is kept by `state` alone.
+    pub(super) fn release(&mut self, state: &TenantState) {
+        self.current.retain(|it| state.last_good(&it.set).is_none_or(|in_force| !Arc::ptr_eq(it, in_force)));
+        for rendering in &mut self.current {
+            rendering.release();
+        }
+    }
+
     /// After a restart, finds out what each set has wanted until now.
     pub(super) fn recall(&mut self, state: &mut TenantState, inputs: &Inputs<'_>) {
         let unknown = state.sets.keys().filter(|set| state.rendering_in_force(set).is_none());

@@ -143,7 +143,13 @@ impl<'a> Worker<'a> {
         let started = clock::tick();
         let mut steps = 0;
         let mut backoff = Backoff::default();
+        let mut kept_slot = None;
         loop {
+            // The slot comes before the plan, so that a tenant in the queue holds no writes, and none that are outdated.
+            let slot = match kept_slot.take() {
+                Some(slot) => slot,
+                None => context.limits.steps.slot().await,
+            };
             self.set_changes.mark_unchanged();
             let Some(view) = context.store.tenant(self.key) else { return Ok(Reconciled::Ended(End::Left)) };
             while let Some(event) = session.as_deref_mut().map(Session::ready_event).transpose()?.flatten() {
@@ -165,15 +171,14 @@ impl<'a> Worker<'a> {
                     self.report_settled(started, steps);
                     return Ok(Reconciled::Until(wake_at));
                 }
-                // These are no work on the tenant's objects, so they neither take a slot nor count.
-                Step::Watch(_) | Step::Check(_) | Step::Staged(_) => {
-                    _ = self.execute(step, &view, session.as_deref_mut()).await?
-                }
                 step => {
-                    let is_on_track =
-                        context.limits.steps.run(|| self.execute(step, &view, session.as_deref_mut())).await?;
-                    steps += 1;
-                    if steps > STEPS_WITHOUT_PAUSE || !is_on_track {
+                    // These are no work on the tenant's objects, so they do not count.
+                    let counts = !matches!(step, Step::Watch(_) | Step::Check(_) | Step::Staged(_));
+                    steps += usize::from(counts);
+                    let is_on_track;
+                    (is_on_track, kept_slot) = slot.run(|| self.execute(step, &view, session.as_deref_mut())).await;
+                    if !is_on_track? || (counts && steps > STEPS_WITHOUT_PAUSE) {
+                        kept_slot = None;
                         backoff.pause().await;
                     }
                 }
@@ -210,7 +215,8 @@ impl<'a> Worker<'a> {
 
     fn report_settled(&self, started: Duration, steps: usize) {
         let Context { metrics, tenant_cas, .. } = self.context;
-        let cas = TenantCas { expiries: self.planner.ca_expiries(), rotating: self.planner.rotating_sets().clone() };
+        let cas =
+            TenantCas { expiries: self.planner.ca_expiries().clone(), rotating: self.planner.rotating_sets().clone() };
         tenant_cas.lock().insert(self.key.clone(), cas);
         // A pass that finds all in order and changes no verdict is not worth counting.
         if self.announce() || steps > 0 {

@@ -73,5 +73,5 @@ fn route(object: &LiveObject, webhook: Webhook<'_>, all: &[LiveObject], access: 
     let check_object = CheckObject::of(&owner);
     let entry = Entry::for_endpoint(&owner, webhook);
     entry.stored_timeout(&all.iter().find(|it| it.key == check_object.key)?.content)?;
-    Some(Route { check_object, entry, namespace })
+    Some(Route { check_object, entry: entry.name, namespace })
 }

@@ -5,7 +5,7 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
-use hookherd_manifest::check::{Answer, Entry, MAX_TIMEOUT};
+use hookherd_manifest::check::{Answer, Entry, EntryName, MAX_TIMEOUT};
 use hookherd_manifest::hash;
 use serde_json::Value;
 
@@ -42,9 +42,12 @@ pub(in crate::tenant) enum Health {
     Down(Answer),
 }
 
-/// What the present pass wants of a call.
-struct Asked {
-    call: Call,
+/// What the latest pass wants of a call.
+pub(super) struct Asked {
+    pub(super) set: String,
+    pub(super) entry: EntryName,
+    pub(super) object: Option<Value>,
+    timeout: i64,
     needs_fresh: bool,
     /// The last answer was a miss, so the call is repeated soon.
     is_missed: bool,
@@ -121,7 +124,7 @@ fn is_about_server(answer: &Answer) -> bool {
 pub(super) struct Start<'a> {
     pub(super) id: &'a str,
     pub(super) ticket: String,
-    pub(super) call: &'a Call,
+    pub(super) call: &'a Asked,
     /// The last answer, if the entry is known to be loaded.
     pub(super) last_answer: Option<Answer>,
 }
@@ -129,6 +132,8 @@ pub(super) struct Start<'a> {
 #[derive(Default)]
 pub(super) struct Calls {
     asked: BTreeMap<String, Asked>,
+    /// The entries of those calls. They are large, and are needed only until the pass ends.
+    entries: BTreeMap<String, Entry>,
     known: BTreeMap<String, Known>,
     tickets: u64,
     wakeup: Wakeup,
@@ -137,6 +142,7 @@ pub(super) struct Calls {
 impl Calls {
     pub(super) fn start_pass(&mut self) {
         self.asked.clear();
+        self.entries.clear();
         self.wakeup = Wakeup::default();
     }
 
@@ -155,11 +161,15 @@ impl Calls {
         let new =
             || Known { server: call.entry.server(), is_about_config_map: call.object.is_none(), ..Known::default() };
         let known = self.known.entry(id.clone()).or_insert_with(new);
-        let timeout = call.entry.timeout;
-        let asked =
-            self.asked.entry(id).or_insert(Asked { call, needs_fresh: false, is_missed: false, interval: None });
+        let Call { set, entry, object } = call;
+        let timeout = entry.timeout;
+        let asked = self.asked.entry(id.clone()).or_insert_with(|| {
+            let entry = entry.name.clone();
+            Asked { set, entry, object, timeout, needs_fresh: false, is_missed: false, interval: None }
+        });
         // Of several webhooks with one endpoint, the least patient is the first to fail.
-        asked.call.entry.timeout = asked.call.entry.timeout.min(timeout);
+        asked.timeout = asked.timeout.min(timeout);
+        self.entries.entry(id).or_insert(entry).timeout = asked.timeout;
         (asked, known)
     }
 
@@ -220,19 +230,20 @@ impl Calls {
 
     /// Each entry that the pass has asked for, and whether it must be stored with exactly its timeout.
     pub(super) fn entries(&self) -> impl Iterator<Item = (&Entry, bool)> {
-        self.asked.iter().map(|(id, it)| (&it.call.entry, self.known.get(id).is_some_and(|it| it.needs_new_timeout)))
+        self.entries.iter().map(|(id, entry)| (entry, self.known.get(id).is_some_and(|it| it.needs_new_timeout)))
     }
 
     /// Marks the calls that are due as running. `stored_timeout` is None for an entry that the tenant does not have yet.
     pub(super) fn start_due(
         &mut self,
-        stored_timeout: impl Fn(&Entry) -> Option<i64>,
+        stored_timeout: impl Fn(&EntryName) -> Option<i64>,
         now: Duration,
     ) -> Vec<Start<'_>> {
+        self.wakeup = Wakeup::default();
         let periodic = self.next_periodic();
         let mut starts = Vec::new();
         for (id, asked) in &self.asked {
-            let entry = &asked.call.entry;
+            let entry = &asked.entry;
             let (Some(known), Some(stored_timeout)) = (self.known.get_mut(id), stored_timeout(entry)) else { continue };
             let is_repeated = asked.needs_fresh || asked.is_missed || known.not_sent.is_some();
             let due = match known.started_at {
@@ -253,7 +264,7 @@ impl Calls {
             }
             self.tickets += 1;
             let ticket = format!("{}@{now:?}", self.tickets);
-            known.running = Some(Running { ticket: ticket.clone(), stored_timeout, wanted_timeout: entry.timeout });
+            known.running = Some(Running { ticket: ticket.clone(), stored_timeout, wanted_timeout: asked.timeout });
             known.started_at = Some(now);
             known.needs_new_timeout = false;
             known.repeats = if is_repeated { known.repeats.saturating_add(1) } else { 0 };
@@ -263,7 +274,7 @@ impl Calls {
             starts.push(Start {
                 id,
                 ticket,
-                call: &asked.call,
+                call: asked,
                 last_answer: known.latest().filter(|_| known.is_loaded).cloned(),
             });
         }
@@ -290,6 +301,22 @@ impl Calls {
             Some(((*id).clone(), Duration::from_millis(due.try_into().ok()?)))
         };
         by_server.into_values().filter_map(next).collect()
+    }
+
+    /// Whether a call is only made at rest, and this result says what its last one said, in as little time.
+    pub(super) fn is_as_before(&self, id: &str, result: &Result<Answer, NotSent>, now: Duration) -> bool {
+        let Some((asked, known)) = self.asked.get(id).zip(self.known.get(id)) else { return false };
+        let is_in_time = |(running, started_at): (&Running, Duration)| {
+            now - started_at < Duration::from_secs(running.stored_timeout.min(running.wanted_timeout).unsigned_abs())
+        };
+        !(asked.needs_fresh || asked.is_missed || known.is_due || known.not_sent.is_some())
+            && known.running.as_ref().zip(known.started_at).is_some_and(is_in_time)
+            && result.as_ref().is_ok_and(|answer| known.latest() == Some(answer))
+    }
+
+    /// Whether a write or a command waits for some call.
+    pub(super) fn is_awaited(&self) -> bool {
+        self.asked.values().any(|asked| asked.needs_fresh)
     }
 
     /// Returns whether the call was about the check's ConfigMap.
@@ -333,7 +360,8 @@ impl Calls {
 
     /// Call only at the end of a whole pass.
     pub(super) fn end_pass(&mut self) {
-        let asked = std::mem::take(&mut self.asked);
+        self.entries.clear();
+        let asked = &self.asked;
         self.known.retain(|id, known| {
             if !asked.get(id).is_some_and(|asked| asked.needs_fresh) {
                 known.freshness = Freshness::NotStarted;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use hookherd_api::{Kind, Reason, Verdict};
-use hookherd_manifest::check::{CheckObject, Entry};
+use hookherd_manifest::check::{CheckObject, Entry, EntryName};
 use hookherd_manifest::{LiveObject, Owner};
 
 use super::NoAnswer;
@@ -97,7 +97,7 @@ impl StoredCheckObject {
     }
 
     /// The timeout with which the tenant has an entry that the last [`Self::plan`] wanted, if it has it.
-    pub(super) fn stored_timeout(&self, entry: &Entry) -> Option<i64> {
+    pub(super) fn stored_timeout(&self, entry: &EntryName) -> Option<i64> {
         self.verified.get(entry.id()).copied()
     }
 
@@ -133,7 +133,7 @@ impl StoredCheckObject {
                 entry.stored_timeout(live).filter(|_| !self.verified.is_empty() || self.object.is_intact(live))?;
             self.verified.insert(entry.id().to_owned(), timeout);
         }
-        self.stored_timeout(entry)
+        self.stored_timeout(&entry.name)
     }
 
     /// The step that brings the object closer to what is wanted, if one can be taken now.
@@ -241,6 +241,10 @@ impl StoredCheckObject {
     pub(super) fn may_yet_be_deleted(&self) -> bool {
         self.live().is_some_and(|live| live.metadata.deletion_timestamp.is_none())
             && self.backoff.last(&WHOLE, "").is_none_or(|failure| !failure.is_refusal())
+    }
+
+    pub(super) fn release(&mut self) {
+        self.cache.release();
     }
 
     pub(super) fn next_timer(&self) -> Option<Duration> {

@@ -9,8 +9,8 @@ use hookherd_manifest::{LiveObject, ObjectKey, Owner};
 
 use super::calls::{self, Call, Calls, Health, Start};
 use super::check_object::{StoredCheckObject, Wanted};
-use super::{AccessResult, Check, CheckId, CheckKey, CheckRequest, EndpointCall, NotSent, Route};
-use crate::model::{Wakeup, WatchEvent};
+use super::{AccessResult, Check, CheckId, CheckKey, CheckRequest, CheckResult, EndpointCall, NotSent, Route};
+use crate::model::WatchEvent;
 use crate::tenant::step::{Flow, Step, stop_for, stop_for_any};
 use crate::tenant::write::Outcome;
 
@@ -110,7 +110,7 @@ impl EndpointChecks {
         self.routes.push(entry.clone());
         self.stored.obstacle(&entry, now).map_or(Ok(()), Err)?;
         self.stored.verify(&entry).ok_or(NoAnswer::Pending)?;
-        Ok(Route { check_object: self.stored.object.clone(), entry, namespace: self.namespace() })
+        Ok(Route { check_object: self.stored.object.clone(), entry: entry.name, namespace: self.namespace() })
     }
 
     /// Keeps an entry in the check object if it is there.
@@ -129,7 +129,11 @@ impl EndpointChecks {
             entries.entry(entry.id()).or_insert((entry, false)).1 |= is_exact;
         }
         stop_for(self.stored.plan(&Wanted { entries, kept: &self.kept, is_calm, may_be_refused }, now))?;
+        self.start_due(now)
+    }
 
+    /// Breaks if a call that the latest pass has asked for is due.
+    pub(in crate::tenant) fn start_due(&mut self, now: Duration) -> Flow {
         let namespace = self.namespace();
         let check = |Start { id, ticket, call, last_answer }: Start<'_>| Check {
             id: CheckId { key: CheckKey::Endpoint(id.to_owned()), subject: ticket },
@@ -143,6 +147,16 @@ impl EndpointChecks {
         };
         let starts = self.calls.start_due(|entry| self.stored.stored_timeout(entry), now);
         stop_for_any(starts.into_iter().map(check).collect(), Step::Check)
+    }
+
+    /// Whether the result of a call would leave the next pass with nothing new to find.
+    pub(in crate::tenant) fn is_as_before(&self, id: &CheckId, result: &CheckResult, now: Duration) -> bool {
+        let (CheckKey::Endpoint(call), CheckResult::Endpoint(result)) = (&id.key, result) else { return false };
+        self.calls.is_as_before(call, result, now)
+    }
+
+    pub(in crate::tenant) fn is_awaited(&self) -> bool {
+        self.calls.is_awaited()
     }
 
     pub(super) fn record(&mut self, id: &CheckId, result: Result<Answer, NotSent>, now: Duration) -> Recorded {
@@ -185,6 +199,14 @@ impl EndpointChecks {
     }
 
     pub(super) fn next_timer(&self) -> Option<Duration> {
-        Wakeup::from_iter([self.calls.next_timer(), self.stored.next_timer()]).tick()
+        self.stored.next_timer()
+    }
+
+    pub(in crate::tenant) fn next_call(&self) -> Option<Duration> {
+        self.calls.next_timer()
+    }
+
+    pub(in crate::tenant) fn release(&mut self) {
+        self.stored.release();
     }
 }

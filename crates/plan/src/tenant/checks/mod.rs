@@ -205,6 +205,7 @@ impl Checks {
         self.endpoints.end_pass();
     }
 
+    /// The calls through the check object are not among these.
     pub(super) fn next_due(&self) -> Option<Duration> {
         self.entries.values().filter_map(|entry| entry.due).chain(self.endpoints.next_timer()).min()
     }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use hookherd_api::{Binding, Kind, ObjectRef};
-use hookherd_manifest::check::{Answer, CheckObject, Entry};
+use hookherd_manifest::check::{Answer, CheckObject, EntryName};
 use hookherd_manifest::render::{ProbeFailure, RenderedProbe};
 use hookherd_manifest::{Labels, ObjectKey};
 use serde_json::Value;
@@ -121,7 +121,7 @@ impl ParamResult {
 #[derive(Clone, Debug)]
 pub struct Route {
     pub check_object: CheckObject,
-    pub entry: Entry,
+    pub entry: EntryName,
     /// The namespace for the check's ConfigMaps.
     pub namespace: &'static str,
 }

@@ -183,6 +183,16 @@ impl TenantState {
         self.sets.retain(|name, _| self.status.set(name).is_some());
     }
 
+    /// Frees the parsed form of each object and rendering.
+    pub(crate) fn release(&mut self) {
+        self.objects.release();
+        for set in self.sets.values_mut() {
+            for rendering in set.last_good.iter_mut().chain(&mut set.recalled) {
+                rendering.release();
+            }
+        }
+    }
+
     pub(crate) fn next_timer(&self, now: Now) -> Option<Duration> {
         let WriteLimits { backoff, repairs, override_repairs } = &self.limits;
         Wakeup::from_iter([

@@ -99,6 +99,21 @@ impl ObjectCache {
         }
     }
 
+    /// Whether a watch's event shows only what a reply has shown already.
+    pub(crate) fn has_seen(&self, object: &LiveObject) -> bool {
+        let version = version_of(&object.metadata);
+        version != 0 && self.entries.get(&object.key).is_some_and(|entry| version <= entry.version)
+    }
+
+    /// Frees the parsed form of each object.
+    pub(crate) fn release(&mut self) {
+        for entry in self.entries.values_mut() {
+            if let Cached::Watched(object) | Cached::Unwatched { object: Some(object), .. } = &mut entry.cached {
+                object.release();
+            }
+        }
+    }
+
     fn entry_if_newer(&mut self, object: &LiveObject) -> Option<&mut Entry> {
         let entry = self.entries.entry(object.key.clone()).or_default();
         let version = version_of(&object.metadata);
