@@ -23,6 +23,10 @@ async fn a_policy_comes_before_its_binding_is_repaired_rests_and_goes_after_it()
     let set = world.set("policy", &[&binding, &policy], json!({"probe": probe})).await;
     world.verdict_saying(&set, "False", "TenantsNotReady", "Forbidden: run `hookherd onboard` again").await;
     world.ready(&hooks, 1).await;
+    let rule = json!({"apiGroups": ["admissionregistration.k8s.io"], "resources": ["validatingadmissionpolicybindings"], "verbs": ["*"]});
+    a.grant("bindings", json!([rule])).await;
+    world.verdict_saying(&a.path(), "False", "Forbidden", "on validatingadmissionpolicies.").await;
+    world.rest(&[&a]).await;
     a.allow_policies().await;
     world.verdict_saying(&set, "True", "Synced", "applied and probed").await;
     a.enforces().await;

@@ -86,6 +86,8 @@ fn deliver(
 ) {
     let Given { ownership, inputs, .. } = given;
     let mut has_conflict = false;
+    let is_hidden = |it: &Arc<Desired>| it.key.kind.is_policy_or_binding() && state.objects.is_hidden(it.key.kind);
+    let has_hidden_policies = rendering.objects.iter().any(is_hidden);
     for desired in &rendering.objects {
         let key = &desired.key;
         if let Some(why) = state.objects.why_unavailable(key.kind) {
@@ -100,6 +102,9 @@ fn deliver(
             if let Some(write) = paused_object(desired, given, state) {
                 plan.add_write(write, &state.limits, inputs.now);
             }
+        } else if has_hidden_policies && key.kind.is_policy_or_binding() && !state.inventory.has_applied(desired) {
+            // Policies and bindings are written in order, which takes a view of both.
+            plan.stall(Cause::Change);
         } else if selection.awaits_check && state.objects.get(key).is_some_and(|live| has_rescued(&live.content)) {
             // The change that is being checked may be the fix, and the rescue must not end a moment before it arrives.
             plan.stall(Cause::Drift);
