@@ -125,7 +125,8 @@ impl WatchedKind for Clusters {
     const OWN: Option<fn() -> ApiResource> = Some(|| ApiResource::erase::<TenantCluster>(&()));
 
     fn keep(self, object: Self::Object) -> (Key, Option<Self::Kept>) {
-        entry(object)
+        // Decoding leaves spare room in each list, which doubles the size of a status. A copy has none.
+        entry(TenantCluster { status: object.status.clone(), ..object })
     }
 
     fn cache(self, state: &mut State) -> &mut BTreeMap<Key, Self::Kept> {

@@ -1,5 +1,6 @@
 //! The loop of one tenant: plan, execute, and wait for a reason to do so again.
 
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -20,6 +21,7 @@ use tracing::warn;
 use super::hub_access::TenantHub;
 use crate::context::{Context, TenantCas};
 use crate::key::Key;
+use crate::limits::Slot;
 use crate::store::Signal;
 
 /// The deadline for all the requests of one step together.
@@ -137,6 +139,18 @@ impl<'a> Worker<'a> {
         }
     }
 
+    /// Waits for the tenant's turn. The checks that end meanwhile are timed as they end, and one pass then serves them all.
+    async fn slot(&mut self) -> Slot<'a> {
+        let mut slot = pin!(self.context.limits.steps.slot());
+        loop {
+            tokio::select! {
+                biased;
+                event = self.executor.next_check_result() => self.planner.observe(event, clock::now()),
+                slot = &mut slot => return slot,
+            }
+        }
+    }
+
     /// Plans and executes until there is nothing to do.
     async fn reconcile(&mut self, mut session: Option<&mut Session>) -> Result<Reconciled, ConnectionError> {
         let context = self.context;
@@ -148,7 +162,7 @@ impl<'a> Worker<'a> {
             // The slot comes before the plan, so that a tenant in the queue holds no writes, and none that are outdated.
             let slot = match kept_slot.take() {
                 Some(slot) => slot,
-                None => context.limits.steps.slot().await,
+                None => self.slot().await,
             };
             self.set_changes.mark_unchanged();
             let Some(view) = context.store.tenant(self.key) else { return Ok(Reconciled::Ended(End::Left)) };

@@ -1,7 +1,7 @@
 //! Tenants on real API servers.
 
 use anyhow::{Result, ensure};
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::future::try_join_all;
 use hookherd_testbed::{Api, Cluster, Relay, fixtures};
 use serde_json::{Value, json};
 
@@ -60,10 +60,14 @@ impl Fleet {
 
     /// Onboards tenants until there are `count`. Each has an account, and so a connection, of its own.
     pub async fn grow(&mut self, hub: &Hub, count: usize) -> Result<()> {
-        let new = stream::iter(self.tenants.len()..count).map(|index| self.onboard(hub, index)).buffered(8);
-        let new: Vec<_> = new.try_collect().await?;
-        self.tenants.extend(new);
-        hub.all_ready(count).await
+        while self.tenants.len() < count {
+            // Real tenants have processors of their own. These share ours, and time out if all are delivered to at once.
+            let batch = (self.tenants.len()..count).take(20);
+            let new = try_join_all(batch.map(|index| self.onboard(hub, index))).await?;
+            self.tenants.extend(new);
+            hub.all_ready(self.tenants.len()).await?;
+        }
+        Ok(())
     }
 
     async fn onboard(&self, hub: &Hub, index: usize) -> Result<Tenant> {
