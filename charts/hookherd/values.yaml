@@ -58,12 +58,13 @@ rbac:
   # For TenantClusters with delivery: ManagedResource. Discovering gardener implies it. On a seed it amounts to cluster-admin.
   managedResources: false
 
+# The limit fits 1,000 ordinary tenants twice over. See docs/performance.md for other sizes.
 resources:
   requests:
-    cpu: 50m
-    memory: 64Mi
+    cpu: 100m
+    memory: 128Mi
   limits:
-    memory: 512Mi
+    memory: 768Mi
 
 # Both meet the restricted Pod Security Standard. On OpenShift, set runAsUser and runAsGroup to null.
 podSecurityContext:
