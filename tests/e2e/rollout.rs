@@ -1,5 +1,6 @@
 //! Waves, soaking and rollback.
 
+use hookherd_testbed::faults::{Front, Saboteur};
 use hookherd_testbed::fixtures::{self, MUTATING};
 use hookherd_testbed::{Authority, Mode, Relay, Traffic, check, webhook_routes};
 use serde_json::{Value, json};
@@ -111,30 +112,35 @@ async fn a_held_canary_fails_its_rollout_at_the_deadline_and_no_request() {
 async fn a_kill_at_any_stage_skips_no_wave_and_loses_no_rollback() {
     let mut fleet = Fleet::new(&["a", "b"], json!({"soak": "2s"})).await;
     fleet.spec = unchecked(fleet.spec);
+    let saboteur = Saboteur::default();
+    let front = Front::start("hub", fleet.world.hub_cluster(), &saboteur).await.unwrap();
+    fleet.world.hub_relay = Relay::start(front.port).await.unwrap();
+    fleet.world.start(&[]).await;
     for (revision, end, changes) in
         [(fleet.dead(), "RolledBack", [3, 1]), (fleet.with(TIMEOUT, json!(3)), "Synced", [4, 2])]
     {
+        // Each life makes exactly one write to the hub, so there is a kill in every stage.
+        saboteur.allow_writes(Some(1));
         fleet.put(&[&revision]).await;
-        // Each life ends right after its first write to anything, or once the rollout has ended.
         let mut stages = Vec::new();
         loop {
-            let before = fleet.world.writes(&fleet.all()).len();
             let has_ended = eventually("a write", async || {
                 let set = fleet.world.hub.get(&fleet.set).await?;
                 let ready = condition(&set, "Ready");
                 let has_ended = ready["reason"] == end && ready["observedGeneration"] == set["metadata"]["generation"];
-                check!(has_ended || fleet.world.writes(&fleet.all()).len() > before).map(|()| has_ended)
+                check!(saboteur.is_spent() || has_ended && saboteur.pardon()).map(|()| has_ended)
             })
             .await;
             fleet.world.kill();
             let stage = fleet.world.record("policy").await["rollout"].take();
             assert!(fleet.writes()[1] == 1 || stage["wave"] == 1 || stage.is_null(), "{stage}");
             stages.push(stage["stage"].to_string());
+            saboteur.allow_writes((!has_ended).then_some(1));
             fleet.world.start(&[]).await;
             if has_ended {
                 break;
             }
-            assert!(stages.len() < 40, "{stages:?}");
+            assert!(stages.len() < 80, "{stages:?}");
         }
         assert!(
             end == "RolledBack"
