@@ -20,6 +20,9 @@ use crate::shard::Shard;
 use crate::store::Store;
 use crate::{controllers, tenant};
 
+/// Each look goes over all tenants, so the changes to a large fleet are taken in together.
+const PAUSE_PER_TASK: Duration = Duration::from_micros(50);
+
 /// Which loops a Lease is for.
 #[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
 pub(crate) enum Role {
@@ -70,6 +73,7 @@ pub(crate) async fn run(context: &Arc<Context>, role: Role) {
                 .entry(job.clone())
                 .or_insert_with(|| AbortOnDropHandle::new(tokio::spawn(work(context.clone(), job))));
         }
+        tokio::time::sleep(PAUSE_PER_TASK * tasks.len().try_into().unwrap_or(u32::MAX)).await;
         tasks_changed.changed().await;
     }
 }

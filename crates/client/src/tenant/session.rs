@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use futures::future::{join, join_all};
 use futures::stream::{self, AbortHandle, BoxStream, SelectAll};
-use futures::{FutureExt, StreamExt, TryStreamExt};
+use futures::{FutureExt, StreamExt, TryFutureExt, TryStreamExt};
 use hookherd_api::{Kind, ObjectRef};
 use hookherd_manifest::{LiveObject, Owner};
 use hookherd_plan::model::WatchEvent;
@@ -109,10 +109,11 @@ fn objects(client: &TenantClient, kind: Kind, query: Query) -> Watch<LiveObject>
         let api = admitting.api(kind);
         // The right to list does not bring the right to watch, and without that Ready would be untrue.
         let one_name = WatchParams::default().fields("metadata.name=hookherd-may-watch");
-        drop(Box::pin(call(api.watch(&one_name, "0"))).await?);
-        Ok::<_, CallError>(watch(api, query, move |object: Decoded<_>| {
-            admitting.0.footprint.admit(kind, object.readable()?)
-        }))
+        let admit = move |object: Decoded<_>| admitting.0.footprint.admit(kind, object.readable()?);
+        let mut events = watch(api.clone(), query, admit);
+        let may_watch = Box::pin(call(api.watch(&one_name, "0"))).map_ok(drop);
+        let (may_watch, list) = join(may_watch, events.next()).await;
+        may_watch.map(|()| stream::iter(list).chain(events))
     };
     stream::once(start).try_flatten().inspect_ok(move |event| observing.0.footprint.observe(kind, event)).boxed()
 }

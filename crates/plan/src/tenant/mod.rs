@@ -184,10 +184,13 @@ impl Planner {
         // Overrides go first, so that nothing else that fails can keep one out.
         let mut plans: Vec<_> = targets.iter().map(|(name, target)| SetPlan::new(name, target)).collect();
         delivery.write(overrides::plan(&mut plans, state, &inputs), state, checks, now)?;
-        delivery.read(watches::unread_objects(&targets, state, now), &targets, state, now)?;
+        let unread = watches::unread_objects(&targets, state, now);
+        let given = apply::Given { ownership: &ownership, inputs: &inputs, tenant_objects: None };
+        endpoints::check_while_reading(&unread, &plans, given, state, checks)?;
+        delivery.read(unread, &targets, state, now)?;
         secrets.plan(&wanted_secrets, &mut plans, state, *is_preview, now)?;
 
-        let given = apply::Given { ownership: &ownership, inputs: &inputs, tenant_objects: delivery.tenant_objects() };
+        let given = apply::Given { tenant_objects: delivery.tenant_objects(), ..given };
         let batches = apply::plan(&mut plans, given, state, checks)?;
         checks.start_due()?;
         delivery.write(batches, state, checks, now)?;

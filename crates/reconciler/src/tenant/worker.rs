@@ -13,7 +13,7 @@ use hookherd_client::http::CallError;
 use hookherd_client::tenant::{ConnectionError, Session};
 use hookherd_client::watch::PROVEN_AFTER;
 use hookherd_plan::delivery;
-use hookherd_plan::model::{Sets, TenantView};
+use hookherd_plan::model::{Sets, TenantView, WatchEvent};
 use hookherd_plan::tenant::{Cause, Connection, Event, Planner, Step};
 use tokio::sync::watch;
 use tracing::warn;
@@ -32,6 +32,9 @@ const STEPS_WITHOUT_PAUSE: usize = 30;
 
 /// How long a tenant waits for a new revision to be stored before it plans without it.
 const STORING: Duration = Duration::from_millis(200);
+
+/// Objects are often deleted several at a time. The repair waits this long for the rest, which can save it a round trip.
+const DELETIONS: Duration = Duration::from_millis(25);
 
 /// Why the work ended, other than by a connection that broke.
 pub(super) enum End {
@@ -99,7 +102,13 @@ impl<'a> Worker<'a> {
             };
             self.has_settled = true;
             tokio::select! {
-                event = session.next_event() => self.planner.observe(event?, clock::now()),
+                event = session.next_event() => {
+                    let is_deletion = matches!(event, Ok(Event::Objects(_, WatchEvent::Deleted(_))));
+                    self.planner.observe(event?, clock::now());
+                    if is_deletion {
+                        tokio::time::sleep(DELETIONS).await;
+                    }
+                }
                 () = self.changed(wake_at) => {}
                 () = clock::until(proven_at) => {
                     proven_at = None;

@@ -10,14 +10,17 @@ mod hold_back;
 mod judge;
 mod proof;
 
-use hookherd_api::CheckState;
+use hookherd_api::{CheckState, Webhook};
+use hookherd_manifest::ObjectKey;
 
 pub(super) use self::health::health;
 pub(super) use self::hold_back::{Proven, hold_back, staged};
 pub(crate) use self::judge::judge;
 pub(crate) use self::proof::{Proof, Prover};
+use super::apply::Given;
 use super::checks::Checks;
 use super::inputs::Inputs;
+use super::record::compare;
 use super::set_plan::SetPlan;
 use super::state::TenantState;
 use super::step::Flow;
@@ -38,4 +41,26 @@ pub(super) fn run_checks(plans: &[SetPlan<'_>], state: &TenantState, inputs: &In
     let may_be_refused = state.sets.values().any(|set| set.was_refused)
         || state.status.sets.iter().any(|set| set.check_state() == Some(CheckState::NotChecked));
     checks.endpoints.run(plans.iter().all(is_calm), may_be_refused, inputs.now.tick)
+}
+
+/// An object that has left the watch was probably deleted. So the check that its return needs runs while it is being read.
+pub(super) fn check_while_reading(
+    unread: &[ObjectKey],
+    plans: &[SetPlan<'_>],
+    given: Given<'_>,
+    state: &TenantState,
+    checks: &mut Checks,
+) -> Flow {
+    let has_vanished = |key: &ObjectKey| unread.contains(key) && !state.objects.removed_webhooks(key).is_empty();
+    if state.uses_payloads || given.inputs.is_preview || !unread.iter().any(has_vanished) {
+        return Flow::Continue(());
+    }
+    for selection in plans.iter().filter_map(|plan| plan.target.selection()) {
+        for desired in selection.objects().filter(|it| has_vanished(&it.key) && state.inventory.has_applied(it)) {
+            for webhook in compare(desired, state).0.webhooks() {
+                judge(&mut given.prover(selection, state, checks), &desired.key, None, Webhook(webhook), true);
+            }
+        }
+    }
+    checks.endpoints.start_due(given.inputs.now.tick)
 }

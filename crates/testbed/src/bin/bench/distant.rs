@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use futures::future::try_join_all;
 use hookherd_testbed::fixtures::VALIDATING;
-use hookherd_testbed::{Backend, DistantRelay, path};
+use hookherd_testbed::{Backend, DistantRelay, check, path, wait};
 use serde_json::{Value, json};
 
 use crate::fleet::Server;
@@ -73,12 +73,16 @@ pub async fn distant(binary: &Path, runs: usize) -> Result<()> {
     let scene = Scene { direct: server.cluster.kubeconfig(&server.cluster.url(), &token), hub, server };
     let backends = [Backend::start().await?, Backend::start().await?];
     let mut changes = [0; OBJECTS];
-    scene.hub.api.create(&sets::of(SET, objects(&backends[0], changes))).await?;
+    scene.hub.api.create(&sets::of(SET, objects(&backends[0], changes)[..1].to_vec())).await?;
     println!("Round trips of {ROUND_TRIP:?}");
     report(
-        "from onboarding to an enforced webhook",
+        "from onboarding to one enforced object",
         &[scene.time(1, is_enforced, scene.hub.api.create(&tenant)).await?],
     );
+    scene.hub.api.delete(&path(&tenant)).await?;
+    wait::until("a deletion", async || check!(scene.hub.api.find(&path(&tenant)).await?.is_none())).await?;
+    scene.deliver(objects(&backends[0], changes)).await?;
+    report("from onboarding to ten", &[scene.time(OBJECTS, is_enforced, scene.hub.api.create(&tenant)).await?]);
 
     let runs = runs.min(3);
     let mut change = 0;
