@@ -16,6 +16,9 @@ pub(crate) const NAME_LABEL: &str = "kubernetes.io/metadata.name";
 pub(crate) const SYSTEM: &str = "kube-system";
 pub(crate) const NODE_LEASES: &str = "kube-node-lease";
 
+/// The values of the label `k8s-app` on the pods of DNS and of common network components.
+const SYSTEM_COMPONENTS: [&str; 6] = ["kube-dns", "kube-proxy", "node-local-dns", "calico-node", "cilium", "aws-node"];
+
 pub(crate) struct CheckedWebhook<'a> {
     pub kind: Kind,
     pub view: Webhook<'a>,
@@ -110,6 +113,25 @@ impl<'a> CheckedWebhook<'a> {
                 _ => format!(" in {namespace}"),
             };
             Some(Interception { rule, what: format!("{operation} of {resource}{place}") })
+        })
+    }
+
+    /// Finds the creation of a system component's pod, which has a label that nobody had to add.
+    pub fn intercepts_system_component(&self) -> Option<Interception> {
+        SYSTEM_COMPONENTS.iter().filter(|_| self.kind.is_admission_webhook()).find_map(|name| {
+            let request = Request {
+                operation: "CREATE",
+                group: "",
+                version: "v1",
+                resource: "pods",
+                subresource: "",
+                namespace: SYSTEM,
+                namespace_labels: &[(NAME_LABEL, SYSTEM)],
+                objects: &[&[("k8s-app", name)]],
+                user_groups: None,
+            };
+            let what = format!("CREATE of the pods labelled k8s-app={name} in {SYSTEM}");
+            Some(Interception { rule: matcher::matching_rule(self.view, &request)?, what })
         })
     }
 

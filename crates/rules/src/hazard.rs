@@ -29,11 +29,18 @@ pub(crate) static RULES: &[Rule] = &[
     Rule {
         id: "blocks-system-pods",
         level: Level::Error,
-        reason: "A webhook that fails closed is asked about the scheduling or the status of pods in kube-system. While \
+        reason: "A webhook that fails closed is asked about the scheduling or the status of pods in kube-system, or \
+                 selects the pods of DNS or the network by their own label, such as `k8s-app: kube-dns`. While \
                  its backend is down, no replacement for DNS or the network is ever ready, and the backend may need both.",
         fix: EXCLUDE_SYSTEM,
         sharpens: Some("intercepts-workloads"),
-        find: |webhook| blocked(webhook, &[(CREATE, "", "pods/binding", SYSTEM), (UPDATE, "", "pods/status", SYSTEM)]),
+        find: |webhook| {
+            let requests = [(CREATE, "", "pods/binding", SYSTEM), (UPDATE, "", "pods/status", SYSTEM)];
+            // The rule `intercepts-kube-system` reports a webhook on all pods there.
+            let is_selective = webhook.view.fails_closed() && webhook.intercepts(CREATE, "", "pods", SYSTEM).is_none();
+            let by_label = || is_selective.then(|| webhook.intercepts_system_component()).flatten();
+            Vec::from_iter(first_blocked(webhook, &requests).or_else(by_label).map(fails_closed))
+        },
     },
     Rule {
         id: "blocks-authentication",
@@ -104,8 +111,11 @@ fn first_blocked(webhook: &CheckedWebhook<'_>, requests: &[Requests<'_>]) -> Opt
 }
 
 fn blocked(webhook: &CheckedWebhook<'_>, requests: &[Requests<'_>]) -> Vec<RawFinding> {
-    let finding = |found: Interception| found.finding(format!("fails closed and intercepts {}", found.what));
-    Vec::from_iter(first_blocked(webhook, requests).map(finding))
+    Vec::from_iter(first_blocked(webhook, requests).map(fails_closed))
+}
+
+fn fails_closed(found: Interception) -> RawFinding {
+    found.finding(format!("fails closed and intercepts {}", found.what))
 }
 
 /// Finds a request that the webhook's own backend needs, and that the webhook blocks.

@@ -74,6 +74,8 @@ fn lock_outs_are_errors_and_what_merely_fails_closed_is_not() {
         (served(json!({"rules": rules("DELETE", "", "pods")})), "workloads"),
         (on("", "pods/binding", json!({})), "blocks-own-backend! blocks-system-pods!"),
         (on("", "pods/binding", without(&["kube-system", "policy"])), ""),
+        (on("", "pods", json!({"objectSelector": {"matchLabels": {"k8s-app": "kube-dns"}}})), "blocks-system-pods!"),
+        (on("", "pods", json!({"objectSelector": {"matchLabels": {"k8s-app": "shop"}}})), ""),
         (served(json!({"rules": rules("UPDATE", "", "pods/status")})), "blocks-own-backend! blocks-system-pods!"),
         (served(json!({"rules": rules("UPDATE", "", "nodes/status")})), "blocks-nodes!"),
         (served(json!({"rules": rules("DELETE", "", "nodes")})), "nodes"),
