@@ -59,6 +59,32 @@ async fn orphan_on_either_object_takes_only_our_marks() {
 }
 
 #[tokio::test]
+async fn a_deletion_that_asks_to_orphan_keeps_the_webhooks_even_if_the_controller_restarts() {
+    let (mut world, a, configuration, set) = World::delivered().await;
+    let b = world.tenant("b", 1).await;
+    world.ready(&set, 2).await;
+    for (deleted, tenant, restarts) in [(b.path(), &b, false), (set, &a, true)] {
+        let before = tenant.object(&configuration).await.unwrap();
+        tenant.relay.set(if restarts { Mode::Fail } else { Mode::Pass });
+        world.hub.delete(&format!("{deleted}?propagationPolicy=Orphan")).await.unwrap();
+        // This is the garbage collector's part.
+        let collect = |object: &mut Value| {
+            object["metadata"]["finalizers"].as_array_mut().unwrap().retain(|name| name != "orphan");
+        };
+        world.hub.edit(&deleted, collect).await.unwrap();
+        if restarts {
+            reaches(&world.hub, &deleted, "/spec/deletionPolicy", json!("Orphan")).await;
+            world.start(&[]).await;
+            tenant.relay.set(Mode::Pass);
+        }
+        gone(&world.hub, &deleted).await;
+        orphaned(tenant, &configuration, &before).await;
+    }
+    world.rest(&[&a, &b]).await;
+    a.denies(&world.id).await;
+}
+
+#[tokio::test]
 async fn a_tenant_whose_cluster_is_gone_is_deleted_after_the_timeout_and_says_what_is_left() {
     let (mut world, a, configuration, _) = World::delivered().await;
     world.start(&["--cleanup-timeout=2s"]).await;

@@ -120,9 +120,9 @@ impl SetView {
         &self.target.id
     }
 
-    /// The set as it counts while it is deleted along with hookherd's CRDs, which orphans everything.
+    /// The set as it counts while it is deleted along with hookherd's CRDs, or with `--cascade=orphan`.
     #[must_use]
-    pub fn uninstalling(self) -> Self {
+    pub fn orphaning(self) -> Self {
         Self { policy: DeletionPolicy::Orphan, ..self }
     }
 

@@ -3,19 +3,25 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use hookherd_api::{TenantCluster, WebhookSet};
+use hookherd_api::{DeletionPolicy, TenantCluster, WebhookSet};
 use hookherd_client::clock;
 use hookherd_client::http::{CallError, call};
 use hookherd_client::watch::Decoded;
 use hookherd_plan::model::WatchEvent;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
-use kube::core::PartialObjectMeta;
+use kube::api::Patch;
+use kube::core::{ApiResource, DynamicObject, ObjectMeta, PartialObjectMeta};
 use kube::{Api, Client, CustomResourceExt};
+use serde_json::json;
 use tracing::warn;
 
+use super::writer::patch_params;
 use crate::context::Context;
 use crate::key::Key;
 use crate::store::{Deletion, Flawed, WatchedKind};
+
+/// The finalizer that `kubectl delete --cascade=orphan` adds.
+const ORPHAN: &str = "orphan";
 
 /// What the store is to have of one object.
 pub(super) struct Update<S: WatchedKind> {
@@ -72,17 +78,24 @@ pub(super) async fn apply<S: WatchedKind>(
     let mut uninstalling = None;
     let mut postponed = Vec::new();
     for (key, Update { kept, .. }) in &mut updates {
-        let Some((uid, deletion)) = kept.as_mut().and_then(S::terminating) else { continue };
+        let Some((metadata, deletion)) = kept.as_mut().and_then(S::terminating) else { continue };
         *deletion = (source.cache(&mut store.state()).get_mut(key).and_then(S::terminating))
-            .and_then(|(known, deletion)| deletion.filter(|_| known == uid));
+            .and_then(|(known, deletion)| deletion.filter(|_| known.uid == metadata.uid));
         if deletion.is_none() {
             if uninstalling.is_none() {
                 uninstalling = Some(is_uninstalling(&context.client).await);
             }
             match uninstalling {
-                Some(Ok(uninstalling)) => *deletion = Some(Deletion { since: clock::tick(), uninstalling }),
+                Some(Ok(uninstalling)) => {
+                    *deletion = Some(Deletion { since: clock::tick(), uninstalling, orphans: false })
+                }
                 _ => postponed.push(key.clone()),
             }
+        }
+        let asks_to_orphan = metadata.finalizers.iter().flatten().any(|name| name == ORPHAN);
+        if let Some((deletion, resource)) = deletion.as_mut().filter(|it| asks_to_orphan && !it.orphans).zip(S::OWN) {
+            deletion.orphans = true;
+            store_orphan_policy(&context.client, &resource(), key, metadata).await;
         }
     }
     for key in &postponed {
@@ -115,4 +128,16 @@ async fn is_uninstalling(client: &Client) -> Result<bool, CallError> {
         }
     }
     Ok(false)
+}
+
+/// The garbage collector removes its finalizer within moments, and the next controller must still know of it.
+async fn store_orphan_policy(client: &Client, resource: &ApiResource, key: &Key, metadata: &ObjectMeta) {
+    let api: Api<DynamicObject> = match &metadata.namespace {
+        Some(namespace) => Api::namespaced_with(client.clone(), namespace, resource),
+        None => Api::all_with(client.clone(), resource),
+    };
+    let patch = json!({"metadata": {"uid": metadata.uid}, "spec": {"deletionPolicy": DeletionPolicy::Orphan}});
+    if let Err(error) = call(api.patch(&key.name, &patch_params(), &Patch::Merge(patch))).await {
+        warn!(kind = resource.kind, object = %key, %error, "cannot store that it was deleted with --cascade=orphan");
+    }
 }

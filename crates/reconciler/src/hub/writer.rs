@@ -212,6 +212,6 @@ impl Writer<'_> {
     }
 }
 
-fn patch_params() -> PatchParams {
+pub(super) fn patch_params() -> PatchParams {
     PatchParams { field_manager: Some(marks::MANAGER.to_owned()), ..PatchParams::default() }
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt::Debug;
 use std::sync::Arc;
 
-use hookherd_api::{TenantCluster, WebhookOverride, WebhookSet, marks};
+use hookherd_api::{DeletionPolicy, TenantCluster, WebhookOverride, WebhookSet, marks};
 use hookherd_client::hub::records::StoredRecord;
 use hookherd_manifest::{Labels, Override};
 use hookherd_plan::model::{SecretMeta, SetView};
@@ -47,8 +47,8 @@ pub(crate) trait WatchedKind: Copy + Send + Sync + 'static {
     /// Tells those concerned that the cache's entry, which was `old`, has been replaced.
     fn announce(store: &Store, state: &mut State, key: &Key, old: Option<Self::Kept>);
 
-    /// The object's UID and its [`Deletion`], if it is one of ours and terminating.
-    fn terminating(_: &mut Self::Kept) -> Option<(Option<String>, &mut Option<Deletion>)> {
+    /// The object's metadata and its [`Deletion`], if it is one of ours and terminating.
+    fn terminating(_: &mut Self::Kept) -> Option<(&ObjectMeta, &mut Option<Deletion>)> {
         None
     }
 }
@@ -111,8 +111,8 @@ fn entry<K: Resource>(mut object: K) -> (Key, Option<Entry<K>>) {
     (Key::of(&object), Some(Entry { object: Arc::new(object), deletion: None }))
 }
 
-fn terminating<K: Resource>(entry: &mut Entry<K>) -> Option<(Option<String>, &mut Option<Deletion>)> {
-    entry.object.meta().deletion_timestamp.is_some().then(|| (entry.object.uid(), &mut entry.deletion))
+fn terminating<K: Resource>(entry: &mut Entry<K>) -> Option<(&ObjectMeta, &mut Option<Deletion>)> {
+    entry.object.meta().deletion_timestamp.is_some().then(|| (entry.object.meta(), &mut entry.deletion))
 }
 
 #[derive(Clone, Copy)]
@@ -134,6 +134,9 @@ impl WatchedKind for Clusters {
     }
 
     fn announce(store: &Store, state: &mut State, key: &Key, old: Option<Self::Kept>) {
+        if let Some(entry) = state.clusters.get_mut(key).filter(|entry| entry.orphans()) {
+            Arc::make_mut(&mut entry.object).spec.deletion_policy = DeletionPolicy::Orphan;
+        }
         let lifecycle = |entry: &Entry<TenantCluster>| {
             let ObjectMeta { uid, finalizers, deletion_timestamp, .. } = &entry.object.metadata;
             (uid.clone(), finalizers.clone(), deletion_timestamp.is_some())
@@ -156,7 +159,7 @@ impl WatchedKind for Clusters {
         store.reindex_tenant(state, key);
     }
 
-    fn terminating(kept: &mut Self::Kept) -> Option<(Option<String>, &mut Option<Deletion>)> {
+    fn terminating(kept: &mut Self::Kept) -> Option<(&ObjectMeta, &mut Option<Deletion>)> {
         terminating(kept)
     }
 }
@@ -189,10 +192,11 @@ impl WatchedKind for WebhookSets {
     }
 
     fn announce(store: &Store, state: &mut State, key: &Key, old: Option<Self::Kept>) {
-        let view = state.sets.get(key).and_then(|SetEntry { entry, view }| match entry.uninstalling() {
-            true => Some(Arc::new(SetView::clone(view.as_ref()?).uninstalling())),
-            false => view.clone(),
-        });
+        let view =
+            state.sets.get(key).and_then(|SetEntry { entry, view }| match entry.uninstalling() || entry.orphans() {
+                true => Some(Arc::new(SetView::clone(view.as_ref()?).orphaning())),
+                false => view.clone(),
+            });
         let selects_the_same =
             old.and_then(|old| old.view).zip(view.as_ref()).is_some_and(|(old, new)| old.has_selectors_of(new));
         store.publish(&key.name, view, |sets| &mut sets.views);
@@ -208,7 +212,7 @@ impl WatchedKind for WebhookSets {
         }
     }
 
-    fn terminating(kept: &mut Self::Kept) -> Option<(Option<String>, &mut Option<Deletion>)> {
+    fn terminating(kept: &mut Self::Kept) -> Option<(&ObjectMeta, &mut Option<Deletion>)> {
         terminating(&mut kept.entry)
     }
 }

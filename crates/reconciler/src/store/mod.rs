@@ -44,6 +44,8 @@ pub(crate) struct Deletion {
     pub(crate) since: Duration,
     /// hookherd's CRDs are being deleted too.
     pub(crate) uninstalling: bool,
+    /// It was deleted with `--cascade=orphan`, which counts as `deletionPolicy: Orphan`.
+    pub(crate) orphans: bool,
 }
 
 /// One of our own kinds.
@@ -61,6 +63,10 @@ impl<K> Clone for Entry<K> {
 impl<K> Entry<K> {
     fn uninstalling(&self) -> bool {
         self.deletion.is_some_and(|deletion| deletion.uninstalling)
+    }
+
+    fn orphans(&self) -> bool {
+        self.deletion.is_some_and(|deletion| deletion.orphans)
     }
 
     /// When its clean-up is given up.
