@@ -109,6 +109,31 @@ async fn a_hub_from_before_a_rotation_keeps_the_ca_that_is_in_use() {
 }
 
 #[tokio::test]
+async fn a_hub_that_has_lost_a_cas_key_cuts_off_no_tenant_that_is_restored_after_its_set() {
+    let mut world = World::new().await;
+    let (a, b, set, sentry) = with_managed_ca(&world).await;
+    let first = world.served().await;
+    let own = ["configmaps", "secrets"].map(|plural| format!("/api/v1/namespaces/{}/{plural}", world.id));
+    let collections = [&own[..], &[TENANTS.to_owned()]].concat();
+    let mut backup = stored::collect(&world.hub, &collections, &[]).await;
+    backup.retain(|object| object["type"] == "kubernetes.io/tls" || object["metadata"]["name"] == "a");
+    restore(&mut world, &collections, &backup).await;
+    world.ready(&set, 1).await;
+    world.rest(&[&a, &b]).await;
+    world.rests_across_restart(&[&a]).await;
+    assert_eq!(world.served().await.ca, first.ca);
+
+    world.hub.create(&b.resource()).await.unwrap();
+    world.ready(&set, 2).await;
+    let second = switch(&world, &first.ca).await;
+    world.backend.serve(&second.pair).unwrap();
+    for tenant in [&a, &b] {
+        tenant.trusts(&world.validating(), &[&second.ca, &first.ca]).await;
+    }
+    sentry.saw_no_gap().await;
+}
+
+#[tokio::test]
 async fn a_record_that_is_lost_just_after_a_switch_drops_no_ca() {
     let mut world = World::new().await;
     let (a, b, set, sentry) = with_managed_ca(&world).await;

@@ -17,6 +17,9 @@ pub struct Keyring {
     /// The CAs that were switched from, each with the time until which a server may still use it. The record has them too.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     replaced: Vec<(Certificate, Timestamp)>,
+    /// When the key of the CA in use was found to be lost, until a rotation begins.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    lost_at: Option<Timestamp>,
 }
 
 impl Keyring {
@@ -50,6 +53,10 @@ pub fn advance(
     let now = input.now;
     let authorities: Vec<&Pair> =
         keyring.authorities.iter().filter(|pair| pair.is_whole() && pair.certificate.not_after > now).collect();
+    let keyless = serving.filter(|_| authorities.is_empty());
+    if let Some(step) = keyless.and_then(|serving| go_on_without_key(trust, keyring, serving, input)) {
+        return Ok(step);
+    }
     // What the server has, or had before its Secret went.
     let in_use = serving.map(|serving| &serving.ca).or(authorities.first().map(|pair| &pair.certificate));
     let signer_of =
@@ -63,6 +70,7 @@ pub fn advance(
         return Ok(RotationStep::Keyring(Keyring {
             authorities,
             answered: input.settings.request.clone(),
+            lost_at: None,
             ..keyring.clone()
         }));
     };
@@ -109,4 +117,30 @@ pub fn advance(
     trust.expire(now);
     trust.names = serving.map(|serving| serving.pair.certificate.names()).unwrap_or_default();
     Ok(RotationStep::Done(if has_switched { rotation_time(in_use) } else { last_chance(in_use, &newest.certificate) }))
+}
+
+/// A hub that has lost the key may have lost tenants too, and a rotation cannot wait for those. So the served certificate
+/// stays in use for `keepPrevious`, while they are restored. This is None once a rotation is needed.
+fn go_on_without_key(
+    trust: &mut Trust,
+    keyring: &Keyring,
+    serving: &Serving,
+    input: &RotationInput<'_>,
+) -> Option<RotationStep> {
+    let RotationInput { settings, now, .. } = *input;
+    let end = keyring.lost_at.unwrap_or(now).checked_add(settings.keep_previous).ok()?.min(rotation_time(&serving.ca));
+    if now >= end || !serving.covers(input.names) {
+        return None;
+    } else if keyring.lost_at.is_none() {
+        let noted = Keyring { lost_at: Some(now), answered: settings.request.clone(), ..keyring.clone() };
+        return Some(RotationStep::Keyring(noted));
+    } else if input.wants_rotation(&serving.ca, keyring.answered.as_ref()) {
+        return None;
+    }
+    trust.problem = None;
+    trust.replace(vec![serving.ca.clone()]);
+    trust.release(now, settings.keep_previous);
+    trust.expire(now);
+    trust.names = serving.pair.certificate.names();
+    Some(RotationStep::Done(end))
 }
