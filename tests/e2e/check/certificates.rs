@@ -140,3 +140,29 @@ async fn a_new_inline_ca_also_reaches_the_tenants_that_wait_for_their_wave_or_ar
     }
     no_request_failed(&traffic).await;
 }
+
+#[tokio::test]
+async fn without_a_checked_tenant_a_ca_that_a_revision_replaces_stays_for_keep_previous() {
+    let mut world = World::new().await;
+    let (a, good) = (world.unchecked_tenant("a", 0).await, world.validating());
+    let set = world.set("policy", &[&good], json!({})).await;
+    world.ready(&set, 1).await;
+    let traffic = Traffic::start([(a.api.clone(), fixtures::subject(&world.id, "allow"))]);
+    let [second, third] = ["second", "third"].map(|name| Authority::new(name).unwrap());
+    let [old, inline, of_source] = [&world.backend.ca, &second, &third].map(|ca| certificates(&ca.pem()).remove(0));
+
+    world.set("policy", &[&with(&good, BUNDLE, json!(second.base64()))], json!({})).await;
+    world.verdict_saying(&a.path(), "True", "Synced", "for keepPrevious").await;
+    world.rests_across_restart(&[&a]).await;
+    a.trusts(&good, &[&inline, &old]).await;
+
+    world.hub.create(&fixtures::secret(&world.id, "ca", json!({"ca.crt": third.pem()}))).await.unwrap();
+    world.set("policy", &[&good], json!({"ca": {"secretRef": {"namespace": world.id, "name": "ca"}}})).await;
+    a.trusts(&good, &[&of_source, &inline, &old]).await;
+    world.backend.serve(&third.issue("backend", &["127.0.0.1"]).unwrap()).unwrap();
+    world.patch_spec(&set, json!({"ca": {"keepPrevious": "5s"}})).await;
+    a.trusts(&good, &[&of_source]).await;
+    world.ready(&set, 1).await;
+    world.rest(&[&a]).await;
+    no_request_failed(&traffic).await;
+}

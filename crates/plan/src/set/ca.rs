@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use hookherd_api::{CheckState, DeletionPolicy, Delivery, Location, Reason, SetStatus, Verdict};
+use hookherd_api::{DeletionPolicy, Delivery, Location, Reason, SetStatus, Verdict};
 use hookherd_manifest::render::{self, TenantVariables};
 use hookherd_manifest::{CaSource, Revision};
 
@@ -40,8 +40,8 @@ pub fn wanted<'a>(set: &'a SetView, view: &FleetView<'a>) -> BTreeMap<String, Wa
         if !matches!(source, CaSource::Managed { .. }) {
             continue;
         }
-        // A tenant that is not up to date may still call any host of the present certificate, and no other.
-        if concerned().any(|tenant| !(tenant.is_managed() && status::is_synced(tenant, set))) {
+        // A tenant that is left out or not up to date may call any host of the present certificate, and no other.
+        if view.omitted > 0 || concerned().any(|tenant| !(tenant.is_managed() && status::is_synced(tenant, set))) {
             names.extend(trust.into_iter().flat_map(|trust| trust.names.clone()));
         }
         if is_in_use {
@@ -75,7 +75,7 @@ impl TenantSummary {
     }
 
     /// What a running tenant loop has seen in the cluster.
-    fn observed_entry(&self, set: &SetView) -> Option<&SetStatus> {
+    pub(super) fn observed_entry(&self, set: &SetView) -> Option<&SetStatus> {
         self.entry(&set.name).filter(|entry| self.is_managed() && !entry.reason.is_of_connection())
     }
 }
@@ -95,19 +95,6 @@ pub fn is_confirmed(set: &SetView, view: &FleetView<'_>, source: &CaSource, trus
                 has_none || uses_another || (!entry.objects.is_empty() && entry.ca_hash.as_ref() == Some(&hash))
             })
         })
-}
-
-/// The certificates that tenants which cannot be checked have, and that some checked tenant has not dropped yet.
-pub(super) fn needed_certificates(set: &SetView, view: &FleetView<'_>) -> BTreeSet<String> {
-    let is_unchecked = |entry: &&SetStatus| entry.check_state() == Some(CheckState::NotChecked);
-    let unchecked = view.tenants.iter().filter_map(|tenant| tenant.entry(&set.name)).filter(is_unchecked);
-    let in_unchecked: BTreeSet<_> = unchecked.flat_map(|entry| &entry.certificates).collect();
-    if in_unchecked.is_empty() || !set.waits_for_backend {
-        return BTreeSet::new();
-    }
-    let observed = view.tenants.iter().filter_map(|tenant| tenant.observed_entry(set));
-    let checked = observed.filter(|entry| entry.check.is_some() && !is_unchecked(entry));
-    checked.flat_map(|entry| &entry.certificates).filter(|id| in_unchecked.contains(id)).cloned().collect()
 }
 
 fn trust<'a>(set: &SetView, view: &FleetView<'a>) -> Option<&'a Trust> {

@@ -1,5 +1,6 @@
 //! The planner for one set across the fleet: its finalizer, its record and its status.
 
+mod alike;
 pub mod ca;
 mod commands;
 mod deletion;
@@ -13,6 +14,7 @@ mod revisions;
 mod rollout;
 mod rollout_status;
 mod status;
+mod unchecked;
 mod warnings;
 mod waves;
 
@@ -50,6 +52,8 @@ pub struct FleetView<'a> {
     pub record: Option<&'a SetRecord>,
     /// At least the tenants that the set selects or that report on it. Without a set, these are all tenants.
     pub tenants: &'a [TenantSummary],
+    /// The number of ready tenants that are left out of those, because they are like one that is not.
+    pub omitted: usize,
     /// The overrides of all sets, by their own names.
     pub overrides: &'a BTreeMap<String, Arc<Override>>,
     /// What the record should now say of the set's CAs.
@@ -69,8 +73,11 @@ pub struct FleetView<'a> {
 
 /// When the mere passing of time next calls for a write.
 pub fn next_timer(view: &FleetView<'_>) -> Option<Timestamp> {
-    let set = view.set.filter(|set| !set.suspend && set.invalid.is_none() && !set.terminating)?;
-    view.record?.rollout.as_ref()?.next_timer(set.rollout.as_ref()?, view).filter(|at| *at > view.now)
+    let (set, record) = view.set.filter(|set| !set.terminating).zip(view.record)?;
+    let rollout = record.rollout.as_ref().zip(set.rollout.as_ref()).filter(|_| !set.suspend && set.invalid.is_none());
+    let timers =
+        [rollout.and_then(|(rollout, spec)| rollout.next_timer(spec, view)), unchecked::next_timer(set, record)];
+    timers.into_iter().flatten().filter(|at| *at > view.now).min()
 }
 
 fn list<'a>(names: impl IntoIterator<Item = &'a String>) -> String {
@@ -111,13 +118,12 @@ pub fn without_target(view: &FleetView<'_>) -> Option<SetAction> {
     let set = view.set?;
     let stored = view.record?;
     let mut next = SetRecord { cas: view.cas.clone(), ..stored.clone() };
-    next.needed_certificates = ca::needed_certificates(set, view);
+    unchecked::keep_certificates(set, view, &mut next);
     (next != *stored).then(|| SetAction::Store(Box::new(next)))
 }
 
 fn record(set: &SetView, view: &FleetView<'_>) -> SetRecord {
     let mut record = SetRecord { tombstone: None, cas: view.cas.clone(), ..view.record.cloned().unwrap_or_default() };
-    record.needed_certificates = ca::needed_certificates(set, view);
     record.removals.advance(set, &record.membership, view);
     membership::advance(set, view, &mut record);
     recovery::recover(set, view, &mut record);
@@ -136,6 +142,7 @@ fn record(set: &SetView, view: &FleetView<'_>) -> SetRecord {
         }
     }
     commands::carry_out(set, view, &mut record);
+    unchecked::keep_certificates(set, view, &mut record);
     history::update(set, view, &mut record);
     if record != view.record.cloned().unwrap_or_default() {
         record.membership.selectors = Some(set.selectors.spec.clone());

@@ -34,6 +34,7 @@ pub fn preview(
         set: Some(set),
         record: stored,
         tenants,
+        omitted: 0,
         overrides: &BTreeMap::new(),
         cas: stored.map_or_else(BTreeMap::new, |record| record.cas.clone()),
         seen: &BTreeSet::new(),

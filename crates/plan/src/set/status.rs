@@ -9,7 +9,7 @@ use hookherd_api::{
 };
 use jiff::Timestamp;
 
-use super::{FleetView, ca, list, removals, rollout_status};
+use super::{FleetView, ca, count, list, removals, rollout_status};
 use crate::model::{MAX_PROBLEMS, SetView, TenantSummary};
 
 /// What a tenant says about the set as it is now. A verdict on an older generation does not count.
@@ -69,7 +69,8 @@ pub fn status(
     unstorable: Option<&Verdict>,
     now: Timestamp,
 ) -> WebhookSetStatus {
-    let mut counts = TenantCounts::default();
+    let omitted = count(view.omitted);
+    let mut counts = TenantCounts { matched: omitted, ready: omitted, ..TenantCounts::default() };
     let mut unready = Vec::new();
     for tenant in view.tenants.iter().filter(|tenant| tenant.is_selected_by(set)) {
         let (reason, message) = reported_verdict(tenant, set);

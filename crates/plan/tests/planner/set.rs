@@ -45,6 +45,7 @@ fn with_view<T>(
             cas: Default::default(),
             overrides: &Default::default(),
             tenants,
+            omitted: 0,
             seen: &Default::default(),
             overdue: false,
             can_store: true,
@@ -137,6 +138,7 @@ fn a_tombstone_stays_until_each_of_its_tenants_has_connected_or_was_seen_to_go()
             cas: Default::default(),
             overrides: &Default::default(),
             tenants: &tenants,
+            omitted: 0,
             seen,
             overdue: false,
             can_store: true,
@@ -233,8 +235,9 @@ fn a_tenants_report_concerns_only_the_set_that_it_is_about() {
         [version(1), set("quiet", json!({"configurations": []})), elsewhere].map(|set| SetView::new(&set).unwrap());
     let mut sets = Sets { views: views.map(|view| (view.name.clone(), Arc::new(view))).into(), ..Sets::default() };
     let mut index = TenantIndex::default();
-    let mut report =
-        |reason: &str| Vec::from_iter(index.update_tenant(&"a", Some(member("a", json!({"reason": reason}))), &sets));
+    let mut report = |reason: &str| {
+        Vec::from_iter(index.update_tenant(&"a".to_owned(), Some(member("a", json!({"reason": reason}))), &sets))
+    };
     assert_eq!(report("Progressing"), ["quiet", "s"]);
     assert_eq!(report("Synced"), ["s"]);
     assert_eq!(report("Synced"), [""; 0]);
@@ -245,6 +248,38 @@ fn a_tenants_report_concerns_only_the_set_that_it_is_about() {
         index.update_set(set, &sets);
     }
     assert_eq!(["s", "quiet"].map(|set| index.of_set(set).len()), [1, 0], "the tenant still reports on one of them");
-    assert_eq!(Vec::from_iter(index.update_tenant(&"a", None, &sets)), ["s"]);
+    assert_eq!(Vec::from_iter(index.update_tenant(&"a".to_owned(), None, &sets)), ["s"]);
     assert!(index.of_set("s").is_empty());
+}
+
+#[test]
+fn one_tenant_stands_for_those_like_it_while_the_set_is_at_rest() {
+    let synced = |name: &str, revision| {
+        let objects = json!([{"kind": "ValidatingWebhookConfiguration", "name": name, "hashes": {"desired": name}}]);
+        member(name, json!({"reason": "Synced", "setGeneration": 1, "revision": id(revision), "objects": objects}))
+    };
+    let mut object = version(1);
+    object.metadata.generation = Some(1);
+    let record = stored(&object, SetRecord::default(), &[synced("t0", 1)]);
+    let mut sets = Sets {
+        views: [("s".to_owned(), Arc::new(SetView::new(&object).unwrap()))].into(),
+        records: [("s".to_owned(), Arc::new(record))].into(),
+        ..Sets::default()
+    };
+    let mut index = TenantIndex::default();
+    let mut report = |tenant: TenantSummary, sets: &Sets| {
+        index.update_tenant(&tenant.cluster.qualified_name(), Some(tenant), sets);
+        let (tenants, omitted) = index.of_set_in_brief("s", sets);
+        (tenants.len(), omitted)
+    };
+    for number in 0..100 {
+        assert_eq!(report(synced(&format!("t{number}"), 1), &sets), (1, number));
+    }
+    assert_eq!(report(member("t7", json!({"reason": "Unreachable"})), &sets), (2, 98));
+    assert_eq!(report(synced("t7", 2), &sets), (100, 0), "it is ready at another revision");
+    assert_eq!(report(synced("t7", 1), &sets), (1, 99));
+
+    let record = Arc::make_mut(sets.records.get_mut("s").unwrap());
+    record.removals.released.insert(synced("t9", 1).cluster.qualified_name(), None);
+    assert_eq!(report(synced("t7", 1), &sets), (100, 0), "a tenant that was released is back");
 }

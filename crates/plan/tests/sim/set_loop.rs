@@ -9,7 +9,7 @@ use hookherd_manifest::Override;
 use hookherd_plan::ca::RotationInput;
 use hookherd_plan::ca::hub::{RotationStep, advance};
 use hookherd_plan::model::{SetView, Trust, Wakeup};
-use hookherd_plan::set::{self, FleetView, SetAction};
+use hookherd_plan::set::{self, FleetView, SetAction, TenantIndex};
 use serde_json::json;
 
 use crate::world::World;
@@ -44,6 +44,7 @@ impl SetLoop {
             set: Some(&set),
             record: record.as_deref(),
             tenants: &tenants,
+            omitted: 0,
             overrides: &overrides,
             cas: BTreeMap::new(),
             seen: &Default::default(),
@@ -56,7 +57,9 @@ impl SetLoop {
         if finish_deletion(world, &view) {
             return true;
         }
-        view.cas = advance_cas(world, &set, &view);
+        let mut wakeup = Wakeup::default();
+        view.cas = advance_cas(world, &set, &view, &mut wakeup);
+        assert_same_in_brief(world, &set, &view);
         let inherited = record.is_none().then(|| set::record_of_former_name(&view, &world.hub.sets())).flatten();
         match inherited.or_else(|| set::next_action(&view)) {
             Some(SetAction::AddFinalizer) => {
@@ -76,7 +79,6 @@ impl SetLoop {
                     world.log_write(format!("the set is {}: {}", ready.reason, ready.message));
                     world.hub.set.status = Some(status);
                 }
-                let mut wakeup = Wakeup::default();
                 for time in
                     view.cas.values().filter_map(|trust| trust.next_change(now.wall)).chain(set::next_timer(&view))
                 {
@@ -108,7 +110,27 @@ fn finish_deletion(world: &mut World, view: &FleetView<'_>) -> bool {
     true
 }
 
-fn advance_cas(world: &mut World, set: &SetView, view: &FleetView<'_>) -> BTreeMap<String, Trust> {
+/// The controller leaves out the tenants that are like another, and that must change none of its decisions.
+fn assert_same_in_brief(world: &World, set: &SetView, view: &FleetView<'_>) {
+    let (mut index, sets) = (TenantIndex::default(), world.hub.sets());
+    for tenant in view.tenants {
+        index.update_tenant(&tenant.cluster.qualified_name(), Some(tenant.clone()), &sets);
+    }
+    let (tenants, omitted @ 1..) = index.of_set_in_brief(&set.name, &sets) else { return };
+    let old = world.hub.set.status.clone().unwrap_or_default();
+    let decisions = |view: &FleetView<'_>| {
+        let sources = Vec::from_iter(set::ca::wanted(set, view).into_keys());
+        let action = set::next_action(view);
+        let status = action.is_none().then(|| set::status(set, view, &old, None, view.now));
+        (sources, action, status)
+    };
+    assert_eq!(
+        decisions(&FleetView { tenants: &tenants, omitted, ..view.clone() }),
+        decisions(&FleetView { tenants: &index.of_set(&set.name), ..view.clone() })
+    );
+}
+
+fn advance_cas(world: &mut World, set: &SetView, view: &FleetView<'_>, wakeup: &mut Wakeup) -> BTreeMap<String, Trust> {
     let mut cas = BTreeMap::new();
     for (id, wanted) in set::ca::wanted(set, view).into_iter().filter(|_| set.has_finalizer) {
         let mut trust = view.record.and_then(|record| record.cas.get(&id)).cloned().unwrap_or_default();
@@ -120,7 +142,7 @@ fn advance_cas(world: &mut World, set: &SetView, view: &FleetView<'_>) -> BTreeM
             match advance(&mut trust, &world.hub.keyring, world.hub.serving.as_ref(), &input).unwrap() {
                 RotationStep::Keyring(keyring) => world.hub.keyring = keyring,
                 RotationStep::Serving(serving) => world.hub.serving = Some(*serving),
-                RotationStep::Done(_) => break,
+                RotationStep::Done(again) => break wakeup.at_time(again, world.now()),
             }
             world.log_write("a Secret of the hub's CA".into());
         }

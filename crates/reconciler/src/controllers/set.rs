@@ -23,7 +23,7 @@ use crate::hub::Writer;
 use crate::key::Key;
 use crate::queue::{Reconciler, Requeue};
 
-/// A pass is O(tenants), so the pause before their next reports are taken in grows with their number.
+/// The pause before the next reports are taken in grows with the number of tenants that a pass has looked at.
 const PAUSE_PER_TENANT: Duration = Duration::from_micros(250);
 const SHORTEST_PAUSE: Duration = Duration::from_millis(25);
 
@@ -49,12 +49,12 @@ impl Reconciler for SetReconciler {
         let context = self.context.clone();
         let name = self.key.name.clone();
         let _busy = context.health.busy(format!("WebhookSet {name}"));
-        let (entry, stored, sets, tenants) = {
+        let (entry, stored, sets, (tenants, omitted)) = {
             let state = context.store.state();
             let sets = context.store.sets();
             let tenants = match sets.views.contains_key(&name) {
-                true => state.tenants.of_set(&name),
-                false => state.tenants.all().values().cloned().collect(),
+                true => state.tenants.of_set_in_brief(&name, &sets),
+                false => (state.tenants.all().values().cloned().collect(), 0),
             };
             (
                 state.sets.get(&self.key).map(|set| set.entry.clone()),
@@ -88,6 +88,7 @@ impl Reconciler for SetReconciler {
             set,
             record: stored.as_ref().and_then(|stored| stored.record.as_deref().ok()),
             tenants: &tenants,
+            omitted,
             overrides: &sets.overrides,
             cas: BTreeMap::new(),
             seen: &seen,

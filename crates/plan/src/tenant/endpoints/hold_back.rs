@@ -49,7 +49,9 @@ pub(in crate::tenant) fn hold_back(
             }
             Proof::Failed(why) => plan.problems.push(why),
             Proof::NotNeeded if with_old_certificates.is_some() && is_repair => {
-                plan.notes.push(format!("{key} keeps its old CA for as long as the checked tenants do"));
+                plan.notes.push(format!(
+                    "{key} keeps its old CA for as long as the checked tenants do, or for keepPrevious if there are none"
+                ));
             }
             Proof::NotNeeded | Proof::Passed => {}
         }
