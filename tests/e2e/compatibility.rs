@@ -155,6 +155,7 @@ async fn make(world: &mut World, tenant: &Tenant) -> Value {
         configuration["metadata"]["labels"] = json!({"from": "manifest"});
         let mut set = fixtures::webhook_set(name, json!({"test": HOME}), vec![configuration]);
         set["spec"]["ca"] = json!({"managed": {"location": location, "validity": "876000h", "servingSecret": {"namespace": HOME, "name": "tls"}}});
+        set["spec"] = unchecked(set["spec"].take());
         set
     };
     let (mut staged, mut local) =
@@ -163,6 +164,7 @@ async fn make(world: &mut World, tenant: &Tenant) -> Value {
         json!({"matchExpressions": [{"key": "shoot", "operator": "DoesNotExist"}]});
     staged["spec"]["rollout"] =
         json!({"waves": [{"clusterSelector": local["spec"]["tenants"]["clusterSelector"]}], "soak": "1s"});
+    local["spec"]["patches"] = json!([{"webhook": "mutate.example.com", "merge": {"timeoutSeconds": 5}}]);
     for object in [&shoot, &fixtures::tenant_cluster(HOME, "direct"), &staged, &local] {
         world.hub.create(object).await.unwrap();
     }
