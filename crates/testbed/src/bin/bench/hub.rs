@@ -16,6 +16,9 @@ use crate::usage::{cpu, memory, total, writes};
 /// For what takes as long as the fleet is large.
 pub const PATIENCE: Duration = Duration::from_secs(1200);
 
+/// This is one `checkInterval`, so any stretch of this length has the same checks.
+pub const REST: Duration = Duration::from_secs(60);
+
 pub struct Hub {
     pub api: Api,
     pub etcd: Arc<Etcd>,
@@ -109,17 +112,18 @@ impl Hub {
         Ok(())
     }
 
-    pub async fn report_rest(&self) -> Result<()> {
-        const REST: Duration = Duration::from_secs(60);
+    /// Returns the CPU time that was used.
+    pub async fn report_rest(&self) -> Result<Duration> {
         sleep(Duration::from_secs(3)).await;
         let checks = async || total(&self.controller, "hookherd_check_duration_seconds_count").await;
         let (wrote, checked) = (writes(&self.controller).await?, checks().await?);
         let used = cpu(&self.controller)?;
         sleep(REST).await;
-        let share = cpu(&self.controller)?.saturating_sub(used).div_duration_f64(REST);
+        let used = cpu(&self.controller)?.saturating_sub(used);
+        let share = used.div_duration_f64(REST);
         let (wrote, checked) = (writes(&self.controller).await? - wrote, checks().await? - checked);
         println!("  a minute at rest: {wrote} writes, {checked} checks, {:.1}% of a core", share * 100.0);
-        Ok(())
+        Ok(used)
     }
 
     pub async fn report_restart(&mut self, tenants: usize) -> Result<()> {

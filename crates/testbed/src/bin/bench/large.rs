@@ -8,9 +8,9 @@ use anyhow::Result;
 use futures::{StreamExt, TryStreamExt, stream};
 use hookherd_testbed::{Process, StandIn, fixtures, path, wait};
 use serde_json::{Value, json};
-use tokio::time::sleep;
+use tokio::time::{interval, sleep};
 
-use crate::hub::Hub;
+use crate::hub::{Hub, REST};
 use crate::sets::{CHANGED, NAMES};
 use crate::times::median;
 use crate::usage::cpu;
@@ -40,10 +40,7 @@ pub async fn large(binary: &Path, sizes: &[usize], runs: usize) -> Result<()> {
         println!("{size} stand-in tenants, onboarded in {:.0?}", started.elapsed());
         changes(&mut hub, size, runs.min(3000 / size).max(1)).await?;
         hub.report_memory("after those changes")?;
-        if size > 100 {
-            hub.report_rest().await?;
-        }
-        flap(&hub).await?;
+        flap(&hub, hub.report_rest().await?).await?;
     }
     hub.report_restart(onboarded).await
 }
@@ -81,22 +78,17 @@ async fn changes(hub: &mut Hub, size: usize, runs: usize) -> Result<()> {
 
 /// One tenant is suspended and resumed in turn, which changes its status in all sets. What the same time at rest costs is
 /// subtracted.
-async fn flap(hub: &Hub) -> Result<()> {
-    const FLAPS: u32 = 10;
-    const PAUSE: Duration = Duration::from_secs(2);
+async fn flap(hub: &Hub, at_rest: Duration) -> Result<()> {
+    const FLAPS: u32 = 100;
     let tenant = path(&fixtures::tenant_cluster("t0", "t0"));
-    let mut used = Vec::new();
-    for is_flapping in [false, true] {
-        let before = cpu(&hub.controller)?;
-        for index in 0..FLAPS {
-            if is_flapping {
-                hub.api.merge(&tenant, &json!({"spec": {"suspend": index % 2 == 0}})).await?;
-            }
-            sleep(PAUSE).await;
-        }
-        used.push(cpu(&hub.controller)?.saturating_sub(before));
+    let mut beat = interval(REST / FLAPS);
+    beat.tick().await;
+    let before = cpu(&hub.controller)?;
+    for index in 0..FLAPS {
+        hub.api.merge(&tenant, &json!({"spec": {"suspend": index % 2 == 0}})).await?;
+        beat.tick().await;
     }
-    let each = used[1].saturating_sub(used[0]) / FLAPS;
+    let each = cpu(&hub.controller)?.saturating_sub(before + at_rest) / FLAPS;
     println!("  one tenant flapping in {} sets: {each:.1?} of CPU for each flap", NAMES.len());
     Ok(())
 }
