@@ -405,6 +405,21 @@ spec:
                       type: string
                     reason:
                       type: string
+                    replacedCertificates:
+                      description: Those of them that have been replaced. A tenant that cannot be checked keeps each for `keepPrevious`.
+                      items:
+                        properties:
+                          id:
+                            type: string
+                          since:
+                            description: When the tenant first saw it replaced.
+                            format: date-time
+                            type: string
+                        required:
+                        - id
+                        - since
+                        type: object
+                      type: array
                     revision:
                       description: The revision that the tenant is held at. After a bad edit it is the last good one.
                       nullable: true

@@ -51,8 +51,9 @@ pub use probe::{Expect, Probe};
 pub use reason::{Category, Class, Lifetime, Reason, State};
 pub use rollout::{HeldRemoval, OnFailure, RollbackStatus, Rollout, RolloutStatus, WarnState, WarnStatus, Wave};
 pub use tenant_cluster::{
-    CheckState, CheckStatus, ClusterProfileRef, CredentialSource, Delivery, EndCheck, Hashes, ObjectStatus, SecretRef,
-    SetStatus, TenantCluster, TenantClusterSpec, TenantClusterStatus, UnappliedOverride,
+    CheckState, CheckStatus, ClusterProfileRef, CredentialSource, Delivery, EndCheck, Hashes, ObjectStatus,
+    ReplacedCertificate, SecretRef, SetStatus, TenantCluster, TenantClusterSpec, TenantClusterStatus,
+    UnappliedOverride,
 };
 pub use url::Url;
 pub use verdict::{Verdict, first_few};

@@ -184,6 +184,9 @@ pub struct SetStatus {
     /// Identifies each certificate in the bundles of the set's webhooks.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub certificates: Vec<String>,
+    /// Those of them that have been replaced. A tenant that cannot be checked keeps each for `keepPrevious`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub replaced_certificates: Vec<ReplacedCertificate>,
     /// What the endpoint check knows of the set's webhooks that are in force.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub check: Option<CheckStatus>,
@@ -262,6 +265,13 @@ pub enum CheckState {
     PathUnproven,
     #[serde(other)]
     NotChecked,
+}
+
+#[derive(Clone, Debug, Deserialize, JsonSchema, PartialEq, Serialize)]
+pub struct ReplacedCertificate {
+    pub id: String,
+    /// When the tenant first saw it replaced.
+    pub since: Time,
 }
 
 #[derive(Clone, Debug, Deserialize, JsonSchema, PartialEq, Serialize)]

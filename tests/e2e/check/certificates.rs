@@ -1,6 +1,7 @@
 //! A CA leaves a bundle on proof, and joins it whatever else is held.
 
-use hookherd_testbed::{Authority, path};
+use base64::prelude::*;
+use hookherd_testbed::{Authority, Mode, path};
 
 use super::*;
 use crate::world::ca::certificates;
@@ -31,6 +32,11 @@ async fn a_wrong_ca_in_the_source_never_displaces_the_one_that_works_unless_that
     for tenant in [&site.a, &unchecked] {
         tenant.trusts(&site.good, &[&new, &old]).await;
     }
+    site.a.relay.set(Mode::Fail);
+    site.world.verdict(&site.a.path(), "Unknown", "Unreachable").await;
+    site.world.rest(&[&unchecked]).await;
+    unchecked.trusts(&site.good, &[&new, &old]).await;
+    site.a.relay.set(Mode::Pass);
     site.world.backend.serve(&next.issue("backend", &["127.0.0.1"]).unwrap()).unwrap();
     for tenant in [&site.a, &unchecked] {
         tenant.trusts(&site.good, &[&new]).await;
@@ -142,27 +148,59 @@ async fn a_new_inline_ca_also_reaches_the_tenants_that_wait_for_their_wave_or_ar
 }
 
 #[tokio::test]
-async fn without_a_checked_tenant_a_ca_that_a_revision_replaces_stays_for_keep_previous() {
+async fn an_unchecked_tenant_keeps_a_replaced_ca_for_keep_previous_whatever_has_replaced_it() {
     let mut world = World::new().await;
     let (a, good) = (world.unchecked_tenant("a", 0).await, world.validating());
     let set = world.set("policy", &[&good], json!({})).await;
     world.ready(&set, 1).await;
     let traffic = Traffic::start([(a.api.clone(), fixtures::subject(&world.id, "allow"))]);
-    let [second, third] = ["second", "third"].map(|name| Authority::new(name).unwrap());
-    let [old, inline, of_source] = [&world.backend.ca, &second, &third].map(|ca| certificates(&ca.pem()).remove(0));
+    let authorities = ["inline", "value", "next value", "source"].map(|name| Authority::new(name).unwrap());
+    let [inline, value, next_value, source] = authorities.each_ref().map(|ca| certificates(&ca.pem()).remove(0));
+    let first = certificates(&world.backend.ca.pem()).remove(0);
+    let serve = |world: &World, index: usize| {
+        world.backend.serve(&authorities[index].issue("backend", &["127.0.0.1"]).unwrap()).unwrap()
+    };
 
-    world.set("policy", &[&with(&good, BUNDLE, json!(second.base64()))], json!({})).await;
-    world.verdict_saying(&a.path(), "True", "Synced", "for keepPrevious").await;
+    // An edit replaces it, a rollback takes that back, and then the record is lost.
+    world.set("policy", &[&with(&good, BUNDLE, json!(authorities[0].base64()))], json!({})).await;
+    world.verdict_saying(&a.path(), "True", "Synced", "keeps its old CA until").await;
     world.rests_across_restart(&[&a]).await;
-    a.trusts(&good, &[&inline, &old]).await;
-
-    world.hub.create(&fixtures::secret(&world.id, "ca", json!({"ca.crt": third.pem()}))).await.unwrap();
-    world.set("policy", &[&good], json!({"ca": {"secretRef": {"namespace": world.id, "name": "ca"}}})).await;
-    a.trusts(&good, &[&of_source, &inline, &old]).await;
-    world.backend.serve(&third.issue("backend", &["127.0.0.1"]).unwrap()).unwrap();
-    world.patch_spec(&set, json!({"ca": {"keepPrevious": "5s"}})).await;
-    a.trusts(&good, &[&of_source]).await;
+    a.trusts(&good, &[&inline, &first]).await;
+    serve(&world, 0);
     world.ready(&set, 1).await;
+    run(world.cli("rollback policy")).await.ok();
     world.rest(&[&a]).await;
+    assert_eq!(certificates(&a.bundle(&good).await), [first.clone(), inline.clone()]);
+    world.hub.delete(&format!("/api/v1/namespaces/{}/configmaps/hookherd-set-policy", world.id)).await.unwrap();
+
+    // A tenant's value replaces it, beside a checked tenant that never had the old ones.
+    world.patch_spec(&a.path(), json!({"values": {"ca": authorities[1].base64()}})).await;
+    world.set("policy", &[&with(&good, BUNDLE, json!("${values.ca}"))], json!({})).await;
+    a.trusts(&good, &[&value, &first, &inline]).await;
+    serve(&world, 1);
+    world.patch_spec(&a.path(), json!({"values": {"ca": authorities[2].base64()}})).await;
+    a.trusts(&good, &[&next_value, &value, &first, &inline]).await;
+    serve(&world, 2);
+    let b = world.account("b", 1).await;
+    let values = json!({"values": {"ca": authorities[2].base64()}});
+    world.onboard(&b, json!({"kubeconfig": b.kubeconfig().to_string()}), values).await;
+    world.ready(&set, 2).await;
+
+    // Another source replaces it. What the checked tenant drops goes at once, and the rest when its time is up.
+    world.hub.create(&fixtures::secret(&world.id, "ca", json!({"ca.crt": source.pem()}))).await.unwrap();
+    world.set("policy", &[&good], json!({"ca": {"secretRef": {"namespace": world.id, "name": "ca"}}})).await;
+    a.trusts(&good, &[&source, &next_value, &value, &first, &inline]).await;
+    b.trusts(&good, &[&source, &next_value]).await;
+    serve(&world, 3);
+    a.trusts(&good, &[&source, &value, &first, &inline]).await;
+    world.patch_spec(&set, json!({"ca": {"keepPrevious": "5s"}})).await;
+    a.trusts(&good, &[&source]).await;
+
+    // A certificate that somebody adds is drift.
+    let both = BASE64_STANDARD.encode(source.pem() + &first.pem());
+    world.patch_spec(&set, json!({"ca": {"keepPrevious": "24h"}})).await;
+    world.ready(&set, 2).await;
+    a.edit(&good, |object| object["webhooks"][0]["clientConfig"]["caBundle"] = json!(both)).await;
+    a.trusts(&good, &[&source]).await;
     no_request_failed(&traffic).await;
 }

@@ -122,10 +122,21 @@ async fn a_hub_that_has_lost_a_cas_key_cuts_off_no_tenant_that_is_restored_after
     world.rest(&[&a, &b]).await;
     world.rests_across_restart(&[&a]).await;
     assert_eq!(world.served().await.ca, first.ca);
-
+    assert_says(&world.events("default", "CAKeyLost").await.concat(), &["restore every TenantCluster"]);
     world.hub.create(&b.resource()).await.unwrap();
     world.ready(&set, 2).await;
-    let second = switch(&world, &first.ca).await;
+
+    // A request counts even if the controller learns of it together with the loss.
+    world.stop().await;
+    let secrets = stored::collect(&world.hub, &own[1..], &[]).await;
+    stored::clear(&world.hub, &secrets.into_iter().filter(|secret| secret["type"] == "Opaque").collect()).await;
+    world.rotate_ca("policy").await.ok();
+    world.start(&[]).await;
+    let second = eventually("the switch", async || {
+        let served = world.served().await;
+        check!(served.ca != first.ca).map(|()| served)
+    })
+    .await;
     world.backend.serve(&second.pair).unwrap();
     for tenant in [&a, &b] {
         tenant.trusts(&world.validating(), &[&second.ca, &first.ca]).await;

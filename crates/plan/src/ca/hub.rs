@@ -30,6 +30,11 @@ impl Keyring {
         data.get(Self::KEY).and_then(|json| serde_json::from_slice(json).ok()).unwrap_or_default()
     }
 
+    /// Whether the served CA's key is lost, and no rotation has begun yet.
+    pub fn is_key_lost(&self) -> bool {
+        self.lost_at.is_some()
+    }
+
     pub fn data(&self) -> Data {
         Data::from([(Self::KEY.to_owned(), serde_json::to_vec(self).unwrap_or_default())])
     }
@@ -132,8 +137,11 @@ fn go_on_without_key(
     if now >= end || !serving.covers(input.names) {
         return None;
     } else if keyring.lost_at.is_none() {
-        let noted = Keyring { lost_at: Some(now), answered: settings.request.clone(), ..keyring.clone() };
-        return Some(RotationStep::Keyring(noted));
+        // `rotate-ca` writes the time, so a request from before the served CA has been answered.
+        let issued = serving.ca.after(0.0).as_second();
+        let is_older = |request: &String| request.parse::<Timestamp>().is_ok_and(|at| at.as_second() <= issued);
+        let answered = settings.request.clone().filter(is_older);
+        return Some(RotationStep::Keyring(Keyring { lost_at: Some(now), answered, ..keyring.clone() }));
     } else if input.wants_rotation(&serving.ca, keyring.answered.as_ref()) {
         return None;
     }

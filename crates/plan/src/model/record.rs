@@ -45,12 +45,12 @@ pub struct SetRecord {
     /// By the id of their source, the CAs on the hub that revisions in use name.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub cas: BTreeMap<String, Trust>,
-    /// The certificates that a tenant which cannot be checked must keep for now.
+    /// The certificates that a checked tenant still trusts, and that a tenant which cannot be checked therefore keeps.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub needed_certificates: BTreeSet<String>,
-    /// The certificates that such tenants had when a revision named another CA, each with when that was.
-    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    pub replaced_certificates: BTreeMap<String, Timestamp>,
+    /// The certificates that the checked tenants have all dropped since, so that the others need not wait any longer.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub dropped_certificates: BTreeSet<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub tombstone: Option<Tombstone>,
 }

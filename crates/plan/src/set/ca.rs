@@ -75,7 +75,7 @@ impl TenantSummary {
     }
 
     /// What a running tenant loop has seen in the cluster.
-    pub(super) fn observed_entry(&self, set: &SetView) -> Option<&SetStatus> {
+    fn observed_entry(&self, set: &SetView) -> Option<&SetStatus> {
         self.entry(&set.name).filter(|entry| self.is_managed() && !entry.reason.is_of_connection())
     }
 }

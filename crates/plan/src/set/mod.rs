@@ -73,11 +73,8 @@ pub struct FleetView<'a> {
 
 /// When the mere passing of time next calls for a write.
 pub fn next_timer(view: &FleetView<'_>) -> Option<Timestamp> {
-    let (set, record) = view.set.filter(|set| !set.terminating).zip(view.record)?;
-    let rollout = record.rollout.as_ref().zip(set.rollout.as_ref()).filter(|_| !set.suspend && set.invalid.is_none());
-    let timers =
-        [rollout.and_then(|(rollout, spec)| rollout.next_timer(spec, view)), unchecked::next_timer(set, record)];
-    timers.into_iter().flatten().filter(|at| *at > view.now).min()
+    let set = view.set.filter(|set| !set.suspend && set.invalid.is_none() && !set.terminating)?;
+    view.record?.rollout.as_ref()?.next_timer(set.rollout.as_ref()?, view).filter(|at| *at > view.now)
 }
 
 fn list<'a>(names: impl IntoIterator<Item = &'a String>) -> String {
@@ -118,7 +115,7 @@ pub fn without_target(view: &FleetView<'_>) -> Option<SetAction> {
     let set = view.set?;
     let stored = view.record?;
     let mut next = SetRecord { cas: view.cas.clone(), ..stored.clone() };
-    unchecked::keep_certificates(set, view, &mut next);
+    unchecked::follow_checked_tenants(set, view, &mut next);
     (next != *stored).then(|| SetAction::Store(Box::new(next)))
 }
 
@@ -142,7 +139,7 @@ fn record(set: &SetView, view: &FleetView<'_>) -> SetRecord {
         }
     }
     commands::carry_out(set, view, &mut record);
-    unchecked::keep_certificates(set, view, &mut record);
+    unchecked::follow_checked_tenants(set, view, &mut record);
     history::update(set, view, &mut record);
     if record != view.record.cloned().unwrap_or_default() {
         record.membership.selectors = Some(set.selectors.spec.clone());

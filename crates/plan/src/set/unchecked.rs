@@ -1,56 +1,28 @@
-//! When a tenant that cannot be checked may drop a certificate. It follows the set's checked tenants, or else a timer.
+//! A tenant that cannot be checked follows the set's checked tenants in when it drops a certificate.
 
 use std::collections::BTreeSet;
 
-use hookherd_api::{CheckState, SetStatus, Webhook};
-use hookherd_manifest::RevisionSpec;
-use jiff::Timestamp;
+use hookherd_api::CheckState;
 
 use super::FleetView;
 use crate::model::{SetRecord, SetView};
 
-/// Call this once the record has the set's revision, if it is to get it.
-pub(super) fn keep_certificates(set: &SetView, view: &FleetView<'_>, record: &mut SetRecord) {
-    let is_unchecked = |entry: &&SetStatus| entry.check_state() == Some(CheckState::NotChecked);
-    let entries = view.tenants.iter().filter(|_| set.waits_for_backend).filter_map(|tenant| tenant.entry(&set.name));
-    let in_unchecked: BTreeSet<_> = entries.filter(is_unchecked).flat_map(|entry| &entry.certificates).collect();
-    let observed = view.tenants.iter().filter_map(|tenant| tenant.observed_entry(set));
-    let mut checked = observed.filter(|entry| entry.check.is_some() && !is_unchecked(entry)).peekable();
-
-    let is_replacing = replaces_ca(set, view, record);
-    let replaced = &mut record.replaced_certificates;
-    replaced.retain(|id, since| in_unchecked.contains(id) && end(set, *since).is_none_or(|end| end > view.now));
-    if is_replacing {
-        replaced.extend(in_unchecked.iter().map(|id| ((*id).clone(), view.now)));
+/// Notes which certificates of those tenants the checked ones still have, and which they have dropped. A checked tenant that
+/// is out of reach counts with what it last reported.
+pub(super) fn follow_checked_tenants(set: &SetView, view: &FleetView<'_>, record: &mut SetRecord) {
+    let mut in_unchecked = BTreeSet::new();
+    let mut in_checked = BTreeSet::new();
+    for tenant in view.tenants.iter().filter(|tenant| set.waits_for_backend && tenant.is_managed()) {
+        let Some(entry) = tenant.entry(&set.name) else { continue };
+        match entry.check_state() {
+            Some(CheckState::NotChecked) => in_unchecked.extend(&entry.certificates),
+            Some(CheckState::Checked | CheckState::PathUnproven) => in_checked.extend(&entry.certificates),
+            None => {}
+        }
     }
-    record.needed_certificates = match checked.peek().filter(|_| !in_unchecked.is_empty()) {
-        Some(_) => checked.flat_map(|it| &it.certificates).filter(|id| in_unchecked.contains(id)).cloned().collect(),
-        None => replaced.keys().cloned().collect(),
-    };
-}
-
-/// When the first of the replaced certificates is due to go.
-pub(super) fn next_timer(set: &SetView, record: &SetRecord) -> Option<Timestamp> {
-    end(set, *record.replaced_certificates.values().min()?)
-}
-
-fn end(set: &SetView, since: Timestamp) -> Option<Timestamp> {
-    since.checked_add(set.ca.keep_previous).ok()
-}
-
-/// Whether the set's revision is new to the record, and may have another CA than the one before it. A change within one
-/// source is timed by that source's own history.
-fn replaces_ca(set: &SetView, view: &FleetView<'_>, record: &SetRecord) -> bool {
-    let new = &set.target;
-    let last = view.record.and_then(|stored| stored.full_history().pop());
-    let Some(last) = last.filter(|_| record.revision(&new.id).is_some()) else { return false };
-    let differs = |old: &RevisionSpec| {
-        let may_differ_inline = || old.patches != new.spec.patches || bundles(old) != bundles(&new.spec);
-        old.ca != new.spec.ca || (old.ca.is_none() && may_differ_inline())
-    };
-    last.revision != new.id && record.revision(&last.revision).is_none_or(|old| differs(&old.spec))
-}
-
-fn bundles(spec: &RevisionSpec) -> BTreeSet<&str> {
-    spec.configurations.iter().flat_map(Webhook::all_in).filter_map(Webhook::ca_bundle).collect()
+    let dropped = &mut record.dropped_certificates;
+    // If the checked tenants have only left, they have proven nothing.
+    dropped.extend(record.needed_certificates.iter().filter(|_| !in_checked.is_empty()).cloned());
+    dropped.retain(|id| in_unchecked.contains(id) && !in_checked.contains(id));
+    record.needed_certificates = in_unchecked.intersection(&in_checked).map(|id| (*id).clone()).collect();
 }

@@ -25,6 +25,7 @@ mod prune;
 pub(crate) mod record;
 mod renderings;
 pub(crate) mod repair_limiter;
+mod replaced_ca;
 mod rest;
 mod select;
 mod serving_secret;
@@ -188,6 +189,7 @@ impl Planner {
         let given = apply::Given { ownership: &ownership, inputs: &inputs, tenant_objects: None };
         endpoints::check_while_reading(&unread, &plans, given, state, checks)?;
         delivery.read(unread, &targets, state, now)?;
+        let next_ca_drop = replaced_ca::note(&targets, state, &inputs);
         secrets.plan(&wanted_secrets, &mut plans, state, *is_preview, now)?;
 
         let given = apply::Given { tenant_objects: delivery.tenant_objects(), ..given };
@@ -223,6 +225,7 @@ impl Planner {
             next_reading,
             warnings.next_timer(),
             next_ca_end,
+            next_ca_drop,
             plans.iter().filter_map(|plan| hand_over::awaits_successor(plan.set, state, &inputs)).min(),
             secrets.next_timer(now),
             checks.next_due(),

@@ -20,9 +20,12 @@ use hookherd_plan::set::ca::{self, WantedCa};
 use k8s_openapi::api::core::v1::Secret;
 use kube::ResourceExt;
 use kube::core::DynamicObject;
+use kube_runtime::events::EventType;
 use tracing::warn;
 
 use crate::context::Context;
+use crate::hub::Writer;
+use crate::key::Key;
 use crate::queue::Urgency;
 use crate::settings::Settings;
 
@@ -144,6 +147,7 @@ impl SetCas {
             let in_use = Serving::read(&secret_data(served.as_ref()), Serving::KEYS);
             let step = advance(&mut trust, &Keyring::read(&secret_data(keys.as_ref())), in_use.as_ref(), &input)
                 .map_err(|error| Failure::Permanent(format!("cannot issue a certificate: {error}")))?;
+            let is_loss = matches!(&step, RotationStep::Keyring(new) if new.is_key_lost());
             let (write, old) = match step {
                 RotationStep::Done(again) => {
                     self.backoff.reset();
@@ -159,10 +163,22 @@ impl SetCas {
             if let Err(error) = self.send(&write, old.as_ref()).await {
                 failure = error;
                 break;
+            } else if is_loss {
+                self.report_lost_key(&set.name).await;
             }
         }
         self.retry_at = clock::tick() + self.backoff.next_pause();
         Err(failure)
+    }
+
+    async fn report_lost_key(&self, set: &str) {
+        let Some(object) = self.context.store.state().sets.get(&Key::global(set)).map(|it| it.entry.object.clone())
+        else {
+            return;
+        };
+        let note = "the key of the managed CA is lost. The serving certificate stays in use, and a rotation begins after \
+                    keepPrevious at the latest: restore every TenantCluster before that";
+        Writer(&self.context).event(&*object, EventType::Warning, "CAKeyLost", note).await;
     }
 
     /// A CA goes with its serving Secret from a set that is deleted to one that names it. The Secret's marks change last, so

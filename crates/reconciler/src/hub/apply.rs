@@ -87,15 +87,16 @@ pub(super) async fn apply<S: WatchedKind>(
             }
             match uninstalling {
                 Some(Ok(uninstalling)) => {
-                    *deletion = Some(Deletion { since: clock::tick(), uninstalling, orphans: false })
+                    *deletion =
+                        Some(Deletion { since: clock::tick(), uninstalling, orphans: false, is_policy_stored: false })
                 }
                 _ => postponed.push(key.clone()),
             }
         }
-        let asks_to_orphan = metadata.finalizers.iter().flatten().any(|name| name == ORPHAN);
-        if let Some((deletion, resource)) = deletion.as_mut().filter(|it| asks_to_orphan && !it.orphans).zip(S::OWN) {
-            deletion.orphans = true;
-            store_orphan_policy(&context.client, &resource(), key, metadata).await;
+        let Some((deletion, resource)) = deletion.as_mut().zip(S::OWN) else { continue };
+        deletion.orphans |= metadata.finalizers.iter().flatten().any(|name| name == ORPHAN);
+        if deletion.orphans && !deletion.is_policy_stored {
+            deletion.is_policy_stored = store_orphan_policy(&context.client, &resource(), key, metadata).await;
         }
     }
     for key in &postponed {
@@ -130,14 +131,16 @@ async fn is_uninstalling(client: &Client) -> Result<bool, CallError> {
     Ok(false)
 }
 
-/// The garbage collector removes its finalizer within moments, and the next controller must still know of it.
-async fn store_orphan_policy(client: &Client, resource: &ApiResource, key: &Key, metadata: &ObjectMeta) {
+/// The garbage collector removes its finalizer within moments, and the next controller must still know of it. Returns
+/// whether the write went through. If not, the next change to the object brings another try.
+async fn store_orphan_policy(client: &Client, resource: &ApiResource, key: &Key, metadata: &ObjectMeta) -> bool {
     let api: Api<DynamicObject> = match &metadata.namespace {
         Some(namespace) => Api::namespaced_with(client.clone(), namespace, resource),
         None => Api::all_with(client.clone(), resource),
     };
     let patch = json!({"metadata": {"uid": metadata.uid}, "spec": {"deletionPolicy": DeletionPolicy::Orphan}});
-    if let Err(error) = call(api.patch(&key.name, &patch_params(), &Patch::Merge(patch))).await {
+    let failed = |error: &CallError| {
         warn!(kind = resource.kind, object = %key, %error, "cannot store that it was deleted with --cascade=orphan");
-    }
+    };
+    call(api.patch(&key.name, &patch_params(), &Patch::Merge(patch))).await.inspect_err(failed).is_ok()
 }

@@ -46,6 +46,8 @@ pub(crate) struct Deletion {
     pub(crate) uninstalling: bool,
     /// It was deleted with `--cascade=orphan`, which counts as `deletionPolicy: Orphan`.
     pub(crate) orphans: bool,
+    /// That policy has been written to its spec.
+    pub(crate) is_policy_stored: bool,
 }
 
 /// One of our own kinds.

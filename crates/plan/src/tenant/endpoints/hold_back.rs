@@ -49,9 +49,11 @@ pub(in crate::tenant) fn hold_back(
             }
             Proof::Failed(why) => plan.problems.push(why),
             Proof::NotNeeded if with_old_certificates.is_some() && is_repair => {
-                plan.notes.push(format!(
-                    "{key} keeps its old CA for as long as the checked tenants do, or for keepPrevious if there are none"
-                ));
+                let [present, wanted] =
+                    [old.unwrap_or(new), new].map(|it| bundle::certificates(it.ca_bundle().unwrap_or_default()));
+                let kept = present.iter().filter(|it| !wanted.contains(it)).filter_map(|it| prover.why_kept(it)).min();
+                let note = kept.map(|kept| format!("{key} {}", kept.words()));
+                plan.notes.extend(note.filter(|note| !plan.notes.contains(note)));
             }
             Proof::NotNeeded | Proof::Passed => {}
         }

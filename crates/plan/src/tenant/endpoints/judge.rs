@@ -155,8 +155,7 @@ fn judge_removal(
     }
     let result = if prover.inputs.is_preview { previewed(prover) } else { prover.answers(key, Some(old), new) };
     if matches!(result, Err(Doubt::NoAnswer(NoAnswer::Unavailable(_)))) {
-        let record = prover.inputs.view.record(&prover.set.name);
-        leaving.retain(|it| record.is_some_and(|record| record.needed_certificates.contains(&bundle::id_of(it))));
+        leaving.retain(|it| prover.why_kept(it).is_some());
         return (leaving, Proof::NotNeeded);
     }
     let subjects: Vec<_> = leaving.iter().map(Certificate::subject).collect();

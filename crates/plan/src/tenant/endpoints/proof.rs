@@ -5,13 +5,15 @@ use std::borrow::Cow;
 use hookherd_api::{ObjectRef, Reason, Verdict, Webhook};
 use hookherd_manifest::check::{self, Answer, Entry, likely_fix};
 use hookherd_manifest::render::{RenderedProbe, Rendering};
-use hookherd_manifest::{ObjectKey, Owner, hash};
+use hookherd_manifest::{ObjectKey, Owner, bundle, hash};
+use hookherd_pki::Certificate;
 use hookherd_rules::UNPROVEN_PATH;
 use serde_json::Value;
 
 use crate::model::SetView;
 use crate::tenant::checks::{BackendResult, Call, Checks, NoAnswer, cause};
 use crate::tenant::inputs::Inputs;
+use crate::tenant::replaced_ca::Kept;
 use crate::tenant::state::{ObjectCache, TenantState};
 use crate::tenant::step::Connection;
 
@@ -118,6 +120,11 @@ impl Prover<'_> {
             }
             _ => Cow::Borrowed(webhook.0),
         }
+    }
+
+    /// Why an old certificate stays, if the tenant cannot be checked.
+    pub(super) fn why_kept(&self, certificate: &Certificate) -> Option<Kept> {
+        Kept::of(&bundle::id_of(certificate), self.set, self.state, self.inputs)
     }
 
     pub(super) fn call(&self, entry: Entry, object: Option<&Value>) -> Call {

@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use hookherd_api::{SetStatus, TenantClusterStatus};
+use hookherd_api::{ReplacedCertificate, SetStatus, TenantClusterStatus};
 use hookherd_manifest::render::{Rendering, TenantVariables};
 use hookherd_manifest::{LiveObject, ObjectKey, Owner, Revision};
 use hookherd_pki::Certificate;
@@ -38,6 +38,7 @@ pub(crate) struct SetState {
     pub(crate) deleted_at: Option<Duration>,
     /// The managed CAs in the tenant that are newer than the hub's, each with when it was first seen.
     pub(crate) newer_cas: Vec<(Certificate, Duration)>,
+    pub(crate) replaced_certificates: Vec<ReplacedCertificate>,
     /// The stored status told of a refused write. This holds until the first verdict.
     pub(crate) was_refused: bool,
     /// Whether the last verdict rested on a probe. None until this process has given one.
@@ -102,6 +103,7 @@ impl TenantState {
                 revision: entry.revision.clone(),
                 previous: entry.previous_revision.clone(),
                 dropped,
+                replaced_certificates: entry.replaced_certificates.clone(),
                 was_refused: entry.reason.class().follows_refused_write,
                 ..SetState::default()
             }

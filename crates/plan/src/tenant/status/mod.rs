@@ -130,6 +130,7 @@ fn entry(set: &str, verdict: Verdict, state: &TenantState, now: Now) -> SetStatu
         revision,
         ca_hash: None,
         certificates: Vec::new(),
+        replaced_certificates: state.sets.get(set).map(|set| set.replaced_certificates.clone()).unwrap_or_default(),
         check: None,
         wanted_revision: None,
         previous_revision: state.sets.get(set).and_then(|set| set.previous.clone()),
