@@ -74,6 +74,13 @@ impl<K: Clone + Ord> WriteBackoff<K> {
         self.0.remove(&(key.clone(), goal.to_owned()));
     }
 
+    /// Retries nothing before this tick.
+    pub(crate) fn postpone(&mut self, until: Duration) {
+        for failure in self.0.values_mut() {
+            failure.retry_at = failure.retry_at.max(until);
+        }
+    }
+
     pub(crate) fn make_due(&mut self) {
         for failure in self.0.values_mut() {
             failure.retry_at = Duration::ZERO;

@@ -1,5 +1,7 @@
 //! Compares an object with what is wanted, and records what a write has made of it.
 
+use std::time::Duration;
+
 use hookherd_api::{Hashes, marks};
 use hookherd_manifest::diff::{Change, diff};
 use hookherd_manifest::merge::merge;
@@ -12,6 +14,9 @@ use super::contention;
 use super::state::{InventoryEntry, Origin, TenantState};
 use super::write::{Cause, Interim, Outcome, Write};
 use crate::model::Now;
+
+/// After an override, failed writes wait this long. One that hangs again would keep the status from showing the override.
+const TIME_TO_REPORT: Duration = Duration::from_secs(1);
 
 /// What the tenant should store for `desired`, and how that differs from what it does.
 pub(super) fn compare(desired: &Desired, state: &TenantState) -> (Content, Vec<Change>) {
@@ -92,6 +97,9 @@ pub(crate) fn write(write: &Write, outcome: Outcome, state: &mut TenantState, ch
             let limiter = if *cause == Cause::Override { &mut limits.override_repairs } else { &mut limits.repairs };
             limiter.record(key, goal, *cause != Cause::Change, || contention::contested(write), now.tick);
             state.limits.backoff.clear(key, goal);
+            if *cause == Cause::Override {
+                state.limits.backoff.postpone(now.tick + TIME_TO_REPORT);
+            }
             return written(write, state);
         }
         Outcome::Stale => return state.objects.invalidate(key),
