@@ -23,7 +23,8 @@ fn blocks(text: &str, language: &str) -> Vec<String> {
 async fn every_whole_object_is_accepted_by_a_hub() {
     let (world, mut count) = (World::idle().await, 0);
     for (_, text) in pages() {
-        for example in blocks(&text, "yaml") {
+        // The proxy's example says that its `sleep` hook takes Kubernetes 1.30.
+        for example in blocks(&text, "yaml").into_iter().filter(|it| servers::minor() >= 30 || !it.contains("sleep:")) {
             for object in
                 serde_saphyr::from_multiple::<Value>(&example).unwrap().iter().filter(|it| it["kind"].is_string())
             {

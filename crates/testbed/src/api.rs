@@ -100,7 +100,7 @@ impl Api {
     }
 
     pub async fn list(&self, path: &str) -> Result<Vec<Value>> {
-        Ok(serde_json::from_value(self.get(path).await?["items"].take())?)
+        Ok(serde_json::from_value::<Option<_>>(self.get(path).await?["items"].take())?.unwrap_or_default())
     }
 
     pub async fn post(&self, path: &str, body: &Value) -> Result<Value> {

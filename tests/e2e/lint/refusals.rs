@@ -53,7 +53,8 @@ fn edits() -> Value {
         "true",
         "object.metadata.?labels.?a.orValue('') == ''",
         "[1].all(x, x > 0) // note",
-        "{'a': 1}.all(k, v, v > 0)",
+        // The lint accepts what the newest servers do.
+        if servers::minor() >= 33 { "{'a': 1}.all(k, v, v > 0)" } else { "{'a': 1}.all(k, k != '')" },
         "r'\\' != \"\"\"a\"\"\"",
         "has(object.a) ? 1u > 0u : 1.5e3 > 0.0",
         "authorizer.path('/a').check('get').allowed()",

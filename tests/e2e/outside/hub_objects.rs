@@ -67,6 +67,7 @@ async fn an_override_that_never_ends_is_refused_and_one_that_is_stored_says_so_o
     assert_says(&run(world.cli("override end for-ever")).await.stderr, &["spec.expiresAt", "kubectl"]);
     a.has(&configuration, "/webhooks/0/failurePolicy", json!("Ignore")).await;
     world.ready(&set, 1).await;
+    world.hub.delete(&path(&stored)).await.unwrap();
 }
 
 #[tokio::test]
