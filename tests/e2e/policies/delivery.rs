@@ -265,7 +265,7 @@ async fn the_commands_take_a_vendors_policy_from_onboarding_to_purge() {
 }
 
 #[tokio::test]
-#[ignore = "needs Kubernetes 1.34: 1.29 denies requests while it loads the parameters of a new kind"]
+#[ignore = "needs Kubernetes 1.34: 1.29 can take over a second to load parameters, and denies requests meanwhile"]
 async fn a_policy_gains_changes_and_loses_its_parameter_without_denying_a_request() {
     let world = World::new().await;
     let a = tenant(&world, "a", 1).await;
