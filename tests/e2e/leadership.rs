@@ -1,7 +1,11 @@
 //! With two replicas, one writes.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
+use hookherd_client::config::{Config, Kubeconfig};
+use hookherd_metrics::Metrics;
+use hookherd_reconciler::{Settings, Shard};
 use hookherd_testbed::{Controller, Mode, Relay, Request, Signal, check, http, wait};
 use serde_json::{Value, json};
 
@@ -141,4 +145,54 @@ async fn a_leader_that_is_cut_off_from_the_hub_stops_by_itself() {
     let pair = Pair::start().await;
     pair.leader.relay.set(Mode::Hang);
     pair.returns_without_a_write(|old| old.relay.set(Mode::Pass)).await;
+}
+
+#[tokio::test]
+async fn the_lease_is_renewed_however_long_the_tenants_work_queues() {
+    let world = World::idle().await;
+    let token = world.hub.account(&world.id, &json!([{"apiGroups": ["*"], "resources": ["*"], "verbs": ["*"]}])).await;
+    let kubeconfig = world.hub_cluster().kubeconfig(&world.hub_cluster().url(), &token.unwrap());
+    let file = Kubeconfig::load(Some(&world.dir.write("hub", kubeconfig.to_string()).unwrap())).unwrap();
+    let config = Config::new(file.context(&file.current_context().unwrap()).unwrap()).unwrap();
+    let settings = Settings {
+        namespace: world.id.clone(),
+        namespace_selector: Default::default(),
+        instance: world.id.clone(),
+        candidate: Some("busy".to_owned()),
+        shard: Shard::ALL,
+        concurrency: 1,
+        cleanup_timeout: Duration::ZERO,
+        allowed_commands: Vec::new(),
+        providers: Default::default(),
+        secret_namespaces: Vec::new(),
+        discover: Vec::new(),
+        interpreters: false,
+        allow_redirect: false,
+        allow_tenant_pause: false,
+    };
+    // Nothing drives this runtime, so its tasks wait for ever.
+    let workers = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+    let metrics = Metrics::new("test").unwrap();
+    let controller = hookherd_reconciler::Controller::new(config, settings, metrics, workers.handle().clone());
+
+    let lease = format!("/apis/coordination.k8s.io/v1/namespaces/{}/leases/hookherd", world.id);
+    let renewals = std::cell::RefCell::new(BTreeSet::new());
+    // Seven renewals take longer than the deadline for one.
+    let renewed = wait::until("seven renewals", async || {
+        let time = world.hub.get(&lease).await?["spec"]["renewTime"].to_string();
+        let mut renewals = renewals.borrow_mut();
+        renewals.insert(time);
+        check!(renewals.len() > 7)
+    });
+    let watch = async {
+        renewed.await.unwrap();
+        assert_eq!(
+            controller.ready(),
+            Err("the hub is not listed yet".to_owned()),
+            "the loops did not use the workers"
+        );
+    };
+    let result = controller.run(watch).await;
+    workers.shutdown_background();
+    result.unwrap();
 }

@@ -11,7 +11,9 @@ use hookherd_client::config::{Config, Invalid};
 use hookherd_client::http::{self, Fence};
 use hookherd_metrics::Metrics;
 use parking_lot::Mutex;
+use tokio::runtime;
 use tokio::sync::{Semaphore, mpsc};
+use tokio_util::context::TokioContext;
 use tracing::{info, warn};
 
 use crate::context::Context;
@@ -32,6 +34,7 @@ pub struct Controller {
     settings: Settings,
     config: Config,
     metrics: Metrics,
+    workers: runtime::Handle,
     health: Health,
     starting: Mutex<Option<Handle>>,
     /// The roles that this process has, each with its term once that has seen the whole hub.
@@ -39,11 +42,12 @@ pub struct Controller {
 }
 
 impl Controller {
-    /// `config` leads to the hub.
-    pub fn new(config: Config, settings: Settings, metrics: Metrics) -> Self {
+    /// `config` leads to the hub. The loops run on `workers` and the Lease on the caller's runtime, so that no queue of tenants
+    /// can delay a renewal.
+    pub fn new(config: Config, settings: Settings, metrics: Metrics, workers: runtime::Handle) -> Self {
         let health = Health::default();
         let starting = Mutex::new(Some(health.unready("starting")));
-        Self { settings, config, metrics, health, starting, terms: Mutex::default() }
+        Self { settings, config, metrics, workers, health, starting, terms: Mutex::default() }
     }
 
     /// Fails, with the reason, if a loop is stuck.
@@ -124,8 +128,12 @@ impl Controller {
         result
     }
 
-    /// One term. It lists the hub afresh: a cache from before could be stale, and would undo the last leader's work.
     async fn lead(&self, role: Role, fence: Fence) -> Result<(), Invalid> {
+        TokioContext::new(self.term(role, fence), self.workers.clone()).await
+    }
+
+    /// One term. It lists the hub afresh: a cache from before could be stale, and would undo the last leader's work.
+    async fn term(&self, role: Role, fence: Fence) -> Result<(), Invalid> {
         let listing = self.health.unready("the hub is not listed yet");
         self.starting.lock().take();
         self.terms.lock().insert(role, Weak::new());

@@ -5,11 +5,15 @@ use std::time::Duration;
 use hookherd_client::clock;
 use parking_lot::Mutex;
 use tokio::sync::{Semaphore, SemaphorePermit};
+use tokio::time::{Instant, timeout_at};
 
-/// Work that takes longer than this is waiting on its tenant and costs us nothing, so it gives up its slot. With less,
-/// work that merely queues for a busy processor would do so too, and nothing would be bounded.
+/// Work that takes longer than this is waiting on its tenant and costs us nothing, so it gives up its slot.
 const RELEASE_STEP_AFTER: Duration = Duration::from_millis(500);
 const RELEASE_CONNECTION_AFTER: Duration = Duration::from_secs(1);
+
+/// If a timer is this late, the work is slow because tasks queue for the processor. It then keeps its slot, since more work
+/// would make all work slower still, and nothing would be bounded.
+const BUSY_IF_LATE_BY: Duration = Duration::from_millis(20);
 
 /// A handshake and the first lists cost as much as this many writes.
 const STEPS_PER_CONNECTION: usize = 4;
@@ -76,11 +80,16 @@ impl Slot<'_> {
     /// Returns the slot too, unless the work was slow and has given it up.
     pub(crate) async fn run<F: Future>(self, start: impl FnOnce() -> F) -> (F::Output, Option<Self>) {
         let mut work = Box::pin(start());
-        if let Ok(output) = tokio::time::timeout(self.release_after, &mut work).await {
-            return (output, Some(self));
+        loop {
+            let due = Instant::now() + self.release_after;
+            if let Ok(output) = timeout_at(due, &mut work).await {
+                return (output, Some(self));
+            }
+            if due.elapsed() < BUSY_IF_LATE_BY {
+                drop(self);
+                return (work.await, None);
+            }
         }
-        drop(self);
-        (work.await, None)
     }
 }
 
@@ -100,5 +109,18 @@ mod tests {
         assert_eq!(connections.run(async || 1).now_or_never(), None);
         assert_eq!(steps.run(async || 1).now_or_never(), Some(1));
         assert_eq!(tokio::select! { n = hung => n, n = connections.run(async || 2) => n }, 2);
+    }
+
+    #[tokio::test]
+    async fn work_keeps_its_slot_for_as_long_as_the_processor_is_busy() {
+        let pool = Pool::new(1, Duration::from_millis(100));
+        let mut slow = pin!(pool.run(std::future::pending::<u8>));
+        for _ in 0..4 {
+            assert_eq!((&mut slow).now_or_never(), None);
+            assert_eq!(pool.run(async || 1).now_or_never(), None);
+            // It is not polled meanwhile, like a task in a long queue.
+            tokio::time::sleep(pool.release_after + BUSY_IF_LATE_BY).await;
+        }
+        assert_eq!(tokio::select! { n = slow => n, n = pool.run(async || 2) => n }, 2);
     }
 }

@@ -24,7 +24,7 @@ pub mod status;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
-use tokio::runtime::Builder;
+use tokio::runtime::{Builder, Runtime};
 
 /// Keeps Kubernetes webhook configurations right across many clusters.
 #[derive(Parser)]
@@ -74,7 +74,10 @@ impl Cli {
 
     pub fn run(self) -> anyhow::Result<ExitCode> {
         match self.command {
-            Command::Run(args) => block_on(few_threads(), run::run(args)),
+            // The Lease and the health endpoints have a thread of their own, which a busy fleet cannot hold up.
+            Command::Run(args) => {
+                with_runtime(few_threads(), |workers| block_on(threads(1), run::run(args, workers.handle().clone())))
+            }
             Command::Crds(args) => crds::run(&args),
             Command::Onboard(args) => block_on(few_threads(), onboard::run(args)),
             Command::Diff(args) => return block_on(few_threads(), diff::run(args)),
@@ -102,14 +105,22 @@ impl Cli {
 
 /// The work is waiting on sockets. More threads than this only cost memory on a large node.
 fn few_threads() -> Builder {
+    threads(std::thread::available_parallelism().map_or(2, |cores| cores.get().clamp(2, 4)))
+}
+
+fn threads(count: usize) -> Builder {
     let mut builder = Builder::new_multi_thread();
-    builder.worker_threads(std::thread::available_parallelism().map_or(2, |cores| cores.get().clamp(2, 4)));
+    builder.worker_threads(count);
     builder
 }
 
-fn block_on<T>(mut builder: Builder, command: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
+fn block_on<T>(builder: Builder, command: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
+    with_runtime(builder, |runtime| runtime.block_on(command))
+}
+
+fn with_runtime<T>(mut builder: Builder, command: impl FnOnce(&Runtime) -> anyhow::Result<T>) -> anyhow::Result<T> {
     let runtime = builder.enable_all().build()?;
-    let result = runtime.block_on(command);
+    let result = command(&runtime);
     // A DNS lookup cannot be cancelled, and must not hold up the exit.
     runtime.shutdown_background();
     result

@@ -9,6 +9,7 @@ use hookherd_metrics::Metrics;
 use hookherd_plan::discovery::{SOURCES, Source, SourceKind};
 use hookherd_reconciler::{Controller, Settings, Shard};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
+use tokio::runtime::Handle;
 use tracing::info;
 
 use crate::cli::{namespace_name, object_name};
@@ -87,7 +88,7 @@ impl Observable for Controller {
     }
 }
 
-pub async fn run(args: Args) -> anyhow::Result<()> {
+pub async fn run(args: Args, workers: Handle) -> anyhow::Result<()> {
     anyhow::ensure!(
         args.leader_elect || args.shard == Shard::ALL,
         "--shard needs --leader-elect: the shards agree through Leases"
@@ -120,7 +121,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     let version = env!("CARGO_PKG_VERSION");
     info!(version, namespace = settings.namespace, listen = %listener.local_addr()?, "starting");
 
-    let controller = Arc::new(Controller::new(config, settings, Metrics::new(version)?));
+    let controller = Arc::new(Controller::new(config, settings, Metrics::new(version)?, workers));
     tokio::spawn(server::serve(listener, controller.clone()));
     controller.run(shutdown).await.context("cannot use the hub's kubeconfig")?;
     info!("stopped");
