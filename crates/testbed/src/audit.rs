@@ -1,5 +1,8 @@
 //! What ServiceAccounts asked of an API server, from its audit log.
 
+use std::collections::HashMap;
+use std::fs::File;
+use std::io::{BufRead, BufReader, Seek, SeekFrom};
 use std::path::Path;
 
 use anyhow::Result;
@@ -37,20 +40,36 @@ impl Request {
     }
 }
 
-pub(crate) fn requests(log: &Path, user: &str) -> Result<Vec<Request>> {
-    let text = std::fs::read_to_string(log)?;
-    let needle = format!(r#""username":"{user}""#);
-    // The last line may be half written.
-    let events =
-        text.lines().filter(|line| line.contains(&needle)).filter_map(|line| serde_json::from_str::<Value>(line).ok());
-    let request = |event: Value| -> Request {
-        let text = |key: &str| -> String { event[key].as_str().unwrap_or_default().to_owned() };
-        Request {
-            verb: text("verb"),
-            uri: text("requestURI"),
-            code: event["responseStatus"]["code"].as_u64().unwrap_or(0),
-            name: event["objectRef"]["name"].as_str().unwrap_or_default().to_owned(),
+/// Many tests share a server and its log, so each line is read only once.
+#[derive(Default)]
+pub(crate) struct Log {
+    read: u64,
+    lines_by_user: HashMap<String, Vec<String>>,
+}
+
+impl Log {
+    pub(crate) fn requests(&mut self, path: &Path, user: &str) -> Result<Vec<Request>> {
+        let mut file = BufReader::new(File::open(path)?);
+        file.seek(SeekFrom::Start(self.read))?;
+        let mut line = Vec::new();
+        // The last line may be half written.
+        while file.read_until(b'\n', &mut line)? > 0 && line.ends_with(b"\n") {
+            self.read += line.len() as u64;
+            let line = String::from_utf8(std::mem::take(&mut line))?;
+            let user = line.split(r#""username":""#).nth(1).and_then(|rest| rest.split('"').next());
+            self.lines_by_user.entry(user.unwrap_or_default().to_owned()).or_default().push(line);
         }
-    };
-    Ok(events.map(request).collect())
+        self.lines_by_user.get(user).into_iter().flatten().map(|line| request(line)).collect()
+    }
+}
+
+fn request(line: &str) -> Result<Request> {
+    let event = serde_json::from_str::<Value>(line)?;
+    let text = |key: &str| event[key].as_str().unwrap_or_default().to_owned();
+    Ok(Request {
+        verb: text("verb"),
+        uri: text("requestURI"),
+        code: event["responseStatus"]["code"].as_u64().unwrap_or(0),
+        name: event["objectRef"]["name"].as_str().unwrap_or_default().to_owned(),
+    })
 }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use parking_lot::Mutex;
 use serde_json::{Value, json};
 
 use crate::tools::Tool;
@@ -54,6 +55,7 @@ pub struct Cluster {
     pub ca: Authority,
     admin_token: String,
     process: Option<Process>,
+    audit: Mutex<audit::Log>,
     dir: Scratch,
     _etcd: Arc<Etcd>,
 }
@@ -93,11 +95,14 @@ impl Cluster {
             "--endpoint-reconciler-type=none",
             "--service-cluster-ip-range=127.96.0.0/16",
             "--authorization-mode=RBAC",
+            // The log is read while it grows, so it must not be rotated.
+            "--audit-log-maxsize=10000",
             // etcd 3.4 cannot serve streaming lists.
             "--feature-gates=WatchList=false",
         ]);
         let mut process = Process::spawn(command.args(extra_arguments), dir.path().join("log"))?;
-        let mut cluster = Self { port, ca, admin_token, process: None, dir, _etcd: etcd.clone() };
+        let mut cluster =
+            Self { port, ca, admin_token, process: None, audit: Mutex::default(), dir, _etcd: etcd.clone() };
         let api = cluster.admin()?;
         // A new server may report that it is ready some seconds before it has made its own Service.
         let own_service = "/api/v1/namespaces/default/services/kubernetes";
@@ -137,7 +142,8 @@ impl Cluster {
 
     /// Every request so far of a ServiceAccount.
     pub fn requests(&self, namespace: &str, account: &str) -> Result<Vec<Request>> {
-        audit::requests(&self.dir.path().join("audit.log"), &format!("system:serviceaccount:{namespace}:{account}"))
+        let user = format!("system:serviceaccount:{namespace}:{account}");
+        self.audit.lock().requests(&self.dir.path().join("audit.log"), &user)
     }
 
     /// Starts a real kube-controller-manager with only these controllers.

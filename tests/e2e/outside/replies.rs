@@ -80,8 +80,8 @@ async fn no_reply_costs_more_than_100_mib_or_disturbs_another_tenant() {
             |call, body| {
                 let mut stored: Value = serde_json::from_slice(body).ok().filter(|_| call.is_write())?;
                 stored["metadata"]["resourceVersion"] = json!("2");
-                stored["metadata"]["annotations"]["padding"] = json!("x".repeat(7 << 20));
-                Some(Reply::json(&stored))
+                stored["metadata"]["annotations"]["padding"] = json!("PADDING");
+                Some(Reply::text([stored.to_string().replace("PADDING", &"x".repeat(7 << 20))]))
             },
             "of over",
         ),
