@@ -126,6 +126,21 @@ async fn a_full_rotation_fails_no_request_and_waits_for_a_tenant_that_is_cut_off
     fleet.world.rests_across_restart(&fleet.tenants.each_ref()).await;
 }
 
+#[tokio::test]
+async fn by_default_the_switch_waits_for_api_servers_that_are_late_to_use_the_new_ca() {
+    let (fleet, _backend) = Fleet::start("24h").await;
+    let old = fleet.world.served().await.ca;
+    fleet.world.rotate_ca("policy").await.ok();
+    let new = fleet.published(&old).await;
+    fleet.tenants[1].trusts(&fleet.configuration, &[&new, &old]).await;
+    fleet.world.ready(&fleet.set, 2).await;
+    wait::stays(A_WHILE * 4, "the old certificate", async || check!(fleet.world.served().await.ca == old))
+        .await
+        .unwrap();
+    fleet.world.patch_spec(&fleet.set, json!({"ca": {"keepPrevious": "1h"}})).await;
+    fleet.switched(&new).await;
+}
+
 /// The control: the same traffic does notice a switch that comes early.
 #[tokio::test]
 async fn switching_before_a_tenant_has_the_new_ca_fails_requests() {

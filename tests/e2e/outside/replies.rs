@@ -145,10 +145,19 @@ async fn a_watch_that_keeps_ending_is_not_ready_and_does_not_spin() {
         ("refused", || Reply::refusal(410, None)),
     ] {
         let is_broken = is_broken.clone();
-        let impostor =
-            Impostor::start(move |call, _| (is_watch(call) && is_broken.load(Ordering::Relaxed)).then(reply))
-                .await
-                .unwrap();
+        let has_forgotten = AtomicBool::new(false);
+        let rule = move |call: &Call, _: &[u8]| {
+            if call.is_write() || (is_list(call) && call.uri.path().contains("validating")) {
+                has_forgotten.store(call.is_write(), Ordering::Relaxed);
+            }
+            match is_watch(call) {
+                true if is_broken.load(Ordering::Relaxed) => Some(reply()),
+                // A watch cannot show that an object was forgotten, so it asks for a new list.
+                true if has_forgotten.load(Ordering::Relaxed) => Some(Reply::watch_error(410)),
+                _ => None,
+            }
+        };
+        let impostor = Impostor::start(rule).await.unwrap();
         tenants.push((onboard(&world, name, impostor.kubeconfig.to_string()).await, impostor));
     }
     let set = world.set("policy", &[&world.validating()], unchecked(json!({}))).await;
@@ -165,6 +174,8 @@ async fn a_watch_that_keeps_ending_is_not_ready_and_does_not_spin() {
     }
     // An impostor forgets what it is sent, so it cannot come to rest with a set.
     world.erase(&set).await;
+    let is_unready = async || check!(condition(&world.hub.get(&tenants[0].0).await?, "Ready")["status"] != "True");
+    wait::stays(A_WHILE, "not ready without a set either", is_unready).await.unwrap();
     is_broken.store(false, Ordering::Relaxed);
     for (tenant, _) in &tenants {
         world.verdict(tenant, "True", "Synced").await;

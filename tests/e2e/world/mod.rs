@@ -2,6 +2,7 @@
 
 pub mod ca;
 pub mod fleet;
+mod leftovers;
 mod programs;
 pub mod servers;
 pub mod shoot;
@@ -15,6 +16,7 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use base64::prelude::*;
+use hookherd_manifest::Owner;
 use hookherd_testbed::fixtures::{self, VALIDATING};
 use hookherd_testbed::{Api, Backend, Cluster, Controller, Relay, Request, Scratch, check, install_crds, path, wait};
 use serde_json::{Value, json};
@@ -135,6 +137,7 @@ impl World {
     /// Like [`Self::idle`], with an id that no other test may use.
     pub async fn named(id: &str) -> Self {
         let id = id.to_owned();
+        leftovers::delete_those_of_finished_tests().await;
         let lease = servers::hub(&id).await;
         let (hub, hub_relay) = (lease.cluster.admin().unwrap(), Relay::start(lease.cluster.port).await.unwrap());
         install_crds(&binary(), &hub).await.unwrap();
@@ -248,6 +251,7 @@ impl World {
         let (api, relay) = (cluster.admin().unwrap(), Relay::start(cluster.port).await.unwrap());
         let token = api.account(&namespace, &rules).await.unwrap();
         self.hub.create(&fixtures::namespace(&namespace, json!({"test": self.id}))).await.unwrap();
+        leftovers::delete_after_this_test(server, Owner::new("default", &namespace, name));
         Tenant { name: name.to_owned(), namespace, cluster, api, relay, token }
     }
 

@@ -1,7 +1,7 @@
 //! The API servers that the tests share. Sets are cluster-scoped, so a hub serves one test at a time; a tenant server
 //! serves all at once, each with its own names and accounts.
 
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, LazyLock, Mutex};
 
 use hookherd_testbed::{Cluster, Etcd};
 use tokio::sync::{OnceCell, Semaphore, SemaphorePermit};
@@ -22,7 +22,8 @@ pub fn can_alter() -> bool {
 }
 
 pub fn minor() -> u32 {
-    hookherd_testbed::tools::Tool::kubernetes_minor().unwrap()
+    static MINOR: LazyLock<u32> = LazyLock::new(|| hookherd_testbed::tools::Tool::kubernetes_minor().unwrap());
+    *MINOR
 }
 
 pub async fn tenant(index: usize) -> &'static Cluster {

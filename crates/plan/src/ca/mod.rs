@@ -17,7 +17,7 @@ use jiff::Timestamp;
 
 use crate::model::{CaSettings, Trust};
 
-pub use self::confirmations::{Confirmations, ENFORCEMENT_LAG};
+pub use self::confirmations::{Confirmations, ENFORCEMENT_LAG, switch_delay};
 pub use self::secret::{OwnedSecret, SecretChange, SecretWrite, TLS, secret_data, set_of};
 pub use hookherd_pki::Error;
 

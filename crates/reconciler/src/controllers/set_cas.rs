@@ -13,7 +13,9 @@ use hookherd_client::hub::named_watches::{CaKind, NamedWatches};
 use hookherd_client::secrets::{self, Failure};
 use hookherd_manifest::{CaSource, Owner, hash};
 use hookherd_plan::ca::hub::{Keyring, RotationStep, advance};
-use hookherd_plan::ca::{Confirmations, OwnedSecret, RotationInput, SecretWrite, Serving, TLS, secret_data, set_of};
+use hookherd_plan::ca::{
+    Confirmations, OwnedSecret, RotationInput, SecretWrite, Serving, TLS, secret_data, set_of, switch_delay,
+};
 use hookherd_plan::model::{Now, SetView, Trust, Wakeup};
 use hookherd_plan::set::FleetView;
 use hookherd_plan::set::ca::{self, WantedCa};
@@ -81,8 +83,10 @@ impl SetCas {
                     CaSource::Managed { secret, .. } => {
                         let is_confirmed =
                             stored.awaits_switch() && ca::is_confirmed(set, view, wanted.source, &stored);
-                        let confirmed =
-                            is_confirmed.then(|| self.confirmations.confirm(stored.hash(), wakeup, now)).flatten();
+                        let delay = switch_delay(&set.ca, &stored, &wanted.names);
+                        let confirmed = is_confirmed
+                            .then(|| self.confirmations.confirm(stored.hash(), delay, wakeup, now))
+                            .flatten();
                         let ca = ManagedCa { set, wanted: &wanted, serving: secret, confirmed };
                         self.issue(&stored, ca, wakeup, now).await
                     }

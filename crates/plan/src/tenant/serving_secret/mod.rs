@@ -18,7 +18,9 @@ use super::state::TenantState;
 use super::step::{Flow, Next, Step, stop_for_any};
 use super::trust;
 use crate::ca::local::LocalCa;
-use crate::ca::{Confirmations, ENFORCEMENT_LAG, OwnedSecret, RotationInput, SecretWrite, TLS, secret_data, set_of};
+use crate::ca::{
+    Confirmations, ENFORCEMENT_LAG, OwnedSecret, RotationInput, SecretWrite, TLS, secret_data, set_of, switch_delay,
+};
 use crate::model::{LONGEST_SLEEP, Now, Trust, Wakeup, WatchEvent, version_of};
 
 /// The pause after a write that was refused, or that took its whole deadline.
@@ -195,8 +197,9 @@ impl ServingSecrets {
         let names = names | &trust::hosts_in_use(set, &ca.trust, state);
         let reported = state.status.set(set).and_then(|entry| entry.ca_hash.as_ref());
         let is_confirmed = ca.awaits_switch() && (!is_in_force || reported == Some(&ca.trust.hash()));
+        let delay = if is_in_force { switch_delay(&wanted.set.ca, &ca.trust, &names) } else { ENFORCEMENT_LAG };
         let confirmed =
-            is_confirmed.then(|| self.confirmations.confirm(ca.trust.hash(), &mut self.wakeup, now)).flatten();
+            is_confirmed.then(|| self.confirmations.confirm(ca.trust.hash(), delay, &mut self.wakeup, now)).flatten();
         let input =
             RotationInput { settings: &wanted.set.ca, names: &names, confirmed: confirmed.as_deref(), now: now.wall };
         let live = if is_in_force { trust::live_bundles(set, state).concat() } else { Vec::new() };
@@ -210,7 +213,7 @@ impl ServingSecrets {
             self.wakeup.at_time(time, now);
         }
         // The confirmation comes from the status, which is made at the end of this pass.
-        if next.awaits_switch() {
+        if next.awaits_switch() && !(is_confirmed && next == *ca) {
             self.wakeup.at(now.tick + ENFORCEMENT_LAG);
         }
         let is_due = next != *ca || set_of(secret.as_ref()) != Some(set);
