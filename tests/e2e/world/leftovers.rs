@@ -1,4 +1,4 @@
-//! Deletes what finished tests have left in the shared tenant servers. An API server passes over all of its webhooks and policies
+//! Deletes the webhooks that finished tests have left in the shared tenant servers. An API server passes over all of its webhooks
 //! for each request, so they would make every later test slower.
 
 use std::cell::RefCell;
@@ -8,12 +8,8 @@ use hookherd_manifest::Owner;
 
 use super::servers;
 
-const COLLECTIONS: [&str; 4] = [
-    "validatingwebhookconfigurations",
-    "mutatingwebhookconfigurations",
-    "validatingadmissionpolicybindings",
-    "validatingadmissionpolicies",
-];
+/// Policies stay. Once no binding uses a built-in `paramKind`, an API server never again sees a change to an object of that kind.
+const COLLECTIONS: [&str; 2] = ["validatingwebhookconfigurations", "mutatingwebhookconfigurations"];
 
 /// The index of a server, and the owner of objects in it.
 type Place = (usize, Owner);
@@ -39,8 +35,7 @@ pub async fn delete_those_of_finished_tests() {
     let finished = std::mem::take(&mut *FINISHED.lock().unwrap());
     for (server, owner) in finished {
         let api = servers::tenant(server).await.admin().unwrap();
-        // The oldest servers have no policies at v1.
-        for collection in &COLLECTIONS[..if servers::minor() < 30 { 2 } else { 4 }] {
+        for collection in COLLECTIONS {
             let selector = format!("labelSelector=hookherd.dev/owner%3D{}", owner.as_str());
             api.delete(&format!("/apis/admissionregistration.k8s.io/v1/{collection}?{selector}")).await.unwrap();
         }
