@@ -20,7 +20,10 @@ const UNKNOWN_INPUTS: [&str; 3] = ["params", "authorizer", "variables"];
 /// The loops and variables of one policy may go through this many values for one request. A sample pod has about a hundred.
 const BUDGET: usize = 20_000;
 const MAX_SOURCE: usize = 8 << 10;
+/// The interpreter takes much stack for each level of an expression, so what lies deeper than this is unknown.
+const MAX_DEPTH: usize = 32;
 const SPEND: &str = "hookherd_spend";
+const UNKNOWN: &str = "hookherd_unknown";
 const VARIABLE: &str = "hookherd_variable_";
 
 #[derive(Clone, Debug, PartialEq)]
@@ -84,7 +87,7 @@ impl Evaluator<'_> {
     fn value(&self, source: &str) -> Result<Cel, Outcome> {
         let parsed = (source.len() <= MAX_SOURCE).then(|| conditions::parse(source).ok()).flatten();
         let mut expression = parsed.ok_or(Outcome::Unknown)?;
-        let is_known = self.prepare(&mut expression);
+        let is_known = self.prepare(&mut expression, 0);
         charge(&mut expression);
         // What is unknown might have decided the result, and so absorbed an error.
         self.context.resolve(&expression).map_err(|error| match error {
@@ -98,7 +101,11 @@ impl Evaluator<'_> {
     }
 
     /// Makes an error of each part that cannot be evaluated here, and has each loop pay. Returns whether all parts are known.
-    fn prepare(&self, expression: &mut IdedExpr) -> bool {
+    fn prepare(&self, expression: &mut IdedExpr, depth: usize) -> bool {
+        if depth > MAX_DEPTH {
+            expression.expr = Expr::Ident(UNKNOWN.to_owned());
+            return false;
+        }
         let is_supported = |name: &str| {
             !name.starts_with(char::is_alphabetic) || FUNCTIONS.split(' ').any(|function| function == name)
         };
@@ -124,16 +131,17 @@ impl Evaluator<'_> {
                 entries.flatten().collect()
             }
             Expr::Comprehension(all) => {
-                let is_known = self.prepare(&mut all.iter_range) & self.prepare(&mut all.loop_step);
+                let is_known =
+                    self.prepare(&mut all.iter_range, depth + 2) & self.prepare(&mut all.loop_step, depth + 1);
                 charge(&mut all.iter_range);
                 return is_known;
             }
             other => {
-                *other = Expr::Ident("hookherd_unknown".to_owned());
+                *other = Expr::Ident(UNKNOWN.to_owned());
                 return false;
             }
         };
-        children.into_iter().fold(true, |is_known, child| self.prepare(child) & is_known)
+        children.into_iter().fold(true, |is_known, child| self.prepare(child, depth + 1) & is_known)
     }
 }
 
@@ -224,6 +232,27 @@ mod tests {
         ] {
             assert_eq!(evaluator.test(source), outcome, "{source}");
         }
+    }
+
+    /// The controller passes in whatever a set holds, on a thread with an ordinary stack.
+    #[test]
+    fn no_expression_overflows_the_stack() {
+        let evaluator = Evaluator::new(&json!({}));
+        let shapes = [
+            ("[1].all(x, ", ")"),
+            ("[", "]"),
+            ("size(", ")"),
+            ("1+", ""),
+            ("", ".b"),
+            ("", ".map(x, x)"),
+            ("{1:", "}"),
+        ];
+        for (depth, (open, close)) in [40, 80, 120, 245, 490].into_iter().flat_map(|depth| shapes.map(|it| (depth, it)))
+        {
+            let source = format!("{}1{}", open.repeat(depth), close.repeat(depth));
+            assert_eq!(evaluator.test(&source), Outcome::Unknown, "{source}");
+        }
+        assert_eq!(evaluator.test(&format!("{}true", "false || ".repeat(200))), Outcome::Is(true));
     }
 
     #[test]
