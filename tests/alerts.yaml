@@ -114,7 +114,7 @@ tests:
           - exp_labels: {severity: critical, set: bad}
             exp_annotations:
               summary: A policy lacks its parameter, so requests may be failing
-              description: A policy of WebhookSet bad lacks its parameter in 2 tenants. Where it is in force, it denies every request that it matches.
+              description: A policy of WebhookSet bad lacks its current parameter in 2 tenants. Where it is in force, it may deny every request that it matches.
               runbook_url: docs/runbook.md#hookherdparammissing
       - {eval_time: 22m, alertname: HookherdParamMissing, exp_alerts: []}
       - eval_time: 1m

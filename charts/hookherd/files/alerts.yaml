@@ -56,7 +56,7 @@ groups:
           severity: critical
         annotations:
           summary: A policy lacks its parameter, so requests may be failing
-          description: A policy of WebhookSet {{ $labels.set }} lacks its parameter in {{ $value }} tenants. Where it is in force, it denies every request that it matches.
+          description: A policy of WebhookSet {{ $labels.set }} lacks its current parameter in {{ $value }} tenants. Where it is in force, it may deny every request that it matches.
           runbook_url: docs/runbook.md#hookherdparammissing
       - alert: HookherdProbeFailing
         expr: max by (namespace, set) (hookherd_set_probe_failed_tenants) > 0

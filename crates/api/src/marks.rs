@@ -39,6 +39,9 @@ pub const RESCUED_FROM_FAIL: &str = "hookherd.dev/rescued-from-fail";
 /// Label on the copy of a policy or a binding that only warns.
 pub const WARN_COPY: &str = "hookherd.dev/warn-copy";
 
+/// Label on the policy and the binding of a parameter check, and on the dry runs that they match.
+pub const PARAM_CHECK: &str = "hookherd.dev/param-check";
+
 /// Annotation on a delivered object: the tenant's own values that a revision has overwritten, as JSON.
 pub const OVERWRITTEN: &str = "hookherd.dev/overwritten";
 

@@ -22,6 +22,7 @@ mod object;
 pub mod overlay;
 mod overrides;
 pub mod overwritten;
+pub mod param_check;
 pub mod pause;
 mod refusal;
 pub mod render;

@@ -254,7 +254,7 @@ async fn the_commands_take_a_vendors_policy_from_onboarding_to_purge() {
             "",
         )
         .await;
-    eventually("the copy", async || check!(api.list(policies).await?.len() == 2)).await;
+    eventually("the copy, beside the parameter check", async || check!(api.list(policies).await?.len() == 3)).await;
     world.stop().await;
     run(world.cli("purge --orphan --confirm")).await.ok();
     let left = api.list(policies).await.unwrap();
@@ -265,7 +265,6 @@ async fn the_commands_take_a_vendors_policy_from_onboarding_to_purge() {
 }
 
 #[tokio::test]
-#[ignore = "needs Kubernetes 1.34: 1.29 can take over a second to load parameters, and denies requests meanwhile"]
 async fn a_policy_gains_changes_and_loses_its_parameter_without_denying_a_request() {
     let world = World::new().await;
     let a = tenant(&world, "a", 1).await;
@@ -315,4 +314,5 @@ async fn a_binding_that_names_no_parameter_or_no_namespace_for_it_is_held() {
     world.set("policy", &[&policy, &binding], json!({"acknowledge": [entry]})).await;
     world.ready(&set, 1).await;
     a.enforces().await;
+    world.rest(&[&a]).await;
 }

@@ -2,6 +2,7 @@
 
 mod delivery;
 mod gate;
+mod param_cache;
 mod warn;
 mod way_out;
 

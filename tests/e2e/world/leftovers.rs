@@ -8,7 +8,7 @@ use hookherd_manifest::Owner;
 
 use super::servers;
 
-/// Policies stay. Once no binding uses a built-in `paramKind`, an API server never again sees a change to an object of that kind.
+/// Policies stay, because the parameter checks among them keep the built-in kinds watched.
 const COLLECTIONS: [&str; 2] = ["validatingwebhookconfigurations", "mutatingwebhookconfigurations"];
 
 /// The index of a server, and the owner of objects in it.

@@ -92,7 +92,7 @@ pub(super) async fn of_tenant(request: CheckRequest, client: Option<&TenantClien
             CheckResult::Metrics(client.read_metrics(&names).await.map(Arc::new))
         }
         (CheckRequest::Param(request), Some(client)) => CheckResult::Param(client.check_param(&request).await),
-        (CheckRequest::Param(_), None) => CheckResult::Param(hookherd_plan::tenant::ParamResult::Unknown),
+        (CheckRequest::Param(_), None) => CheckResult::Param(hookherd_plan::tenant::ParamResult::Unknown.into()),
         (CheckRequest::IsHub, None) => CheckResult::IsHub(None),
         (CheckRequest::Metrics(_), None) => CheckResult::Metrics(Err(unconnected())),
         (CheckRequest::Backend(..), None) => CheckResult::Backend(BackendResult::Unknown(unconnected())),

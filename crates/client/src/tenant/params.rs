@@ -1,46 +1,89 @@
-//! Looks whether a binding's parameter is in the tenant.
+//! Looks whether a binding's parameter is in the tenant, and asks the API server what it sees of it.
+
+use std::time::Duration;
 
 use hookherd_api::Policy;
 use hookherd_api::json::text;
 use hookherd_api::names::is_object_name;
-use hookherd_plan::tenant::{ParamRequest, ParamResult};
+use hookherd_manifest::param_check::{ParamCheck, Reply, SUBJECT};
+use hookherd_plan::tenant::{MissingParam, ParamCheckState, ParamReport, ParamRequest, ParamResult};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use kube::Api;
 use kube::api::{DynamicObject, ListParams};
 use kube::core::Selector;
 use kube::discovery::Scope;
 use serde::Deserialize;
+use serde_json::Value;
 
 use super::TenantClient;
+use crate::clock;
 use crate::http::{CallError, call};
 
+/// The API server's cache may be behind for this long before that is reported.
+const MAX_LAG: Duration = Duration::from_secs(4);
+const WHILE_BEHIND: Duration = Duration::from_millis(500);
+
+/// The objects among which a binding's parameters are.
+struct Place<'a> {
+    api: Api<DynamicObject>,
+    reference: &'a Value,
+    /// These words follow the name of an object.
+    words: String,
+}
+
+impl Place<'_> {
+    /// Whether there is a parameter, and the words for what the reference names.
+    async fn has_any(&self) -> Result<(bool, String), CallError> {
+        let selector = LabelSelector::deserialize(&self.reference["selector"]).ok();
+        let (is_there, which) = match selector.and_then(|it| Selector::try_from(it).ok()) {
+            Some(selector) => {
+                let found =
+                    call(self.api.list_metadata(&ListParams::default().labels_from(&selector).limit(1))).await?;
+                (!found.items.is_empty(), format!("with the labels `{selector}`"))
+            }
+            None => {
+                let name = text(&self.reference["name"]);
+                (self.resource_version(name).await?.is_some(), name.to_owned())
+            }
+        };
+        Ok((is_there, format!("{which}{}", self.words)))
+    }
+
+    async fn resource_version(&self, name: &str) -> Result<Option<String>, CallError> {
+        if matches!(name, "" | "." | "..") || name.contains(['/', '%']) {
+            return Ok(None);
+        }
+        Ok(call(self.api.get_metadata_opt(name)).await?.map(|it| it.metadata.resource_version.unwrap_or_default()))
+    }
+}
+
+fn missing(what: String, is_kind: bool, policy: Policy<'_>) -> MissingParam {
+    MissingParam { what, exists: false, is_kind, fails_closed: policy.fails_closed() }
+}
+
 impl TenantClient {
-    pub async fn check_param(&self, request: &ParamRequest) -> ParamResult {
+    pub async fn check_param(&self, request: &ParamRequest) -> ParamReport {
         self.find_param(request).await.unwrap_or_else(|error| match error.code() {
-            Some(403) => ParamResult::Forbidden,
-            _ => ParamResult::Unknown,
+            Some(403) => ParamResult::Forbidden.into(),
+            _ => ParamResult::Unknown.into(),
         })
     }
 
-    async fn find_param(
-        &self,
-        ParamRequest { policy, spec, reference }: &ParamRequest,
-    ) -> Result<ParamResult, CallError> {
-        let spec = match spec {
-            Some(spec) => spec.clone(),
-            None if !is_object_name(&policy.name) => return Ok(ParamResult::NoPolicy),
-            None => {
-                self.find_version(policy.kind).await?;
-                let Some(mut object) = call(self.api(policy.kind).get_opt(&policy.name)).await? else {
-                    return Ok(ParamResult::NoPolicy);
-                };
-                object.data.get_mut("spec").map(serde_json::Value::take).unwrap_or_default()
-            }
-        };
-        let Some((api_version, kind)) = Policy(&spec).param_kind() else { return Ok(ParamResult::Found) };
-        let missing =
-            |what, is_kind| ParamResult::Missing { what, is_kind, fails_closed: Policy(&spec).fails_closed() };
-        let not_served = || Ok(missing(format!("the tenant serves no {kind} in {api_version}"), true));
+    async fn policy_spec(&self, ParamRequest { policy, spec, .. }: &ParamRequest) -> Result<Option<Value>, CallError> {
+        if spec.is_some() || !is_object_name(&policy.name) {
+            return Ok(spec.clone());
+        }
+        self.find_version(policy.kind).await?;
+        let object = call(self.api(policy.kind).get_opt(&policy.name)).await?;
+        Ok(object.map(|mut object| object.data.get_mut("spec").map(Value::take).unwrap_or_default()))
+    }
+
+    async fn find_param(&self, request: &ParamRequest) -> Result<ParamReport, CallError> {
+        let Some(spec) = self.policy_spec(request).await? else { return Ok(ParamResult::NoPolicy.into()) };
+        let policy = Policy(&spec);
+        let Some((api_version, kind)) = policy.param_kind() else { return Ok(ParamResult::Found.into()) };
+        let impossible = |what| Ok(ParamResult::Missing(missing(what, true, policy)).into());
+        let not_served = || impossible(format!("the tenant serves no {kind} in {api_version}"));
         if !api_version.splitn(2, '/').all(is_object_name) {
             return not_served();
         }
@@ -48,29 +91,78 @@ impl TenantClient {
             Err(error) if error.code() == Some(404) => return not_served(),
             found => found?,
         };
-        let Some(reference) = reference else { return Ok(ParamResult::Found) };
-        let (namespace, name) = (text(&reference["namespace"]), text(&reference["name"]));
-        let (api, place) = match (scope == Scope::Namespaced, namespace) {
-            (true, "") if Policy(&spec).fails_closed() && reference["parameterNotFoundAction"] != "Allow" => {
-                return Ok(ParamResult::PerNamespace);
+        let reference = request.reference.as_ref().unwrap_or(&Value::Null);
+        let place = match (scope == Scope::Namespaced, text(&reference["namespace"])) {
+            _ if reference.is_null() => None,
+            (true, "") => None,
+            (false, "") => {
+                Some(Place { api: Api::all_with(self.client(), &resource), reference, words: String::new() })
             }
-            (true, "") => return Ok(ParamResult::Found),
-            (false, "") => (Api::<DynamicObject>::all_with(self.client(), &resource), String::new()),
-            (true, _) if is_object_name(namespace) => {
-                (Api::namespaced_with(self.client(), namespace, &resource), format!(" in namespace {namespace}"))
+            (true, namespace) if is_object_name(namespace) => {
+                let api = Api::namespaced_with(self.client(), namespace, &resource);
+                Some(Place { api, reference, words: format!(" in namespace {namespace}") })
             }
-            _ => return Ok(missing(format!("no {kind} can be in a namespace {namespace}"), true)),
+            (_, namespace) => return impossible(format!("no {kind} can be in a namespace {namespace}")),
         };
-        let selector =
-            LabelSelector::deserialize(&reference["selector"]).ok().and_then(|it| Selector::try_from(it).ok());
-        let (is_there, which) = match selector {
-            Some(selector) => {
-                let found = call(api.list_metadata(&ListParams::default().labels_from(&selector).limit(1))).await?;
-                (!found.items.is_empty(), format!("with the labels `{selector}`"))
+        let check = request
+            .owner
+            .as_ref()
+            .map(|owner| ParamCheck::new(owner, &spec["paramKind"], place.as_ref().map(|_| reference)));
+        let deadline = clock::tick() + MAX_LAG;
+        loop {
+            let is_per_namespace = !reference.is_null() && reference["parameterNotFoundAction"] != "Allow";
+            let stored = match &place {
+                Some(place) => match place.has_any().await? {
+                    (true, _) => ParamResult::Found,
+                    (false, which) => {
+                        ParamResult::Missing(missing(format!("there is no {kind} {which}"), false, policy))
+                    }
+                },
+                None if is_per_namespace && policy.fails_closed() => ParamResult::PerNamespace,
+                None => ParamResult::Found,
+            };
+            let Some(check) = &check else { return Ok(stored.into()) };
+            let (state, lag) = self.ask_param_check(check, place.as_ref(), policy).await?;
+            // What does not exist need not be seen, but a kind that is not loaded denies requests in any case.
+            let lag = lag.filter(|lag| {
+                !matches!(stored, ParamResult::Missing(_)) || matches!(lag, ParamResult::Missing(it) if it.is_kind)
+            });
+            if lag.is_none() || clock::tick() >= deadline {
+                return Ok(ParamReport { result: lag.unwrap_or(stored), check: Some((check.clone(), state)) });
             }
-            None if matches!(name, "" | "." | "..") || name.contains(['/', '%']) => (false, name.to_owned()),
-            None => (call(api.get_metadata_opt(name)).await?.is_some(), name.to_owned()),
+            tokio::time::sleep(WHILE_BEHIND).await;
+        }
+    }
+
+    /// Sends the dry run. The result says how the API server is behind, if the parameter exists.
+    async fn ask_param_check(
+        &self,
+        check: &ParamCheck,
+        place: Option<&Place<'_>>,
+        policy: Policy<'_>,
+    ) -> Result<(ParamCheckState, Option<ParamResult>), CallError> {
+        let denial = match self.post_dry_run(self.api(SUBJECT).resource_url().to_owned(), &check.subject()).await {
+            Ok(_) => return Ok((ParamCheckState::NotLoaded, None)),
+            Err(CallError::Api { code: 400 | 403..=405 | 409 | 422, message }) => message,
+            Err(error) => return Err(error),
         };
-        Ok(if is_there { ParamResult::Found } else { missing(format!("there is no {kind} {which}{place}"), false) })
+        let kind = check.kind();
+        let unseen =
+            |what, is_kind| ParamResult::Missing(MissingParam { exists: true, ..missing(what, is_kind, policy) });
+        let lag = match (check.read(&denial), place) {
+            (Reply::Other, _) => return Ok((ParamCheckState::Unavailable, None)),
+            (Reply::KindNotLoaded, _) => Some(unseen(format!("the API server has not loaded the kind {kind}"), true)),
+            (Reply::NotFound, Some(place)) => {
+                let (_, which) = place.has_any().await?;
+                Some(unseen(format!("there is a {kind} {which}, but the API server's cache lacks it"), false))
+            }
+            (Reply::Sees { name, resource_version }, Some(place)) => {
+                let what = format!("the API server's cache has an old version of {kind} {name}{}", place.words);
+                (place.resource_version(name).await?.as_deref() != Some(resource_version))
+                    .then_some(ParamResult::Outdated(what))
+            }
+            _ => None,
+        };
+        Ok((ParamCheckState::Answered, lag))
     }
 }

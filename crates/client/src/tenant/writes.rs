@@ -69,6 +69,7 @@ impl TenantClient {
         let object = key.to_string();
         let diff = changes.iter().map(ToString::to_string).collect::<Vec<_>>().join("; ");
         match result {
+            Ok(_) if *cause == Cause::ParamCheck => info!(tenant, object, verb, "wrote a parameter check"),
             Ok(_) if *cause == Cause::Check => info!(tenant, object, verb, "wrote the check object"),
             Ok(_) => info!(tenant, set, object, verb, ?cause, diff, "wrote to the tenant"),
             Err(error) => {

@@ -52,12 +52,13 @@ use self::analysis::Analyses;
 use self::checks::Checks;
 pub use self::checks::{
     AccessResult, BackendResult, Check, CheckId, CheckKey, CheckRequest, CheckResult, EndpointCall, HealthResult,
-    NamespaceResult, NotSent, ParamRequest, ParamResult, ProbeResult, Route,
+    MissingParam, NamespaceResult, NotSent, ParamCheckState, ParamReport, ParamRequest, ParamResult, ProbeResult,
+    Route,
 };
 use self::delivery::Delivery;
 use self::inputs::Inputs;
 use self::pause::Pauses;
-use self::policies::{Params, Warnings};
+use self::policies::{ParamChecks, Params, Warnings};
 use self::renderings::RenderCache;
 use self::rest::Rest;
 pub use self::serving_secret::SecretOutcome;
@@ -75,6 +76,7 @@ pub struct Planner {
     checks: Checks,
     analyses: Analyses,
     warnings: Warnings,
+    param_checks: ParamChecks,
     renderings: RenderCache,
     secrets: ServingSecrets,
     /// What the present connection has been asked to watch.
@@ -90,6 +92,7 @@ impl Planner {
         Self {
             checks: Checks::new(&owner),
             warnings: Warnings::new(&owner),
+            param_checks: ParamChecks::new(&owner),
             state: TenantState::new(owner, status, delivery.uses_payloads()),
             delivery,
             analyses: Analyses::default(),
@@ -161,7 +164,18 @@ impl Planner {
     /// The pipeline. If it gets to its end, it returns its first timer.
     fn pass(&mut self, view: &TenantView, now: Now) -> Flow<Option<Duration>> {
         let Self {
-            state, delivery, checks, analyses, warnings, renderings, secrets, watches, doubt, is_preview, ..
+            state,
+            delivery,
+            checks,
+            analyses,
+            warnings,
+            param_checks,
+            renderings,
+            secrets,
+            watches,
+            doubt,
+            is_preview,
+            ..
         } = self;
         delivery.prepare(state, view)?;
         // The finalizer comes before the first write.
@@ -172,7 +186,8 @@ impl Planner {
 
         let names = state.set_names(view, delivery.sets());
         let wanted_secrets = serving_secret::wanted(state, view);
-        watches::update(watches, &names, &wanted_secrets, !warnings.copies.is_empty(), state, view)?;
+        let has_own_policies = !warnings.copies.is_empty() || param_checks.needs_watch;
+        watches::update(watches, &names, &wanted_secrets, has_own_policies, state, view)?;
         let mut trusts = secrets.trusts(&wanted_secrets, state, now);
         let next_ca_end = newer_ca::keep(&mut trusts, state, view, now);
         let inputs = Inputs::new(view, trusts, *is_preview, now);
@@ -203,6 +218,7 @@ impl Planner {
             Pauses { state, inputs: &inputs, tenant_objects: delivery.tenant_objects() }.report(&mut plans);
         let real_objects = delivery.tenant_objects().unwrap_or(&state.objects);
         Params { state, checks, now: now.tick }.report(&mut plans);
+        param_checks.plan(real_objects, state, checks, *is_preview, now.tick)?;
         policies::note_type_warnings(&mut plans, real_objects);
         if !*is_preview {
             warnings.plan(&mut plans, real_objects, state, checks, now)?;
@@ -224,6 +240,7 @@ impl Planner {
             next_pause,
             next_reading,
             warnings.next_timer(),
+            param_checks.next_timer(now.tick),
             next_ca_end,
             next_ca_drop,
             plans.iter().filter_map(|plan| hand_over::awaits_successor(plan.set, state, &inputs)).min(),
@@ -247,7 +264,8 @@ impl Planner {
             Event::Doubt(why) => self.doubt = why,
             Event::Objects(kind, event) => {
                 let event = self.checks.endpoints.intercept(kind, event);
-                if let Some(event) = event.and_then(|event| self.warnings.copies.intercept(kind, event)) {
+                let event = event.and_then(|event| self.warnings.copies.intercept(kind, event));
+                if let Some(event) = event.and_then(|event| self.param_checks.objects.intercept(kind, event)) {
                     self.watched_objects().observe(kind, event);
                 }
             }
@@ -257,6 +275,12 @@ impl Planner {
             }
             Event::Written(write, outcome) if write.cause == Cause::WarnCopy => {
                 self.warnings.record_write(&write, outcome, now.tick)
+            }
+            Event::Read(key, object) if hookherd_manifest::param_check::is_check(&key) => {
+                self.param_checks.objects.record_read(&key, object, now.tick)
+            }
+            Event::Written(write, outcome) if write.cause == Cause::ParamCheck => {
+                self.param_checks.objects.record_write(&write, outcome, now.tick)
             }
             Event::KindUnavailable(kind, why) => self.watched_objects().mark_unavailable(kind, why),
             Event::Read(key, object) if self.checks.endpoints.is_check_object(&key) => {
@@ -285,6 +309,7 @@ impl Planner {
             self.checks = Checks::new(&self.state.objects.owner);
             self.analyses = Analyses::default();
             self.warnings = Warnings::new(&self.state.objects.owner);
+            self.param_checks = ParamChecks::new(&self.state.objects.owner);
             self.secrets = ServingSecrets::default();
             self.watches = Watches::default();
         }

@@ -40,6 +40,7 @@ pub enum Cause {
     Check,
     /// The write is to a copy that only warns.
     WarnCopy,
+    ParamCheck,
 }
 
 /// The Retain hook that was consulted about a write, and what it wants stored.

@@ -6,7 +6,7 @@ use super::other_callers;
 use hookherd_api::json::list;
 use hookherd_api::{Acknowledge, Kind, ObjectRef, Verdict, Webhook, WebhookSet, marks};
 use hookherd_client::tenant::TenantClient;
-use hookherd_manifest::check;
+use hookherd_manifest::{ObjectKey, check, param_check};
 use hookherd_plan::tenant::BackendResult;
 use hookherd_rules::{Level, Subject, fails_closed, policies};
 use jiff::{SignedDuration, Timestamp};
@@ -77,6 +77,9 @@ impl Survey<'_> {
         }
         // The check object repeats the endpoints of real webhooks, and matches no real request.
         objects.retain(|(_, object)| !is_check_object(object));
+        objects.retain(|(kind, it)| {
+            !param_check::matches_only_dry_runs(&ObjectKey { kind: *kind, name: it.name_any() }, &it.data["spec"])
+        });
         let names: Vec<_> = objects.iter().map(|(_, object)| object.name_any()).collect();
         let subject = |index: usize, webhooks| Subject {
             kind: objects[index].0,

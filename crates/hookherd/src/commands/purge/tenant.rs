@@ -10,7 +10,7 @@ use hookherd_api::{
 use hookherd_client::http::{CallError, call, delete};
 use hookherd_client::tenant::{ConnectionError, TenantClient};
 use hookherd_manifest::check::CheckObject;
-use hookherd_manifest::{LiveObject, ObjectKey, Owner, warn_copy};
+use hookherd_manifest::{LiveObject, ObjectKey, Owner, param_check, warn_copy};
 use hookherd_plan::model::{SetView, TenantSummary};
 use hookherd_plan::purge;
 use hookherd_plan::tenant::WriteAction;
@@ -33,6 +33,10 @@ pub struct Purge<'a> {
     pub(super) acts: &'a RefCell<Vec<Act>>,
 }
 
+fn is_own_policy(key: &ObjectKey) -> bool {
+    warn_copy::is_copy(key) || param_check::is_check(key)
+}
+
 impl Purge<'_> {
     pub async fn run(&self) -> Result<(), Verdict> {
         let cluster = &self.member.cluster;
@@ -48,7 +52,7 @@ impl Purge<'_> {
         if is_direct || (cluster.spec.secret_ref.is_some() && (may_have_check_object || !secrets.is_empty())) {
             let client = self.args.reach.connect(self.hub, cluster).await?;
             self.check_object(&client, &owner).await?;
-            self.warn_copies(&client, &owner).await?;
+            self.own_policies(&client, &owner).await?;
             if is_direct {
                 self.objects(&client, &owner).await?;
             }
@@ -92,18 +96,17 @@ impl Purge<'_> {
         Ok(())
     }
 
-    /// The same goes for the copies of policies that only warn.
-    async fn warn_copies(&self, client: &TenantClient, owner: &Owner) -> Result<(), Verdict> {
+    /// The same goes for the copies of policies that only warn, and for the parameter checks.
+    async fn own_policies(&self, client: &TenantClient, owner: &Owner) -> Result<(), Verdict> {
         for kind in [warn_copy::BINDING, warn_copy::POLICY] {
             let objects = match client.list(kind, Some(owner)).await {
                 Err(error) if matches!(error.code(), Some(403 | 404)) => continue,
                 result => result.map_err(|error| client.verdict(error))?,
             };
-            for live in objects.into_iter().map(|it| LiveObject::new(kind, it)).filter(|it| warn_copy::is_copy(&it.key))
-            {
+            for live in objects.into_iter().map(|it| LiveObject::new(kind, it)).filter(|it| is_own_policy(&it.key)) {
                 let only = self.only_if(live.preconditions());
                 call(delete(&client.api(kind), &live.key.name, &only)).await.map_err(|error| client.verdict(error))?;
-                self.tell("delete", live.key.to_string(), Some(purge::set_of(&live)));
+                self.tell("delete", live.key.to_string(), Some(purge::set_of(&live)).filter(|set| !set.is_empty()));
             }
         }
         Ok(())
@@ -133,7 +136,7 @@ impl Purge<'_> {
             for live in objects
                 .into_iter()
                 .map(|it| LiveObject::new(kind, it))
-                .filter(|it| it.key != check_object && !warn_copy::is_copy(&it.key))
+                .filter(|it| it.key != check_object && !is_own_policy(&it.key))
             {
                 left = left.and(self.object(client, &live).await);
             }

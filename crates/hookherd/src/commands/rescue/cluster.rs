@@ -7,7 +7,7 @@ use futures::future::join_all;
 use hookherd_api::{Binding, Kind, Reason, Verdict, marks};
 use hookherd_client::http::{call, post_params};
 use hookherd_client::tenant::{ConnectionError, TenantClient};
-use hookherd_manifest::{Content, LiveObject, Refusal, pause, warn_copy};
+use hookherd_manifest::{Content, LiveObject, Refusal, param_check, pause, warn_copy};
 use jiff::Timestamp;
 use kube::api::PostParams;
 
@@ -50,7 +50,7 @@ impl Rescue {
                 Err(error) => result = Err(client.verdict(error).followed_by(&format!("; so no {kind} is changed"))),
             }
         }
-        all.retain(|object| !warn_copy::is_copy(&object.key));
+        all.retain(|object| !warn_copy::is_copy(&object.key) && !param_check::is_check(&object.key));
         let objects = self.objects_of_set(&all)?;
         if let Change::Undo { force: false } = self.change {
             undo::check(client, &objects, &all, &tell).await?;

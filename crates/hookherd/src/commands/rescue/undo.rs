@@ -7,7 +7,7 @@ use hookherd_api::{Binding, Reason, Verdict, Webhook};
 use hookherd_client::tenant::TenantClient;
 use hookherd_manifest::check::{Answer, CheckObject, Entry, covers_config_maps};
 use hookherd_manifest::{LiveObject, ObjectKey, Owner, pause};
-use hookherd_plan::tenant::{AccessResult, EndpointCall, ParamRequest, Route};
+use hookherd_plan::tenant::{AccessResult, EndpointCall, MissingParam, ParamRequest, Route};
 
 /// Fails if a webhook that is about to be enabled does not answer. `all` are the cluster's configurations.
 pub(super) async fn check(
@@ -55,8 +55,9 @@ async fn check_param(client: &TenantClient, object: &LiveObject, all: &[LiveObje
     let key = ObjectKey { kind, name: binding.policy_name().to_owned() };
     let Some(mut policy) = all.iter().find(|it| it.key == key).map(|it| it.content.clone()) else { return Ok(()) };
     pause::enable(&mut policy);
-    match client.check_param(&ParamRequest::new(key, Some(policy.spec()), binding)).await.denial(binding) {
-        Some(what) => {
+    let request = ParamRequest::new(key, Some(policy.spec()), binding, Owner::of(object));
+    match client.check_param(&request).await.result.denial(binding) {
+        Some(MissingParam { what, .. }) => {
             let message = format!(
                 "{} stays disabled, because its parameter is missing: {what}. To enable it regardless, add --force",
                 object.key

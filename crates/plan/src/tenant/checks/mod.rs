@@ -5,6 +5,7 @@ pub(super) mod cause;
 mod check_object;
 mod endpoint;
 mod interpreter;
+mod params;
 mod probe;
 mod request;
 
@@ -18,10 +19,11 @@ use hookherd_manifest::{ObjectKey, Owner};
 pub(super) use self::calls::{Call, Health};
 pub(super) use self::endpoint::{EndpointChecks, NoAnswer};
 pub(super) use self::interpreter::{health, retain};
+pub use self::params::{MissingParam, ParamCheckState, ParamReport, ParamRequest, ParamResult};
 pub(super) use self::probe::probe;
 pub use self::request::{
     AccessResult, BackendResult, Check, CheckId, CheckKey, CheckRequest, CheckResult, EndpointCall, HealthResult,
-    NamespaceResult, NotSent, ParamRequest, ParamResult, ProbeResult, Route,
+    NamespaceResult, NotSent, ProbeResult, Route,
 };
 use super::step::{Connection, Flow, Step, stop_for_any};
 use crate::model::Scrape;
@@ -114,14 +116,6 @@ impl Checks {
         let request = || CheckRequest::Namespace(name.to_owned());
         match self.ask(CheckKey::Namespace(name.to_owned()), String::new(), now, request) {
             Some(CheckResult::Namespace(result)) => Some(result),
-            _ => None,
-        }
-    }
-
-    pub(super) fn param(&mut self, request: ParamRequest, needs_fresh: bool, now: Duration) -> Option<&ParamResult> {
-        let key = CheckKey::Param(hookherd_manifest::hash(&request, 16), needs_fresh);
-        match self.ask(key, String::new(), now, || CheckRequest::Param(Box::new(request))) {
-            Some(CheckResult::Param(result)) => Some(result),
             _ => None,
         }
     }

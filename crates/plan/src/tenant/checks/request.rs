@@ -4,12 +4,13 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use hookherd_api::{Binding, Kind, ObjectRef};
+use hookherd_api::{Kind, ObjectRef};
 use hookherd_manifest::check::{Answer, CheckObject, EntryName};
 use hookherd_manifest::render::{ProbeFailure, RenderedProbe};
 use hookherd_manifest::{Labels, ObjectKey};
 use serde_json::Value;
 
+use super::params::{ParamReport, ParamRequest, ParamResult};
 use crate::model::Scrape;
 use crate::tenant::backoff::Schedule;
 
@@ -73,48 +74,6 @@ pub enum CheckRequest {
     /// Read what the API server has counted of the webhooks and policies with these names.
     Metrics(BTreeSet<String>),
     Param(Box<ParamRequest>),
-}
-
-/// Look whether a binding's parameter is there.
-#[derive(Clone, Debug, serde::Serialize)]
-pub struct ParamRequest {
-    pub policy: ObjectKey,
-    /// As much of the policy's spec as matters. If it is not hookherd's, it must be read.
-    pub spec: Option<Value>,
-    pub reference: Option<Value>,
-}
-
-impl ParamRequest {
-    pub fn new(policy: ObjectKey, spec: Option<&Value>, binding: Binding<'_>) -> Self {
-        let spec = spec
-            .map(|spec| serde_json::json!({"paramKind": spec["paramKind"], "failurePolicy": spec["failurePolicy"]}));
-        Self { policy, spec, reference: binding.param_ref().cloned() }
-    }
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub enum ParamResult {
-    /// It is there, or none is needed.
-    Found,
-    /// Each request needs a parameter in its own namespace, and is denied without one.
-    PerNamespace,
-    /// `what` is a whole clause. With `is_kind`, the tenant does not even serve the kind.
-    Missing {
-        what: String,
-        is_kind: bool,
-        fails_closed: bool,
-    },
-    NoPolicy,
-    Forbidden,
-    Unknown,
-}
-
-impl ParamResult {
-    /// What is missing, if the binding denies every request for want of it.
-    pub fn denial(&self, binding: Binding<'_>) -> Option<&str> {
-        let Self::Missing { what, is_kind, fails_closed } = self else { return None };
-        (*fails_closed && (*is_kind || binding.needs_param())).then_some(what)
-    }
 }
 
 /// The way to an entry of the check object.
@@ -182,7 +141,7 @@ pub enum CheckResult {
     IsHub(Option<bool>),
     /// The text says why the metrics cannot be read.
     Metrics(Result<Arc<Scrape>, String>),
-    Param(ParamResult),
+    Param(ParamReport),
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -229,7 +188,9 @@ impl CheckResult {
             Self::Namespace(result) => *result != NamespaceResult::Unknown,
             Self::IsHub(result) => result.is_some(),
             Self::Metrics(result) => result.is_ok(),
-            Self::Param(result) => !matches!(result, ParamResult::Missing { .. } | ParamResult::Unknown),
+            Self::Param(report) => {
+                !matches!(report.result, ParamResult::Missing(_) | ParamResult::Outdated(_) | ParamResult::Unknown)
+            }
         }
     }
 

@@ -2,15 +2,19 @@
 //!
 //! - `params` keeps a binding from denying everything because its parameter is not there, and `switch` from doing so
 //!   while it changes to another.
-//! - `copies` keeps the copies that only warn during a rollout, and `warn` decides on those and counts what they find.
+//! - `param_checks` decides on the policies through which the API server says what it sees of a parameter.
+//! - `warn` decides on the copies that only warn during a rollout, and counts what they find.
+//! - `own` writes the policies of those two.
 
-mod copies;
+mod own;
+mod param_checks;
 mod params;
 mod switch;
 mod warn;
 
 use hookherd_api::Verdict;
 
+pub(super) use self::param_checks::ParamChecks;
 pub(crate) use self::params::Params;
 pub(super) use self::switch::open_while_bindings_lag;
 pub(super) use self::warn::Warnings;

@@ -5,11 +5,12 @@ use std::time::Duration;
 
 use hookherd_api::{Binding, Policy, Reason, Verdict};
 use hookherd_manifest::render::{Desired, Rendering};
-use hookherd_manifest::{ObjectKey, pause};
+use hookherd_manifest::{ObjectKey, pause, warn_copy};
 use hookherd_rules::policies::PARAM_PER_NAMESPACE;
 use serde_json::Value;
 
-use crate::tenant::checks::{Checks, ParamRequest, ParamResult};
+use super::warn::originals;
+use crate::tenant::checks::{Checks, MissingParam, ParamCheckState, ParamRequest, ParamResult};
 use crate::tenant::endpoints::Proof;
 use crate::tenant::overrides::owes_end_check;
 use crate::tenant::set_plan::SetPlan;
@@ -17,6 +18,10 @@ use crate::tenant::state::TenantState;
 
 const UNREADABLE: &str =
     "may lack its parameter, which hookherd may not read: name its resource in `hookherd onboard --param-resources`";
+
+const UNPROVEN: &str =
+    "has its parameter, but the parameter check does not work in this tenant, so the API server may not see it";
+const RESTART: &str = "If that lasts, restart the tenant's API servers or take a custom resource as the paramKind";
 
 pub(crate) struct Params<'a> {
     pub(crate) state: &'a TenantState,
@@ -32,8 +37,9 @@ enum Finding {
     /// hookherd may not read the parameter.
     Unreadable,
     PerNamespace,
-    /// These words say what is missing.
-    Denies(String),
+    /// These words say what the API server uses.
+    Outdated(String),
+    Denies(MissingParam),
 }
 
 /// The policy that a binding names.
@@ -61,17 +67,23 @@ impl<'a> Params<'a> {
         if spec.is_some_and(|spec| Policy(spec).param_kind().is_none()) {
             return Finding::Fine;
         }
-        let request = ParamRequest::new(policy.clone(), spec, Binding(binding));
-        match self.checks.param(request, needs_fresh, self.now) {
-            Some(ParamResult::Found) => Finding::Fine,
-            Some(ParamResult::PerNamespace) => Finding::PerNamespace,
-            Some(ParamResult::NoPolicy) => Finding::Note(format!("does nothing, because the tenant has no {policy}")),
-            Some(result) if let Some(what) = result.denial(Binding(binding)) => Finding::Denies(what.to_owned()),
-            Some(ParamResult::Missing { what, .. }) => {
+        let request = ParamRequest::new(policy.clone(), spec, Binding(binding), Some(self.state.objects.owner.clone()));
+        let Some(report) = self.checks.param(request, needs_fresh, self.now) else { return Finding::Pending };
+        match &report.result {
+            result if let Some(missing) = result.denial(Binding(binding)) => Finding::Denies(missing.clone()),
+            _ if needs_fresh && report.state() == Some(ParamCheckState::NotLoaded) => Finding::Pending,
+            ParamResult::Found if report.state() == Some(ParamCheckState::Unavailable) => {
+                Finding::Note(UNPROVEN.to_owned())
+            }
+            ParamResult::Found => Finding::Fine,
+            ParamResult::PerNamespace => Finding::PerNamespace,
+            ParamResult::NoPolicy => Finding::Note(format!("does nothing, because the tenant has no {policy}")),
+            ParamResult::Missing(MissingParam { what, .. }) => {
                 Finding::Note(format!("checks nothing, because its parameter is missing: {what}"))
             }
-            Some(ParamResult::Forbidden) => Finding::Unreadable,
-            Some(ParamResult::Unknown) | None => Finding::Pending,
+            ParamResult::Outdated(what) => Finding::Outdated(what.clone()),
+            ParamResult::Forbidden => Finding::Unreadable,
+            ParamResult::Unknown => Finding::Pending,
         }
     }
 
@@ -88,7 +100,7 @@ impl<'a> Params<'a> {
             let spec = rendering.object(&policy).map(|it| it.content.spec()).or(self.delivered(&policy));
             match self.find(key, binding, spec, true) {
                 Finding::Fine | Finding::Note(_) => {}
-                Finding::Unreadable if self.keeps_param(key, binding, &policy, spec) => {}
+                Finding::Unreadable | Finding::Outdated(_) if self.keeps_param(key, binding, &policy, spec) => {}
                 // The API server would refuse this write, unless the right has just been granted. Then nobody has looked.
                 Finding::Unreadable => {
                     let message = format!("{} is not written, because {key} {UNREADABLE}", desired.key);
@@ -105,11 +117,19 @@ impl<'a> Params<'a> {
                     return Proof::Failed(Verdict::new(Reason::ParamMissing, message));
                 }
                 Finding::Pending => proof = Proof::Pending,
-                Finding::Denies(what) => {
+                Finding::Outdated(what) => {
+                    let message = format!(
+                        "{} is not written, because binding {} would go by an outdated parameter: {what}. {RESTART}. To write \
+                         it regardless, set waitForBackend: false",
+                        desired.key, key.name
+                    );
+                    return Proof::Failed(Verdict::new(Reason::ParamMissing, message));
+                }
+                Finding::Denies(MissingParam { what, exists, .. }) => {
+                    let fix = if exists { RESTART } else { "Create that, or correct the paramRef" };
                     let message = format!(
                         "{} is not written, because the parameter of binding {} is missing, and every request that it matches \
-                         would be denied: {what}. Create that, or correct the paramRef. To write it regardless, set \
-                         waitForBackend: false",
+                         would be denied: {what}. {fix}. To write it regardless, set waitForBackend: false",
                         desired.key, key.name
                     );
                     return Proof::Failed(Verdict::new(Reason::ParamMissing, message));
@@ -131,10 +151,22 @@ impl<'a> Params<'a> {
         false
     }
 
+    /// Looks at the parameters of the copies that only warn. Their checks keep the kinds in use when the copies are deleted.
+    fn look_ahead(&mut self, rendering: &Rendering) {
+        for ((_, policy), bindings) in originals(rendering, self.state).unwrap_or_default() {
+            for (name, binding) in bindings {
+                self.find(&ObjectKey { kind: warn_copy::BINDING, name: name.to_owned() }, binding, Some(policy), false);
+            }
+        }
+    }
+
     /// Says in each plan what the bindings in force lack.
     pub(in crate::tenant) fn report(mut self, plans: &mut [SetPlan<'_>]) {
         let state = self.state;
         for plan in plans.iter_mut().filter(|plan| plan.target.selection().is_some()) {
+            if let Some(rendering) = plan.target.selection().and_then(|it| it.to_warn.as_ref()) {
+                self.look_ahead(rendering);
+            }
             let needs_fresh = owes_end_check(plan, state);
             for live in
                 state.live_objects(plan.set).filter(|it| it.key.kind.is_binding() && !pause::has_rescued(&it.content))
@@ -149,7 +181,12 @@ impl<'a> Params<'a> {
                     }
                     Finding::Unreadable => plan.notes.push(format!("{key} {UNREADABLE}")),
                     Finding::Note(words) => plan.notes.push(format!("{key} {words}")),
-                    Finding::Denies(what) => {
+                    Finding::Outdated(what) => {
+                        let message = format!("{key} goes by an outdated parameter: {what}. {RESTART}");
+                        plan.problems.push(Verdict::new(Reason::ParamMissing, message));
+                    }
+                    Finding::Denies(MissingParam { what, exists, .. }) => {
+                        let fix = if exists { RESTART } else { "Create that" };
                         let (verb, way_out) = match plan.overrides.is_empty() {
                             true => (
                                 "denies",
@@ -161,7 +198,7 @@ impl<'a> Params<'a> {
                             false => ("would deny", " before you end the override".to_owned()),
                         };
                         let message = format!(
-                            "{key} {verb} every request that it matches, because its parameter is missing: {what}. Create that{way_out}"
+                            "{key} {verb} every request that it matches, because its parameter is missing: {what}. {fix}{way_out}"
                         );
                         plan.problems.insert(0, Verdict::new(Reason::ParamMissing, message));
                     }

@@ -11,7 +11,7 @@ use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use serde_json::Value;
 
-use super::copies::{Copies, Wanted};
+use super::own::{OwnPolicies, Wanted, obstacle};
 use crate::model::{Now, PolicyCounts, Wakeup};
 use crate::tenant::assignment::Warn;
 use crate::tenant::backoff::Schedule;
@@ -19,7 +19,7 @@ use crate::tenant::checks::Checks;
 use crate::tenant::set_plan::SetPlan;
 use crate::tenant::state::{ObjectCache, TenantState};
 use crate::tenant::step::{Flow, stop_for};
-use crate::tenant::write::{Outcome, Write, WriteAction};
+use crate::tenant::write::{Cause, Outcome, Write, WriteAction};
 
 /// An API server loads its policies once a second.
 const LOADING: SignedDuration = SignedDuration::from_secs(2);
@@ -43,7 +43,7 @@ struct Run {
 }
 
 pub(in crate::tenant) struct Warnings {
-    pub(in crate::tenant) copies: Copies,
+    pub(in crate::tenant) copies: OwnPolicies,
     runs: BTreeMap<String, Run>,
     /// The sets for which a copy was written since the last report. Their time starts again.
     written: BTreeSet<String>,
@@ -51,7 +51,7 @@ pub(in crate::tenant) struct Warnings {
 }
 
 /// The new and changed policies with their bindings that deny, or why one of those cannot be copied.
-fn originals<'a>(
+pub(super) fn originals<'a>(
     rendering: &'a Rendering,
     state: &'a TenantState,
 ) -> Result<Vec<(Original<'a>, Vec<Original<'a>>)>, String> {
@@ -86,7 +86,8 @@ fn originals<'a>(
 
 impl Warnings {
     pub(in crate::tenant) fn new(owner: &Owner) -> Self {
-        Self { copies: Copies::new(owner), runs: BTreeMap::new(), written: BTreeSet::new(), wakeup: Wakeup::default() }
+        let copies = OwnPolicies::new(owner, warn_copy::is_copy, Cause::WarnCopy);
+        Self { copies, runs: BTreeMap::new(), written: BTreeSet::new(), wakeup: Wakeup::default() }
     }
 
     pub(in crate::tenant) fn record_write(&mut self, write: &Write, outcome: Outcome, now: Duration) {
@@ -106,12 +107,7 @@ impl Warnings {
         checks: &mut Checks,
         now: Now,
     ) -> Flow {
-        let obstacle = match state.connection.is_up() {
-            true => {
-                [POLICY, BINDING].iter().find_map(|kind| objects.why_unavailable(*kind)).map(|why| why.message.as_str())
-            }
-            false => Some("there is no connection to the tenant: give it a secretRef that works"),
-        };
+        let obstacle = obstacle(objects, state);
         let mut wanted = Wanted::new();
         // By set, the name of each policy's copy with that of the policy, or why there are no copies.
         let mut names = BTreeMap::new();
