@@ -31,21 +31,33 @@ pub(super) async fn run(context: &Context, key: &Key, mut latest: watch::Receive
     let mut transitions = None;
     let mut differs_since = None;
     let mut backoff = Backoff::default();
+    let mut slot = None;
     while let Some(entry) = entry(context, key) {
         let cluster = entry.object;
         let stored = cluster.status.as_ref();
-        let status = latest.borrow_and_update().as_ref().filter(|new| Some(*new) != stored).cloned();
-        differs_since = status.as_ref().map(|_| differs_since.unwrap_or_else(clock::tick));
-        let due = differs_since
-            .zip(status.as_ref())
-            .map(|(since, status)| (since + delay(status)).max(context.limits.quiet_at().min(since + LONGEST_DELAY)));
+        let (delay, status) = {
+            let latest = latest.borrow_and_update();
+            let new = latest.as_ref().filter(|new| Some(*new) != stored);
+            (new.map(delay), new.filter(|_| slot.is_some()).cloned())
+        };
+        differs_since = delay.map(|_| differs_since.unwrap_or_else(clock::tick));
+        let quiet_at = if slot.is_some() { Duration::ZERO } else { context.limits.quiet_at() };
+        let due =
+            differs_since.zip(delay).map(|(since, delay)| (since + delay).max(quiet_at.min(since + LONGEST_DELAY)));
         let needs_finalizer = entry.deletion.is_none() && !cluster.has_finalizer(marks::FINALIZER);
         if !needs_finalizer && due.is_none_or(|due| due > clock::tick()) {
+            slot = None;
             tokio::select! { _ = latest.changed() => {}, () = signal.changed() => {}, () = clock::until(due) => {} }
             continue;
         }
 
-        let slot = context.status_slots.acquire().await.ok();
+        if slot.is_none() {
+            // The queue can be long, so the status is read again at its end.
+            drop(cluster);
+            slot = Some(context.status_slots.acquire().await);
+            continue;
+        }
+
         let result = Box::pin(async {
             let _busy = context.health.busy(format!("the status of {key}"));
             let Some(status) = status.filter(|_| !needs_finalizer) else {
@@ -64,7 +76,7 @@ pub(super) async fn run(context: &Context, key: &Key, mut latest: watch::Receive
             Ok(written)
         })
         .await;
-        drop(slot);
+        slot = None;
         match result {
             Ok(_) => backoff.reset(),
             Err(error) => {
