@@ -13,16 +13,21 @@ use crate::{Content, Labels, ObjectKey, Owner, hash, normalise};
 /// The kind of the dry run. hookherd may always create it, and no webhook is called for it.
 pub const SUBJECT: Kind = Kind::ValidatingWebhookConfiguration;
 
+const MUTATING_POLICY: Kind = Kind::MutatingAdmissionPolicy;
+const MUTATING_BINDING: Kind = Kind::MutatingAdmissionPolicyBinding;
 const PREFIX: &str = "hookherd-param-check-";
 const SEES: &str = "hookherd sees the parameter ";
 const IS_DRY_RUN: &str = "has(request.dryRun) && request.dryRun";
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct ParamCheck {
-    /// The policy and the binding both have this name.
+    /// All its objects have this name.
     pub name: String,
     kind: Value,
     reference: Option<Value>,
+    /// The two admission plugins share a built-in kind's cache, and the one that has started it also stops it. So a mutating
+    /// policy's check has a mutating policy and binding as well, which do nothing but use the kind.
+    has_mutating_pair: bool,
 }
 
 /// What the API server's denial of the dry run says.
@@ -43,7 +48,7 @@ pub enum Reply<'a> {
 /// Whether the name is that of a check's policy or binding.
 pub fn is_check(key: &ObjectKey) -> bool {
     let id = key.name.strip_prefix(PREFIX);
-    [POLICY, BINDING].contains(&key.kind)
+    key.kind.is_policy_or_binding()
         && id.is_some_and(|id| id.len() == 10 && id.bytes().all(|it| it.is_ascii_hexdigit()))
 }
 
@@ -61,30 +66,48 @@ pub fn built_in_kind(policy: &Value) -> Option<(&str, &str)> {
 }
 
 impl ParamCheck {
-    /// `kind` is a policy's `paramKind`, and `reference` its binding's `paramRef`.
-    pub fn new(owner: &Owner, kind: &Value, reference: Option<&Value>) -> Self {
+    /// `policy` is the spec of a policy of the kind `policy_kind`, and `reference` is its binding's `paramRef`.
+    pub fn new(owner: &Owner, policy_kind: Kind, policy: &Value, reference: Option<&Value>) -> Self {
         let mut reference = reference.cloned();
         if let Some(reference) = &mut reference {
             json_patch::merge(reference, &json!({"parameterNotFoundAction": "Deny"}));
         }
-        let name = format!("{PREFIX}{}", hash(&(owner.as_str(), kind, &reference), 10));
-        Self { name, kind: kind.clone(), reference }
+        let kind = policy["paramKind"].clone();
+        let has_mutating_pair = policy_kind == MUTATING_POLICY && built_in_kind(policy).is_some();
+        let name = format!("{PREFIX}{}", hash(&(owner.as_str(), &kind, &reference, has_mutating_pair), 10));
+        Self { name, kind, reference, has_mutating_pair }
     }
 
-    /// The policy and the binding.
-    pub fn objects(&self, owner: &Owner) -> [(ObjectKey, Content); 2] {
-        let rule = json!({"apiGroups": [SUBJECT.info().group], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": [SUBJECT.info().plural]});
+    /// The policies and their bindings.
+    pub fn objects(&self, owner: &Owner) -> Vec<(ObjectKey, Content)> {
+        let info = SUBJECT.info();
+        let rule = json!({"apiGroups": [info.group], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": [info.plural]});
+        let constraints =
+            json!({"resourceRules": [rule], "objectSelector": {"matchLabels": {marks::PARAM_CHECK: self.name}}});
+        let conditions = json!([{"name": marks::PARAM_CHECK, "expression": IS_DRY_RUN}]);
         let field = |name| format!("string(dyn(params).metadata.{name})");
         let message = format!("'{SEES}' + {} + '/' + {}", field("name"), field("resourceVersion"));
         let policy = json!({
             "paramKind": self.kind,
             "failurePolicy": "Fail",
-            "matchConstraints": {"resourceRules": [rule], "objectSelector": {"matchLabels": {marks::PARAM_CHECK: self.name}}},
-            "matchConditions": [{"name": marks::PARAM_CHECK, "expression": IS_DRY_RUN}],
+            "matchConstraints": constraints,
+            "matchConditions": conditions,
             "validations": [{"expression": "false", "messageExpression": message}],
         });
         let binding = json!({"policyName": self.name, "paramRef": self.reference, "validationActions": ["Deny"]});
-        [(POLICY, policy), (BINDING, binding)].map(|(kind, spec)| {
+        let mut specs = vec![(POLICY, policy), (BINDING, binding)];
+        if self.has_mutating_pair {
+            let policy = json!({
+                "paramKind": self.kind,
+                "failurePolicy": "Ignore",
+                "reinvocationPolicy": "Never",
+                "matchConstraints": constraints,
+                "matchConditions": [conditions[0], {"name": "never", "expression": "false"}],
+                "mutations": [{"patchType": "ApplyConfiguration", "applyConfiguration": {"expression": "Object{}"}}],
+            });
+            specs.extend([(MUTATING_POLICY, policy), (MUTATING_BINDING, json!({"policyName": self.name}))]);
+        }
+        let object = |(kind, spec)| {
             let mut body = Map::from_iter([("spec".to_owned(), spec)]);
             normalise::body(kind, &mut body);
             let labels = [(marks::OWNER, owner.as_str()), (marks::PARAM_CHECK, "true")];
@@ -93,15 +116,25 @@ impl ParamCheck {
                 ObjectKey { kind, name: self.name.clone() },
                 Content { labels, annotations: Labels::new(), body: body.into() },
             )
-        })
+        };
+        specs.into_iter().map(object).collect()
     }
 
-    /// The object of the dry run.
+    /// The object of the dry run. It has a harmless webhook, since other policies may expect one.
     pub fn subject(&self) -> Value {
+        let webhook = json!({
+            "name": "param-check.hookherd.dev",
+            "clientConfig": {"service": {"namespace": "default", "name": self.name}},
+            "admissionReviewVersions": ["v1"],
+            "sideEffects": "None",
+            "failurePolicy": "Ignore",
+            "timeoutSeconds": 1,
+        });
         json!({
             "apiVersion": format!("{}/v1", SUBJECT.info().group),
             "kind": SUBJECT.to_string(),
             "metadata": {"name": self.name, "labels": {marks::PARAM_CHECK: self.name}},
+            "webhooks": [webhook],
         })
     }
 

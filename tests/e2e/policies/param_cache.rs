@@ -33,6 +33,10 @@ async fn param_checks(tenant: &Tenant) -> usize {
     count
 }
 
+fn for_tenant_a(object: Value) -> Value {
+    serde_json::from_str(&object.to_string().replace("${tenant.name}", "a")).unwrap()
+}
+
 async fn refuse(tenant: &Tenant, param: &Value, verdict: &str) {
     tenant.api.merge(&path(param), &json!({"metadata": {"labels": {"refused": verdict}}})).await.unwrap();
 }
@@ -83,8 +87,7 @@ async fn a_cache_that_somebody_else_has_stopped_holds_the_binding_and_is_reporte
     let param = json!({"apiVersion": "apps/v1", "kind": "ControllerRevision", "revision": 1, "data": {}});
     let (param, [policy, binding]) = fixture(&world, &a, param).await;
     a.api.create(&param).await.unwrap();
-    let theirs =
-        [&policy, &binding].map(|it| serde_json::from_str(&it.to_string().replace("${tenant.name}", "a")).unwrap());
+    let theirs = [policy.clone(), binding.clone()].map(for_tenant_a);
     for object in &theirs {
         a.api.create(object).await.unwrap();
     }
@@ -100,10 +103,33 @@ async fn a_cache_that_somebody_else_has_stopped_holds_the_binding_and_is_reporte
     its_binding["spec"]["paramRef"]["name"] = later["metadata"]["name"].clone();
     a.api.create(&later).await.unwrap();
     let set = world.set("policy", &[&policy, &its_binding], json!({})).await;
-    let message = world.verdict_saying(&a.path(), "False", "ParamMissing", "the API server's cache lacks it").await;
+    let message = world
+        .verdict_saying(&a.path(), "False", "ParamMissing", "the API server's cache lacks the ControllerRevision")
+        .await;
     assert_says(&message, &["is not written", "restart the tenant's API servers"]);
     world.rests_across_restart(&[&a]).await;
     assert_eq!(a.object(&binding).await, None);
+
+    // The hold lasts while another policy hides the check's answer.
+    let mut guard = pair(&world, "false").map(for_tenant_a);
+    let names =
+        a.all_writes().into_iter().map(|write| write.name).filter(|name| name.starts_with("hookherd-param-check-"));
+    let ours = json!({"key": "hookherd.dev/param-check", "operator": "In", "values": Vec::from_iter(names)});
+    let rules = on("admissionregistration.k8s.io", "validatingwebhookconfigurations");
+    guard[0]["spec"]["matchConstraints"] =
+        json!({"resourceRules": rules, "objectSelector": {"matchExpressions": [ours]}});
+    let name = format!("{}-guard", world.id);
+    guard[0]["metadata"]["name"] = json!(name);
+    guard[1] = binding_of(&guard[0]);
+    for object in &guard {
+        a.api.create(object).await.unwrap();
+    }
+    tokio::time::sleep(SEVERAL_LOOKS).await;
+    world.restart(&[&a]).await;
+    tokio::time::sleep(SEVERAL_LOOKS * 2).await;
+    world.verdict_saying(&a.path(), "False", "ParamMissing", "is not written").await;
+    assert_eq!(a.object(&binding).await, None);
+    a.api.delete(&path(&guard[1])).await.unwrap();
 
     // The stopped cache has this one as it is, until it is edited.
     world.set("policy", &[&policy, &binding], json!({})).await;
@@ -148,4 +174,44 @@ async fn a_new_custom_kind_is_loaded_before_its_binding_comes_and_leaves_no_chec
     remove(&world, &set).await;
     eventually("the check to go", async || check!(param_checks(&a).await == 0)).await;
     world.rest(&[&a]).await;
+}
+
+#[tokio::test]
+#[ignore = "needs Kubernetes 1.34 or later"]
+async fn a_cache_that_the_mutating_plugin_has_started_outlives_a_mutating_set() {
+    let mut world = World::new().await;
+    let a = tenant(&world, "a", 0).await;
+    let param = json!({"apiVersion": "networking.k8s.io/v1", "kind": "NetworkPolicy", "spec": {"podSelector": {}}});
+    let (param, [validating, its_binding]) = fixture(&world, &a, param).await;
+    a.api.create(&param).await.unwrap();
+    let mutation = "Object{metadata: Object.metadata{annotations: {'mutated': 'yes'}}}";
+    let spec = json!({
+        "paramKind": validating["spec"]["paramKind"],
+        "matchConstraints": validating["spec"]["matchConstraints"],
+        "reinvocationPolicy": "Never",
+        "mutations": [{"patchType": "ApplyConfiguration", "applyConfiguration": {"expression": mutation}}],
+    });
+    let [theirs, ours] = ["theirs", "ours"].map(|name| {
+        let policy = object("MutatingAdmissionPolicy", &format!("{}-{name}", world.id), spec.clone());
+        let mut binding = binding_of(&policy);
+        binding["spec"]["paramRef"] = its_binding["spec"]["paramRef"].clone();
+        [policy, binding].map(for_tenant_a)
+    });
+    for object in &theirs {
+        a.api.create(object).await.unwrap();
+    }
+    a.mutates(&a.namespace).await;
+    let set = world.set("mutating", &ours.each_ref(), json!({})).await;
+    world.ready(&set, 1).await;
+    world.rests_across_restart(&[&a]).await;
+    a.api.delete(&path(&theirs[1])).await.unwrap();
+    remove(&world, &set).await;
+    tokio::time::sleep(SEVERAL_LOOKS).await;
+
+    let set = world.set("validating", &[&validating, &its_binding], json!({})).await;
+    world.ready(&set, 1).await;
+    tokio::time::sleep(SEVERAL_LOOKS).await;
+    refuse(&a, &param, "second").await;
+    a.refuses("second", "failed expression").await;
+    world.rests_across_restart(&[&a]).await;
 }

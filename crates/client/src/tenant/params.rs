@@ -5,7 +5,7 @@ use std::time::Duration;
 use hookherd_api::Policy;
 use hookherd_api::json::text;
 use hookherd_api::names::is_object_name;
-use hookherd_manifest::param_check::{ParamCheck, Reply, SUBJECT};
+use hookherd_manifest::param_check::{ParamCheck, Reply, SUBJECT, built_in_kind};
 use hookherd_plan::tenant::{MissingParam, ParamCheckState, ParamReport, ParamRequest, ParamResult};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use kube::Api;
@@ -16,12 +16,10 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::TenantClient;
-use crate::clock;
 use crate::http::{CallError, call};
 
-/// The API server's cache may be behind for this long before that is reported.
-const MAX_LAG: Duration = Duration::from_secs(4);
-const WHILE_BEHIND: Duration = Duration::from_millis(500);
+/// The API server's cache may be behind for all of these pauses before that is reported.
+const WHILE_BEHIND: [Duration; 3] = [Duration::from_millis(250), Duration::from_secs(1), Duration::from_secs(3)];
 
 /// The objects among which a binding's parameters are.
 struct Place<'a> {
@@ -32,21 +30,24 @@ struct Place<'a> {
 }
 
 impl Place<'_> {
-    /// Whether there is a parameter, and the words for what the reference names.
-    async fn has_any(&self) -> Result<(bool, String), CallError> {
-        let selector = LabelSelector::deserialize(&self.reference["selector"]).ok();
-        let (is_there, which) = match selector.and_then(|it| Selector::try_from(it).ok()) {
-            Some(selector) => {
-                let found =
-                    call(self.api.list_metadata(&ListParams::default().labels_from(&selector).limit(1))).await?;
-                (!found.items.is_empty(), format!("with the labels `{selector}`"))
-            }
-            None => {
-                let name = text(&self.reference["name"]);
-                (self.resource_version(name).await?.is_some(), name.to_owned())
-            }
+    fn selector(&self) -> Option<Selector> {
+        Selector::try_from(LabelSelector::deserialize(&self.reference["selector"]).ok()?).ok()
+    }
+
+    /// What the reference names, in words that follow the kind.
+    fn which(&self) -> String {
+        let which = self.selector().map(|selector| format!("with the labels `{selector}`"));
+        format!("{}{}", which.as_deref().unwrap_or(text(&self.reference["name"])), self.words)
+    }
+
+    async fn has_any(&self) -> Result<bool, CallError> {
+        let Some(selector) = self.selector() else {
+            return Ok(self.resource_version(text(&self.reference["name"])).await?.is_some());
         };
-        Ok((is_there, format!("{which}{}", self.words)))
+        Ok(!call(self.api.list_metadata(&ListParams::default().labels_from(&selector).limit(1)))
+            .await?
+            .items
+            .is_empty())
     }
 
     async fn resource_version(&self, name: &str) -> Result<Option<String>, CallError> {
@@ -107,17 +108,15 @@ impl TenantClient {
         let check = request
             .owner
             .as_ref()
-            .map(|owner| ParamCheck::new(owner, &spec["paramKind"], place.as_ref().map(|_| reference)));
-        let deadline = clock::tick() + MAX_LAG;
+            .map(|owner| ParamCheck::new(owner, request.policy.kind, &spec, place.as_ref().map(|_| reference)));
+        let mut pauses = WHILE_BEHIND.into_iter();
         loop {
             let is_per_namespace = !reference.is_null() && reference["parameterNotFoundAction"] != "Allow";
             let stored = match &place {
-                Some(place) => match place.has_any().await? {
-                    (true, _) => ParamResult::Found,
-                    (false, which) => {
-                        ParamResult::Missing(missing(format!("there is no {kind} {which}"), false, policy))
-                    }
-                },
+                Some(place) if place.has_any().await? => ParamResult::Found,
+                Some(place) => {
+                    ParamResult::Missing(missing(format!("there is no {kind} {}", place.which()), false, policy))
+                }
                 None if is_per_namespace && policy.fails_closed() => ParamResult::PerNamespace,
                 None => ParamResult::Found,
             };
@@ -127,10 +126,10 @@ impl TenantClient {
             let lag = lag.filter(|lag| {
                 !matches!(stored, ParamResult::Missing(_)) || matches!(lag, ParamResult::Missing(it) if it.is_kind)
             });
-            if lag.is_none() || clock::tick() >= deadline {
+            let Some(pause) = pauses.next().filter(|_| lag.is_some() && state == ParamCheckState::Answered) else {
                 return Ok(ParamReport { result: lag.unwrap_or(stored), check: Some((check.clone(), state)) });
-            }
-            tokio::time::sleep(WHILE_BEHIND).await;
+            };
+            tokio::time::sleep(pause).await;
         }
     }
 
@@ -141,20 +140,24 @@ impl TenantClient {
         place: Option<&Place<'_>>,
         policy: Policy<'_>,
     ) -> Result<(ParamCheckState, Option<ParamResult>), CallError> {
-        let denial = match self.post_dry_run(self.api(SUBJECT).resource_url().to_owned(), &check.subject()).await {
-            Ok(_) => return Ok((ParamCheckState::NotLoaded, None)),
-            Err(CallError::Api { code: 400 | 403..=405 | 409 | 422, message }) => message,
-            Err(error) => return Err(error),
-        };
+        let (code, denial) =
+            match self.post_dry_run(self.api(SUBJECT).resource_url().to_owned(), &check.subject()).await {
+                Ok(_) => return Ok((ParamCheckState::NotLoaded, None)),
+                Err(CallError::Api { code: code @ (400 | 403..=405 | 409 | 422), message }) => (code, message),
+                Err(error) => return Err(error),
+            };
         let kind = check.kind();
         let unseen =
             |what, is_kind| ParamResult::Missing(MissingParam { exists: true, ..missing(what, is_kind, policy) });
         let lag = match (check.read(&denial), place) {
-            (Reply::Other, _) => return Ok((ParamCheckState::Unavailable, None)),
-            (Reply::KindNotLoaded, _) => Some(unseen(format!("the API server has not loaded the kind {kind}"), true)),
+            (Reply::Other, _) => {
+                let refusal = self.0.errors.redact(CallError::Api { code, message: denial.clone() }).to_string();
+                let result = ParamResult::Unproven { refusal, is_built_in: built_in_kind(policy.0).is_some() };
+                return Ok((ParamCheckState::Unavailable, place.map(|_| result)));
+            }
+            (Reply::KindNotLoaded, _) => Some(unseen(format!("the API server's cache lacks the kind {kind}"), true)),
             (Reply::NotFound, Some(place)) => {
-                let (_, which) = place.has_any().await?;
-                Some(unseen(format!("there is a {kind} {which}, but the API server's cache lacks it"), false))
+                Some(unseen(format!("the API server's cache lacks the {kind} {}", place.which()), false))
             }
             (Reply::Sees { name, resource_version }, Some(place)) => {
                 let what = format!("the API server's cache has an old version of {kind} {name}{}", place.words);

@@ -186,8 +186,8 @@ impl Planner {
 
         let names = state.set_names(view, delivery.sets());
         let wanted_secrets = serving_secret::wanted(state, view);
-        let has_own_policies = !warnings.copies.is_empty() || param_checks.needs_watch;
-        watches::update(watches, &names, &wanted_secrets, has_own_policies, state, view)?;
+        let has_warn_copies = !warnings.copies.is_empty();
+        watches::update(watches, &names, &wanted_secrets, has_warn_copies, &param_checks.kinds_to_watch, state, view)?;
         let mut trusts = secrets.trusts(&wanted_secrets, state, now);
         let next_ca_end = newer_ca::keep(&mut trusts, state, view, now);
         let inputs = Inputs::new(view, trusts, *is_preview, now);

@@ -16,13 +16,15 @@ pub(super) fn update(
     current: &mut Watches,
     sets: &BTreeSet<String>,
     secrets: &[WantedSecret<'_>],
-    has_own_policies: bool,
+    has_warn_copies: bool,
+    of_param_checks: &BTreeSet<Kind>,
     state: &TenantState,
     view: &TenantView,
 ) -> Flow {
     let secrets = secrets.iter().map(|secret| secret.place.clone()).collect();
     let mut wanted = Watches { kinds: custom_kinds(sets, state, view), secrets };
-    if has_own_policies || state.status.sets.iter().any(|set| set.warnings.is_some()) {
+    wanted.kinds.extend(of_param_checks);
+    if has_warn_copies || state.status.sets.iter().any(|set| set.warnings.is_some()) {
         wanted.kinds.extend([warn_copy::POLICY, warn_copy::BINDING]);
     }
     stop_for((state.connection.is_up() && wanted != *current).then(|| {

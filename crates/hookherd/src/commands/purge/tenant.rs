@@ -98,7 +98,7 @@ impl Purge<'_> {
 
     /// The same goes for the copies of policies that only warn, and for the parameter checks.
     async fn own_policies(&self, client: &TenantClient, owner: &Owner) -> Result<(), Verdict> {
-        for kind in [warn_copy::BINDING, warn_copy::POLICY] {
+        for kind in Kind::all().filter(|kind| kind.is_binding()).chain(Kind::all().filter(|kind| kind.is_policy())) {
             let objects = match client.list(kind, Some(owner)).await {
                 Err(error) if matches!(error.code(), Some(403 | 404)) => continue,
                 result => result.map_err(|error| client.verdict(error))?,

@@ -102,7 +102,8 @@ pub async fn run(mut args: Args) -> anyhow::Result<ExitCode> {
     let verb = if args.dry_run { "would be" } else { "is" };
     let counts = format!("{} missed, {without} without it", missed.len());
     match done {
-        0 => say(format_args!("{name} {verb} {state} in no context: check the name. {counts}")),
+        0 if without > 0 => say(format_args!("{name} {verb} {state} in no context: check the name. {counts}")),
+        0 => say(format_args!("{name} {verb} {state} in no context; {counts}")),
         _ => say(format_args!("{name} {verb} {state} in {}; {counts}", several(done, "context"))),
     }
     for (context, why) in &missed {

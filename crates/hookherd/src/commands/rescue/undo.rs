@@ -7,7 +7,7 @@ use hookherd_api::{Binding, Reason, Verdict, Webhook};
 use hookherd_client::tenant::TenantClient;
 use hookherd_manifest::check::{Answer, CheckObject, Entry, covers_config_maps};
 use hookherd_manifest::{LiveObject, ObjectKey, Owner, pause};
-use hookherd_plan::tenant::{AccessResult, EndpointCall, MissingParam, ParamRequest, Route};
+use hookherd_plan::tenant::{AccessResult, EndpointCall, ParamRequest, Route};
 
 /// Fails if a webhook that is about to be enabled does not answer. `all` are the cluster's configurations.
 pub(super) async fn check(
@@ -57,10 +57,12 @@ async fn check_param(client: &TenantClient, object: &LiveObject, all: &[LiveObje
     pause::enable(&mut policy);
     let request = ParamRequest::new(key, Some(policy.spec()), binding, Owner::of(object));
     match client.check_param(&request).await.result.denial(binding) {
-        Some(MissingParam { what, .. }) => {
+        Some(missing) => {
             let message = format!(
-                "{} stays disabled, because its parameter is missing: {what}. To enable it regardless, add --force",
-                object.key
+                "{} stays disabled, because {}. {}. To enable it regardless, add --force",
+                object.key,
+                missing.cause(),
+                missing.fix()
             );
             Err(Verdict::new(Reason::ParamMissing, message))
         }

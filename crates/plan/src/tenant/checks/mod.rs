@@ -19,6 +19,7 @@ use hookherd_manifest::{ObjectKey, Owner};
 pub(super) use self::calls::{Call, Health};
 pub(super) use self::endpoint::{EndpointChecks, NoAnswer};
 pub(super) use self::interpreter::{health, retain};
+pub(super) use self::params::RESTART;
 pub use self::params::{MissingParam, ParamCheckState, ParamReport, ParamRequest, ParamResult};
 pub(super) use self::probe::probe;
 pub use self::request::{
@@ -171,7 +172,8 @@ impl Checks {
             return;
         }
         entry.misses = if result.is_good() { 0 } else { entry.misses.saturating_add(1) };
-        entry.due = Some(now + id.key.pause(entry.misses));
+        let is_lasting = entry.misses > 12 && matches!(&result, CheckResult::Param(it) if it.result.blames_cache());
+        entry.due = Some(now + id.key.pause(if is_lasting { 0 } else { entry.misses }));
         // A probe's first miss may mean that a backend is down, and the endpoint check can say which.
         if entry.misses == 1 && matches!(id.key, CheckKey::Probe(_)) {
             self.endpoints.make_due();

@@ -12,6 +12,9 @@ use super::{CheckKey, CheckRequest, CheckResult, Checks};
 /// An API server loads its policies once a second.
 const WHILE_LOADING: Duration = Duration::from_millis(500);
 
+pub(in crate::tenant) const RESTART: &str =
+    "If that lasts, restart the tenant's API servers or take a custom resource as the paramKind";
+
 #[derive(Clone, Debug, serde::Serialize)]
 pub struct ParamRequest {
     pub policy: ObjectKey,
@@ -56,6 +59,11 @@ pub enum ParamResult {
     Missing(MissingParam),
     /// The API server uses an old version of it, as this clause says.
     Outdated(String),
+    /// It exists, but something else refuses the check's dry run in these words.
+    Unproven {
+        refusal: String,
+        is_built_in: bool,
+    },
     NoPolicy,
     Forbidden,
     Unknown,
@@ -72,7 +80,24 @@ pub struct MissingParam {
     pub fails_closed: bool,
 }
 
+impl MissingParam {
+    /// A clause that can follow "because".
+    pub fn cause(&self) -> String {
+        if self.exists { self.what.clone() } else { format!("its parameter is missing: {}", self.what) }
+    }
+
+    /// A sentence without its full stop.
+    pub fn fix(&self) -> &'static str {
+        if self.exists { RESTART } else { "Create that, or correct the paramRef" }
+    }
+}
+
 impl ParamResult {
+    /// Whether the API server's cache is at fault, which can last for weeks.
+    pub(super) fn blames_cache(&self) -> bool {
+        matches!(self, Self::Outdated(_) | Self::Missing(MissingParam { exists: true, .. }))
+    }
+
     /// What is missing, if the binding denies every request for want of it.
     pub fn denial(&self, binding: Binding<'_>) -> Option<&MissingParam> {
         let Self::Missing(missing) = self else { return None };

@@ -4,11 +4,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use hookherd_api::{Binding, Kind, Reason, Verdict};
+use hookherd_api::{Kind, Reason, Verdict};
 use hookherd_manifest::diff::diff;
 use hookherd_manifest::warn_copy::{BINDING, POLICY};
 use hookherd_manifest::{Content, LiveObject, ObjectKey, Owner};
 
+use super::params::policy_of;
 use crate::model::{Wakeup, WatchEvent};
 use crate::tenant::backoff::{FailedWrite, Schedule, WriteBackoff};
 use crate::tenant::repair_limiter::RepairLimiter;
@@ -103,7 +104,9 @@ impl OwnPolicies {
 
     /// Whether the tenant has this object as it should.
     pub(super) fn has(&self, key: &ObjectKey, content: &Content) -> bool {
-        self.cache.get(key).is_some_and(|live| self.cache.owner.marked(live) && live.content.body == content.body)
+        let has_labels =
+            |live: &LiveObject| content.labels.iter().all(|(key, value)| live.content.labels.get(key) == Some(value));
+        self.cache.get(key).is_some_and(|live| has_labels(live) && live.content.body == content.body)
     }
 
     pub(super) fn failure(&self, key: &ObjectKey) -> Option<&FailedWrite> {
@@ -125,8 +128,8 @@ impl OwnPolicies {
         let mut writes = Vec::new();
         for (key, (set, content)) in wanted.iter().filter(|(key, (_, content))| !self.has(key, content)) {
             // A binding needs its policy, and so waits for the next pass.
-            let policy = ObjectKey { kind: POLICY, name: Binding(content.spec()).policy_name().to_owned() };
-            if wanted.get(&policy).is_some_and(|(_, content)| !self.has(&policy, content)) {
+            let policy = policy_of(key, content.spec()).and_then(|policy| wanted.get_key_value(&policy));
+            if policy.is_some_and(|(policy, (_, content))| !self.has(policy, content)) {
                 continue;
             }
             let live = self.cache.get(key);

@@ -4,11 +4,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
+use hookherd_api::Kind;
 use hookherd_manifest::param_check::{ParamCheck, built_in_kind, is_check};
-use hookherd_manifest::warn_copy::BINDING;
 use hookherd_manifest::{ObjectKey, Owner};
 
 use super::own::{OwnPolicies, Wanted, obstacle};
+use super::params::policy_of;
 use crate::tenant::checks::{Checks, ParamCheckState};
 use crate::tenant::state::{ObjectCache, TenantState};
 use crate::tenant::step::{Flow, Next, stop_for};
@@ -21,14 +22,14 @@ pub(in crate::tenant) struct ParamChecks {
     pub(in crate::tenant) objects: OwnPolicies,
     /// By name, since when the tenant has had each check that is in use.
     stored_since: BTreeMap<String, Duration>,
-    /// Some check is in use or still to be deleted. Those that only stay need no watch.
-    pub(in crate::tenant) needs_watch: bool,
+    /// The kinds of the objects that are in use or still to be deleted. Those that only stay need no watch.
+    pub(in crate::tenant) kinds_to_watch: BTreeSet<Kind>,
 }
 
 impl ParamChecks {
     pub(in crate::tenant) fn new(owner: &Owner) -> Self {
         let objects = OwnPolicies::new(owner, is_check, Cause::ParamCheck);
-        Self { objects, stored_since: BTreeMap::new(), needs_watch: false }
+        Self { objects, stored_since: BTreeMap::new(), kinds_to_watch: BTreeSet::new() }
     }
 
     /// Ends the pass if a check is to be written. Call it once all parameters have been asked for. `objects` are the tenant's
@@ -54,13 +55,16 @@ impl ParamChecks {
         let answered = in_use.iter().filter(|(_, state)| *state == ParamCheckState::Answered);
         let kept = self.kept(answered.map(|(check, _)| check.name.as_str()).collect());
         let is_undecided = checks.param_reports().any(|report| report.is_none());
-        let needs_watch = !wanted.is_empty() || self.objects.iter().any(|live| !kept.contains(&live.key.name));
-        if std::mem::replace(&mut self.needs_watch, needs_watch) != needs_watch {
+        let unkept = self.objects.iter().map(|live| &live.key).filter(|key| !kept.contains(&key.name));
+        let kinds: BTreeSet<_> = wanted.keys().chain(unkept).map(|key| key.kind).collect();
+        if kinds != self.kinds_to_watch {
+            self.kinds_to_watch = kinds;
             return Flow::Break(Next::Replan);
         }
         for live in self.objects.iter().filter(|live| is_undecided || kept.contains(&live.key.name)) {
             wanted.entry(live.key.clone()).or_insert_with(|| ("", live.content.clone()));
         }
+        wanted.retain(|key, _| objects.why_unavailable(key.kind).is_none());
         let is_blocked = obstacle(objects, state).is_some();
         if !is_blocked {
             stop_for(self.objects.plan(&wanted, now))?;
@@ -83,11 +87,11 @@ impl ParamChecks {
     /// The names of the checks that keep a built-in kind in use. One gives way only to another that the API server has loaded.
     fn kept(&self, answered: BTreeSet<&str>) -> BTreeSet<String> {
         let bound: BTreeSet<_> =
-            self.objects.iter().filter(|it| it.key.kind == BINDING).map(|it| &it.key.name).collect();
+            self.objects.iter().filter_map(|live| policy_of(&live.key, live.content.spec())).collect();
         let mut by_kind = BTreeMap::<_, Vec<_>>::new();
-        for live in self.objects.iter().filter(|live| bound.contains(&live.key.name)) {
+        for live in self.objects.iter().filter(|live| bound.contains(&live.key)) {
             if let Some(kind) = built_in_kind(live.content.spec()) {
-                by_kind.entry(kind).or_default().push(&live.key.name);
+                by_kind.entry((live.key.kind, kind)).or_default().push(&live.key.name);
             }
         }
         let choose = |names: Vec<&String>| match names.iter().find(|name| answered.contains(name.as_str())) {

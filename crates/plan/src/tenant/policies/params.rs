@@ -10,7 +10,7 @@ use hookherd_rules::policies::PARAM_PER_NAMESPACE;
 use serde_json::Value;
 
 use super::warn::originals;
-use crate::tenant::checks::{Checks, MissingParam, ParamCheckState, ParamRequest, ParamResult};
+use crate::tenant::checks::{Checks, MissingParam, ParamCheckState, ParamRequest, ParamResult, RESTART};
 use crate::tenant::endpoints::Proof;
 use crate::tenant::overrides::owes_end_check;
 use crate::tenant::set_plan::SetPlan;
@@ -20,8 +20,7 @@ const UNREADABLE: &str =
     "may lack its parameter, which hookherd may not read: name its resource in `hookherd onboard --param-resources`";
 
 const UNPROVEN: &str =
-    "has its parameter, but the parameter check does not work in this tenant, so the API server may not see it";
-const RESTART: &str = "If that lasts, restart the tenant's API servers or take a custom resource as the paramKind";
+    "has a parameter that the API server may not see, because the parameter check does not work in this tenant";
 
 pub(crate) struct Params<'a> {
     pub(crate) state: &'a TenantState,
@@ -39,6 +38,10 @@ enum Finding {
     PerNamespace,
     /// These words say what the API server uses.
     Outdated(String),
+    Unproven {
+        refusal: String,
+        is_built_in: bool,
+    },
     Denies(MissingParam),
 }
 
@@ -78,8 +81,9 @@ impl<'a> Params<'a> {
             ParamResult::Found => Finding::Fine,
             ParamResult::PerNamespace => Finding::PerNamespace,
             ParamResult::NoPolicy => Finding::Note(format!("does nothing, because the tenant has no {policy}")),
-            ParamResult::Missing(MissingParam { what, .. }) => {
-                Finding::Note(format!("checks nothing, because its parameter is missing: {what}"))
+            ParamResult::Missing(missing) => Finding::Note(format!("checks nothing, because {}", missing.cause())),
+            ParamResult::Unproven { refusal, is_built_in } => {
+                Finding::Unproven { refusal: refusal.clone(), is_built_in: *is_built_in }
             }
             ParamResult::Outdated(what) => Finding::Outdated(what.clone()),
             ParamResult::Forbidden => Finding::Unreadable,
@@ -99,8 +103,9 @@ impl<'a> Params<'a> {
             let Some(policy) = policy_of(key, binding).filter(|it| [it, key].contains(&&desired.key)) else { continue };
             let spec = rendering.object(&policy).map(|it| it.content.spec()).or(self.delivered(&policy));
             match self.find(key, binding, spec, true) {
-                Finding::Fine | Finding::Note(_) => {}
-                Finding::Unreadable | Finding::Outdated(_) if self.keeps_param(key, binding, &policy, spec) => {}
+                Finding::Fine | Finding::Note(_) | Finding::Unproven { is_built_in: false, .. } => {}
+                Finding::Unreadable | Finding::Outdated(_) | Finding::Unproven { .. }
+                    if self.keeps_param(key, binding, &policy, spec) => {}
                 // The API server would refuse this write, unless the right has just been granted. Then nobody has looked.
                 Finding::Unreadable => {
                     let message = format!("{} is not written, because {key} {UNREADABLE}", desired.key);
@@ -125,12 +130,22 @@ impl<'a> Params<'a> {
                     );
                     return Proof::Failed(Verdict::new(Reason::ParamMissing, message));
                 }
-                Finding::Denies(MissingParam { what, exists, .. }) => {
-                    let fix = if exists { RESTART } else { "Create that, or correct the paramRef" };
+                Finding::Unproven { refusal, is_built_in: true } => {
                     let message = format!(
-                        "{} is not written, because the parameter of binding {} is missing, and every request that it matches \
-                         would be denied: {what}. {fix}. To write it regardless, set waitForBackend: false",
+                        "{} is not written, because the parameter check of binding {} is refused: {refusal}. Let that dry run \
+                         pass, or set waitForBackend: false",
                         desired.key, key.name
+                    );
+                    return Proof::Failed(Verdict::new(Reason::ParamMissing, message));
+                }
+                Finding::Denies(missing) => {
+                    let message = format!(
+                        "{} is not written. Binding {} would deny every request that it matches, because {}. {}. To write it \
+                         regardless, set waitForBackend: false",
+                        desired.key,
+                        key.name,
+                        missing.cause(),
+                        missing.fix()
                     );
                     return Proof::Failed(Verdict::new(Reason::ParamMissing, message));
                 }
@@ -183,23 +198,24 @@ impl<'a> Params<'a> {
                     Finding::Note(words) => plan.notes.push(format!("{key} {words}")),
                     Finding::Outdated(what) => {
                         let message = format!("{key} goes by an outdated parameter: {what}. {RESTART}");
-                        plan.problems.push(Verdict::new(Reason::ParamMissing, message));
+                        // It is no reason to keep an override, which does nothing about it.
+                        match plan.overrides.is_empty() {
+                            true => plan.problems.push(Verdict::new(Reason::ParamMissing, message)),
+                            false => plan.notes.push(message),
+                        }
                     }
-                    Finding::Denies(MissingParam { what, exists, .. }) => {
-                        let fix = if exists { RESTART } else { "Create that" };
-                        let (verb, way_out) = match plan.overrides.is_empty() {
-                            true => (
-                                "denies",
-                                format!(
-                                    ", or run: hookherd override fail-open {} --all --for 1h --reason outage",
-                                    plan.set
-                                ),
+                    Finding::Unproven { refusal, .. } => plan.notes.push(format!("{key} {UNPROVEN}: {refusal}")),
+                    Finding::Denies(missing) => {
+                        let (cause, fix, set) = (missing.cause(), missing.fix(), plan.set);
+                        let message = match plan.overrides.is_empty() {
+                            true => format!(
+                                "{key} denies every request that it matches, because {cause}. To let them through, run \
+                                 `hookherd override fail-open {set} --all --for 1h --reason outage`. {fix}"
                             ),
-                            false => ("would deny", " before you end the override".to_owned()),
+                            false => format!(
+                                "{key} would deny every request that it matches without the override, because {cause}. {fix}"
+                            ),
                         };
-                        let message = format!(
-                            "{key} {verb} every request that it matches, because its parameter is missing: {what}. {fix}{way_out}"
-                        );
                         plan.problems.insert(0, Verdict::new(Reason::ParamMissing, message));
                     }
                 }
