@@ -48,7 +48,9 @@ impl Runs {
 }
 
 async fn start(binary: &Path, servers: usize, tenants: usize) -> Result<(Hub, Fleet)> {
-    let hub = Hub::start(binary).await?;
+    let mut hub = Hub::start(binary).await?;
+    // An API server passes over all of its webhooks for each check, so one that has hundreds of tenants' cannot keep up.
+    hub.sets.are_checked = tenants / servers <= 50;
     let mut fleet = Fleet::start(&hub, servers).await?;
     hub.add_sets().await?;
     fleet.grow(&hub, tenants).await?;
@@ -79,7 +81,7 @@ pub async fn servers(binary: &Path, count: usize, plot: &mut Plot) -> Result<()>
     Ok(())
 }
 
-/// 1,000 tenants share four servers.
+/// 1,000 tenants share four servers, and so have no endpoint checks.
 pub async fn fleet(binary: &Path, count: usize, plot: &mut Plot) -> Result<()> {
     let started = Instant::now();
     let (mut hub, fleet) = start(binary, 4, 1000).await?;
@@ -93,7 +95,6 @@ pub async fn fleet(binary: &Path, count: usize, plot: &mut Plot) -> Result<()> {
     }
     ours.report(&bare, floor.concurrency);
     hub.report_memory("after those changes")?;
-    hub.report_rest().await?;
     drift(&mut hub, &fleet).await?;
     let overridden = fail_open(&mut hub, &fleet).await?;
     println!("  override fail-open --all during a change: {}", ratio(&[overridden], &bare));

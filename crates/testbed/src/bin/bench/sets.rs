@@ -10,7 +10,10 @@ pub const NAMES: [&str; 5] = ["images", "quotas", "labels", "sidecars", "routes"
 /// The set whose rules are changed.
 pub const CHANGED: &str = NAMES[0];
 
-pub struct Sets(Vec<Backend>);
+pub struct Sets {
+    backends: Vec<Backend>,
+    pub are_checked: bool,
+}
 
 /// The resource that the first rule has after this change.
 pub fn resource(change: u32) -> String {
@@ -52,16 +55,21 @@ pub fn of(name: &str, configurations: Vec<Value>) -> Value {
 
 impl Sets {
     pub async fn start() -> Result<Self> {
-        Ok(Self(futures::future::try_join_all(NAMES.map(|_| Backend::start())).await?))
+        Ok(Self { backends: futures::future::try_join_all(NAMES.map(|_| Backend::start())).await?, are_checked: true })
     }
 
     pub fn backend(&self, set: &str) -> &Backend {
-        &self.0[NAMES.iter().position(|name| *name == set).unwrap_or_default()]
+        &self.backends[NAMES.iter().position(|name| *name == set).unwrap_or_default()]
     }
 
     /// A change is to one rule of the validating configuration.
     pub fn get(&self, name: &str, change: u32) -> Value {
         let configuration = |kind, change| configuration(kind, name, "${tenant.name}", self.backend(name), change);
-        of(name, vec![configuration(VALIDATING, change), configuration(MUTATING, 0)])
+        let mut set = of(name, vec![configuration(VALIDATING, change), configuration(MUTATING, 0)]);
+        if !self.are_checked {
+            set["spec"]["waitForBackend"] = json!(false);
+            set["spec"]["checkInterval"] = json!("0s");
+        }
+        set
     }
 }
