@@ -27,7 +27,7 @@ pub(crate) struct Limits {
     pub(crate) connections: Pool,
     /// For tenants that were unreachable last time, so that no sound one queues behind them.
     pub(crate) redials: Pool,
-    /// When a tenant last took a change.
+    /// When a tenant last took a change or an override.
     last_change: Mutex<Duration>,
 }
 

@@ -37,6 +37,24 @@ async fn an_override_fits_a_full_list_of_conditions_and_takes_the_webhooks_name(
 }
 
 #[tokio::test]
+async fn an_override_for_all_finds_its_tenants_behind_others_and_is_refused_if_there_are_none() {
+    let pair = Pair::delivered(json!({})).await;
+    // These are listed first, and have nothing of the set.
+    for index in 0..10 {
+        pair.world.hub.create(&fixtures::tenant_cluster(&pair.a.namespace, &index.to_string())).await.unwrap();
+    }
+    let other = pair.world.configuration(MUTATING, "other");
+    pair.world.hub.create(&fixtures::webhook_set("nobodys", json!({"none": "such"}), vec![other])).await.unwrap();
+    let refused = pair.cli("override disable nobodys --all --for 1h --reason r").await;
+    assert_says(&refused.stderr, &["no such tenant has anything of WebhookSet nobodys"]);
+
+    pair.cli("override disable SET --all --for 1h --reason r").await.ok();
+    for tenant in pair.both() {
+        tenant.admits(&pair.world.id).await;
+    }
+}
+
+#[tokio::test]
 async fn an_override_goes_past_another_sets_write_that_hangs() {
     let pair = Pair::empty(json!({})).await;
     let saboteur = Saboteur::default();

@@ -217,7 +217,7 @@ impl<'a> Worker<'a> {
         mut session: Option<&mut Session>,
     ) -> Result<bool, ConnectionError> {
         let _busy = self.context.health.busy(format!("tenant {}", self.key));
-        let is_change = matches!(&step, Step::Write(batches) if batches.iter().flat_map(|it| &it.writes).any(|it| it.cause == Cause::Change));
+        let is_change = matches!(&step, Step::Write(batches) if batches.iter().flat_map(|it| &it.writes).any(|it| matches!(it.cause, Cause::Change | Cause::Override)));
         let hub = TenantHub { context: self.context, tenant: self.key, view };
         let execution = self.executor.execute(step, Mode::Live(&hub), session.as_deref_mut(), &mut self.planner);
         match tokio::time::timeout(STEP_DEADLINE, Box::pin(execution)).await {

@@ -1,4 +1,5 @@
 use std::process::ExitCode;
+use std::sync::Arc;
 
 use anyhow::{Context, bail, ensure};
 use hookherd_api::{
@@ -6,11 +7,11 @@ use hookherd_api::{
 };
 use hookherd_client::http::call;
 use hookherd_manifest::Override;
-use hookherd_plan::model::SetView;
+use hookherd_plan::model::{SetView, TenantSummary};
 use hookherd_plan::overrides;
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, Time};
-use kube::api::PostParams;
+use kube::api::{ListParams, PostParams};
 use kube::{Api, ResourceExt};
 
 use crate::cli::{duration, object_name, reason, tenant};
@@ -74,10 +75,25 @@ pub async fn set_to_override(hub: &Hub, name: String) -> anyhow::Result<String> 
     }
 }
 
+/// The first few tenants, if they show that an override for all has something to apply to. Listing a large fleet takes seconds,
+/// in which requests may be failing.
+async fn witnesses(hub: &Hub, it: &Override) -> Option<Vec<TenantSummary>> {
+    if it.spec.tenants != (OverrideTenants { all: true, ..OverrideTenants::default() }) {
+        return None;
+    }
+    let page = call(Api::all(hub.client.clone()).list(&ListParams::default().limit(10))).await.ok()?;
+    let member = |cluster| TenantSummary { cluster: Arc::new(cluster), namespace_labels: Some(Arc::default()) };
+    let members: Vec<_> = page.into_iter().map(member).collect();
+    (!overrides::outcomes(it, &members).is_empty()).then_some(members)
+}
+
 /// Refuses an override that a typo keeps from doing anything. One that might still work goes on, with a warning.
 pub async fn check(hub: &Hub, object: &WebhookOverride) -> anyhow::Result<()> {
     let it = Override::new(object);
-    let members = hub.members().await?;
+    let members = match witnesses(hub, &it).await {
+        Some(members) => members,
+        None => hub.members().await?,
+    };
     let unknown = it
         .spec
         .tenants
