@@ -15,9 +15,6 @@ const TIMEOUT: &str = "/webhooks/0/timeoutSeconds";
 async fn consulting(operation: &str) -> (World, Interpreter, String) {
     let (mut world, interpreter) = (World::idle().await, Interpreter::start().await.unwrap());
     crds::install(&world.hub, &karmada::crd().unwrap()).await.unwrap();
-    for old in world.hub.list(karmada::CONFIGURATIONS).await.unwrap() {
-        world.hub.delete(&path(&old)).await.unwrap();
-    }
     let hook = karmada::configuration("hooks", &interpreter, &[operation], "admissionregistration.k8s.io", VALIDATING);
     world.hub.create(&hook).await.unwrap();
     world.start(&["--interpreters"]).await;

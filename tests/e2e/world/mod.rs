@@ -18,7 +18,9 @@ use anyhow::{Result, ensure};
 use base64::prelude::*;
 use hookherd_manifest::Owner;
 use hookherd_testbed::fixtures::{self, VALIDATING};
-use hookherd_testbed::{Api, Backend, Cluster, Controller, Relay, Request, Scratch, check, install_crds, path, wait};
+use hookherd_testbed::{
+    Api, Backend, Cluster, Controller, Relay, Request, Scratch, check, install_crds, karmada, path, wait,
+};
 use serde_json::{Value, json};
 
 pub use self::programs::{Helm, Ran, assert_generated, binary, repository, run, with_hosts};
@@ -146,6 +148,9 @@ impl World {
         let world = Self { id, hub, hub_relay, backend, dir, controller: None, lease };
         for object in world.hub_objects().await {
             world.erase(&path(&object)).await;
+        }
+        if world.hub.find(karmada::CONFIGURATIONS).await.unwrap().is_some() {
+            world.hub.delete(karmada::CONFIGURATIONS).await.unwrap();
         }
         world
     }
