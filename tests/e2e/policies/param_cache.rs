@@ -81,6 +81,7 @@ async fn a_built_in_kind_stays_watched_when_warn_copies_and_sets_come_and_go() {
 }
 
 #[tokio::test]
+#[ignore = "needs Kubernetes 1.30 or later, since earlier versions never stop the cache"]
 async fn a_cache_that_somebody_else_has_stopped_holds_the_binding_and_is_reported() {
     let mut world = World::new().await;
     let a = tenant(&world, "a", 1).await;
