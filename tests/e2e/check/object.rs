@@ -1,5 +1,6 @@
 //! The check object: what it costs, whom it matches, and when it goes.
 
+use hookherd_testbed::faults::{Fault, Front, Saboteur};
 use hookherd_testbed::fixtures::MUTATING;
 use hookherd_testbed::wait;
 
@@ -110,4 +111,23 @@ async fn an_entry_that_the_tenant_refuses_lets_no_other_endpoint_through_uncheck
     site.world.no_writes(&writes, &[&site.a], A_WHILE * 4).await.unwrap();
     site.world.rests_across_restart(&[&site.a]).await;
     site.no_request_failed().await;
+}
+
+#[tokio::test]
+async fn one_refused_request_does_not_leave_the_check_in_a_namespace_that_does_not_exist() {
+    for code in [429, 403] {
+        let (world, saboteur) = (World::new().await, Saboteur::default());
+        let a = world.account("a", 0).await;
+        assert_eq!(a.api.find("/api/v1/namespaces/hookherd-tenant").await.unwrap(), None);
+        let front = Front::start("a", a.cluster, &saboteur).await.unwrap();
+        let mut fault = Some(Fault::Refuse(code));
+        saboteur.follow(move |call| fault.take_if(|_| call.uri.path() == "/api/v1/namespaces/default/configmaps"));
+        let kubeconfig = a.cluster.kubeconfig(&format!("https://127.0.0.1:{}", front.port), &a.token);
+        world.onboard(&a, json!({"kubeconfig": kubeconfig.to_string()}), json!({})).await;
+        let set = world.set("policy", &[&world.validating()], json!({})).await;
+        assert!(!world.verdict(&set, "True", "Synced").await.contains("not checked"));
+        a.denies(&world.id).await;
+        world.rest(&[&a]).await;
+        assert_eq!(saboteur.injected(), 1);
+    }
 }

@@ -98,6 +98,9 @@ impl TenantClient {
                 None | Some((Reply::NotLoaded, _)) => {
                     format!("the API server does not apply {}", route.check_object.key)
                 }
+                Some((_, words)) if words == format!("namespaces \"{}\" not found", route.namespace) => {
+                    return Err(NotSent::NoNamespace(words));
+                }
                 Some((_, words)) => {
                     format!("something ends the check's dry run before it reaches the endpoint: {words}")
                 }

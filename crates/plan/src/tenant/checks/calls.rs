@@ -180,7 +180,7 @@ impl Calls {
         match &known.not_sent {
             _ if known.freshness != Freshness::Done => None,
             // The API server may have been busy for a moment.
-            Some((NotSent::Failed(_), 1)) if known.is_about_config_map => None,
+            Some((NotSent::Failed(_) | NotSent::NoNamespace(_), 1)) if known.is_about_config_map => None,
             Some((why, _)) => Some(Err(why.clone())),
             None => known.latest().cloned().map(Ok),
         }

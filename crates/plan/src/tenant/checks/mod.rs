@@ -161,6 +161,11 @@ impl Checks {
 
     pub(super) fn record(&mut self, id: &CheckId, result: CheckResult, now: Duration) {
         if let CheckResult::Endpoint(result) = result {
+            // A cluster-wide right also holds for a namespace that does not exist. That one is chosen if the request about
+            // the other has failed, so the choice is made again.
+            if let (Err(NotSent::NoNamespace(_)), Some(access)) = (&result, self.entries.get_mut(&CheckKey::Access)) {
+                access.due = Some(now);
+            }
             if self.endpoints.record(id, result, now).has_lost_access {
                 self.entries.remove(&CheckKey::Access);
             }

@@ -102,12 +102,14 @@ pub struct EndpointCall {
 #[derive(Clone, Debug, PartialEq)]
 pub enum NotSent {
     Forbidden(String),
+    /// The namespace for the check's ConfigMaps does not exist.
+    NoNamespace(String),
     Failed(String),
 }
 
 impl NotSent {
     pub fn words(&self) -> &str {
-        let (Self::Forbidden(words) | Self::Failed(words)) = self;
+        let (Self::Forbidden(words) | Self::NoNamespace(words) | Self::Failed(words)) = self;
         words
     }
 }
